@@ -1,0 +1,33 @@
+# How this project's own targets are compiled. Nothing here reaches a project that embeds it.
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The type of build" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  find_program(SHARDGRAD_CCACHE ccache)
+  if(SHARDGRAD_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${SHARDGRAD_CCACHE})
+  endif()
+endif()
+
+# Gives a target the project's language level, warnings and sanitizers.
+function(shardgrad_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
+  set(flags -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
+  if(SHARDGRAD_WERROR)
+    list(APPEND flags -Werror)
+  endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    # g++ 12 reports overlapping copies inside std::string that cannot happen.
+    list(APPEND flags -Wno-restrict)
+  endif()
+  if(SHARDGRAD_SANITIZE)
+    list(APPEND flags -fsanitize=${SHARDGRAD_SANITIZE} -fno-sanitize-recover=all
+         -fno-omit-frame-pointer)
+    target_link_options(${target} PUBLIC -fsanitize=${SHARDGRAD_SANITIZE})
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+endfunction()

@@ -1,0 +1,16 @@
+#include "shardgrad/kernels/backend.h"
+
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::detail {
+
+void Backend::attention(Stream stream, const AttentionCall& /*call*/) {
+  fail("attention: {} has no fused kernel", stream.device);
+}
+
+void Backend::attention_backward(Stream stream, const AttentionCall& call, const Heads& /*g*/,
+                                 const Heads& /*dq*/, const Heads& /*dk*/, const Heads& /*dv*/) {
+  Backend::attention(stream, call);
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,10 @@
+// Stands in for the CUDA kernels in a build without the toolkit.
+
+#include "shardgrad/kernels/backend.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::detail {
+
+Backend& cuda_backend() { fail("cuda: this build of shardgrad has no CUDA back end"); }
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,34 @@
+#include "shardgrad/runtime/communicator.h"
+
+#include <algorithm>
+
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::detail {
+
+std::string name_ranks(std::span<const int> ranks) {
+  std::string out = ranks.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t first = 0; first < ranks.size();) {
+    std::size_t last = first;
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    out += text("{}{}", first == 0 ? "" : ", ", ranks[first]);
+    if (last > first) out += text("-{}", ranks[last]);
+    first = last + 1;
+  }
+  return out;
+}
+
+std::string list_by_rank(std::span<const std::string> texts) {
+  std::string out;
+  for (auto first = texts.begin(); first != texts.end(); ++first) {
+    if (first->empty() || std::find(texts.begin(), first, *first) != first) continue;
+    std::vector<int> ranks;
+    for (std::size_t rank = 0; rank < texts.size(); ++rank) {
+      if (texts[rank] == *first) ranks.push_back(static_cast<int>(rank));
+    }
+    out += text("\n  {}: {}", name_ranks(ranks), *first);
+  }
+  return out;
+}
+
+}  // namespace shardgrad::detail

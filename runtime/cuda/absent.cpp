@@ -1,0 +1,10 @@
+// Stands in for the CUDA driver in a build without the toolkit.
+
+#include "shardgrad/runtime/driver.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::detail {
+
+Driver& cuda_driver() { fail("cuda: this build of shardgrad has no CUDA back end"); }
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,32 @@
+#include "shardgrad/runtime/dims.h"
+
+#include <algorithm>
+#include <ostream>
+
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+void Dims::insert(std::size_t i, std::int64_t value) {
+  push_back(value);
+  std::rotate(values_.data() + i, values_.data() + size_ - 1, values_.data() + size_);
+}
+
+void Dims::erase(std::size_t i) {
+  std::copy(values_.data() + i + 1, values_.data() + size_, values_.data() + i);
+  --size_;
+}
+
+void Dims::overflow() const {
+  detail::fail("a tensor has at most {} dimensions, and {} cannot take another", kCapacity, *this);
+}
+
+std::string to_string(const Dims& dims) {
+  std::string out = "[";
+  for (const std::int64_t value : dims) out += (out.size() > 1 ? ", " : "") + std::to_string(value);
+  return out + "]";
+}
+
+std::ostream& operator<<(std::ostream& out, const Dims& dims) { return out << to_string(dims); }
+
+}  // namespace shardgrad

@@ -1,0 +1,27 @@
+#include "shardgrad/runtime/dtype.h"
+
+#include <array>
+#include <atomic>
+
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+namespace {
+
+std::atomic<DType> chosen_dtype{DType::Float32};
+
+}  // namespace
+
+std::string to_string(DType dtype) {
+  constexpr std::array names{"bool", "int64", "bfloat16", "float32", "float64"};
+  return names.at(static_cast<std::size_t>(dtype));
+}
+
+DType default_dtype() { return chosen_dtype; }
+
+void set_default_dtype(DType dtype) {
+  if (!is_floating(dtype)) detail::fail("set_default_dtype: {} is not a floating type", dtype);
+  chosen_dtype = dtype;
+}
+
+}  // namespace shardgrad

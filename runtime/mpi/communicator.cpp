@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <thread>
+
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/mpi/mpi_api.h"
+
+namespace shardgrad::detail {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+bool finalized() {
+  int answer = 0;
+  MPI_Finalized(&answer);
+  return answer != 0;
+}
+
+void start_mpi() {
+  if (finalized()) fail("World: MPI has been finalised, and cannot be started again");
+  int started = 0;
+  MPI_Initialized(&started);
+  if (started != 0) return;
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  // MPI starts only once in a process, so it stays up for any later World.
+  std::atexit([] {
+    if (!finalized()) MPI_Finalize();
+  });
+}
+
+// An MPI operator has no closure, so the function that it applies hangs on the datatype.
+int merge_key() {
+  static const int key = [] {
+    int made = MPI_KEYVAL_INVALID;
+    MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, MPI_TYPE_NULL_DELETE_FN, &made, nullptr);
+    return made;
+  }();
+  return key;
+}
+
+void apply_merge(void* from, void* into, int* /*count*/, MPI_Datatype* type) {
+  Communicator::Merge* merge = nullptr;
+  int found = 0;
+  MPI_Type_get_attr(*type, merge_key(), static_cast<void*>(&merge), &found);
+  (*merge)(from, into);
+}
+
+class MpiCommunicator final : public Communicator {
+ public:
+  explicit MpiCommunicator(const Options& options) : options_(options) {
+    start_mpi();
+    MPI_Comm given = options.handle ? MPI_Comm_f2c(*options.handle) : MPI_COMM_WORLD;
+    if (given == MPI_COMM_NULL) fail("World: the communicator is MPI_COMM_NULL on this rank");
+    MPI_Comm_dup(given, &comm_);
+    MPI_Comm_set_errhandler(comm_, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_rank(comm_, &rank_);
+    MPI_Comm_size(comm_, &size_);
+    MPI_Comm host = MPI_COMM_NULL;
+    MPI_Comm_split_type(comm_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
+    MPI_Comm_rank(host, &local_rank_);
+    MPI_Comm_size(host, &local_size_);
+    MPI_Comm_free(&host);
+    MPI_Op_create(apply_merge, 1, &merge_op_);
+  }
+
+  ~MpiCommunicator() override {
+    if (finalized()) return;
+    if (merge_type_ != MPI_DATATYPE_NULL) MPI_Type_free(&merge_type_);
+    MPI_Op_free(&merge_op_);
+    MPI_Comm_free(&comm_);
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  int local_rank() const override { return local_rank_; }
+  int local_size() const override { return local_size_; }
+
+  void merge(void* value, std::size_t bytes, Merge fold) override {
+    require_mpi();
+    if (fold != merge_) {
+      if (merge_type_ != MPI_DATATYPE_NULL) MPI_Type_free(&merge_type_);
+      merge_ = fold;
+      MPI_Type_contiguous(static_cast<int>(bytes), MPI_BYTE, &merge_type_);
+      MPI_Type_commit(&merge_type_);
+      MPI_Type_set_attr(merge_type_, merge_key(), static_cast<void*>(&merge_));
+    }
+    all_reduce(value, 1, merge_type_, merge_op_);
+  }
+
+  void any(std::span<std::uint8_t> bits) override {
+    all_reduce(bits.data(), bits.size(), MPI_UINT8_T, MPI_BOR);
+  }
+
+  void sum(std::span<double> values) override {
+    all_reduce(values.data(), values.size(), MPI_DOUBLE, MPI_SUM);
+  }
+
+  void broadcast(std::span<std::byte> bytes, int root) override {
+    for (std::size_t at = 0; at < bytes.size(); at += options_.message_bytes) {
+      const auto length = static_cast<int>(std::min(options_.message_bytes, bytes.size() - at));
+      MPI_Request request = MPI_REQUEST_NULL;
+      MPI_Ibcast(bytes.data() + at, length, MPI_BYTE, root, comm_, &request);
+      complete(request);
+    }
+  }
+
+  std::vector<std::string> exchange(const std::string& mine) override {
+    const auto length = static_cast<int>(mine.size());
+    std::vector<int> lengths(size_);
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Iallgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, comm_, &request);
+    complete(request);
+    std::vector<int> starts(size_);
+    std::exclusive_scan(lengths.begin(), lengths.end(), starts.begin(), 0);
+    std::string all(starts.back() + lengths.back(), '\0');
+    MPI_Iallgatherv(mine.data(), length, MPI_CHAR, all.data(), lengths.data(), starts.data(),
+                    MPI_CHAR, comm_, &request);
+    complete(request);
+    std::vector<std::string> texts(size_);
+    for (int rank = 0; rank < size_; ++rank) texts[rank] = all.substr(starts[rank], lengths[rank]);
+    return texts;
+  }
+
+  void wait(FunctionRef<bool()> done) override {
+    const auto poll = [&] {
+      if (transport != nullptr) transport->advance();
+      return done();
+    };
+    for (int spin = 0; spin < kSpins; ++spin) {
+      if (poll()) return;
+    }
+    const auto doing = [&] {
+      return "waiting for " + (waiting_for != nullptr ? (*waiting_for)() : "the other ranks");
+    };
+    const auto start = Clock::now();
+    while (!poll()) {
+      const auto waited = Clock::now() - start;
+      if (waited < kYieldTime) {
+        std::this_thread::yield();
+        continue;
+      }
+      answer_roll_call(comm_, doing);
+      if (waited > options_.timeout) {
+        end_job(text("timed out after {} s {} (SHARDGRAD_TIMEOUT sets the limit)",
+                     options_.timeout.count(), doing()));
+      }
+      std::this_thread::sleep_for(std::min<Clock::duration>(waited / 256, kLongestSleep));
+    }
+  }
+
+  [[noreturn]] void end_job(const std::string& reason) override {
+    call_roll_and_abort(comm_, reason);
+  }
+
+  std::unique_ptr<Transport> host_transport() override {
+    return make_mpi_transport(*this, comm_, options_.message_bytes);
+  }
+
+ private:
+  // A short wait spins, a longer one yields the core, and a long one sleeps.
+  static constexpr int kSpins = 32;
+  static constexpr auto kYieldTime = std::chrono::milliseconds(5);
+  static constexpr auto kLongestSleep = std::chrono::milliseconds(1);
+
+  static void require_mpi() {
+    if (finalized()) fail("World: MPI was finalised too early; destroy the World first");
+  }
+
+  void all_reduce(void* data, std::size_t count, MPI_Datatype type, MPI_Op op) {
+    if (size_ == 1 || count == 0) return;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Iallreduce(MPI_IN_PLACE, data, static_cast<int>(count), type, op, comm_, &request);
+    complete(request);
+  }
+
+  void complete(MPI_Request& request) {
+    wait([&] {
+      int done = 0;
+      MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+      return done != 0;
+    });
+  }
+
+  Options options_;
+  MPI_Comm comm_ = MPI_COMM_NULL;
+  MPI_Op merge_op_ = MPI_OP_NULL;
+  MPI_Datatype merge_type_ = MPI_DATATYPE_NULL;
+  Merge merge_ = nullptr;
+  int rank_ = 0;
+  int size_ = 1;
+  int local_rank_ = 0;
+  int local_size_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<Communicator> Communicator::open(const Options& options) {
+  return std::make_unique<MpiCommunicator>(options);
+}
+
+}  // namespace shardgrad::detail

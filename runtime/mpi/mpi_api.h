@@ -1,0 +1,27 @@
+#pragma once
+
+// MPI's deprecated C++ bindings would need a library of their own.
+#define OMPI_SKIP_MPICXX 1
+#define MPICH_SKIP_MPICXX 1
+#include <mpi.h>
+
+#include <memory>
+
+#include "shardgrad/runtime/communicator.h"
+
+namespace shardgrad::detail {
+
+/// Tags below this belong to the roll call, and the rest to transfers.
+inline constexpr int kFirstTransferTag = 2;
+
+/// Prints `reason` with what every other rank says it is doing, and aborts the job.
+[[noreturn]] void call_roll_and_abort(MPI_Comm comm, const std::string& reason);
+
+/// Tells any rank that is calling the roll what this one is doing. Returns whether one was.
+bool answer_roll_call(MPI_Comm comm, FunctionRef<std::string()> doing);
+
+/// Gathers and reductions of host memory, as pairwise messages of at most `message_bytes`.
+std::unique_ptr<Transport> make_mpi_transport(Communicator& ranks, MPI_Comm comm,
+                                              std::size_t message_bytes);
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,162 @@
+// Gathers and reductions as pairwise messages. MPI's own reduce-scatter is several times slower
+// between local ranks, and promises no order of addition.
+
+#include <algorithm>
+#include <deque>
+
+#include "shardgrad/runtime/allocator.h"
+#include "shardgrad/runtime/mpi/mpi_api.h"
+
+namespace shardgrad::detail {
+namespace {
+
+// An addend arrives in chunks that are still in the cache when they are added.
+constexpr std::size_t kChunkBytes = std::size_t{256} << 10;
+// The standard guarantees tags up to 32,767.
+constexpr int kTags = 32000;
+
+template <class T>
+void add_to(std::byte* sum, const std::byte* addend, std::size_t bytes) {
+  T* __restrict out = reinterpret_cast<T*>(sum);
+  const T* __restrict in = reinterpret_cast<const T*>(addend);
+  for (std::size_t i = 0; i < bytes / sizeof(T); ++i) out[i] += in[i];
+}
+
+/// The messages of one transfer.
+struct Exchange {
+  int tag = 0;
+  std::vector<MPI_Request> requests;
+  std::size_t completed = 0;
+
+  // A reduction receives one chunk at a time, from the next rank onwards.
+  std::byte* sum = nullptr;
+  std::size_t section_bytes = 0;
+  DType dtype = DType::Float32;
+  int peers_left = 0;
+  std::size_t received = 0;
+
+  bool done() {
+    for (int flag = 1; completed < requests.size(); ++completed) {
+      MPI_Test(&requests[completed], &flag, MPI_STATUS_IGNORE);
+      if (flag == 0) return false;
+    }
+    return peers_left == 0;
+  }
+};
+
+class MpiTransfer final : public Transfer {
+ public:
+  MpiTransfer(Communicator& ranks, std::shared_ptr<Exchange> exchange)
+      : ranks_(ranks), exchange_(std::move(exchange)) {}
+
+  void finish() override {
+    ranks_.wait([&] { return exchange_->done(); });
+  }
+
+ private:
+  Communicator& ranks_;
+  std::shared_ptr<Exchange> exchange_;
+};
+
+class MpiTransport final : public Transport {
+ public:
+  MpiTransport(Communicator& ranks, MPI_Comm comm, std::size_t message_bytes)
+      : ranks_(ranks),
+        comm_(comm),
+        message_bytes_(message_bytes),
+        chunk_bytes_(std::clamp<std::size_t>(message_bytes / 8 * 8, 8, kChunkBytes)),
+        chunk_(Device::cpu(), chunk_bytes_) {}
+
+  std::unique_ptr<Transfer> all_gather(std::byte* buffer, std::int64_t section,
+                                       DType dtype) override {
+    const std::size_t bytes = static_cast<std::size_t>(section) * element_size(dtype);
+    auto exchange = begin();
+    for (int step = 1; step < ranks_.size(); ++step) {
+      const int from = peer(step);
+      post(*exchange, MPI_Irecv, buffer + from * bytes, bytes, message_bytes_, from);
+      post(*exchange, MPI_Isend, buffer + peer(0) * bytes, bytes, message_bytes_, peer(-step));
+    }
+    return std::make_unique<MpiTransfer>(ranks_, exchange);
+  }
+
+  std::unique_ptr<Transfer> reduce_scatter(std::byte* buffer, std::int64_t section,
+                                           DType dtype) override {
+    const std::size_t bytes = static_cast<std::size_t>(section) * element_size(dtype);
+    auto exchange = begin();
+    for (int step = 1; step < ranks_.size(); ++step) {
+      post(*exchange, MPI_Isend, buffer + peer(-step) * bytes, bytes, chunk_bytes_, peer(-step));
+    }
+    exchange->sum = buffer + peer(0) * bytes;
+    exchange->section_bytes = bytes;
+    exchange->dtype = dtype;
+    exchange->peers_left = bytes == 0 ? 0 : ranks_.size() - 1;
+    if (exchange->peers_left > 0) reductions_.push_back(exchange);
+    return std::make_unique<MpiTransfer>(ranks_, exchange);
+  }
+
+  void advance() override {
+    while (!reductions_.empty() && receive_chunk(*reductions_.front())) {
+      if (reductions_.front()->peers_left == 0) reductions_.pop_front();
+    }
+    while (!active_.empty() && active_.front()->done()) active_.pop_front();
+  }
+
+ private:
+  int peer(int step) const { return (ranks_.rank() + step + ranks_.size()) % ranks_.size(); }
+
+  std::shared_ptr<Exchange> begin() {
+    auto exchange = active_.emplace_back(std::make_shared<Exchange>());
+    exchange->tag = kFirstTransferTag + static_cast<int>(started_++ % kTags);
+    return exchange;
+  }
+
+  template <class Start>
+  void post(Exchange& exchange, Start start, std::byte* data, std::size_t bytes, std::size_t limit,
+            int other) {
+    for (std::size_t at = 0; at < bytes; at += limit) {
+      start(data + at, static_cast<int>(std::min(limit, bytes - at)), MPI_BYTE, other, exchange.tag,
+            comm_, &exchange.requests.emplace_back());
+    }
+  }
+
+  bool receive_chunk(Exchange& exchange) {
+    const std::size_t bytes = std::min(chunk_bytes_, exchange.section_bytes - exchange.received);
+    if (chunk_request_ == MPI_REQUEST_NULL) {
+      MPI_Irecv(chunk_.data(), static_cast<int>(bytes), MPI_BYTE, peer(-exchange.peers_left),
+                exchange.tag, comm_, &chunk_request_);
+    }
+    int arrived = 0;
+    MPI_Test(&chunk_request_, &arrived, MPI_STATUS_IGNORE);
+    if (arrived == 0) return false;
+
+    const auto add = exchange.dtype == DType::Float32   ? add_to<float>
+                     : exchange.dtype == DType::Float64 ? add_to<double>
+                                                        : add_to<std::uint64_t>;
+    add(exchange.sum + exchange.received, chunk_.data(), bytes);
+    exchange.received += bytes;
+    if (exchange.received == exchange.section_bytes) {
+      exchange.received = 0;
+      --exchange.peers_left;
+    }
+    return true;
+  }
+
+  Communicator& ranks_;
+  MPI_Comm comm_;
+  std::size_t message_bytes_;
+  std::size_t chunk_bytes_;
+  Buffer chunk_;
+  MPI_Request chunk_request_ = MPI_REQUEST_NULL;
+  std::uint64_t started_ = 0;
+  std::deque<std::shared_ptr<Exchange>> active_;
+  std::deque<std::shared_ptr<Exchange>> reductions_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_mpi_transport(Communicator& ranks, MPI_Comm comm,
+                                              std::size_t message_bytes) {
+  return std::make_unique<MpiTransport>(ranks, comm, message_bytes);
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "shardgrad/runtime/dims.h"
+
+namespace shardgrad::detail {
+
+/// A dense array seen from one dimension, or a run of them: [outer, length, inner].
+struct Axis {
+  std::int64_t outer = 1;
+  std::int64_t length = 1;
+  std::int64_t inner = 1;
+};
+
+/// The product of a shape that is known to be valid.
+inline std::int64_t count(const Dims& shape) {
+  std::int64_t product = 1;
+  for (const std::int64_t size : shape) product *= size;
+  return product;
+}
+
+/// The product of a caller's shape. Throws for a negative size, or if its bytes would overflow.
+std::int64_t checked_count(const char* op, const Dims& shape);
+
+/// Row-major strides.
+Dims dense_strides(const Dims& shape);
+
+/// A caller's dimension, which may count from the end, as an index. A scalar has dimension 0.
+std::size_t checked_dim(const char* op, std::int64_t dim, const Dims& shape);
+
+/// The shape to which both broadcast.
+Dims broadcast_shapes(const char* op, const Dims& a, const Dims& b);
+
+/// Whether `from` can be expanded to `to`.
+bool broadcasts_to(const Dims& from, const Dims& to);
+
+/// The sizes from `first` up to `last`.
+Dims subshape(const Dims& shape, std::size_t first, std::size_t last);
+
+/// The shape seen from its dimensions `first` up to `last`.
+Axis axis_of(const Dims& shape, std::size_t first, std::size_t last);
+
+/// The shape seen from one dimension. A scalar is a row of one element.
+inline Axis axis_of(const Dims& shape, std::size_t dim) {
+  return shape.empty() ? Axis{} : axis_of(shape, dim, dim + 1);
+}
+
+}  // namespace shardgrad::detail
