@@ -37,7 +37,7 @@ struct MapCall {
   std::array<Operand, 1 + kMostInputs> operands;  ///< The output, then the inputs.
 };
 
-enum class Reduction : std::uint8_t { Sum, Max, Min, ArgMax };
+enum class Reducer : std::uint8_t { Sum, Max, Min, ArgMax };
 
 /// A batch of row-major matrices, each stored as it is or transposed.
 struct Matrices {
@@ -137,7 +137,7 @@ class Backend : Immovable {
 
   /// Reduces a length of 1 or more, floating or int64, to [outer, inner]. A NaN wins a maximum or
   /// minimum. ArgMax gives the first winner's position as an int64.
-  virtual void reduce(Stream stream, Reduction kind, Axis axis, Span in, Span out) = 0;
+  virtual void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) = 0;
   /// Running sums along the axis, floating or int64, from its end if `reversed`.
   virtual void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) = 0;
   /// Adds the sum of a × b, for float32 or float64 operands, to the float64 at `total`.

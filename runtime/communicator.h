@@ -41,7 +41,6 @@ class Communicator : Immovable {
   virtual void merge(void* value, std::size_t bytes, Merge fold) = 0;
   /// The bitwise OR over all ranks.
   virtual void any(std::span<std::uint8_t> bits) = 0;
-  virtual void sum(std::span<double> values) = 0;
   virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
   /// Every rank's text, in rank order.
   virtual std::vector<std::string> exchange(const std::string& mine) = 0;

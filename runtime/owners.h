@@ -80,8 +80,8 @@ class Owners : Immovable, public std::enable_shared_from_this<Owners> {
   virtual bool meet(const Meeting& meeting);
   /// Runs `work`, which may throw on some owners only, and then throws on all or on none.
   void together(const char* kind, FunctionRef<void()> work);
-  /// Replaces each value with its sum over the owners.
-  virtual void sum(std::span<double> /*values*/) {}
+  /// The sum over the owners of a plain array, with the same bits on each.
+  virtual Array sum(const Array& values) { return values; }
 
   /// A number that names the storage on every owner. Any one owner may ask.
   virtual std::uint64_t identity(const Storage& /*storage*/) const { return 0; }

@@ -93,10 +93,6 @@ class MpiCommunicator final : public Communicator {
     all_reduce(bits.data(), bits.size(), MPI_UINT8_T, MPI_BOR);
   }
 
-  void sum(std::span<double> values) override {
-    all_reduce(values.data(), values.size(), MPI_DOUBLE, MPI_SUM);
-  }
-
   void broadcast(std::span<std::byte> bytes, int root) override {
     for (std::size_t at = 0; at < bytes.size(); at += options_.message_bytes) {
       const auto length = static_cast<int>(std::min(options_.message_bytes, bytes.size() - at));

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "shardgrad/kernels/backend.h"
+#include "shardgrad/kernels/cpu/parallel.h"
+#include "shardgrad/kernels/dispatch.h"
+
+namespace shardgrad::detail::cpu {
+
+/// The kernels of the host's processor, each defined in the file of its family.
+class CpuBackend final : public Backend {
+ public:
+  bool takes_bfloat16() const override { return false; }
+  bool fuses_attention() const override { return true; }
+
+  void map(Stream, const MapCall& call) override;
+  void generate(Stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
+                Span out) override;
+  void matmul(Stream, const MatmulCall& call) override;
+  void reduce(Stream, Reducer kind, Axis axis, Span in, Span out) override;
+  void cumsum(Stream, Axis axis, bool reversed, Span in, Span out) override;
+  void add_dot(Stream, std::int64_t count, Span a, Span b, Span total) override;
+  void take(Stream, const IndexCall& call, Span table, Span picked) override;
+  void put_add(Stream, const IndexCall& call, Span picked, Span table) override;
+  void argsort(Stream, Rows rows, bool descending, Span in, Span order) override;
+  void unfold(Stream, const Window& window, Span images, Span columns) override;
+  void fold(Stream, const Window& window, Span columns, Span images) override;
+  void softmax(Stream, Rows rows, bool log, Span x, Span y) override;
+  void softmax_backward(Stream, Rows rows, bool log, Span g, Span y, Span dx) override;
+  void layer_norm(Stream, const LayerNormCall& call, Span y) override;
+  void layer_norm_backward(Stream, const LayerNormCall& call, Span g, Span dx, Span dweight,
+                           Span dbias) override;
+  void cross_entropy(Stream, const CrossEntropyCall& call, Span losses) override;
+  void cross_entropy_backward(Stream, const CrossEntropyCall& call, Span g, Span dlogits) override;
+  void attention(Stream, const AttentionCall& call) override;
+  void attention_backward(Stream, const AttentionCall& call, const Heads& g, const Heads& dq,
+                          const Heads& dk, const Heads& dv) override;
+  void adam(Stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
+            Span weight, Span mean, Span variance) override;
+};
+
+/// Calls `work(zero, row)` for each row, with a zero of the C++ type of float32 or float64.
+template <class F>
+void each_row(DType dtype, Rows rows, F work) {
+  with_real(dtype, [&](auto zero) {
+    parallel_for(rows.count, rows.width, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin; row < end; ++row) work(zero, row);
+    });
+  });
+}
+
+}  // namespace shardgrad::detail::cpu

@@ -1,0 +1,68 @@
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "shardgrad/kernels/cpu/cpu_backend.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::detail::cpu {
+namespace {
+
+/// Checks every index, and then calls `work(table offset, picked offset, length)` for each run.
+template <class F>
+void each_pick(const IndexCall& call, F work) {
+  const Axis axis = call.axis;
+  const auto* indices = call.indices.as<std::int64_t>();
+  const std::int64_t count = call.count * (call.per_element ? axis.outer * axis.inner : 1);
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (indices[i] < 0 || indices[i] >= axis.length) {
+      fail("{}: index {} is out of range for a size of {}", call.op, indices[i], axis.length);
+    }
+  }
+  const std::int64_t run = call.per_element ? 1 : axis.inner;
+  std::int64_t picked = 0;
+  for (std::int64_t outer = 0; outer < axis.outer; ++outer) {
+    for (std::int64_t i = 0; i < call.count; ++i) {
+      for (std::int64_t inner = 0; inner < axis.inner; inner += run, picked += run) {
+        const std::int64_t index = indices[call.per_element ? picked : i];
+        work((outer * axis.length + index) * axis.inner + inner, picked, run);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void CpuBackend::take(Stream /*stream*/, const IndexCall& call, Span table, Span picked) {
+  with_element(table.dtype, [&]<class T>(T) {
+    each_pick(call, [&](std::int64_t from, std::int64_t to, std::int64_t length) {
+      std::copy_n(table.as<T>() + from, length, picked.as<T>() + to);
+    });
+  });
+}
+
+void CpuBackend::put_add(Stream /*stream*/, const IndexCall& call, Span picked, Span table) {
+  with_number(table.dtype, [&]<class S>(S) {
+    each_pick(call, [&](std::int64_t to, std::int64_t from, std::int64_t length) {
+      for (std::int64_t i = 0; i < length; ++i) table.as<S>()[to + i] += picked.as<S>()[from + i];
+    });
+  });
+}
+
+void CpuBackend::argsort(Stream /*stream*/, Rows rows, bool descending, Span in, Span order) {
+  with_number(in.dtype, [&]<class S>(S) {
+    const auto less = [](S a, S b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+    parallel_for(rows.count, rows.width, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin; row < end; ++row) {
+        const S* x = in.as<S>() + row * rows.width;
+        auto* first = order.as<std::int64_t>() + row * rows.width;
+        std::iota(first, first + rows.width, 0);
+        std::stable_sort(first, first + rows.width, [&](std::int64_t a, std::int64_t b) {
+          return descending ? less(x[b], x[a]) : less(x[a], x[b]);
+        });
+      }
+    });
+  });
+}
+
+}  // namespace shardgrad::detail::cpu

@@ -1,0 +1,55 @@
+#include "shardgrad/kernels/cpu/parallel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <mutex>
+
+#include "shardgrad/kernels/threads.h"
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/scoped.h"
+
+namespace shardgrad {
+namespace {
+
+constexpr int kMostThreads = 1024;
+constexpr std::int64_t kLeastWork = 1 << 15;
+
+std::atomic<int> chosen_threads{1};
+thread_local bool in_parallel = false;
+
+}  // namespace
+
+void set_num_threads(int threads) {
+  if (threads < 1 || threads > kMostThreads) {
+    detail::fail("set_num_threads: {} is not between 1 and {}", threads, kMostThreads);
+  }
+  chosen_threads = threads;
+}
+
+int num_threads() { return chosen_threads; }
+
+void detail::cpu::parallel_for(std::int64_t count, std::int64_t cost,
+                               FunctionRef<void(std::int64_t, std::int64_t)> work) {
+  const std::int64_t parts =
+      std::min({std::int64_t{num_threads()}, count, count * cost / kLeastWork});
+  if (parts <= 1 || in_parallel) return work(0, count);
+
+  std::exception_ptr failure;
+  std::mutex mutex;
+#ifdef _OPENMP
+#pragma omp parallel for num_threads(parts) schedule(static)
+#endif
+  for (std::int64_t part = 0; part < parts; ++part) {
+    const Scoped nested(in_parallel, true);
+    try {
+      work(count * part / parts, count * (part + 1) / parts);
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace shardgrad

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+#include "shardgrad/runtime/function_ref.h"
+
+namespace shardgrad::detail::cpu {
+
+/// Calls `work(begin, end)` on runs that together make [0, count), on several threads if each
+/// gets enough to do. `cost` is roughly the number of elements that one index stands for.
+void parallel_for(std::int64_t count, std::int64_t cost,
+                  FunctionRef<void(std::int64_t, std::int64_t)> work);
+
+}  // namespace shardgrad::detail::cpu

@@ -1,0 +1,74 @@
+#include "shardgrad/kernels/cpu/cpu_backend.h"
+#include "shardgrad/kernels/cpu/softmax_row.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::detail::cpu {
+
+void CpuBackend::softmax(Stream /*stream*/, Rows rows, bool log, Span x, Span y) {
+  each_row(x.dtype, rows, [&]<class S>(S, std::int64_t row) {
+    const S* in = x.as<S>() + row * rows.width;
+    S* out = y.as<S>() + row * rows.width;
+    if (!log) {
+      softmax_row(in, rows.width, out);
+      return;
+    }
+    const Normalizer<S> normalizer = exponentiate<S>(in, rows.width, nullptr);
+    const S log_sum = math::log(normalizer.sum);
+    sweep<S>(rows.width, [&](auto at) { at.store(out, at.load(in) - normalizer.shift - log_sum); });
+  });
+}
+
+void CpuBackend::softmax_backward(Stream /*stream*/, Rows rows, bool log, Span g, Span y, Span dx) {
+  each_row(y.dtype, rows, [&]<class S>(S, std::int64_t row) {
+    const S* gs = g.as<S>() + row * rows.width;
+    const S* ys = y.as<S>() + row * rows.width;
+    S* out = dx.as<S>() + row * rows.width;
+    if (log) {
+      Lanes<S> sums{};
+      sweep<S>(rows.width, [&](auto at) { sums += at.load(gs); });
+      sweep<S>(rows.width, [&, sum = total(sums)](auto at) {
+        at.store(out, at.load(gs) - math::exp(at.load(ys)) * sum);
+      });
+    } else {
+      sweep<S>(rows.width, [&, mean = dot_row(gs, ys, rows.width)](auto at) {
+        at.store(out, at.load(ys) * (at.load(gs) - mean));
+      });
+    }
+  });
+}
+
+void CpuBackend::cross_entropy(Stream /*stream*/, const CrossEntropyCall& call, Span losses) {
+  const std::int64_t width = call.rows.width;
+  each_row(call.logits.dtype, call.rows, [&]<class S>(S, std::int64_t row) {
+    const std::int64_t label = call.labels.as<std::int64_t>()[row];
+    losses.as<S>()[row] = call.log_sums.as<S>()[row] = 0;
+    if (label == call.ignore_index) return;
+    if (label < 0 || label >= width) {
+      fail("cross_entropy: label {} in row {} is out of range for {} classes", label, row, width);
+    }
+    const S* x = call.logits.as<S>() + row * width;
+    const Normalizer<S> normalizer = exponentiate<S>(x, width, nullptr);
+    call.log_sums.as<S>()[row] = normalizer.log_sum();
+    losses.as<S>()[row] = normalizer.shift - x[label] + math::log(normalizer.sum);
+  });
+}
+
+void CpuBackend::cross_entropy_backward(Stream /*stream*/, const CrossEntropyCall& call, Span g,
+                                        Span dlogits) {
+  const std::int64_t width = call.rows.width;
+  each_row(call.logits.dtype, call.rows, [&]<class S>(S, std::int64_t row) {
+    const std::int64_t label = call.labels.as<std::int64_t>()[row];
+    S* out = dlogits.as<S>() + row * width;
+    if (label == call.ignore_index) {
+      std::fill_n(out, width, S(0));
+      return;
+    }
+    const S* x = call.logits.as<S>() + row * width;
+    const S log_sum = call.log_sums.as<S>()[row];
+    const S scale = g.as<S>()[row];
+    sweep<S>(width, [=](auto at) { at.store(out, scale * math::exp(at.load(x) - log_sum)); });
+    out[label] -= scale;
+  });
+}
+
+}  // namespace shardgrad::detail::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "shardgrad/kernels/functors.h"
+#include "shardgrad/kernels/map.h"
+
+namespace shardgrad::detail {
+
+/// Writes `F` of the inputs to `out`, computing in `compute` or else as befits `out`.
+/// The output may be one of the inputs, but must not overlap them otherwise.
+template <class F>
+void map(const char* op, const Array& out, std::initializer_list<Input> inputs,
+         std::optional<DType> compute = {}) {
+  map(op, functors::All::index_of<F>(), compute_dtype(compute.value_or(out.dtype())), out, inputs);
+}
+
+}  // namespace shardgrad::detail
