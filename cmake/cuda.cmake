@@ -1,4 +1,91 @@
-# The CUDA back end.
+# The CUDA back end. All that needs NVIDIA's libraries goes into a module, which the library loads
+# when a GPU is first used.
+
+set(SHARDGRAD_CUDA OFF CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it can be built")
+set(SHARDGRAD_HAS_CUDA OFF)
+if(SHARDGRAD_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+      set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to compile kernels for")
+    endif()
+    enable_language(CUDA)
+    find_package(CUDAToolkit 12 QUIET)
+    find_path(SHARDGRAD_NCCL_INCLUDE nccl.h
+              HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+    find_library(SHARDGRAD_NCCL_LIBRARY NAMES nccl libnccl.so.2
+                 HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+  endif()
+  if(NOT CMAKE_CUDA_COMPILER OR NOT TARGET CUDA::cublas)
+    set(missing "nvcc and cuBLAS of CUDA 12 or later (CUDACXX names nvcc)")
+  elseif(NOT SHARDGRAD_NCCL_INCLUDE OR NOT SHARDGRAD_NCCL_LIBRARY)
+    set(missing "NCCL (NCCL_ROOT names its folder)")
+  else()
+    set(SHARDGRAD_HAS_CUDA ON)
+  endif()
+  if(NOT SHARDGRAD_HAS_CUDA AND SHARDGRAD_CUDA STREQUAL "AUTO")
+    message(STATUS "shardgrad: building for the CPU alone, for want of ${missing}")
+  elseif(NOT SHARDGRAD_HAS_CUDA)
+    message(FATAL_ERROR "SHARDGRAD_CUDA is ${SHARDGRAD_CUDA}, which needs ${missing}")
+  endif()
+endif()
+
+if(NOT SHARDGRAD_HAS_CUDA)
+  target_sources(shardgrad PRIVATE
+    ${PROJECT_SOURCE_DIR}/runtime/cuda/absent.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/absent.cpp)
+  return()
+endif()
+
+# The module's host code. The tests link these same objects to their doubles of CUDA.
+file(GLOB sources CONFIGURE_DEPENDS
+     ${PROJECT_SOURCE_DIR}/runtime/cuda/*.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/(absent|loader)\\.cpp$")
+add_library(shardgrad_cuda_host OBJECT ${sources} ${PROJECT_SOURCE_DIR}/kernels/backend.cpp)
+shardgrad_configure(shardgrad_cuda_host)
+set_target_properties(shardgrad_cuda_host PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_include_directories(shardgrad_cuda_host PUBLIC ${PROJECT_BINARY_DIR}/include)
+target_include_directories(shardgrad_cuda_host SYSTEM PUBLIC
+  ${CUDAToolkit_INCLUDE_DIRS} ${SHARDGRAD_NCCL_INCLUDE})
+target_link_libraries(shardgrad_cuda_host PUBLIC fmt::fmt Threads::Threads)
+target_link_options(shardgrad_cuda_host INTERFACE $<HOST_LINK:LINKER:--no-undefined>)
+
+# The kernels are one translation unit: most of nvcc's time for each would go on the same headers.
+file(GLOB kernels CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+list(TRANSFORM kernels REPLACE ".+" "#include \"shardgrad/\\0\"\n")
+string(JOIN "" SHARDGRAD_CUDA_KERNELS ${kernels})
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/cuda_kernels.cu CONTENT "${SHARDGRAD_CUDA_KERNELS}")
+
+add_library(shardgrad_cuda MODULE ${PROJECT_BINARY_DIR}/cuda_kernels.cu)
+shardgrad_configure(shardgrad_cuda)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which does not know that nvcc has C++20
+  target_compile_options(shardgrad_cuda PRIVATE -std=c++20)
+else()
+  target_compile_features(shardgrad_cuda PRIVATE cuda_std_20)
+endif()
+target_compile_options(shardgrad_cuda PRIVATE --expt-relaxed-constexpr
+  $<$<BOOL:${SHARDGRAD_WERROR}>:--Werror=all-warnings>)
+target_link_libraries(shardgrad_cuda PRIVATE
+  shardgrad_cuda_host CUDA::cudart CUDA::cublas ${SHARDGRAD_NCCL_LIBRARY})
+# The version is in the name, since the module and the library share their private interfaces.
+set_target_properties(shardgrad_cuda PROPERTIES
+  OUTPUT_NAME shardgrad_cuda-${PROJECT_VERSION} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda
+  CUDA_RUNTIME_LIBRARY None CUDA_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
 
 target_sources(shardgrad PRIVATE
-  ${PROJECT_SOURCE_DIR}/runtime/cuda/absent.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/absent.cpp)
+  ${PROJECT_SOURCE_DIR}/runtime/cuda/loader.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/loader.cpp)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/runtime/cuda/loader.cpp PROPERTIES
+  COMPILE_DEFINITIONS SHARDGRAD_CUDA_MODULE_NAME="$<TARGET_FILE_NAME:shardgrad_cuda>")
+target_link_libraries(shardgrad PRIVATE ${CMAKE_DL_LIBS})
+add_dependencies(shardgrad shardgrad_cuda)
+
+# The module is found on the run path of whatever holds the library's code.
+include(GNUInstallDirs)
+install(TARGETS shardgrad_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+set_target_properties(shardgrad PROPERTIES
+  BUILD_RPATH ${PROJECT_BINARY_DIR}/cuda INSTALL_RPATH $ORIGIN)
+target_link_options(shardgrad INTERFACE
+  "$<BUILD_INTERFACE:LINKER:-rpath,${PROJECT_BINARY_DIR}/cuda>"
+  "$<INSTALL_INTERFACE:LINKER:-rpath,$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}>")

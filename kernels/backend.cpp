@@ -4,8 +4,8 @@
 
 namespace shardgrad::detail {
 
-void Backend::attention(Stream stream, const AttentionCall& /*call*/) {
-  fail("attention: {} has no fused kernel", stream.device);
+void Backend::attention(Stream /*stream*/, const AttentionCall& /*call*/) {
+  fail("attention: this type of device has no fused kernel");
 }
 
 void Backend::attention_backward(Stream stream, const AttentionCall& call, const Heads& /*g*/,

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "shardgrad/kernels/cuda/module.h"
+
+namespace shardgrad::detail::cuda {
+
+/// No kernel adds with atomics, and the shape of a launch depends on the operands' sizes alone.
+/// That is what makes every run give the same bits.
+class CudaBackend final : public Backend {
+ public:
+  bool takes_bfloat16() const override { return true; }
+  bool fuses_attention() const override { return true; }
+
+  void map(Stream stream, const MapCall& call) override;
+  void generate(Stream stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
+                Span out) override;
+  void matmul(Stream stream, const MatmulCall& call) override;
+
+  void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) override;
+  void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) override;
+  void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) override;
+
+  void take(Stream stream, const IndexCall& call, Span table, Span picked) override;
+  void put_add(Stream stream, const IndexCall& call, Span picked, Span table) override;
+  void argsort(Stream stream, Rows rows, bool descending, Span in, Span order) override;
+  void unfold(Stream stream, const Window& window, Span images, Span columns) override;
+  void fold(Stream stream, const Window& window, Span columns, Span images) override;
+
+  void softmax(Stream stream, Rows rows, bool log, Span x, Span y) override;
+  void softmax_backward(Stream stream, Rows rows, bool log, Span g, Span y, Span dx) override;
+  void layer_norm(Stream stream, const LayerNormCall& call, Span y) override;
+  void layer_norm_backward(Stream stream, const LayerNormCall& call, Span g, Span dx, Span dweight,
+                           Span dbias) override;
+  void cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) override;
+  void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
+                              Span dlogits) override;
+  void attention(Stream stream, const AttentionCall& call) override;
+  void attention_backward(Stream stream, const AttentionCall& call, const Heads& g, const Heads& dq,
+                          const Heads& dk, const Heads& dv) override;
+
+  void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
+            Span weight, Span mean, Span variance) override;
+};
+
+/// Set once, when the module is loaded.
+const Library& library();
+
+/// Uninitialised elements for the kernels that are enqueued while this lives.
+template <class T>
+class Scratch {
+ public:
+  Scratch(Stream stream, std::int64_t count)
+      : bytes_(library().allocate(stream.device, static_cast<std::size_t>(count) * sizeof(T))) {}
+
+  T* data() const { return reinterpret_cast<T*>(bytes_.get()); }
+
+ private:
+  std::shared_ptr<std::byte> bytes_;
+};
+
+}  // namespace shardgrad::detail::cuda

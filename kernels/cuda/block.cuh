@@ -1,0 +1,107 @@
+#pragma once
+
+#include "shardgrad/kernels/cuda/launch.cuh"
+
+/// What the threads of a block compute together. All of them must make the same calls.
+namespace shardgrad::detail::cuda {
+
+inline constexpr unsigned kWholeWarp = 0xffffffffU;
+
+/// The value that lane `source` of this warp passed.
+template <class T>
+__device__ T shuffle(T value, unsigned source) {
+  using Word = std::conditional_t<sizeof(T) % 8 == 0, unsigned long long, unsigned>;
+  std::array<Word, sizeof(T) / sizeof(Word)> words;
+  std::memcpy(&words, &value, sizeof value);
+  for (Word& word : words) word = __shfl_sync(kWholeWarp, word, static_cast<int>(source));
+  std::memcpy(&value, &words, sizeof value);
+  return value;
+}
+
+/// Combines the values of all threads whose indices are equal modulo `columns`, a power of two up
+/// to the warp, and gives each of them the result. `combine` is commutative. With several columns
+/// the block is at most `kUsualBlock`.
+template <class T, class Combine>
+__device__ T reduce_block(T value, Combine combine, unsigned columns = 1) {
+  __shared__ std::array<T, kUsualBlock> of_warps;
+  const unsigned lane = threadIdx.x % kWarp;
+  for (unsigned distance = kWarp / 2; distance >= columns; distance /= 2) {
+    value = combine(value, shuffle(value, lane ^ distance));
+  }
+  if (blockDim.x == kWarp) return value;
+
+  if (lane < columns) of_warps[threadIdx.x / kWarp * columns + lane] = value;
+  __syncthreads();
+  value = of_warps[lane % columns];
+  for (unsigned warp = 1; warp < blockDim.x / kWarp; ++warp) {
+    value = combine(value, of_warps[warp * columns + lane % columns]);
+  }
+  __syncthreads();  // the next call writes the same memory
+  return value;
+}
+
+struct Plus {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+/// Passes over a NaN, which the caller's arithmetic then spreads.
+struct Larger {
+  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+  __device__ double operator()(double a, double b) const { return fmax(a, b); }
+};
+
+/// Two sums that are taken in one pass.
+template <class S>
+struct Pair {
+  S first, second;
+
+  __device__ Pair operator+(Pair other) const {
+    return {first + other.first, second + other.second};
+  }
+};
+
+/// Calls `kernel(row)` on one block a row, with about eight elements a thread.
+template <class Kernel>
+void launch_rows(Stream stream, Rows rows, const Kernel& kernel) {
+  launch_blocks(stream, rows.count, power_of_two(rows.width / 8, kWarp, kLargestBlock), kernel);
+}
+
+/// Calls `body(i)` for this thread's share of the positions in a row.
+template <class Body>
+__device__ void for_row(std::int64_t width, Body body) {
+#pragma unroll 4
+  for (std::int64_t i = threadIdx.x; i < width; i += blockDim.x) body(i);
+}
+
+/// The sum of `term(i)` over a row.
+template <class Term>
+__device__ auto sum_row(std::int64_t width, Term term) {
+  decltype(term(0)) sum{};
+  for_row(width, [&](std::int64_t i) { sum = sum + term(i); });
+  return reduce_block(sum, Plus{});
+}
+
+/// exp(x − shift) sums to `sum` over a row. For a row of −inf alone they are 0 and 1.
+template <class S>
+struct Exponentials {
+  S shift, sum;
+
+  __device__ S log_sum() const { return shift + math::log(sum); }
+};
+
+template <class Entry>
+__device__ auto sum_exponentials(std::int64_t width, Entry x) {
+  using S = decltype(x(0));
+  constexpr S kLowest = -std::numeric_limits<S>::infinity();
+  S shift = kLowest;
+  for_row(width, [&](std::int64_t i) { shift = Larger{}(shift, x(i)); });
+  shift = reduce_block(shift, Larger{});
+  if (shift == kLowest) shift = 0;
+  const S sum = sum_row(width, [&](std::int64_t i) { return math::exp(x(i) - shift); });
+  return Exponentials<S>{shift, sum == 0 ? 1 : sum};
+}
+
+}  // namespace shardgrad::detail::cuda

@@ -1,0 +1,108 @@
+#include "shardgrad/kernels/cuda/sort.cuh"
+
+namespace shardgrad::detail::cuda {
+namespace {
+
+/// Tells which element of the table each picked element is.
+struct Picks {
+  Bounds bounds;
+  std::int64_t count, inner;
+  bool per_element;
+  const std::int64_t* indices;
+
+  /// Negative if the index is out of range.
+  __device__ std::int64_t source_of(std::int64_t picked) const {
+    const std::int64_t row = picked / inner;
+    const std::int64_t index = indices[per_element ? picked : row % count];
+    return bounds.admit(index) ? (row / count * bounds.length + index) * inner + picked % inner
+                               : -1;
+  }
+};
+
+template <class Bits>
+struct Take {
+  Picks picks;
+  const Bits* table;
+  Bits* picked;
+
+  __device__ void operator()(std::int64_t i) const {
+    const std::int64_t source = picks.source_of(i);
+    picked[i] = source < 0 ? Bits{} : table[source];
+  }
+};
+
+struct ListTargets {
+  Picks picks;
+  Entry* entries;
+
+  __device__ void operator()(std::int64_t i) const { entries[i] = {picks.source_of(i), i}; }
+};
+
+/// The picks are sorted by their targets, and the first of each run adds up the whole run. So the
+/// order of the additions is fixed, as it would not be with atomics.
+template <class T>
+struct AddRuns {
+  Axis table_axis;
+  std::int64_t count;
+  const Entry* entries;
+  const T* picked;
+  T* table;
+
+  __device__ void operator()(std::int64_t i) const {
+    const std::int64_t inner = table_axis.inner;
+    const std::int64_t column = i % inner;
+    const std::int64_t first = i / inner % count;
+    const std::int64_t outer = i / inner / count;
+    const std::int64_t target = entries[first].key;
+    if (target < 0 || (first > 0 && entries[first - 1].key == target)) return;
+    T& total = table[(outer * table_axis.length + target) * inner + column];
+    Wide<T> sum = widen(total);
+    for (std::int64_t j = first; j < count && entries[j].key == target; ++j) {
+      sum += widen(picked[(outer * count + entries[j].position) * inner + column]);
+    }
+    total = convert<T>(sum);
+  }
+};
+
+Picks picks_of(Stream stream, const IndexCall& call) {
+  return {Bounds(stream, call.op, call.axis.length), call.count, call.axis.inner, call.per_element,
+          call.indices.as<std::int64_t>()};
+}
+
+}  // namespace
+
+void CudaBackend::take(Stream stream, const IndexCall& call, Span table, Span picked) {
+  Picks picks = picks_of(stream, call);
+  // An index that names a whole row moves it in the widest pieces that its alignment allows.
+  const std::size_t row_bytes = static_cast<std::size_t>(picks.inner) * element_size(table.dtype);
+  const std::size_t alignment = row_bytes | reinterpret_cast<std::uintptr_t>(table.data) |
+                                reinterpret_cast<std::uintptr_t>(picked.data);
+  const auto copy = [&]<class Bits>(Bits) {
+    picks.inner = static_cast<std::int64_t>(row_bytes / sizeof(Bits));
+    launch(stream, call.axis.outer * call.count * picks.inner,
+           Take<Bits>{picks, table.as<Bits>(), picked.as<Bits>()});
+  };
+  if (!call.per_element && alignment % sizeof(uint4) == 0) return copy(uint4{});
+  if (table.dtype == DType::Bool) return copy(std::uint8_t{});
+  if (table.dtype == DType::BFloat16) return copy(std::uint16_t{});
+  table.dtype == DType::Float32 ? copy(std::uint32_t{}) : copy(std::uint64_t{});
+}
+
+void CudaBackend::put_add(Stream stream, const IndexCall& call, Span picked, Span table) {
+  const std::int64_t size = call.axis.outer * call.count * call.axis.inner;
+  // Indices of rows are sorted once for all columns, and those of elements as if the table were
+  // flat.
+  Picks picks = picks_of(stream, call);
+  if (!call.per_element) picks.inner = 1;
+  const Axis axis = call.per_element ? Axis{} : call.axis;
+  const std::int64_t count = call.per_element ? size : call.count;
+
+  const Scratch<Entry> entries(stream, count);
+  launch(stream, count, ListTargets{picks, entries.data()});
+  sort_rows(stream, {1, count}, entries.data());
+  with_numeric(table.dtype, [&]<class T>(T) {
+    launch(stream, size, AddRuns<T>{axis, count, entries.data(), picked.as<T>(), table.as<T>()});
+  });
+}
+
+}  // namespace shardgrad::detail::cuda

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "shardgrad/kernels/cuda/backend.h"
+#include "shardgrad/runtime/cuda/gpu.h"
+
+/// A kernel is a struct of its operands, whose call operator does one element's or one block's
+/// work, given its 64-bit index.
+namespace shardgrad::detail::cuda {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kUsualBlock = 256;
+inline constexpr int kLargestBlock = 1024;
+
+__host__ __device__ constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) {
+  return (a + b - 1) / b;
+}
+
+/// The least power of two that is `wanted` or more, kept within [least, most].
+constexpr int power_of_two(std::int64_t wanted, int least, int most) {
+  return static_cast<int>(
+      std::bit_ceil(static_cast<unsigned>(std::clamp<std::int64_t>(wanted, least, most))));
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(kLargestBlock)
+    run_block(const __grid_constant__ Kernel kernel, std::int64_t first) {
+  kernel(first + blockIdx.x);
+}
+
+/// Calls `kernel(b)` for each b below `blocks` on `threads` threads, a multiple of the warp.
+template <class Kernel>
+void launch_blocks(Stream stream, std::int64_t blocks, int threads, const Kernel& kernel) {
+  constexpr std::int64_t kLargestGrid = std::numeric_limits<int>::max();
+  const DeviceGuard guard(stream.device);
+  cudaLaunchConfig_t config{};
+  config.blockDim = dim3(threads);
+  config.stream = Gpu::of(stream.device).compute();
+  for (std::int64_t first = 0; first < blocks; first += kLargestGrid) {
+    config.gridDim = dim3(static_cast<unsigned>(std::min(blocks - first, kLargestGrid)));
+    check(cudaLaunchKernelEx(&config, run_block<Kernel>, kernel, first), "launch a kernel");
+  }
+}
+
+template <class Kernel>
+struct Elements {
+  Kernel kernel;
+  std::int64_t count;
+
+  __device__ void operator()(std::int64_t block) const {
+    const std::int64_t i = block * blockDim.x + threadIdx.x;
+    if (i < count) kernel(i);
+  }
+};
+
+/// Calls `kernel(i)` for each i below `count`, with neighbouring indices on neighbouring threads.
+template <class Kernel>
+void launch(Stream stream, std::int64_t count, const Kernel& kernel) {
+  const int threads = power_of_two(count, kWarp, kUsualBlock);
+  launch_blocks(stream, divide_up(count, threads), threads, Elements<Kernel>{kernel, count});
+}
+
+/// The type in which arithmetic on a `T` happens.
+template <class T>
+using Wide = std::conditional_t<std::is_same_v<T, BFloat16>, float, T>;
+
+template <class T>
+__device__ Wide<T> widen(T value) {
+  return convert<Wide<T>>(value);
+}
+
+/// Calls `body` with a value of the C++ type of a floating dtype.
+template <class Body>
+void with_floating(DType dtype, Body body) {
+  if (dtype == DType::BFloat16) return body(BFloat16{});
+  if (dtype == DType::Float32) return body(float{});
+  body(double{});
+}
+
+/// Likewise for a floating dtype or int64.
+template <class Body>
+void with_numeric(DType dtype, Body body) {
+  if (dtype == DType::Int64) return body(std::int64_t{});
+  with_floating(dtype, body);
+}
+
+/// Checks an index inside a kernel, which then skips what a bad one names.
+struct Bounds {
+  IndexFault* fault;
+  const char* op;
+  std::int64_t length;
+
+  Bounds(Stream stream, const char* blamed, std::int64_t size)
+      : fault(Gpu::of(stream.device).fault()), op(blamed), length(size) {}
+
+  __device__ bool admit(std::int64_t index) const {
+    if (index >= 0 && index < length) return true;
+    if (atomicExch(&fault->claimed, 1U) == 0) {
+      fault->index = index;
+      fault->length = length;
+      __threadfence_system();
+      fault->op = op;
+    }
+    return false;
+  }
+};
+
+}  // namespace shardgrad::detail::cuda

@@ -1,0 +1,21 @@
+#include "shardgrad/kernels/cuda/module.h"
+#include "shardgrad/runtime/allocator.h"
+#include "shardgrad/runtime/tf32.h"
+
+namespace shardgrad::detail {
+namespace {
+
+std::shared_ptr<std::byte> allocate(Device device, std::size_t bytes) {
+  const auto buffer = std::make_shared<Buffer>(device, bytes);
+  return {buffer, buffer->data()};
+}
+
+}  // namespace
+
+Backend& cuda_backend() {
+  static Backend* const loaded = reinterpret_cast<decltype(&cuda::shardgrad_cuda_backend)>(
+      cuda::find_in_module("shardgrad_cuda_backend"))({allocate, allow_tf32});
+  return *loaded;
+}
+
+}  // namespace shardgrad::detail

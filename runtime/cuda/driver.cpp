@@ -1,0 +1,68 @@
+#include "shardgrad/runtime/cuda/gpu.h"
+#include "shardgrad/runtime/cuda/module.h"
+#include "shardgrad/runtime/transport.h"
+
+namespace shardgrad::detail::cuda {
+namespace {
+
+class CudaDriver final : public Driver {
+ public:
+  CudaDriver() { check(cudaGetDeviceCount(&gpus_), "find a GPU"); }
+
+  int device_count() const override { return gpus_; }
+
+  std::byte* allocate(Device device, std::size_t bytes) override {
+    const DeviceGuard guard(device);
+    void* data = nullptr;
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();  // or the next library to ask would take it for its own
+      return nullptr;
+    }
+    check(status, "allocate memory");
+    return static_cast<std::byte*>(data);
+  }
+
+  void free(Device device, std::byte* data, std::size_t /*bytes*/) noexcept override {
+    try {
+      // cudaFree waits for the whole device, but would not keep the job moving meanwhile.
+      Gpu& gpu = Gpu::of(device);
+      gpu.drain(gpu.transfers());
+      gpu.drain(gpu.compute());
+      const DeviceGuard guard(device);
+      cudaFree(data);
+    } catch (const std::exception&) {
+      // A device that has failed stays so, and the next call that may throw reports it.
+    }
+  }
+
+  void upload(Stream stream, std::byte* to, const void* from, std::size_t bytes) override {
+    Gpu::of(stream.device).upload(to, from, bytes);
+  }
+
+  void download(Stream stream, void* to, const std::byte* from, std::size_t bytes) override {
+    // A copy to ordinary memory blocks inside the runtime, so the long wait comes first.
+    Gpu& gpu = Gpu::of(stream.device);
+    gpu.synchronize();
+    const DeviceGuard guard(stream.device);
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, gpu.compute()), "download");
+    gpu.drain(gpu.compute());
+  }
+
+  void synchronize(Stream stream) override { Gpu::of(stream.device).synchronize(); }
+
+  std::unique_ptr<Transport> connect(Communicator& ranks, Device device) override {
+    // Left as the current device: going back to device 0 would start a context there on each rank.
+    check(cudaSetDevice(device.index), "select a device");
+    return make_nccl_transport(ranks, device);
+  }
+
+ private:
+  int gpus_ = 0;
+};
+
+}  // namespace
+
+Driver* shardgrad_cuda_driver() { return new CudaDriver; }
+
+}  // namespace shardgrad::detail::cuda
