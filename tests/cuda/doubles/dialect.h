@@ -1,0 +1,64 @@
+#pragma once
+
+// Included ahead of each .cu file, this lets a C++ compiler read it.
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+namespace doubles {
+
+/// Enqueues a grid. Each thread calls `thread` with the kernel's arguments, in which every word
+/// that points into the device's memory has become the host's address of it.
+cudaError_t launch(const cudaLaunchConfig_t& config, std::vector<std::uint64_t> arguments,
+                   void (*thread)(const void*));
+
+template <class First, class Second>
+cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(First, Second),
+                   std::type_identity_t<First> first, std::type_identity_t<Second> second) {
+  struct Call {
+    void (*kernel)(First, Second);
+    First first;
+    Second second;
+  };
+  static_assert(std::is_trivially_copyable_v<Call> && alignof(Call) == sizeof(std::uint64_t));
+  const Call call{kernel, first, second};
+  std::vector<std::uint64_t> words(sizeof call / sizeof(std::uint64_t));
+  std::memcpy(words.data(), &call, sizeof call);
+  return launch(*config, std::move(words), [](const void* arguments) {
+    const auto& given = *static_cast<const Call*>(arguments);
+    given.kernel(given.first, given.second);
+  });
+}
+
+std::uint64_t shuffle(unsigned mask, std::uint64_t value, int source);
+
+}  // namespace doubles
+
+// NOLINTBEGIN(readability-identifier-naming)
+#define cudaLaunchKernelEx doubles::launch
+
+// Blocks run one after another.
+#undef __shared__
+#define __shared__ static
+#undef __launch_bounds__
+#define __launch_bounds__(threads)
+
+inline uint3 threadIdx, blockIdx;
+inline dim3 blockDim;
+
+void __syncthreads();
+inline void __threadfence_system() {}
+
+template <class T>
+T __shfl_sync(unsigned mask, T value, int source) {
+  return static_cast<T>(doubles::shuffle(mask, value, source));
+}
+
+inline unsigned atomicExch(unsigned* address, unsigned value) {
+  return std::exchange(*address, value);
+}
+// NOLINTEND(readability-identifier-naming)

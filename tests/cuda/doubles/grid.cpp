@@ -1,0 +1,155 @@
+// Runs a kernel's threads as fibers. A warp runs alone as far as the next __syncthreads, so one
+// that is missing lets it read what the others have not written, or overwrite what they need.
+
+// The checked longjmp refuses to move between stacks, and swapcontext costs a system call.
+#undef _FORTIFY_SOURCE
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <array>
+#include <csetjmp>
+#include <memory>
+
+#include "dialect.h"
+#include "machine.h"
+
+namespace doubles {
+namespace {
+
+constexpr unsigned kWarp = 32;
+constexpr unsigned kLargestBlock = 1024;
+
+enum class State { New, AtShuffle, AtBarrier, Done };
+
+struct Fiber {
+  std::jmp_buf resume;
+  std::array<char, std::size_t{64} << 10> stack;
+};
+
+struct Thread {
+  State state = State::New;
+  Fiber* fiber = nullptr;
+  // Two, since a lane reaches its next shuffle before the later lanes have read this one.
+  std::array<std::uint64_t, 2> offered{};
+  unsigned shuffles = 0;
+};
+
+std::jmp_buf scheduler;
+std::array<Thread, kLargestBlock> threads;
+std::array<Fiber*, kLargestBlock> spare_fibers;
+std::size_t spares = 0;
+void (*body)(const void*) = nullptr;
+const void* body_arguments = nullptr;
+
+[[gnu::noinline]] void pause(State state) {
+  Thread& self = threads[threadIdx.x];
+  self.state = state;
+  if (_setjmp(self.fiber->resume) == 0) _longjmp(scheduler, 1);
+}
+
+void serve() {
+  for (;;) {
+    body(body_arguments);
+    pause(State::Done);
+  }
+}
+
+[[noreturn]] void start(Fiber& fiber) {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {fiber.stack.data(), 0, fiber.stack.size()};
+  makecontext(&context, serve, 0);
+  setcontext(&context);
+  crash("a fiber did not start");
+}
+
+[[gnu::noinline]] void switch_to(Thread& thread) {
+  if (_setjmp(scheduler) != 0) return;
+  if (thread.fiber == nullptr && spares == 0) start(*(thread.fiber = new Fiber));
+  if (thread.fiber == nullptr) thread.fiber = spare_fibers[--spares];
+  _longjmp(thread.fiber->resume, 1);
+}
+
+/// Runs a warp until each lane has ended or is at a barrier.
+void run_warp(unsigned first) {
+  for (unsigned shuffling = kWarp; shuffling > 0;) {
+    if (shuffling != kWarp) crash("only some lanes of a warp reached a shuffle");
+    shuffling = 0;
+    for (unsigned i = first; i < first + kWarp; ++i) {
+      Thread& thread = threads[i];
+      if (thread.state == State::Done) continue;
+      threadIdx = {i, 0, 0};
+      switch_to(thread);
+      shuffling += thread.state == State::AtShuffle ? 1 : 0;
+      if (thread.state == State::Done)
+        spare_fibers[spares++] = std::exchange(thread.fiber, nullptr);
+    }
+  }
+}
+
+void run_block(bool backwards) {
+  const unsigned size = blockDim.x;
+  std::fill_n(threads.begin(), size, Thread{});
+  for (unsigned waiting = size; waiting > 0;) {
+    if (waiting != size) crash("only some threads of a block reached a __syncthreads");
+    for (unsigned first = 0; first < size; first += kWarp) {
+      run_warp(backwards ? size - kWarp - first : first);
+    }
+    waiting = std::count_if(threads.begin(), threads.begin() + size,
+                            [](const Thread& thread) { return thread.state == State::AtBarrier; });
+  }
+}
+
+/// The back end launches rows of whole warps, and these doubles run nothing else.
+bool is_valid(const cudaLaunchConfig_t& config) {
+  const dim3 grid = config.gridDim;
+  const dim3 block = config.blockDim;
+  return grid.x >= 1 && grid.x <= 0x7fffffffU && grid.y == 1 && grid.z == 1 && block.x >= 1 &&
+         block.x <= kLargestBlock && block.x % kWarp == 0 && block.y == 1 && block.z == 1 &&
+         config.dynamicSmemBytes == 0;
+}
+
+}  // namespace
+
+cudaError_t launch(const cudaLaunchConfig_t& config, std::vector<std::uint64_t> arguments,
+                   void (*thread)(const void*)) {
+  constexpr std::size_t kMostArgumentBytes = 4096;
+  const auto lock = lock_machine();
+  if (!is_valid(config) || std::span(arguments).size_bytes() > kMostArgumentBytes) {
+    return cudaErrorInvalidConfiguration;
+  }
+  if (config.stream->device != current_device()) return cudaErrorInvalidResourceHandle;
+  enqueue(config.stream, [=, words = std::move(arguments)]() mutable {
+    // Any other pointer keeps its tag, and faults if the kernel follows it.
+    for (std::uint64_t& word : words) {
+      const auto* pointer = reinterpret_cast<const void*>(word);  // NOLINT(performance-*)
+      if (owner_of(pointer) != config.stream->device) continue;
+      word = reinterpret_cast<std::uintptr_t>(resolve(pointer, 0, config.stream->device));
+    }
+    body = thread;
+    body_arguments = words.data();
+    blockDim = config.blockDim;
+    const unsigned blocks = config.gridDim.x;
+    for (unsigned i = 0; i < blocks; ++i) {
+      blockIdx = {seed() % 2 == 0 ? i : blocks - 1 - i, 0, 0};
+      run_block((seed() + i) % 2 == 1);
+    }
+    return true;
+  });
+  return cudaSuccess;
+}
+
+std::uint64_t shuffle(unsigned mask, std::uint64_t value, int source) {
+  if (mask != 0xffffffffU) crash("a shuffle among some lanes is not emulated");
+  const unsigned self = threadIdx.x;
+  const unsigned slot = threads[self].shuffles++ % 2;
+  threads[self].offered[slot] = value;
+  pause(State::AtShuffle);
+  return threads[self / kWarp * kWarp + static_cast<unsigned>(source) % kWarp].offered[slot];
+}
+
+}  // namespace doubles
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+void __syncthreads() { doubles::pause(doubles::State::AtBarrier); }

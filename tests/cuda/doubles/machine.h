@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <span>
+
+/// A stream is a queue that runs only when the host waits for it. A task returns false while it
+/// cannot end yet, and is then tried again.
+struct CUstream_st {
+  int device = 0;
+  bool urgent = false;
+  std::deque<std::function<bool()>> tasks;
+};
+
+/// Stand-ins for the CUDA runtime, cuBLAS and NCCL, on which the back end's own source runs without
+/// a GPU. They are as unhelpful as the documentation allows, so that a missing event, barrier or
+/// device guard fails a test. They show nothing about speed, or about real hardware.
+///
+/// SHARDGRAD_DOUBLES_GPUS is the number of devices, and SHARDGRAD_DOUBLES_SEED the order of work.
+namespace doubles {
+
+/// Held by every call.
+std::unique_lock<std::recursive_mutex> lock_machine();
+
+int device_count();
+int& current_device();
+unsigned seed();
+
+/// Ends the process, as a fault on a GPU ends its context.
+[[noreturn]] void crash(const char* reason);
+
+/// Device pointers are not addresses of the host, which faults if it follows one. Memory is full of
+/// NaNs when it is new and when it is freed.
+void* allocate(int device, std::size_t bytes);
+void release(void* pointer);
+/// The device whose live memory a pointer is in, or −1.
+int owner_of(const void* pointer);
+/// The host's address of device memory. Crashes unless all of it is live, and the device's own.
+std::byte* resolve(const void* pointer, std::size_t bytes, int device);
+
+cudaStream_t make_stream(bool urgent);
+void enqueue(cudaStream_t stream, std::function<bool()> task);
+/// Runs tasks in the seed's order until `done`. False if only another process can bring that on.
+bool run_until(const std::function<bool()>& done);
+/// Whether every stream that `counts` is empty.
+bool idle(const std::function<bool(const CUstream_st&)>& counts);
+/// How many tasks have ever been enqueued.
+std::uint64_t tasks_enqueued();
+
+}  // namespace doubles

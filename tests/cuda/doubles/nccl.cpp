@@ -1,0 +1,196 @@
+// NCCL's collectives as MPI messages between all pairs of ranks.
+
+#include <nccl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "controls.h"
+#include "machine.h"
+#include "shardgrad/runtime/mpi/mpi_api.h"
+
+struct ncclComm {  // NOLINT(readability-identifier-naming)
+  int device = 0;
+  int rank = 0;
+  int tag = 0;
+  std::vector<int> members;  ///< Their ranks in MPI_COMM_WORLD.
+  int in_flight = 0;
+};
+
+namespace {
+
+using namespace doubles;
+using Bytes = std::vector<std::byte>;
+
+bool network_broken = false;
+
+/// What a unique id holds.
+struct Rendezvous {
+  int root;
+  int tag;
+};
+
+std::size_t size_of(ncclDataType_t type) {
+  return type == ncclUint8 ? 1 : type == ncclFloat32 ? 4 : 8;
+}
+
+template <class T>
+void add_to(std::byte* sum, const Bytes& addend) {
+  for (std::size_t i = 0; i < addend.size() / sizeof(T); ++i) {
+    reinterpret_cast<T*>(sum)[i] += reinterpret_cast<const T*>(addend.data())[i];
+  }
+}
+
+/// Reads its input when its stream reaches it, and writes its output as late as it can.
+struct Collective {
+  ncclComm_t comm;
+  bool gathers;
+  const void* input;
+  void* output;
+  std::size_t bytes;  ///< Of one rank's section.
+  ncclDataType_t type;
+  Bytes sent{};
+  std::vector<Bytes> received{};
+  std::vector<MPI_Request> requests{};
+
+  std::size_t ranks() const { return comm->members.size(); }
+  std::size_t output_bytes() const { return gathers ? ranks() * bytes : bytes; }
+
+  void start() {
+    const std::size_t input_bytes = gathers ? bytes : ranks() * bytes;
+    const std::byte* source = resolve(input, input_bytes, comm->device);
+    sent.assign(source, source + input_bytes);
+    std::memset(resolve(output, output_bytes(), comm->device), 0xff, output_bytes());
+    received.assign(ranks(), Bytes(bytes));
+    requests.resize(2 * ranks());
+    for (std::size_t peer = 0; peer < ranks(); ++peer) {
+      // Ranks that disagree on the collective or its type never meet, as in NCCL.
+      const int tag = comm->tag + 2 * type + (gathers ? 1 : 0);
+      MPI_Irecv(received[peer].data(), static_cast<int>(bytes), MPI_BYTE, comm->members[peer], tag,
+                MPI_COMM_WORLD, &requests[2 * peer]);
+      MPI_Isend(sent.data() + (gathers ? 0 : peer * bytes), static_cast<int>(bytes), MPI_BYTE,
+                comm->members[peer], tag, MPI_COMM_WORLD, &requests[2 * peer + 1]);
+    }
+  }
+
+  bool advance() {
+    if (network_broken) return false;
+    if (requests.empty()) start();
+    int arrived = 0;
+    MPI_Testall(static_cast<int>(requests.size()), requests.data(), &arrived, MPI_STATUSES_IGNORE);
+    if (arrived == 0) return false;
+    std::byte* out = resolve(output, output_bytes(), comm->device);
+    const auto add = type == ncclFloat32   ? add_to<float>
+                     : type == ncclFloat64 ? add_to<double>
+                                           : add_to<std::uint64_t>;
+    for (std::size_t peer = 0; peer < ranks(); ++peer) {
+      if (gathers || peer == 0) {
+        std::copy(received[peer].begin(), received[peer].end(), out + peer * bytes);
+      } else {
+        add(out, received[peer]);
+      }
+    }
+    --comm->in_flight;
+    return true;
+  }
+};
+
+ncclResult_t submit(const Collective& collective, cudaStream_t stream) {
+  const auto lock = lock_machine();
+  ncclComm& comm = *collective.comm;
+  if (stream->device != comm.device) return ncclInvalidUsage;
+  if (collective.bytes == 0) return ncclSuccess;
+  // Buffers may overlap only in place, with the section at this rank's offset in the whole.
+  const auto* section =
+      static_cast<const std::byte*>(collective.gathers ? collective.input : collective.output);
+  const auto* whole =
+      static_cast<const std::byte*>(collective.gathers ? collective.output : collective.input);
+  const bool overlap =
+      section + collective.bytes > whole && section < whole + collective.ranks() * collective.bytes;
+  if (overlap && section != whole + comm.rank * collective.bytes) return ncclInvalidArgument;
+  ++comm.in_flight;
+  enqueue(stream, [task = std::make_shared<Collective>(collective)] { return task->advance(); });
+  return ncclSuccess;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+void doubles_break_network() { network_broken = true; }
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  return result == ncclRemoteError ? "remote process exited or there was a network error"
+                                   : "invalid usage";
+}
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return ""; }
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  static int made = 0;
+  Rendezvous place{0, 10000 + made++ % 500 * 32};
+  MPI_Comm_rank(MPI_COMM_WORLD, &place.root);
+  std::memcpy(id, &place, sizeof place);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank) {
+  Rendezvous place{};
+  std::memcpy(&place, &id, sizeof place);
+  std::vector<int> members(ranks, place.root);
+  if (rank == 0) {
+    for (int heard = 1; heard < ranks; ++heard) {
+      int peer = 0;
+      MPI_Status status;
+      MPI_Recv(&peer, 1, MPI_INT, MPI_ANY_SOURCE, place.tag, MPI_COMM_WORLD, &status);
+      members[peer] = status.MPI_SOURCE;
+    }
+    for (int peer = 1; peer < ranks; ++peer) {
+      MPI_Send(members.data(), ranks, MPI_INT, members[peer], place.tag, MPI_COMM_WORLD);
+    }
+  } else {
+    MPI_Sendrecv(&rank, 1, MPI_INT, place.root, place.tag, members.data(), ranks, MPI_INT,
+                 place.root, place.tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+  *comm = new ncclComm{current_device(), rank, place.tag, members};
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (comm->in_flight > 0) crash("a communicator was destroyed with a collective in flight");
+  delete comm;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t /*comm*/) { crash("a communicator was aborted"); }
+
+// A real GPU serves other ranks while its host waits in a round. Here this call, which such a host
+// polls, does so: but only after a while, or the queues would hardly ever be long.
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  constexpr int kPatience = 100;
+  static std::uint64_t seen = 0;
+  static std::int64_t polls = 0;
+  const auto lock = lock_machine();
+  polls = std::exchange(seen, tasks_enqueued()) == tasks_enqueued() ? polls + 1 : 0;
+  if (polls > kPatience) run_until([=] { return comm->in_flight == 0; });
+  *state = network_broken && comm->in_flight > 0 ? ncclRemoteError : ncclSuccess;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return submit({comm, true, input, output, count * size_of(type), type}, stream);
+}
+
+ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  if (op != ncclSum || type == ncclUint8) return ncclInvalidArgument;
+  return submit({comm, false, input, output, count * size_of(type), type}, stream);
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,192 @@
+// The part of the CUDA runtime that the back end calls.
+
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <thread>
+
+#include "controls.h"
+#include "machine.h"
+
+/// Each recording is a point of its own: a wait keeps to the one that was the latest at its call.
+struct CUevent_st {
+  int device = 0;
+  std::shared_ptr<bool> passed = std::make_shared<bool>(true);
+};
+
+namespace {
+
+using namespace doubles;
+
+std::int64_t host_waits = 0;
+bool hold_back = false;
+
+std::map<const std::byte*, std::size_t>& locked_memory() {
+  static auto* const ranges = new std::map<const std::byte*, std::size_t>;
+  return *ranges;
+}
+
+bool is_locked(const void* host) {
+  const auto* address = static_cast<const std::byte*>(host);
+  auto after = locked_memory().upper_bound(address);
+  return after != locked_memory().begin() && (--after, address < after->first + after->second);
+}
+
+/// Every other query finds that the device has made no progress.
+cudaError_t query(const std::function<bool()>& done) {
+  const auto lock = lock_machine();
+  ++host_waits;
+  hold_back = !hold_back;
+  return (hold_back ? done() : run_until(done)) ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t block(const std::function<bool()>& done) {
+  while (query(done) != cudaSuccess) std::this_thread::yield();
+  return cudaSuccess;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+std::int64_t doubles_host_waits() {
+  const auto lock = lock_machine();
+  return host_waits;
+}
+
+const char* cudaGetErrorString(cudaError_t error) {
+  switch (error) {
+    case cudaErrorNoDevice:
+      return "no CUDA-capable device is detected";
+    case cudaErrorInvalidDevice:
+      return "invalid device ordinal";
+    case cudaErrorInvalidConfiguration:
+      return "invalid configuration argument";
+    case cudaErrorInvalidResourceHandle:
+      return "a stream or an event of another device";
+    case cudaErrorInvalidDevicePointer:
+      return "memory that is not the current device's";
+    default:
+      return "invalid argument";
+  }
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  *count = device_count();
+  return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device();
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  if (device < 0 || device >= device_count()) return cudaErrorInvalidDevice;
+  current_device() = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
+  *prop = {};
+  prop->uuid.bytes[sizeof prop->uuid.bytes - 1] = static_cast<char>(device);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** pointer, size_t size) {
+  const auto lock = lock_machine();
+  ++host_waits;
+  *pointer = allocate(current_device(), size);
+  return *pointer != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaFree(void* pointer) {
+  block([] { return idle([](const auto& stream) { return stream.device == current_device(); }); });
+  const auto lock = lock_machine();
+  resolve(pointer, 0, current_device());
+  release(pointer);
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostAlloc(void** host, size_t size, unsigned /*flags*/) {
+  const auto lock = lock_machine();
+  *host = std::malloc(size);
+  locked_memory()[static_cast<std::byte*>(*host)] = size;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t count, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  const auto lock = lock_machine();
+  const bool up = kind == cudaMemcpyHostToDevice;
+  if (!up && kind != cudaMemcpyDeviceToHost) return cudaErrorInvalidValue;
+  if (stream->device != current_device()) return cudaErrorInvalidResourceHandle;
+  if (owner_of(up ? to : from) != current_device()) return cudaErrorInvalidDevicePointer;
+  if (!is_locked(up ? from : to)) ++host_waits;
+  enqueue(stream, [=] {
+    std::memcpy(up ? resolve(to, count, stream->device) : to,
+                up ? from : resolve(from, count, stream->device), count);
+    return true;
+  });
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
+  *least = 0;
+  *greatest = -5;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
+  if (flags != cudaStreamNonBlocking) return cudaErrorInvalidValue;  // there is no stream 0 here
+  const auto lock = lock_machine();
+  *stream = make_stream(priority < 0);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  return query([=] { return stream->tasks.empty(); });
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return block([=] { return stream->tasks.empty(); });
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  const auto lock = lock_machine();
+  enqueue(stream, [passed = event->passed] { return *passed; });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st{current_device()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const auto lock = lock_machine();
+  if (event->device != stream->device) return cudaErrorInvalidResourceHandle;
+  event->passed = std::make_shared<bool>(false);
+  enqueue(stream, [passed = event->passed] { return *passed = true; });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return query([=] { return *event->passed; });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return block([=] { return *event->passed; });
+}
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,130 @@
+#include <catch2/catch.hpp>
+#include <numeric>
+#include <thread>
+
+#include "gpu.h"
+#include "shardgrad/kernels/elementwise.h"
+#include "shardgrad/runtime/communicator.h"
+#include "shardgrad/runtime/memory.h"
+
+namespace shardgrad::testing {
+namespace {
+
+using namespace detail;
+
+/// The ranks of the job, each connected through the GPU of its place on the host.
+struct Job {
+  std::unique_ptr<Communicator> ranks = Communicator::open({.timeout = std::chrono::seconds(60)});
+  Device gpu = Device::cuda(last_gpu().index - ranks->local_rank());
+  std::unique_ptr<Transport> transport = driver(gpu).connect(*ranks, gpu);
+
+  Job() { ranks->transport = transport.get(); }
+  ~Job() { transport.reset(); }
+};
+
+std::byte* bytes_of(const Array& array) { return Pins("test", {writing(array)})[0]; }
+
+TEST_CASE("uploads keep their order, and their source may be reused at once") {
+  // Together they pass through the ring of stages more than once.
+  const std::int64_t size = 700'001;
+  std::vector<std::int64_t> source(size);
+  std::vector<Array> arrays;
+  for (std::int64_t i = 0; i < 8; ++i) {
+    std::iota(source.begin(), source.end(), i * size);
+    upload(arrays.emplace_back(Array::empty("test", size, DType::Int64, last_gpu())),
+           source.data());
+  }
+  std::vector<std::int64_t> got(size);
+  for (std::int64_t i = 0; i < 8; ++i) {
+    std::iota(source.begin(), source.end(), i * size);
+    download(got.data(), arrays[i]);
+    CHECK((got == source));
+  }
+}
+
+TEST_CASE("a GPU that is full throws, and can be used afterwards") {
+  const Device gpu = last_gpu();
+  CHECK_THROWS_AS(Array::empty("test", std::int64_t{1} << 40, DType::Float32, gpu), OutOfMemory);
+  CHECK(values_of(filled(2, 3, DType::Float32, gpu)) == std::vector<double>{3, 3});
+}
+
+TEST_CASE("memory is given back only after the kernels that use it") {
+  const Device gpu = last_gpu();
+  const Array copy = copied(filled(5000, 3, DType::Float64, gpu), DType::Float32);
+  const std::size_t reserved = memory_stats(gpu).reserved_bytes;
+  empty_cache(gpu);
+  CHECK(memory_stats(gpu).reserved_bytes <= reserved - 5000 * sizeof(double));
+  CHECK(values_of(copy) == std::vector<double>(5000, 3));
+}
+
+TEST_CASE("the host's current device is left as it was") {
+  set_current_gpu(0);
+  CHECK(values_of(array_of({1, 2}, DType::Float32, last_gpu())) == std::vector<double>{1, 2});
+  CHECK(current_gpu() == 0);
+}
+
+TEST_CASE("threads share a GPU") {
+  std::vector<double> totals(3);
+  std::vector<std::thread> threads;
+  threads.reserve(totals.size());
+  for (double& total : totals) {
+    threads.emplace_back([&total] {
+      const Array sum = filled(1, 0, DType::Float32, last_gpu());
+      for (int i = 1; i <= 100; ++i) {
+        accumulate(sum, array_of({double(i)}, DType::Float32, last_gpu()), false);
+      }
+      total = values_of(sum)[0];
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  CHECK(totals == std::vector<double>(3, 5050));
+}
+
+TEST_CASE("a transfer follows the kernels before it, and precedes those after its end", "[ranks]") {
+  const DType dtype = GENERATE(DType::Float32, DType::Float64, DType::Int64);
+  const Job job;
+  set_current_gpu(0);
+  const int ranks = job.ranks->size();
+  const int rank = job.ranks->rank();
+  const std::int64_t section = 301;
+  const Array buffer = filled({ranks, section}, -1, dtype, job.gpu);
+
+  assign(buffer.selected(0, rank), Scalar(rank + 1));
+  job.transport->all_gather(bytes_of(buffer), section, dtype)->finish();
+  map<functors::Mul>("test", buffer, {buffer, Scalar(rank + 1)});
+  job.transport->reduce_scatter(bytes_of(buffer), section, dtype)->finish();
+  const Array result = copied(buffer.selected(0, rank), dtype);
+
+  const int expected = (rank + 1) * ranks * (ranks + 1) / 2;
+  CHECK(values_of(result) == std::vector<double>(section, expected));
+}
+
+TEST_CASE("a rank serves a transfer while its host is in a round", "[ranks]") {
+  const Job job;
+  const Array buffer = filled(job.ranks->size(), job.ranks->rank(), DType::Float32, job.gpu);
+  job.transport->all_gather(bytes_of(buffer), 1, DType::Float32)->finish();
+  double last = job.ranks->rank() == 0 ? values_of(buffer).back() : 0;
+  job.ranks->broadcast(std::as_writable_bytes(std::span(&last, 1)), 0);
+  CHECK(last == job.ranks->size() - 1);
+}
+
+TEST_CASE("two ranks on one GPU are refused", "[ranks]") {
+  const auto ranks = Communicator::open({});
+  if (ranks->local_size() == 1) return;
+  CHECK_THROWS_WITH(driver(last_gpu()).connect(*ranks, last_gpu()),
+                    Catch::Contains("ranks 0 and 1 are on one GPU"));
+}
+
+// It ends the job, so it is hidden, and ctest looks for the message.
+TEST_CASE("the network fails", "[.]") {
+  const Job job;
+  if (job.ranks->rank() == 1)
+    module_function<decltype(doubles_break_network)>("doubles_break_network")();
+  const Array buffer = filled(job.ranks->size(), 0, DType::Float32, job.gpu);
+  job.transport->all_gather(bytes_of(buffer), 1, DType::Float32)->finish();
+  synchronize(job.gpu);
+  FAIL("the job went on");
+}
+
+}  // namespace
+}  // namespace shardgrad::testing

@@ -1,0 +1,388 @@
+// Each kernel against the CPU's, at sizes that take its other paths: several warps, several blocks,
+// a second pass, a ragged end. The op table's small operands reach few of them.
+
+#include <catch2/catch.hpp>
+#include <cmath>
+#include <functional>
+#include <limits>
+
+#include "gpu.h"
+#include "shardgrad/kernels/elementwise.h"
+#include "shardgrad/kernels/launch.h"
+#include "shardgrad/kernels/matmul.h"
+#include "shardgrad/kernels/recipe.h"
+#include "shardgrad/runtime/tf32.h"
+
+namespace shardgrad::testing {
+namespace {
+
+using namespace detail;
+using Arrays = std::vector<Array>;
+using Kind = Recipe::Kind;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+Array drawn(Recipe recipe, const Dims& shape, DType dtype) {
+  static std::uint64_t sequence = 0;
+  recipe.key = {7, sequence++};
+  Array array = Array::empty("test", shape, dtype, Device::cpu());
+  generate(recipe, 0, array);
+  return array;
+}
+
+Array integers(const Dims& shape, std::uint64_t below, DType dtype = DType::Int64) {
+  return drawn({.kind = Kind::Integer, .span = below}, shape, dtype);
+}
+
+Array noise(const Dims& shape, DType dtype) {
+  return is_floating(dtype) ? drawn({.kind = Kind::Normal, .b = 1}, shape, dtype)
+                            : integers(shape, 100, dtype);
+}
+
+void set(const Array& array, std::int64_t first, std::int64_t length, double value) {
+  assign(array.flat().sliced(0, first, length), Scalar(value));
+}
+
+/// The largest difference, as a share of the largest finite value expected.
+double distance(const std::vector<double>& got, const std::vector<double>& expected) {
+  double error = 0;
+  double scale = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    if (std::isfinite(expected[i])) scale = std::max(scale, std::abs(expected[i]));
+    if (got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]))) continue;
+    const double gap = std::abs(got[i] - expected[i]);
+    error = std::isfinite(gap) ? std::max(error, gap) : kInfinity;
+  }
+  return error == 0 ? 0 : error / scale;
+}
+
+/// Runs `work` on copies of the arrays, once on the CPU and twice on the GPU. All the arrays must
+/// end as they do on the CPU, up to rounding, and with the same bits in both runs.
+void check(const Arrays& arrays, const std::function<void(const Arrays&)>& work) {
+  const auto run = [&](Device device) {
+    Arrays copies;
+    for (const Array& array : arrays) copies.push_back(moved(array, device));
+    work(copies);
+    return copies;
+  };
+  const Arrays expected = run(Device::cpu());
+  const Arrays first = run(last_gpu());
+  const Arrays second = run(last_gpu());
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    const DType dtype = arrays[i].dtype();
+    const double tolerance = dtype == DType::Float64    ? 1e-12
+                             : dtype == DType::Float32  ? 2e-5
+                             : dtype == DType::BFloat16 ? 0x1p-6
+                                                        : 0;
+    INFO("array " << i << " of " << to_string(dtype) << arrays[i].shape);
+    const std::vector<double> got = values_of(first[i]);
+    CHECK(distance(got, values_of(expected[i])) <= tolerance);
+    CHECK(distance(got, values_of(second[i])) == 0);
+  }
+}
+
+auto floating() {
+  return Catch::Generators::values({DType::BFloat16, DType::Float32, DType::Float64});
+}
+auto numeric() {
+  return Catch::Generators::values({DType::Int64, DType::BFloat16, DType::Float32, DType::Float64});
+}
+auto widths() { return Catch::Generators::values<std::int64_t>({1, 33, 600, 9001}); }
+
+template <class... Functors>
+void check_functors(functors::List<Functors...> /*all*/, DType dtype, std::int64_t size) {
+  int functor = 0;
+  for (const auto& traits : {std::pair{Functors::kArity, Functors::kIntegers}...}) {
+    const int index = functor++;
+    if (dtype == DType::Int64 && !traits.second) continue;
+    CAPTURE(index);
+    const auto operand = [&] { return noise(size, dtype); };
+    check({operand(), operand(), operand(), operand()}, [&](const Arrays& a) {
+      const DType compute = compute_dtype(dtype);
+      if (traits.first == 1) map("test", index, compute, a[0], {a[1]});
+      if (traits.first == 2) map("test", index, compute, a[0], {a[1], a[2]});
+      if (traits.first == 3) map("test", index, compute, a[0], {a[1], a[2], a[3]});
+    });
+  }
+}
+
+TEST_CASE("every functor, in packs and one element at a time") {
+  const DType dtype = GENERATE(numeric());
+  check_functors(functors::All{}, dtype, GENERATE(1028, 301));
+}
+
+TEST_CASE("elementwise operands may be of mixed dtypes, strided, broadcast or misaligned") {
+  const DType in = GENERATE(DType::Bool, numeric());
+  const DType out = GENERATE(DType::Bool, numeric());
+  const auto view = GENERATE(values<std::function<Array(const Array&)>>(
+      {[](const Array& x) { return x.sliced(2, 0, 8); },
+       [](const Array& x) { return x.sliced(2, 1, 8); },
+       [](const Array& x) { return x.sliced(2, 0, 8, 2); },
+       [](const Array& x) { return x.sliced(2, 3, 1); },
+       [](const Array& x) { return x.sliced(2, 4, 8).sliced(0, 1, 1); },
+       [](const Array& x) { return x.sliced(2, 0, 8).transposed(1, 2); }}));
+  check({noise({5, 8, 8}, out), noise({5, 8, 16}, in), noise(8, DType::BFloat16)},
+        [&](const Arrays& a) {
+          map<functors::AddScaled>("test", a[0], {view(a[1]), a[2], Scalar(2)}, DType::Float32);
+        });
+}
+
+TEST_CASE("any part of a recipe is what the CPU makes") {
+  const Kind kind =
+      GENERATE(Kind::Uniform, Kind::Normal, Kind::Bernoulli, Kind::Integer, Kind::Index);
+  const DType dtype = GENERATE(floating());
+  const std::int64_t first = GENERATE(0L, 3L, (1L << 33) + 2);
+  check({noise(1501, dtype)}, [&](const Arrays& a) {
+    generate({kind, {1, 2}, 0.25, 2, -5, 11}, first, a[0].sliced(0, 1, 1499));
+    generate({kind, {1, 3}, 0.25, 2, -5, 11}, first, a[0].sliced(0, 0, 701));
+  });
+}
+
+TEST_CASE("products of transposed, sliced and broadcast matrices") {
+  const DType dtype = GENERATE(floating());
+  const DType out = GENERATE(false, true) ? widened(dtype) : dtype;
+  const std::int64_t batch = GENERATE(1, 3);
+  const std::int64_t m = GENERATE(1, 17);
+  const int variant = GENERATE(range(0, 8));
+  check({noise({batch, m, 9}, out), noise({batch, 40, 40}, dtype), noise({1, 40, 40}, dtype)},
+        [&](const Arrays& a) {
+          const Array left = (variant & 1) != 0 ? a[1].transposed(1, 2) : a[1];
+          const Array right = (variant & 2) != 0 ? a[2].transposed(1, 2) : a[2];
+          multiply("test", left.sliced(1, 1, m).sliced(2, 2, 33),
+                   right.sliced(1, 3, 33).sliced(2, 0, 9).expanded({batch, 33, 9}), a[0],
+                   (variant & 4) != 0);
+        });
+}
+
+TEST_CASE("TF32 is used only when it is allowed") {
+  const Array a = noise({256, 256}, DType::Float32);
+  const auto square = [&](Device device, bool tf32) {
+    const Array x = moved(a, device);
+    const Array y = Array::empty("test", a.shape, a.dtype(), device);
+    set_allow_tf32(tf32);
+    multiply("test", x, x, y, false);
+    set_allow_tf32(false);
+    return values_of(y);
+  };
+  CHECK(!allow_tf32());
+  const std::vector<double> exact = square(Device::cpu(), true);
+  CHECK(distance(square(last_gpu(), false), exact) < 1e-5);
+  const double rounded = distance(square(last_gpu(), true), exact);
+  CHECK((rounded > 1e-5 && rounded < 1e-2));
+}
+
+TEST_CASE("reductions and running sums along any axis") {
+  const DType dtype = GENERATE(numeric());
+  const Axis axis = GENERATE(Axis{700, 3, 1}, Axis{3, 17, 1}, Axis{3, 700, 1}, Axis{2, 20001, 1},
+                             Axis{2, 50, 3}, Axis{1, 4100, 5}, Axis{2, 300, 70});
+  const Array in = noise({axis.outer, axis.length, axis.inner}, dtype);
+  const Dims results{axis.outer, axis.inner};
+  const auto reduce = [&](Reducer kind, const Array& from, DType result) {
+    check({from, noise(results, result)}, [&](const Arrays& a) {
+      launch("test", {reading(a[0]), writing(a[1])},
+             [&](const Launch& k) { k.backend.reduce(k.stream, kind, axis, k[0], k[1]); });
+    });
+  };
+  reduce(Reducer::Sum, in, dtype);
+  for (const bool reversed : {false, true}) {
+    check({in, noise(in.shape, dtype)}, [&](const Arrays& a) {
+      launch("test", {reading(a[0]), writing(a[1])},
+             [&](const Launch& k) { k.backend.cumsum(k.stream, axis, reversed, k[0], k[1]); });
+    });
+  }
+  if (is_floating(dtype)) set(in, in.size() - 2 * axis.inner, axis.inner + 1, kNan);
+  reduce(Reducer::Max, in, dtype);
+  reduce(Reducer::Min, in, dtype);
+  reduce(Reducer::ArgMax, in, DType::Int64);
+}
+
+TEST_CASE("a dot product and a step of Adam") {
+  const DType dtype = GENERATE(DType::Float32, DType::Float64);
+  const std::int64_t size = GENERATE(5, 30001);
+  const Array x = integers(size, 9, dtype);
+  check({x, integers(size, 9, dtype), noise(1, DType::Float64)}, [&](const Arrays& a) {
+    launch("test", {reading(a[0]), reading(a[1]), writing(a[2])},
+           [&](const Launch& k) { k.backend.add_dot(k.stream, size, k[0], k[1], k[2]); });
+  });
+  check({noise(size, dtype), noise(size, dtype), noise(size, dtype), x}, [&](const Arrays& a) {
+    launch("test", {reading(a[0]), writing(a[1]), writing(a[2]), writing(a[3])},
+           [&](const Launch& k) {
+             k.backend.adam(k.stream, {0.9, 0.8, 1e-3, 0.1, 1.5, 0.2, 0.7}, size, k[0], k[1], k[2],
+                            k[3]);
+           });
+  });
+}
+
+TEST_CASE("sorting is stable, with NaN the largest value") {
+  const DType dtype = GENERATE(DType::Int64, DType::BFloat16, DType::Float64);
+  const Rows rows = GENERATE(Rows{3, 1}, Rows{3, 13}, Rows{2, 300}, Rows{2, 4500});
+  const bool descending = GENERATE(false, true);
+  const Array in = noise({rows.count, rows.width}, dtype);
+  std::int64_t at = 0;
+  for (const double special : {kNan, 0.0, -0.0, kInfinity, -kNan, 0.0, -kInfinity}) {
+    if (is_floating(dtype) && at < in.size()) set(in, at++, 1, special);
+  }
+  check({in, noise(in.shape, DType::Int64)}, [&](const Arrays& a) {
+    launch("test", {reading(a[0]), writing(a[1])},
+           [&](const Launch& k) { k.backend.argsort(k.stream, rows, descending, k[0], k[1]); });
+  });
+}
+
+void take(IndexCall call, const Array& indices, const Array& table, const Array& picked) {
+  launch("test", {reading(indices), reading(table), writing(picked)}, [&](const Launch& k) {
+    call.indices = k[0];
+    k.backend.take(k.stream, call, k[1], k[2]);
+  });
+}
+
+void put_add(IndexCall call, const Array& indices, const Array& picked, const Array& table) {
+  launch("test", {reading(indices), reading(picked), writing(table)}, [&](const Launch& k) {
+    call.indices = k[0];
+    k.backend.put_add(k.stream, call, k[1], k[2]);
+  });
+}
+
+TEST_CASE("entries are picked and added to, with repeated indices") {
+  const DType dtype = GENERATE(DType::Bool, numeric());
+  const bool per_element = GENERATE(false, true);
+  const Axis axis = GENERATE(Axis{1, 20, 16}, Axis{3, 7, 5}, Axis{1, 90, 1});
+  const IndexCall call{"test", axis, axis.inner == 1 ? 2500 : 70, {}, per_element};
+  const Dims picked{axis.outer, call.count, axis.inner};
+  const Arrays arrays{integers(per_element ? picked : Dims(call.count), axis.length),
+                      noise({axis.outer, axis.length, axis.inner}, dtype), noise(picked, dtype)};
+  check(arrays, [&](const Arrays& a) { take(call, a[0], a[1], a[2]); });
+  if (dtype == DType::Bool) return;
+  check(arrays, [&](const Arrays& a) {
+    const Array table = densified(a[1], widened(dtype));
+    put_add(call, a[0], densified(a[2], widened(dtype)), table);
+    assign(a[1], table);
+  });
+}
+
+TEST_CASE("a bad index touches no memory, and is reported once, when the host next waits") {
+  const Device gpu = last_gpu();
+  const double bad = GENERATE(-1.0, 3.0, 1e12);
+  const Array indices = array_of({2, bad}, DType::Int64, gpu);
+  const Array table = array_of({10, 20, 30}, DType::Float32, gpu);
+  const Array picked = array_of({1, 2}, DType::Float32, gpu);
+  const IndexCall call{"embedding", {1, 3, 1}, 2, {}, false};
+  const std::string range =
+      ": index " + std::to_string(std::int64_t(bad)) + " is out of range for a size of 3";
+
+  put_add(call, indices, picked, table);
+  CHECK_THROWS_WITH(synchronize(gpu), Catch::StartsWith("embedding" + range));
+  CHECK(values_of(table) == std::vector<double>{10, 20, 31});
+  take(call, indices, table, picked);
+  CHECK_THROWS_WITH(values_of(picked), Catch::StartsWith("embedding" + range));
+  CHECK(values_of(picked) == std::vector<double>{31, 0});
+
+  const Array logits = filled({2, 3}, 0, DType::Float32, gpu);
+  const Array log_sums = filled(2, 0, DType::Float32, gpu);
+  launch("test", {reading(logits), reading(indices), writing(log_sums), writing(picked)},
+         [&](const Launch& k) {
+           k.backend.cross_entropy(k.stream, {{2, 3}, -100, k[0], k[1], k[2]}, k[3]);
+         });
+  CHECK_THROWS_WITH(synchronize(gpu), Catch::StartsWith("cross_entropy" + range));
+}
+
+TEST_CASE("windows are unfolded and folded") {
+  const DType dtype = GENERATE(floating());
+  const Window window{5, {9, 3, 2, 1, 1, 5}, {11, 2, 1, 2, 3, 12}};
+  const Arrays arrays{noise({5, 9, 11}, dtype), noise({5, 3 * 2, 5 * 12}, dtype)};
+  check(arrays, [&](const Arrays& a) {
+    launch("test", {reading(a[0]), writing(a[1])},
+           [&](const Launch& k) { k.backend.unfold(k.stream, window, k[0], k[1]); });
+  });
+  check(arrays, [&](const Arrays& a) {
+    launch("test", {reading(a[1]), writing(a[0])},
+           [&](const Launch& k) { k.backend.fold(k.stream, window, k[0], k[1]); });
+  });
+}
+
+TEST_CASE("softmax and cross entropy, with masked entries and ignored rows") {
+  const DType dtype = GENERATE(floating());
+  const Rows rows{4, GENERATE(widths())};
+  const Dims shape{rows.count, rows.width};
+  const Array x = noise(shape, dtype);
+  set(x, 0, rows.width * 3 / 2, -kInfinity);
+  set(x, x.size() - 1, 1, 200);
+  for (const bool log : {false, true}) {
+    check({x, noise(shape, dtype)}, [&](const Arrays& a) {
+      launch("test", {reading(a[0]), writing(a[1])},
+             [&](const Launch& k) { k.backend.softmax(k.stream, rows, log, k[0], k[1]); });
+    });
+    check({noise(shape, dtype), noise(shape, dtype), x}, [&](const Arrays& a) {
+      launch("test", {reading(a[0]), reading(a[1]), writing(a[2])}, [&](const Launch& k) {
+        k.backend.softmax_backward(k.stream, rows, log, k[0], k[1], k[2]);
+      });
+    });
+  }
+  const Array labels = integers(rows.count, rows.width);
+  set(labels, 0, 1, -100);
+  const auto per_row = [&] { return noise(rows.count, widened(dtype)); };
+  check({x, labels, per_row(), per_row(), per_row(), x}, [&](const Arrays& a) {
+    launch(
+        "test",
+        {reading(a[0]), reading(a[1]), writing(a[2]), writing(a[3]), reading(a[4]), writing(a[5])},
+        [&](const Launch& k) {
+          const CrossEntropyCall call{rows, -100, k[0], k[1], k[2]};
+          k.backend.cross_entropy(k.stream, call, k[3]);
+          k.backend.cross_entropy_backward(k.stream, call, k[4], k[5]);
+        });
+  });
+}
+
+TEST_CASE("layer norm and its gradients") {
+  const DType dtype = GENERATE(floating());
+  const Rows rows = GENERATE(Rows{3, 5}, Rows{3, 600}, Rows{2, 9001}, Rows{300, 33});
+  const bool affine = GENERATE(false, true);
+  const auto whole = [&] { return noise({rows.count, rows.width}, dtype); };
+  const auto wide = [&](const Dims& shape) { return noise(shape, widened(dtype)); };
+  check({whole(), noise(rows.width, dtype), noise(rows.width, dtype), wide({rows.count, 2}),
+         whole(), whole(), whole(), wide(rows.width), wide(rows.width)},
+        [&](const Arrays& a) {
+          launch("test",
+                 {reading(a[0]), reading(a[1]), reading(a[2]), writing(a[3]), writing(a[4]),
+                  reading(a[5]), writing(a[6]), writing(a[7]), writing(a[8])},
+                 [&](const Launch& k) {
+                   const auto given = [&](std::size_t i) { return affine ? k[i] : Span{}; };
+                   const LayerNormCall call{rows, 0.01, k[0], given(1), given(2), k[3]};
+                   k.backend.layer_norm(k.stream, call, k[4]);
+                   k.backend.layer_norm_backward(k.stream, call, k[5], k[6], given(7), given(8));
+                 });
+        });
+}
+
+TEST_CASE("attention and its gradients, with heads apart or interleaved") {
+  const DType dtype = GENERATE(floating());
+  const bool causal = GENERATE(false, true);
+  const bool interleaved = GENERATE(false, true);
+  const Dims sizes =
+      GENERATE_COPY(Dims{2, 3, 9, 9}, Dims{3, 2, causal ? 7 : 1, 5}, Dims{1, 1, 4, 530});
+  const std::int64_t heads = sizes[1];
+  const std::int64_t width = 8;
+  const auto like_q = [&] { return noise({sizes[0], heads, sizes[2], width}, dtype); };
+  const auto like_k = [&] { return noise({sizes[0], heads, sizes[3], width}, dtype); };
+  check({like_q(), like_k(), like_k(), like_q(), like_q(), like_q(), like_k(), like_k(),
+         noise({sizes[0], heads, sizes[2]}, widened(dtype))},
+        [&](const Arrays& a) {
+          launch("test",
+                 {reading(a[0]), reading(a[1]), reading(a[2]), writing(a[3]), reading(a[4]),
+                  writing(a[5]), writing(a[6]), writing(a[7]), writing(a[8])},
+                 [&](const Launch& k) {
+                   const auto at = [&](std::size_t i) {
+                     const std::int64_t head = a[i].shape[2] * width;
+                     return Heads{k[i], heads * head, interleaved ? width : head,
+                                  interleaved ? heads * width : width};
+                   };
+                   const AttentionCall call{sizes[0], heads, sizes[2], sizes[3], width, 0.3,
+                                            causal,   at(0), at(1),    at(2),    at(3), k[8]};
+                   k.backend.attention(k.stream, call);
+                   k.backend.attention_backward(k.stream, call, at(4), at(5), at(6), at(7));
+                 });
+        });
+}
+
+}  // namespace
+}  // namespace shardgrad::testing
