@@ -10,7 +10,8 @@ namespace shardgrad::detail {
 template <class F>
 void map(const char* op, const Array& out, std::initializer_list<Input> inputs,
          std::optional<DType> compute = {}) {
-  map(op, functors::All::index_of<F>(), compute_dtype(compute.value_or(out.dtype())), out, inputs);
+  map(op, functors::All::index_of<F>(), compute_dtype(compute.value_or(out.dtype())), out,
+      std::span(inputs.begin(), inputs.size()));
 }
 
 }  // namespace shardgrad::detail

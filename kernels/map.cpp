@@ -49,7 +49,7 @@ bool fits_integer(Scalar value) {
 }  // namespace
 
 void map(const char* op, int functor, DType compute, const Array& out,
-         std::initializer_list<Input> inputs) {
+         std::span<const Input> inputs) {
   MapCall call;
   call.functor = functor;
   call.compute = compute;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <initializer_list>
+#include <span>
 
 #include "shardgrad/runtime/array.h"
 #include "shardgrad/runtime/scalar.h"
@@ -23,7 +23,7 @@ constexpr DType compute_dtype(DType dtype) {
 
 /// Writes a functor of the inputs, computed in `compute`, to `out`. See `map` in elementwise.h.
 void map(const char* op, int functor, DType compute, const Array& out,
-         std::initializer_list<Input> inputs);
+         std::span<const Input> inputs);
 
 /// Copies, broadcasts and converts, on one device.
 void assign(const Array& to, Input from);

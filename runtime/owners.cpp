@@ -25,7 +25,7 @@ Meeting& Meeting::on(const Array& array) {
 }
 
 Meeting& Meeting::with(const char* name, double value) {
-  digest_.add(std::bit_cast<std::uint64_t>(value));
+  digest_.add(name).add(std::bit_cast<std::uint64_t>(value));
   arguments_.push_back({name, value, false});
   return *this;
 }
@@ -66,11 +66,11 @@ bool Owners::meet(const Meeting& meeting) {
   return meeting.flagged();
 }
 
-void Owners::together(const char* kind, FunctionRef<void()> work) {
+bool Owners::together(Meeting meeting, FunctionRef<void()> work) {
   // A rank that failed itself throws its own exception, whose type its caller may be catching.
   const auto attend_as_failed = [&](const std::exception& cause) {
     try {
-      meet(Meeting(kind).failed(cause));
+      meet(meeting.failed(cause));
     } catch (const Error&) {
     }
   };
@@ -83,7 +83,7 @@ void Owners::together(const char* kind, FunctionRef<void()> work) {
     attend_as_failed(Error("an exception of an unknown type"));
     throw;
   }
-  meet(Meeting(kind));
+  return meet(meeting);
 }
 
 std::vector<Array> Owners::allocate_like(std::span<const Array> models,

@@ -79,7 +79,8 @@ class Owners : Immovable, public std::enable_shared_from_this<Owners> {
   /// Returns whether any raised the flag. Afterwards nothing is in flight and sums are complete.
   virtual bool meet(const Meeting& meeting);
   /// Runs `work`, which may throw on some owners only, and then throws on all or on none.
-  void together(const char* kind, FunctionRef<void()> work);
+  bool together(Meeting meeting, FunctionRef<void()> work);
+  void together(const char* kind, FunctionRef<void()> work) { together(Meeting(kind), work); }
   /// The sum over the owners of a plain array, with the same bits on each.
   virtual Array sum(const Array& values) { return values; }
 
@@ -113,8 +114,9 @@ class ShardOwners : public Owners {
   /// Adds this rank's term to a mean over ranks: to `target` if that came from `allocate_sums`,
   /// and else to its gradient. Any one rank may do so, at any time.
   virtual void contribute(const Array& target, Addend addend) = 0;
-  /// Whether any rank has contributed to a sum, as of the last meeting.
-  virtual bool touched(const Array& sum) const = 0;
+  /// Makes a sum, after the meeting that completed it, an ordinary sharded tensor. Returns whether
+  /// any rank contributed to it; if not, it has no elements and must be dropped.
+  virtual bool close_sum(const Array& sum) = 0;
 };
 
 /// Whoever holds the array's storage.

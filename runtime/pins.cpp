@@ -54,6 +54,8 @@ void Pins::release() noexcept {
 
 PinWatcher::PinWatcher() : next_(std::exchange(watchers, this)) {}
 
+Scoped<PinWatcher*> PinWatcher::pause() { return {watchers, nullptr}; }
+
 PinWatcher::~PinWatcher() {
   PinWatcher** link = &watchers;
   while (*link != nullptr && *link != this) link = &(*link)->next_;

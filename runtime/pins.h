@@ -53,6 +53,9 @@ class PinWatcher : Immovable {
   /// Called before the operands are pinned.
   virtual void pinning(std::span<const Use> uses) = 0;
 
+  /// Hides this thread's pins from all watchers, for work that is not the program's own.
+  static Scoped<PinWatcher*> pause();
+
  private:
   friend class Pins;
   PinWatcher* next_;

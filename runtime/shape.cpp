@@ -36,6 +36,27 @@ std::size_t checked_dim(const char* op, std::int64_t dim, const Dims& shape) {
   return static_cast<std::size_t>(dim < 0 ? dim + rank : dim);
 }
 
+std::size_t checked_new_dim(const char* op, std::int64_t dim, const Dims& shape) {
+  const auto places = static_cast<std::int64_t>(shape.size()) + 1;
+  if (shape.size() == Dims::kCapacity)
+    fail("{}: {} has the most dimensions there can be", op, shape);
+  if (dim < -places || dim >= places) {
+    fail("{}: dimension {} is out of range for {}; use {} to {}", op, dim, shape, -places,
+         places - 1);
+  }
+  return static_cast<std::size_t>(dim < 0 ? dim + places : dim);
+}
+
+DimSet checked_dims(const char* op, const Dims& dims, const Dims& shape) {
+  DimSet set{dims.empty() ? ~0U : 0U};
+  for (const std::int64_t dim : dims) {
+    const std::size_t index = checked_dim(op, dim, shape);
+    if (set.has(index)) fail("{}: {} names dimension {} of {} twice", op, dims, index, shape);
+    set.bits |= 1U << index;
+  }
+  return set;
+}
+
 Dims broadcast_shapes(const char* op, const Dims& a, const Dims& b) {
   Dims out = a.size() >= b.size() ? a : b;
   const Dims& shorter = a.size() >= b.size() ? b : a;

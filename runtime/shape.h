@@ -27,6 +27,19 @@ Dims dense_strides(const Dims& shape);
 /// A caller's dimension, which may count from the end, as an index. A scalar has dimension 0.
 std::size_t checked_dim(const char* op, std::int64_t dim, const Dims& shape);
 
+/// The same for a dimension that is to be added, and so may also come last.
+std::size_t checked_new_dim(const char* op, std::int64_t dim, const Dims& shape);
+
+/// Some of a shape's dimensions.
+struct DimSet {
+  std::uint32_t bits = 0;
+
+  bool has(std::size_t dim) const { return (bits >> dim & 1U) != 0; }
+};
+
+/// A caller's dimensions, where none means all. Throws if one comes twice.
+DimSet checked_dims(const char* op, const Dims& dims, const Dims& shape);
+
 /// The shape to which both broadcast.
 Dims broadcast_shapes(const char* op, const Dims& a, const Dims& b);
 

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+
+#include "shardgrad/autograd/tensor.h"
+
+namespace shardgrad {
+
+/// Calls `function(inputs)`, keeps none of its activations, and computes them again, with the
+/// same random numbers, when a backward pass needs them. Gradients of any order work.
+///
+///     x = sg::checkpoint(block, x);
+///
+/// The function is kept for that, so whatever it captures by reference must outlive the graph.
+/// The backward pass throws if a tensor that the function read has been written since.
+std::vector<Tensor> checkpoint(
+    std::function<std::vector<Tensor>(const std::vector<Tensor>&)> function,
+    std::vector<Tensor> inputs);
+
+/// The same for one input and one result.
+Tensor checkpoint(std::function<Tensor(const Tensor&)> function, const Tensor& input);
+
+}  // namespace shardgrad

@@ -1,0 +1,56 @@
+#include <atomic>
+
+#include "shardgrad/autograd/keys.h"
+#include "shardgrad/runtime/digest.h"
+#include "shardgrad/runtime/function_ref.h"
+
+namespace shardgrad {
+namespace {
+
+std::atomic<std::uint64_t> default_seed{0};
+std::atomic<std::uint64_t> common_draws{0};
+std::atomic<std::uint64_t> rank_draws{0};
+std::atomic<int> own_rank{0};
+
+detail::RandomKey logged(detail::KeyLog* log, detail::FunctionRef<detail::RandomKey()> draw) {
+  if (log == nullptr) return draw();
+  if (log->next == log->keys.size()) log->keys.push_back(logged(log->outer, draw));
+  return log->keys[log->next++];
+}
+
+// Stream 0 is the common one, 1 that of explicit generators, and the ranks' follow.
+detail::RandomKey key(std::uint64_t seed, std::uint64_t stream, std::uint64_t draw) {
+  return {detail::Digest().add(seed).add(stream).value(), draw};
+}
+
+}  // namespace
+
+void manual_seed(std::uint64_t seed) { set_rng_state({.seed = seed}); }
+
+RngState get_rng_state() { return {default_seed, common_draws, rank_draws}; }
+
+void set_rng_state(const RngState& state) {
+  default_seed = state.seed;
+  common_draws = state.common_draws;
+  rank_draws = state.rank_draws;
+}
+
+detail::RandomKey detail::next_key(Generator* generator) {
+  return logged(key_log(), [&] {
+    return generator != nullptr ? key(generator->seed, 1, generator->draws++)
+                                : key(default_seed, 2 + own_rank, rank_draws++);
+  });
+}
+
+detail::RandomKey detail::next_common_key() {
+  return logged(key_log(), [] { return key(default_seed, 0, common_draws++); });
+}
+
+void detail::set_random_rank(int rank) { own_rank = rank; }
+
+detail::KeyLog*& detail::key_log() {
+  thread_local KeyLog* log = nullptr;
+  return log;
+}
+
+}  // namespace shardgrad

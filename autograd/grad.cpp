@@ -1,0 +1,127 @@
+#include "shardgrad/autograd/grad.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/pass.h"
+#include "shardgrad/autograd/rank_mean.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+Tensor checked_seed(const char* op, const Tensor& output, const Tensor& seed) {
+  const Array& array = array_of(op, output);
+  if (!seed.defined()) {
+    if (array.size() != 1) {
+      fail("{}: the output has shape {}; reduce it to one element, or give a seed", op,
+           array.shape);
+    }
+    return ones_like(output);
+  }
+  if (floating_array_of(op, seed).shape != array.shape || seed.device() != array.device()) {
+    fail("{}: a seed of shape {} on {} does not fit its output, of shape {} on {}", op,
+         seed.shape(), seed.device(), array.shape, array.device());
+  }
+  return seed;
+}
+
+[[noreturn]] void fail_unrecorded(const char* op) {
+  fail("{}: the output has no graph; does an input require a gradient, and is NoGrad off?", op);
+}
+
+/// The gradients of the inputs that require one, and of the rest, undefined.
+std::vector<Tensor> differentiate(const std::vector<Tensor>& outputs,
+                                  const std::vector<Tensor>& inputs, const GradOptions& options) {
+  std::vector<Array> models;
+  std::unordered_map<const TensorImpl*, std::size_t> sum_of;
+  for (const Tensor& input : inputs) {
+    const TensorImpl& impl = impl_of("grad", input);
+    if (options.reduce && impl.sharded_leaf && sum_of.try_emplace(&impl, models.size()).second) {
+      models.push_back(impl.array);
+    }
+  }
+
+  Pass pass({.retain_graph = options.retain_graph.value_or(options.create_graph),
+             .create_graph = options.create_graph});
+  const auto run = [&](RankMean* mean) {
+    if (!options.seeds.empty() && options.seeds.size() != outputs.size()) {
+      fail("grad: {} seeds were given for {} outputs", options.seeds.size(), outputs.size());
+    }
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor seed = options.seeds.empty() ? Tensor() : options.seeds[i];
+      pass.start_at(outputs[i], checked_seed("grad", outputs[i], seed));
+    }
+    // In a mean over ranks, a rank with nothing to differentiate adds zeros.
+    const auto recorded = [](const Tensor& output) { return output.requires_grad(); };
+    if (mean == nullptr && !options.allow_unused &&
+        std::none_of(outputs.begin(), outputs.end(), recorded)) {
+      fail_unrecorded("grad");
+    }
+    for (const Tensor& input : inputs) {
+      const auto sum = sum_of.find(&impl_of("grad", input));
+      sum != sum_of.end() ? pass.send(input, *mean, sum->second) : pass.capture(input);
+    }
+    pass.run();
+  };
+  std::vector<Tensor> means;
+  if (models.empty()) {
+    run(nullptr);
+  } else {
+    means = RankMean::compute(Meeting("grad"), models, options.create_graph,
+                              [&](RankMean& mean) { run(&mean); });
+  }
+
+  std::vector<Tensor> gradients;
+  for (const Tensor& input : inputs) {
+    const auto sum = sum_of.find(&impl_of("grad", input));
+    Tensor gradient = sum != sum_of.end() ? means[sum->second] : pass.captured(input);
+    if (!gradient.defined() && input.requires_grad() && !options.allow_unused) {
+      fail("grad: no output depends on input {}, {}; to allow that, pass {{.allow_unused = true}}",
+           gradients.size(), describe(array_of("grad", input)));
+    }
+    gradients.push_back(std::move(gradient));
+  }
+  return gradients;
+}
+
+}  // namespace
+
+void Tensor::backward() const { backward({}); }
+
+void Tensor::backward(const BackwardOptions& options) const {
+  if (!impl_of("backward", *this).requires_grad) fail_unrecorded("backward");
+  Pass pass({.retain_graph = options.retain_graph, .accumulate = true});
+  pass.start_at(*this, checked_seed("backward", *this, options.seed));
+  pass.run();
+}
+
+std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
+                         const GradOptions& options) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (impl_of("grad", inputs[i]).requires_grad) continue;
+    fail("grad: input {}, {}, requires no gradient; call requires_grad_() before it is used", i,
+         describe(array_of("grad", inputs[i])));
+  }
+  return differentiate(outputs, inputs, options);
+}
+
+std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs,
+                         const GradOptions& options) {
+  return grad(std::vector{output}, inputs, options);
+}
+
+Parameters grad(const std::vector<Tensor>& outputs, const Parameters& parameters,
+                const GradOptions& options) {
+  return parameters.with_tensors(differentiate(outputs, parameters.tensors(), options));
+}
+
+Parameters grad(const Tensor& output, const Parameters& parameters, const GradOptions& options) {
+  return grad(std::vector{output}, parameters, options);
+}
+
+}  // namespace shardgrad

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "shardgrad/runtime/scoped.h"
+
+namespace shardgrad {
+
+/// Whether this thread records ops on tensors that require a gradient.
+bool is_grad_enabled();
+
+/// Turns recording on this thread on, or off, for as long as it lives.
+class EnableGrad : detail::Immovable {
+ public:
+  /// Sets the mode.
+  explicit EnableGrad(bool enabled = true);
+
+ private:
+  detail::Scoped<bool> mode_;
+};
+
+/// Turns recording on this thread off for as long as it lives.
+class NoGrad : EnableGrad {
+ public:
+  /// Sets the mode.
+  NoGrad() : EnableGrad(false) {}
+};
+
+}  // namespace shardgrad

@@ -1,0 +1,100 @@
+#include "shardgrad/autograd/ops/activation.h"
+
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/pointwise.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+using namespace detail::functors;
+
+namespace {
+
+/// Records g f′(x) as the one kernel `F`. `curvature(h, x)` is h f″(x), in differentiable ops.
+template <class F, class Curvature>
+Tensor fused_slope(const char* op, const Tensor& g, const Tensor& x, Curvature curvature) {
+  return record(
+      op, pointwise<F>(op, {g, x}), {g, x}, {{g, for_input(1)}, x}, [op, curvature](Step& s) {
+        s.give(0, [&] { return fused_slope<F>(op, s.cotangent(), s.saved(1), curvature); });
+        s.give(1, [&] { return curvature(s.cotangent() * s.saved(0), s.saved(1)); });
+      });
+}
+
+Tensor relu_backward(const Tensor& g, const Tensor& y) {
+  return record("relu", pointwise<ReluBackward>("relu", {g, y}), {g, y}, {y}, [](Step& s) {
+    s.give(0, [&] { return relu_backward(s.cotangent(), s.saved(0)); });
+    s.give(1, [&] { return flat_slope(s.saved(0)); });
+  });
+}
+
+/// g where x is positive, and `slope` g elsewhere. With g = x it is the leaky ReLU itself.
+Tensor leak(const Tensor& g, const Tensor& x, double slope) {
+  const Tensor y = where(x > 0, g.detach(), g.detach() * slope);
+  return record("leaky_relu", array_of("leaky_relu", y), {g, g.is_same(x) ? Tensor() : x}, {x},
+                [slope](Step& s) {
+                  s.give(0, [&] { return leak(s.cotangent(), s.saved(0), slope); });
+                  s.give(1, [&] { return flat_slope(s.saved(0)); });
+                });
+}
+
+// (x Φ)″ = (2 − x²) φ.
+Tensor gelu_curvature(const Tensor& h, const Tensor& x) {
+  const Tensor half_square = -0.5 * square(x);
+  return h * exp(half_square) * ((half_square + 1) * (2 * kRsqrt2Pi));
+}
+
+// For s = sigmoid(z(x)): (x s)″ = s (1 − s) (2 z′ + x ((1 − 2 s) z′² + z″)).
+Tensor gelu_tanh_curvature(const Tensor& h, const Tensor& x) {
+  constexpr double c = 4 * kRsqrt2Pi;
+  const Tensor x2 = square(x);
+  const Tensor s = sigmoid(x * (c + c * kGeluCubic * x2));
+  const Tensor dz = c + 3 * c * kGeluCubic * x2;
+  return h * s * (1 - s) * (2 * dz + x * (1 - 2 * s) * square(dz) + 6 * c * kGeluCubic * x2);
+}
+
+}  // namespace
+
+Tensor relu(const Tensor& x) { return from_result<Relu>("relu", x, &relu_backward); }
+
+Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  floating_array_of("leaky_relu", x);
+  return leak(x, x, negative_slope);
+}
+
+Tensor tanh(const Tensor& x) {
+  return from_result<Tanh>("tanh", x,
+                           [](const Tensor& g, const Tensor& y) { return g * (1 - square(y)); });
+}
+
+Tensor sigmoid(const Tensor& x) {
+  return from_result<Sigmoid>("sigmoid", x,
+                              [](const Tensor& g, const Tensor& y) { return g * y * (1 - y); });
+}
+
+Tensor softplus(const Tensor& x, double beta) {
+  array_of("softplus", x);
+  if (beta == 0 || !std::isfinite(beta)) fail("softplus: beta cannot be {}", beta);
+  if (beta != 1) return softplus(x * beta) / beta;
+  return from_input<Softplus>("softplus", x,
+                              [](const Tensor& g, const Tensor& v) { return g * sigmoid(v); });
+}
+
+Tensor silu(const Tensor& x) {
+  floating_array_of("silu", x);
+  return x * sigmoid(x);
+}
+
+Tensor gelu(const Tensor& x, GeluOptions options) {
+  if (options.approximate) {
+    return from_input<GeluTanh>("gelu", x, [](const Tensor& g, const Tensor& v) {
+      return fused_slope<GeluTanhBackward>("gelu", g, v, &gelu_tanh_curvature);
+    });
+  }
+  return from_input<Gelu>("gelu", x, [](const Tensor& g, const Tensor& v) {
+    return fused_slope<GeluBackward>("gelu", g, v, &gelu_curvature);
+  });
+}
+
+}  // namespace shardgrad

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "shardgrad/autograd/tensor.h"
+
+/// Elementwise arithmetic, with PyTorch's broadcasting and promotion.
+namespace shardgrad {
+
+/// a + b.
+Tensor operator+(const Operand& a, const Operand& b);
+/// a − b.
+Tensor operator-(const Operand& a, const Operand& b);
+/// a × b.
+Tensor operator*(const Operand& a, const Operand& b);
+/// a / b, which is floating even for integers.
+Tensor operator/(const Operand& a, const Operand& b);
+/// −x.
+Tensor operator-(const Tensor& x);
+
+/// xʸ. For a number y, derivatives are exact at x = 0.
+Tensor pow(const Operand& x, const Operand& y);
+/// x².
+Tensor square(const Tensor& x);
+/// √x.
+Tensor sqrt(const Tensor& x);
+/// 1 / √x.
+Tensor rsqrt(const Tensor& x);
+/// eˣ.
+Tensor exp(const Tensor& x);
+/// The natural logarithm.
+Tensor log(const Tensor& x);
+/// log(1 + x), accurate for small x.
+Tensor log1p(const Tensor& x);
+/// The sine.
+Tensor sin(const Tensor& x);
+/// The cosine.
+Tensor cos(const Tensor& x);
+/// The error function.
+Tensor erf(const Tensor& x);
+/// |x|, with slope 0 at 0.
+Tensor abs(const Tensor& x);
+/// −1, 0 or 1.
+Tensor sign(const Tensor& x);
+
+}  // namespace shardgrad

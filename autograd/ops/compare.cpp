@@ -1,0 +1,101 @@
+#include "shardgrad/autograd/ops/compare.h"
+
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/pointwise.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+using namespace detail::functors;
+
+namespace {
+
+template <class F>
+Tensor test(const char* op, const Operand& a, const Operand& b) {
+  return wrap(pointwise<F>(op, {a, b}, Yields::Truth));
+}
+
+Tensor truth(const char* op, const Tensor& x) {
+  return array_of(op, x).dtype() == DType::Bool ? x : x != 0;
+}
+
+Tensor choose(const char* op, const Tensor& condition, const Operand& a, const Operand& b) {
+  if (array_of(op, condition).dtype() != DType::Bool) {
+    fail("{}: the condition is {}, not bool; compare it, as in `mask != 0`", op, condition.dtype());
+  }
+  return record(op, pointwise<Where>(op, {condition, a, b}, Yields::Promoted, 1), {a, b},
+                {condition}, [](Step& s) {
+                  s.give(0, [&] { return where(s.saved(0), s.cotangent(), 0); });
+                  s.give(1, [&] { return where(s.saved(0), 0, s.cotangent()); });
+                });
+}
+
+template <class F>
+Tensor extreme(const char* op, const Operand& a, const Operand& b) {
+  return record(op, pointwise<F>(op, {a, b}), {a, b}, {a, b}, [](Step& s) {
+    const Operand low = s.operand(std::is_same_v<F, Maximum> ? 0 : 1);
+    const Operand high = s.operand(std::is_same_v<F, Maximum> ? 1 : 0);
+    const Tensor shared = where(low == high, s.cotangent() / 2, s.cotangent());
+    s.give(0, [&] { return where(low < high, 0, shared); });
+    s.give(1, [&] { return where(high < low, 0, shared); });
+  });
+}
+
+}  // namespace
+
+Tensor operator==(const Operand& a, const Operand& b) { return test<Equal>("eq", a, b); }
+Tensor operator!=(const Operand& a, const Operand& b) { return test<NotEqual>("ne", a, b); }
+Tensor operator<(const Operand& a, const Operand& b) { return test<Less>("lt", a, b); }
+Tensor operator<=(const Operand& a, const Operand& b) { return test<LessEqual>("le", a, b); }
+Tensor operator>(const Operand& a, const Operand& b) { return test<Less>("gt", b, a); }
+Tensor operator>=(const Operand& a, const Operand& b) { return test<LessEqual>("ge", b, a); }
+
+Tensor logical_and(const Tensor& a, const Tensor& b) {
+  return test<Minimum>("logical_and", truth("logical_and", a), truth("logical_and", b));
+}
+
+Tensor logical_or(const Tensor& a, const Tensor& b) {
+  return test<Maximum>("logical_or", truth("logical_or", a), truth("logical_or", b));
+}
+
+Tensor logical_xor(const Tensor& a, const Tensor& b) {
+  return test<NotEqual>("logical_xor", truth("logical_xor", a), truth("logical_xor", b));
+}
+
+Tensor logical_not(const Tensor& x) { return test<Equal>("logical_not", x, 0); }
+
+Tensor isfinite(const Tensor& x) {
+  return wrap(pointwise<IsFinite>("isfinite", {x}, Yields::Truth));
+}
+
+Tensor isnan(const Tensor& x) { return test<NotEqual>("isnan", x, x); }
+
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  return choose("where", condition, a, b);
+}
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value) {
+  const Array& array = array_of("masked_fill", x);
+  if (is_floating(array.dtype())) return choose("masked_fill", mask, value, x);
+  return choose("masked_fill", mask, wrap(filled({}, value, array.dtype(), array.device())), x);
+}
+
+Tensor maximum(const Operand& a, const Operand& b) { return extreme<Maximum>("maximum", a, b); }
+
+Tensor minimum(const Operand& a, const Operand& b) { return extreme<Minimum>("minimum", a, b); }
+
+Tensor clamp(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> max) {
+  if (!min && !max) fail("clamp: give a minimum, a maximum or both");
+  Tensor y = x;
+  if (min) y = wrap(pointwise<Maximum>("clamp", {y, Operand(*min)}));
+  if (max) y = wrap(pointwise<Minimum>("clamp", {y, Operand(*max)}));
+  return record("clamp", array_of("clamp", y), {x}, {x}, [min, max](Step& s) {
+    Tensor g = s.cotangent();
+    if (min) g = where(s.saved(0) >= *min, g, 0);
+    if (max) g = where(s.saved(0) <= *max, g, 0);
+    s.give(0, g);
+  });
+}
+
+}  // namespace shardgrad

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "shardgrad/autograd/tensor.h"
+
+namespace shardgrad {
+
+/// What a loss makes of its elements.
+enum class Reduction : std::uint8_t { Mean, Sum, None };
+
+/// Options of `cross_entropy`.
+struct CrossEntropyOptions {
+  std::int64_t ignore_index = -100;       ///< Rows of this label count for nothing.
+  Reduction reduction = Reduction::Mean;  ///< The mean is over the rows that count, or else 0.
+};
+
+/// The cross entropy of logits of [classes] or [batch, classes, ...]. The target holds int64
+/// labels, in that shape without the classes, or probabilities, in that shape itself.
+/// Against labels, the loss of bfloat16 logits is float32.
+Tensor cross_entropy(const Tensor& logits, const Tensor& target,
+                     const CrossEntropyOptions& options = {});
+
+}  // namespace shardgrad

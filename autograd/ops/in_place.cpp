@@ -1,0 +1,112 @@
+#include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/autograd/update.h"
+#include "shardgrad/kernels/elementwise.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+using namespace detail::functors;
+
+namespace {
+
+/// `kernel(out, operand)` on the target. `instead` is the op to use in a recorded program.
+template <class Kernel>
+Tensor write(Meeting meeting, const char* instead, const Tensor& target, const Operand& operand,
+             Kernel kernel) {
+  const char* op = meeting.kind();
+  const std::optional<Scalar>& number = TensorAccess::number(operand);
+  const Tensor& other = TensorAccess::tensor(operand);
+  const bool recorded =
+      impl_of(op, target).requires_grad ||
+      (!number && impl_of(op, other).requires_grad && is_floating(target.dtype()));
+  if (is_grad_enabled() && recorded) {
+    fail("{}: an in-place write to {} cannot be recorded; write `{}`, or hold an sg::NoGrad", op,
+         describe(array_of(op, target)), instead);
+  }
+  if (number) meeting.with("value", number->as<double>());
+  update(meeting, {&target, 1}, {&other, 1}, [&](const Array& out, const Array& values) {
+    kernel(out, number ? Input(*number) : Input(values));
+  });
+  return target;
+}
+
+/// Refuses arithmetic whose result the target's type would truncate.
+void check_fits(const char* op, const Tensor& target, const Operand& operand) {
+  const std::optional<Scalar>& number = TensorAccess::number(operand);
+  const DType from = number ? number->dtype() : array_of(op, TensorAccess::tensor(operand)).dtype();
+  const DType to = array_of(op, target).dtype();
+  if (!is_floating(to) && from > to) {
+    fail("{}: a {} result does not fit the {} tensor; use the out-of-place op", op, from, to);
+  }
+}
+
+template <class F>
+Tensor combine(const char* op, const char* instead, const Tensor& target, const Operand& other) {
+  check_fits(op, target, other);
+  return write(Meeting(op), instead, target, other, [op](const Array& out, Input value) {
+    map<F>(op, out, {out, value});
+  });
+}
+
+}  // namespace
+
+Tensor Tensor::copy_(const Tensor& source) const {
+  const bool moves = array_of("copy_", source).device() != array_of("copy_", *this).device();
+  return write(Meeting("copy_"), "t = source.clone()", *this, moves ? source.to(device()) : source,
+               assign);
+}
+
+Tensor Tensor::fill_(Scalar value) const {
+  return write(Meeting("fill_"), "t = sg::full_like(t, value)", *this, value, assign);
+}
+
+Tensor Tensor::zero_() const {
+  return write(Meeting("zero_"), "t = sg::zeros_like(t)", *this, false, assign);
+}
+
+Tensor Tensor::add_(const Operand& other, Scalar alpha) const {
+  check_fits("add_", *this, other);
+  if (alpha.as<double>() != 1) check_fits("add_", *this, alpha);
+  return write(Meeting("add_").with("alpha", alpha.as<double>()), "t = t + alpha * other", *this,
+               other, [&](const Array& out, Input value) {
+                 map<AddScaled>("add_", out, {out, value, alpha});
+               });
+}
+
+Tensor Tensor::sub_(const Operand& other) const {
+  return combine<Sub>("sub_", "t = t - other", *this, other);
+}
+
+Tensor Tensor::mul_(const Operand& other) const {
+  return combine<Mul>("mul_", "t = t * other", *this, other);
+}
+
+Tensor Tensor::div_(const Operand& other) const {
+  floating_array_of("div_", *this);
+  return combine<Div>("div_", "t = t / other", *this, other);
+}
+
+Tensor Tensor::lerp_(const Tensor& end, double weight) const {
+  floating_array_of("lerp_", *this);
+  return write(Meeting("lerp_").with("weight", weight), "t = t + weight * (end - t)", *this, end,
+               [&](const Array& out, Input value) {
+                 map<Lerp>("lerp_", out, {out, value, Scalar(weight)});
+               });
+}
+
+Tensor Tensor::clamp_(std::optional<Scalar> min, std::optional<Scalar> max) const {
+  if (!min && !max) fail("clamp_: give a minimum, a maximum or both");
+  Meeting meeting("clamp_");
+  for (const auto& [name, bound] : {std::pair("min", min), std::pair("max", max)}) {
+    if (!bound) continue;
+    check_fits("clamp_", *this, *bound);
+    meeting.with(name, bound->as<double>());
+  }
+  return write(meeting, "t = sg::clamp(t, min, max)", *this, 0, [&](const Array& out, Input) {
+    if (min) map<Maximum>("clamp_", out, {out, *min});
+    if (max) map<Minimum>("clamp_", out, {out, *max});
+  });
+}
+
+}  // namespace shardgrad

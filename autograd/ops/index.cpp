@@ -1,0 +1,176 @@
+#include "shardgrad/autograd/ops/index.h"
+
+#include "shardgrad/autograd/ops/join.h"
+#include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/autograd/record.h"
+#include "shardgrad/kernels/launch.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+/// Which entries of a table are picked. `take` and `put` are each other's derivative.
+struct Picking {
+  const char* op;
+  std::size_t dim;
+  bool per_element;
+
+  IndexCall call(const Array& table, const Array& index, Span indices) const {
+    const std::int64_t count = per_element ? axis_of(index.shape, dim).length : index.size();
+    return {op, axis_of(table.shape, dim), count, indices, per_element};
+  }
+};
+
+void add_picked(const Picking& picking, const Array& table, const Array& index,
+                const Array& picked) {
+  if (picked.size() == 0) return;
+  if (table.size() == 0) fail("{}: no index is in range for the shape {}", picking.op, table.shape);
+  // Sums are updated in place, which a bfloat16 operand cannot be.
+  const Array sums = densified(table, compute_dtype(table.dtype()));
+  const Array addends = densified(picked, sums.dtype());
+  launch(picking.op, {reading(index), reading(addends), writing(sums)}, [&](const Launch& call) {
+    call.backend.put_add(call.stream, picking.call(table, index, call[0]), call[1], call[2]);
+  });
+  if (sums.storage != table.storage) assign(table, sums);
+}
+
+Tensor put(const Picking& picking, const Tensor& x, const Tensor& index, const Tensor& source);
+
+Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const Dims& shape) {
+  const char* op = picking.op;
+  const Array table = densified(array_of(op, x));
+  const Array indices = densified(array_of(op, index));
+  Array out = Array::empty(op, shape, table.dtype(), table.device());
+  if (out.size() > 0) {
+    const Pins pins(op, {reading(indices), reading(table), writing(out)});
+    backend(out.device())
+        .take(pins.stream(), picking.call(table, indices, {pins[0], DType::Int64}),
+              {pins[1], table.dtype()}, {pins[2], table.dtype()});
+  }
+  return record(op, std::move(out), {x}, {index}, [picking](Step& s) {
+    const Edge& input = s.input(0);
+    if (Step::recording()) {
+      const Tensor zeros = wrap(filled({}, 0, input.dtype, input.device).expanded(input.shape));
+      return s.give(0, put(picking, zeros, s.saved(0), s.cotangent()));
+    }
+    s.write(0, [&](const Array& sum, bool fresh) {
+      if (fresh) assign(sum, Scalar(0));
+      add_picked(picking, sum, array_of(picking.op, s.saved(0)),
+                 array_of(picking.op, s.cotangent()));
+    });
+  });
+}
+
+Tensor put(const Picking& picking, const Tensor& x, const Tensor& index, const Tensor& source) {
+  const char* op = picking.op;
+  Array out = copied(array_of(op, x), x.dtype());
+  add_picked(picking, out, array_of(op, index), array_of(op, source));
+  return record(op, std::move(out), {x, source}, {{index, for_input(1)}}, [picking](Step& s) {
+    s.give(0, s.cotangent());
+    s.give(1, [&] { return take(picking, s.cotangent(), s.saved(0), s.input(1).shape); });
+  });
+}
+
+const Dims& index_shape(const char* op, const Tensor& index) {
+  if (array_of(op, index).dtype() != DType::Int64) {
+    fail("{}: indices are int64, not {}; convert them with to(dtype)", op, index.dtype());
+  }
+  return index.shape();
+}
+
+/// The shape of x with the slices that `index` names.
+Dims selected_shape(const Picking& picking, const Tensor& x, const Tensor& index) {
+  Dims shape = x.shape();
+  if (index_shape(picking.op, index).size() > 1 || (shape.empty() && index.numel() != 1)) {
+    fail("{}: indices of shape {} are not a vector for {}", picking.op, index.shape(), shape);
+  }
+  if (!shape.empty()) shape[picking.dim] = index.numel();
+  return shape;
+}
+
+Picking picking_of(const char* op, const Tensor& x, std::int64_t dim, bool per_element) {
+  return {op, checked_dim(op, dim, array_of(op, x).shape), per_element};
+}
+
+/// The corner of x that `shape` covers, leaving dimension `whole` as it is.
+Tensor corner(const char* op, Tensor x, const Dims& shape, std::size_t whole) {
+  const Dims sizes = array_of(op, x).shape;
+  if (sizes.size() != shape.size()) {
+    fail("{}: indices of {} and a tensor of {} differ in their dimensions", op, shape, sizes);
+  }
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (i == whole || shape[i] == sizes[i]) continue;
+    if (shape[i] > sizes[i])
+      fail("{}: indices of {} overhang {} in dimension {}", op, shape, sizes, i);
+    x = slice(x, static_cast<std::int64_t>(i), 0, shape[i]);
+  }
+  return x;
+}
+
+void check_source(const char* op, const Tensor& x, const Tensor& source) {
+  if (array_of(op, source).dtype() != x.dtype()) {
+    fail("{}: {} cannot be added to {}; convert it with to(dtype)", op, source.dtype(), x.dtype());
+  }
+}
+
+/// `source`, of the indices' shape, added to the corner of x that they cover.
+Tensor scatter_into_corner(const Picking& picking, const Tensor& x, const Tensor& index,
+                           const Tensor& source) {
+  for (std::size_t i = 0; i < x.shape().size(); ++i) {
+    const std::int64_t covered = index.shape()[i];
+    if (i == picking.dim || covered == x.shape()[i]) continue;
+    const auto dim = static_cast<std::int64_t>(i);
+    return cat({scatter_into_corner(picking, slice(x, dim, 0, covered), index, source),
+                slice(x, dim, covered)},
+               dim);
+  }
+  return put(picking, x, index, source);
+}
+
+}  // namespace
+
+Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
+  const Picking picking = picking_of("index_select", x, dim, false);
+  return take(picking, x, index, selected_shape(picking, x, index));
+}
+
+Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
+  const Picking picking = picking_of("index_add", x, dim, false);
+  check_source("index_add", x, source);
+  const Dims expected = selected_shape(picking, x, index);
+  if (source.shape() != expected) {
+    fail("index_add: the source has shape {}, where {} indices into {} need {}", source.shape(),
+         index.numel(), x.shape(), expected);
+  }
+  return put(picking, x, index, source);
+}
+
+Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
+  const Picking picking = picking_of("gather", x, dim, true);
+  const Dims& shape = index_shape("gather", index);
+  return take(picking, corner("gather", x, shape, picking.dim), index, shape);
+}
+
+Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
+  const Picking picking = picking_of("scatter_add", x, dim, true);
+  const Dims& shape = index_shape("scatter_add", index);
+  check_source("scatter_add", x, source);
+  corner("scatter_add", x.detach(), shape, picking.dim);
+  return scatter_into_corner(picking, x, index,
+                             corner("scatter_add", source, shape, Dims::kCapacity));
+}
+
+Tensor embedding(const Tensor& index, const Tensor& weight) {
+  if (array_of("embedding", weight).rank() != 2) {
+    fail("embedding: the weight has shape {}, not [rows, width]", weight.shape());
+  }
+  Dims shape = index_shape("embedding", index);
+  shape.push_back(weight.size(1));
+  return take({"embedding", 0, false}, weight, index, shape);
+}
+
+}  // namespace shardgrad

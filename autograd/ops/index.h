@@ -1,0 +1,19 @@
+#pragma once
+
+#include "shardgrad/autograd/tensor.h"
+
+/// Picking and adding by int64 indices. An index out of range throws.
+namespace shardgrad {
+
+/// The slices of x along `dim` that a vector of indices names.
+Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index);
+/// x, with slice i of `source` along `dim` added to slice `index[i]`.
+Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
+/// For dim 1: out[i][j] = x[i][index[i][j]].
+Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
+/// For dim 1: x, with source[i][j] added to x[i][index[i][j]].
+Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
+/// The rows of `weight` that indices of any shape name.
+Tensor embedding(const Tensor& index, const Tensor& weight);
+
+}  // namespace shardgrad

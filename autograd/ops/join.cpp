@@ -1,0 +1,115 @@
+#include "shardgrad/autograd/ops/join.h"
+
+#include <algorithm>
+
+#include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/autograd/record.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
+  if (tensors.empty()) fail("cat: there are no tensors to join");
+  const Array& first = array_of("cat", tensors.front());
+  if (first.rank() == 0) fail("cat: scalars have no dimension {}; use stack", dim);
+  const std::size_t along = checked_dim("cat", dim, first.shape);
+  Dims shape = first.shape;
+  shape[along] = 0;
+  DType dtype = first.dtype();
+  for (const Tensor& tensor : tensors) {
+    Dims sizes = array_of("cat", tensor).shape;
+    const std::int64_t length = std::exchange(sizes[along], shape[along]);
+    if (sizes != shape) {
+      fail("cat: {} and {} differ in more than dimension {}", first.shape, tensor.shape(), dim);
+    }
+    if (tensor.device() != first.device()) {
+      fail("cat: its operands are on {} and on {}; move one with to(device)", first.device(),
+           tensor.device());
+    }
+    shape[along] += length;
+    checked_count("cat", shape);
+    dtype = std::max(dtype, tensor.dtype());
+  }
+
+  const Array out = Array::empty("cat", shape, dtype, first.device());
+  std::int64_t start = 0;
+  for (const Tensor& tensor : tensors) {
+    assign(out.sliced(along, start, tensor.shape()[along]), array_of("cat", tensor));
+    start += tensor.shape()[along];
+  }
+  Tensor result = wrap(out);
+  if (const std::shared_ptr<Node> node = begin_node("cat", tensors)) {
+    Node::attach(node, result);
+    node->derivative = [along, dim](Step& s) {
+      std::vector<std::int64_t> sizes;
+      for (const Edge& input : s.node().inputs) sizes.push_back(input.shape[along]);
+      const std::vector<Tensor> parts = split_with_sizes(s.cotangent(), sizes, dim);
+      for (std::size_t i = 0; i < parts.size(); ++i) s.give(i, parts[i]);
+    };
+  }
+  return result;
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
+  if (tensors.empty()) fail("stack: there are no tensors to join");
+  const Dims& shape = array_of("stack", tensors.front()).shape;
+  checked_new_dim("stack", dim, shape);
+  std::vector<Tensor> slabs;
+  for (const Tensor& tensor : tensors) {
+    if (array_of("stack", tensor).shape != shape) {
+      fail("stack: the shapes {} and {} differ", shape, tensor.shape());
+    }
+    slabs.push_back(unsqueeze(tensor, dim));
+  }
+  return cat(slabs, dim);
+}
+
+std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) {
+  const Dims& shape = array_of("split", x).shape;
+  if (size < 1) fail("split: the size is {}, and must be positive", size);
+  const std::int64_t length = axis_of(shape, checked_dim("split", dim, shape)).length;
+  std::vector<std::int64_t> sizes(length / size, size);
+  if (length % size != 0 || length == 0) sizes.push_back(length % size);
+  return split_with_sizes(x, sizes, dim);
+}
+
+std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int64_t>& sizes,
+                                     std::int64_t dim) {
+  const Array& array = array_of("split", x);
+  if (array.rank() == 0) fail("split: a scalar has no dimension {}", dim);
+  const std::size_t along = checked_dim("split", dim, array.shape);
+  std::vector<Tensor> parts;
+  std::int64_t start = 0;
+  for (const std::int64_t size : sizes) {
+    if (size < 0 || size > array.shape[along] - start) {
+      fail("split: a part of size {} from {} does not fit dimension {} of {}", size, start, dim,
+           array.shape);
+    }
+    parts.push_back(wrap(array.sliced(along, start, size)));
+    start += size;
+  }
+  if (start != array.shape[along]) {
+    fail("split: the sizes add up to {}, short of dimension {} of {}", start, dim, array.shape);
+  }
+  if (const std::shared_ptr<Node> node = begin_node("split", {x})) {
+    for (const Tensor& part : parts) Node::attach(node, part);
+    node->derivative = [sizes, along, dim](Step& s) {
+      const Edge& input = s.input(0);
+      std::vector<Tensor> cotangents;
+      for (std::size_t i = 0; i < sizes.size(); ++i) {
+        Dims shape = input.shape;
+        shape[along] = sizes[i];
+        cotangents.push_back(s.cotangent(i).defined()
+                                 ? s.cotangent(i)
+                                 : wrap(filled({}, 0, input.dtype, input.device).expanded(shape)));
+      }
+      s.give(0, cat(cotangents, dim));
+    };
+  }
+  return parts;
+}
+
+}  // namespace shardgrad

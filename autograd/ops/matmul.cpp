@@ -1,0 +1,168 @@
+// A product with a single matrix is an op of its own in either orientation, so that at every
+// order a weight's edge leads straight to the weight, and its gradient is summed in place.
+
+#include "shardgrad/autograd/ops/matmul.h"
+
+#include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/autograd/record.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/kernels/matmul.h"
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/pins.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+Array regrouped(const Array& array, const Dims& shape) {
+  std::optional<Array> view = array.viewed(shape);
+  return view ? std::move(*view) : densified(array).as(shape);
+}
+
+/// [..., n] as [rows, n].
+Array rows_of(const Array& array) {
+  if (array.rank() == 2) return array;
+  return regrouped(array, {axis_of(array.shape, array.rank() - 1).outer, array.shape.back()});
+}
+
+/// out = x w, or x wᵀ, row by row.
+void project_into(const char* op, const Array& out, const Array& x, const Array& w, bool transposed,
+                  bool accumulate) {
+  multiply(op, rows_of(x), transposed ? w.transposed(0, 1) : w, rows_of(out), accumulate);
+}
+
+/// out = aᵀ b, summed over all rows.
+void correlate_into(const char* op, const Array& out, const Array& a, const Array& b,
+                    bool accumulate) {
+  multiply(op, rows_of(a).transposed(0, 1), rows_of(b), out, accumulate);
+}
+
+Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& bias,
+               bool transposed);
+Tensor correlate(const char* op, const Tensor& a, const Tensor& b);
+
+void give_projection(Step& s, std::size_t input, const Tensor& x, const Tensor& w,
+                     bool transposed) {
+  const char* op = s.node().name;
+  if (Step::recording()) return s.give(input, project(op, x, w, {}, transposed));
+  s.write(input, [&](const Array& sum, bool fresh) {
+    project_into(op, sum, array_of(op, x), array_of(op, w), transposed, !fresh);
+  });
+}
+
+void give_correlation(Step& s, std::size_t input, const Tensor& a, const Tensor& b) {
+  const char* op = s.node().name;
+  if (Step::recording()) return s.give(input, correlate(op, a, b));
+  s.write(input, [&](const Array& sum, bool fresh) {
+    correlate_into(op, sum, array_of(op, a), array_of(op, b), !fresh);
+  });
+}
+
+Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& bias,
+               bool transposed) {
+  const Array& input = array_of(op, x);
+  const Array& weight = array_of(op, w);
+  Dims shape = input.shape;
+  shape.back() = weight.shape[transposed ? 0 : 1];
+  Array out = Array::empty(op, shape, input.dtype(), input.device());
+  if (bias.defined()) {
+    const Pins together(op, {reading(input), reading(weight), reading(array_of(op, bias))});
+    assign(out, array_of(op, bias));
+    project_into(op, out, input, weight, transposed, true);
+  } else {
+    project_into(op, out, input, weight, transposed, false);
+  }
+  return record(op, std::move(out), {x, w, bias}, {{x, for_input(1)}, {w, for_input(0)}},
+                [transposed](Step& s) {
+                  const Tensor& g = s.cotangent();
+                  if (s.needs(0)) give_projection(s, 0, g, s.saved(1), !transposed);
+                  if (s.needs(1) && transposed) give_correlation(s, 1, g, s.saved(0));
+                  if (s.needs(1) && !transposed) give_correlation(s, 1, s.saved(0), g);
+                  s.give(2, g);
+                });
+}
+
+Tensor correlate(const char* op, const Tensor& a, const Tensor& b) {
+  Array out = Array::empty(op, {a.shape().back(), b.shape().back()}, a.dtype(), a.device());
+  correlate_into(op, out, array_of(op, a), array_of(op, b), false);
+  return record(op, std::move(out), {a, b}, {{a, for_input(1)}, {b, for_input(0)}}, [](Step& s) {
+    if (s.needs(0)) give_projection(s, 0, s.saved(1), s.cotangent(), true);
+    if (s.needs(1)) give_projection(s, 1, s.saved(0), s.cotangent(), false);
+  });
+}
+
+Tensor batched(const Tensor& a, const Tensor& b) {
+  const Array& left = array_of("matmul", a);
+  const Array& right = array_of("matmul", b);
+  const Dims batch = broadcast_shapes("matmul", subshape(left.shape, 0, left.rank() - 2),
+                                      subshape(right.shape, 0, right.rank() - 2));
+  const auto with_sides = [](Dims shape, std::int64_t rows, std::int64_t columns) {
+    shape.push_back(rows);
+    shape.push_back(columns);
+    return shape;
+  };
+  const auto matrices = [&](const Array& x) {
+    const std::int64_t rows = x.shape[x.rank() - 2];
+    return regrouped(x.expanded(with_sides(batch, rows, x.shape.back())),
+                     {count(batch), rows, x.shape.back()});
+  };
+  Array out =
+      Array::empty("matmul", with_sides(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
+  multiply("matmul", matrices(left), matrices(right), matrices(out), false);
+  return record("matmul", std::move(out), {a, b}, {{a, for_input(1)}, {b, for_input(0)}},
+                [](Step& s) {
+                  s.give(0, [&] { return batched(s.cotangent(), transpose(s.saved(1), -1, -2)); });
+                  s.give(1, [&] { return batched(transpose(s.saved(0), -1, -2), s.cotangent()); });
+                });
+}
+
+void check_types(const char* op, const Tensor& a, const Tensor& b) {
+  if (floating_array_of(op, a).dtype() != floating_array_of(op, b).dtype()) {
+    fail("{}: its operands are {} and {}; convert one with to(dtype)", op, a.dtype(), b.dtype());
+  }
+}
+
+Tensor affine(const char* op, const Tensor& x, const Tensor& weight, const Tensor& bias,
+              bool transposed) {
+  check_types(op, x, weight);
+  if (weight.dim() != 2 || x.dim() == 0 || x.size(-1) != weight.size(transposed ? 1 : 0)) {
+    fail("{}: an input of {} does not fit a weight of {}, which is {}", op, x.shape(),
+         weight.shape(), transposed ? "[out, in]" : "[in, out]");
+  }
+  if (bias.defined()) {
+    check_types(op, x, bias);
+    if (bias.shape() != Dims{weight.size(transposed ? 0 : 1)}) {
+      fail("{}: a bias of {} does not fit a weight of {}", op, bias.shape(), weight.shape());
+    }
+  }
+  return project(op, x, weight, bias, transposed);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  check_types("matmul", a, b);
+  if (a.dim() == 0 || b.dim() == 0) {
+    fail("matmul: {} and {} include a scalar; multiply with *", a.shape(), b.shape());
+  }
+  if (a.size(-1) != b.size(b.dim() == 1 ? 0 : -2)) {
+    fail("matmul: {} and {} do not align{}", a.shape(), b.shape(),
+         a.size(-1) == b.size(-1) ? "; transpose the second operand?" : "");
+  }
+  if (b.dim() == 1) return squeeze(project("matmul", a, unsqueeze(b, 1), {}, false), -1);
+  if (b.dim() == 2) return project("matmul", a, b, {}, false);
+  return a.dim() == 1 ? squeeze(batched(unsqueeze(a, 0), b), -2) : batched(a, b);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return affine("linear", x, weight, bias, true);
+}
+
+Tensor addmm(const Tensor& bias, const Tensor& x, const Tensor& weight) {
+  array_of("addmm", bias);
+  return affine("addmm", x, weight, bias, false);
+}
+
+}  // namespace shardgrad

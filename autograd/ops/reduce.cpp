@@ -1,0 +1,107 @@
+#include "shardgrad/autograd/ops/reduce.h"
+
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/pointwise.h"
+#include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/kernels/reduce.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+Dims reduced_shape(const Dims& shape, DimSet dims, bool keepdim) {
+  Dims sizes;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (keepdim || !dims.has(i)) sizes.push_back(dims.has(i) ? 1 : shape[i]);
+  }
+  return sizes;
+}
+
+/// A reduced tensor, with its dimensions of size 1 back in place.
+Tensor realigned(const Tensor& y, const Dims& shape, DimSet dims) {
+  return reshape(y, reduced_shape(shape, dims, true));
+}
+
+std::int64_t reduced_count(const Dims& shape, DimSet dims) {
+  std::int64_t count = 1;
+  for (std::size_t i = 0; i < shape.size(); ++i) count *= dims.has(i) ? shape[i] : 1;
+  return count;
+}
+
+void check_has_elements(const char* op, const Dims& shape, DimSet dims) {
+  if (reduced_count(shape, dims) == 0) fail("{}: {} has no elements to choose from", op, shape);
+}
+
+/// The sum over `dims`, divided by `divisor`.
+Tensor total(const char* op, const Tensor& x, DimSet dims, bool keepdim, std::int64_t divisor) {
+  const Array& array = array_of(op, x);
+  Array out = reduced(op, Reducer::Sum, array, dims);
+  if (divisor != 1) map<functors::Div>(op, out, {out, Scalar(divisor)});
+  out = densified(out, std::max(array.dtype(), DType::Int64));
+  return record(op, out.as(reduced_shape(array.shape, dims, keepdim)), {x}, {}, [=](Step& s) {
+    const Tensor g = divisor == 1 ? s.cotangent() : s.cotangent() / divisor;
+    s.give(0, expand(realigned(g, s.input(0).shape, dims), s.input(0).shape));
+  });
+}
+
+Tensor extreme(const char* op, Reducer kind, const Tensor& x, const Dims& dims, bool keepdim) {
+  const Array& array = array_of(op, x);
+  const DimSet set = checked_dims(op, dims, array.shape);
+  check_has_elements(op, array.shape, set);
+  const Array out = densified(reduced(op, kind, array, set), array.dtype());
+  return record(op, out.as(reduced_shape(array.shape, set, keepdim)), {x}, {x, kResult},
+                [op, set](Step& s) {
+                  const Dims& shape = s.input(0).shape;
+                  const Tensor winners = s.saved(0) == realigned(s.saved(1), shape, set);
+                  const Tensor ties = total(op, winners, set, true, 1);
+                  s.give(0, realigned(s.cotangent(), shape, set) / ties * winners);
+                });
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
+  return total("sum", x, checked_dims("sum", dims, array_of("sum", x).shape), keepdim, 1);
+}
+
+Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
+  const Dims& shape = floating_array_of("mean", x).shape;
+  const DimSet set = checked_dims("mean", dims, shape);
+  return total("mean", x, set, keepdim, reduced_count(shape, set));
+}
+
+Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {
+  return extreme("amax", Reducer::Max, x, dims, keepdim);
+}
+
+Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) {
+  return extreme("amin", Reducer::Min, x, dims, keepdim);
+}
+
+Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
+  const Array& array = array_of("argmax", x);
+  const DimSet set = checked_dims("argmax", dim ? Dims(*dim) : Dims(), array.shape);
+  check_has_elements("argmax", array.shape, set);
+  return wrap(
+      reduced("argmax", Reducer::ArgMax, array, set).as(reduced_shape(array.shape, set, keepdim)));
+}
+
+Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
+  const DimSet set = checked_dims("norm", dims, floating_array_of("norm", x).shape);
+  if (!(p >= 0)) fail("norm: p is {}, and must be from 0 to infinity", p);
+  const auto add_up = [&](const Tensor& terms) { return total("norm", terms, set, keepdim, 1); };
+  if (p == 0) return add_up(abs(sign(x)));
+  if (p == 1 || reduced_count(x.shape(), set) == 0) return add_up(abs(x));
+  if (std::isinf(p)) return amax(abs(x), dims, keepdim);
+  // An even power is smooth at 0, and must keep its derivatives there.
+  const Tensor powers = p == 2                 ? square(x)
+                        : std::fmod(p, 2) == 0 ? pow(x, p)
+                                               : power_or_zero(abs(x), p);
+  return power_or_zero(add_up(powers), 1 / p);
+}
+
+}  // namespace shardgrad

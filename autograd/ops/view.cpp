@@ -1,0 +1,192 @@
+#include "shardgrad/autograd/ops/view.h"
+
+#include <algorithm>
+
+#include "shardgrad/autograd/record.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+/// Records a result whose cotangent is its input's too, but for broadcasting and type.
+Tensor passed_on(const char* op, Array result, const Tensor& x) {
+  return record(op, std::move(result), {x}, {}, [](Step& s) { s.give(0, s.cotangent()); });
+}
+
+Tensor reshaped(const char* op, const Tensor& x, const Dims& shape) {
+  const Array& array = array_of(op, x);
+  if (shape == array.shape) return x;
+  std::optional<Array> view = array.viewed(shape);
+  return record(op, view ? std::move(*view) : densified(array).as(shape), {x}, {},
+                [op](Step& s) { s.give(0, reshaped(op, s.cotangent(), s.input(0).shape)); });
+}
+
+/// A slice along one dimension, or a single index of it.
+struct Part {
+  std::size_t dim;
+  std::int64_t start, length, step;
+  bool drops_dim;
+
+  const char* op() const { return drops_dim ? "select" : "slice"; }
+  Array of(const Array& array) const {
+    return drops_dim ? array.selected(dim, start) : array.sliced(dim, start, length, step);
+  }
+};
+
+Tensor take_part(const Tensor& x, const Part& part);
+
+/// Zeros of `shape`, with `x` in one part. It and `take_part` are each other's derivative.
+Tensor place_part(const Tensor& x, const Part& part, const Dims& shape) {
+  Array out = filled(shape, 0, x.dtype(), x.device());
+  assign(part.of(out), array_of(part.op(), x));
+  return record(part.op(), std::move(out), {x}, {},
+                [part](Step& s) { s.give(0, take_part(s.cotangent(), part)); });
+}
+
+Tensor take_part(const Tensor& x, const Part& part) {
+  return record(part.op(), part.of(array_of(part.op(), x)), {x}, {}, [part](Step& s) {
+    if (Step::recording()) return s.give(0, place_part(s.cotangent(), part, s.input(0).shape));
+    s.write(0, [&](const Array& sum, bool fresh) {
+      if (fresh) assign(sum, Scalar(0));
+      accumulate(part.of(sum), array_of(part.op(), s.cotangent()), fresh);
+    });
+  });
+}
+
+std::size_t existing_dim(const char* op, const Tensor& x, std::int64_t dim) {
+  if (array_of(op, x).rank() == 0) fail("{}: a scalar has no dimension {}", op, dim);
+  return checked_dim(op, dim, x.shape());
+}
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Dims& shape) {
+  const Array& array = array_of("reshape", x);
+  Dims sizes = shape;
+  const auto unknown =
+      static_cast<std::size_t>(std::find(shape.begin(), shape.end(), -1) - shape.begin());
+  if (unknown < sizes.size()) {
+    sizes[unknown] = 1;
+    const std::int64_t known = checked_count("reshape", sizes);
+    if (known == 0) fail("reshape: beside a size of 0, the -1 in {} could be anything", shape);
+    sizes[unknown] = array.size() / known;
+  }
+  if (checked_count("reshape", sizes) != array.size()) {
+    fail("reshape: the {} elements of {} do not fill {}", array.size(), array.shape, shape);
+  }
+  return reshaped("reshape", x, sizes);
+}
+
+Tensor flatten(const Tensor& x, std::int64_t first, std::int64_t last) {
+  const Dims& shape = array_of("flatten", x).shape;
+  const std::size_t from = checked_dim("flatten", first, shape);
+  const std::size_t until = checked_dim("flatten", last, shape);
+  if (from > until) fail("flatten: dimension {} comes after {} in {}", first, last, shape);
+  Dims sizes = shape.empty() ? Dims{1} : shape;
+  for (std::size_t i = from; i < until; ++i) {
+    sizes[from] *= sizes[from + 1];
+    sizes.erase(from + 1);
+  }
+  return reshaped("flatten", x, sizes);
+}
+
+Tensor permute(const Tensor& x, const Dims& order) {
+  const Array& array = array_of("permute", x);
+  Dims forward = order;
+  Dims inverse = array.shape;
+  std::uint32_t seen = 0;
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    forward[i] = static_cast<std::int64_t>(checked_dim("permute", order[i], array.shape));
+    inverse[forward[i]] = static_cast<std::int64_t>(i);
+    seen |= 1U << forward[i];
+  }
+  if (order.size() != array.rank() || seen + 1 != 1U << array.rank()) {
+    fail("permute: {} does not name each dimension of {} once", order, array.shape);
+  }
+  return record("permute", array.permuted(forward), {x}, {},
+                [inverse](Step& s) { s.give(0, permute(s.cotangent(), inverse)); });
+}
+
+Tensor transpose(const Tensor& x, std::int64_t a, std::int64_t b) {
+  const Array& array = array_of("transpose", x);
+  const std::size_t first = checked_dim("transpose", a, array.shape);
+  const std::size_t second = checked_dim("transpose", b, array.shape);
+  if (first == second) return x;
+  return record("transpose", array.transposed(first, second), {x}, {},
+                [a, b](Step& s) { s.give(0, transpose(s.cotangent(), a, b)); });
+}
+
+Tensor expand(const Tensor& x, const Dims& shape) {
+  const Array& array = array_of("expand", x);
+  Dims sizes = shape;
+  for (std::size_t i = 1; i <= std::min(array.rank(), sizes.size()); ++i) {
+    if (sizes[sizes.size() - i] == -1) sizes[sizes.size() - i] = array.shape[array.rank() - i];
+  }
+  checked_count("expand", sizes);
+  if (!broadcasts_to(array.shape, sizes)) {
+    fail("expand: {} does not expand to {}; only a size of 1 can grow", array.shape, shape);
+  }
+  return sizes == array.shape ? x : passed_on("expand", array.expanded(sizes), x);
+}
+
+Tensor squeeze(const Tensor& x, const Dims& dims) {
+  const Dims& shape = array_of("squeeze", x).shape;
+  const DimSet chosen = checked_dims("squeeze", dims, shape);
+  Dims sizes;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] != 1 || !chosen.has(i)) sizes.push_back(shape[i]);
+  }
+  return reshaped("squeeze", x, sizes);
+}
+
+Tensor unsqueeze(const Tensor& x, std::int64_t dim) {
+  Dims sizes = array_of("unsqueeze", x).shape;
+  sizes.insert(checked_new_dim("unsqueeze", dim, sizes), 1);
+  return reshaped("unsqueeze", x, sizes);
+}
+
+Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t end,
+             std::int64_t step) {
+  const std::size_t along = existing_dim("slice", x, dim);
+  if (step < 1) fail("slice: the step is {}, and must be positive", step);
+  const std::int64_t size = x.shape()[along];
+  const auto place = [size](std::int64_t i) {
+    return std::clamp<std::int64_t>(i < 0 ? i + size : i, 0, size);
+  };
+  const std::int64_t span = place(end) - place(start);
+  return take_part(x, {along, place(start), span > 0 ? (span - 1) / step + 1 : 0, step, false});
+}
+
+Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index) {
+  const std::size_t along = existing_dim("select", x, dim);
+  const std::int64_t size = x.shape()[along];
+  if (index < -size || index >= size) {
+    fail("select: index {} is out of range for dimension {} of {}", index, dim, x.shape());
+  }
+  return take_part(x, {along, index < 0 ? index + size : index, 1, 1, true});
+}
+
+Tensor clone(const Tensor& x) {
+  const Array& array = array_of("clone", x);
+  return passed_on("clone", copied(array, array.dtype()), x);
+}
+
+Tensor contiguous(const Tensor& x) { return array_of("contiguous", x).dense() ? x : clone(x); }
+
+Tensor to(const Tensor& x, DType dtype) {
+  const Array& array = array_of("to", x);
+  return array.dtype() == dtype ? x : passed_on("to", copied(array, dtype), x);
+}
+
+Tensor to(const Tensor& x, Device device) {
+  const Array& array = array_of("to", x);
+  if (array.device() == device) return x;
+  return record("to", moved(array, device), {x}, {},
+                [](Step& s) { s.give(0, to(s.cotangent(), s.input(0).device)); });
+}
+
+}  // namespace shardgrad
