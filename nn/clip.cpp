@@ -1,0 +1,32 @@
+#include "shardgrad/nn/clip.h"
+
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/kernels/elementwise.h"
+#include "shardgrad/nn/trainable.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::nn {
+
+using namespace detail;
+
+Tensor clip_grad_norm_(const Parameters& parameters, double max_norm) {
+  constexpr const char* op = "clip_grad_norm_";
+  if (!(max_norm >= 0)) fail("{}: the limit is {}, and cannot be negative", op, max_norm);
+  check_trainable_together(op, parameters);
+  std::vector<Tensor> gradients = parameters.tensors();
+  Owners& owners = meet_on(Meeting(op).with("max_norm", max_norm), gradients);
+  for (Tensor& tensor : gradients) tensor = wrap(settled_gradient(impl_of(op, tensor)));
+
+  Tensor norm = parameters.with_tensors(gradients).norm();
+  const Tensor scale = clamp(max_norm / (norm + 1e-6), {}, 1);
+  for (const Tensor& gradient : gradients) {
+    if (!gradient.defined()) continue;
+    const Array local = owners.local(array_of(op, gradient));
+    map<functors::Mul>(op, local, {local, array_of(op, scale)});
+    owners.written(array_of(op, gradient));
+  }
+  return norm;
+}
+
+}  // namespace shardgrad::nn

@@ -1,0 +1,112 @@
+#include "shardgrad/nn/module.h"
+
+#include <unordered_map>
+
+#include "shardgrad/autograd/tensor_impl.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/kernels/recipe.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::nn {
+
+using namespace detail;
+
+namespace {
+
+Array converted(const Array& array, DType dtype, Device device) {
+  // A parameter that is still a recipe stays one, so a large model need never exist whole.
+  if (const auto recipe = recipe_of(*array.storage); recipe && array.whole()) {
+    return deferred(*recipe, array.shape, dtype, device);
+  }
+  return densified(device == array.device() ? array : moved(array, device), dtype);
+}
+
+void convert(const Parameters& state, std::optional<DType> dtype, std::optional<Device> device) {
+  std::vector<std::pair<TensorImpl*, Array>> changes;
+  for (const auto& [name, tensor] : state) {
+    TensorImpl& impl = impl_of("to", tensor);
+    const DType to_dtype = dtype && is_floating(tensor.dtype()) ? *dtype : tensor.dtype();
+    const Device to_device = device.value_or(tensor.device());
+    if (to_dtype == tensor.dtype() && to_device == tensor.device()) continue;
+    if (tensor.is_sharded()) fail("to: '{}' is sharded; convert the module before shard()", name);
+    if (!tensor.is_leaf() || impl.grad.defined()) {
+      fail("to: '{}' has a graph or a gradient; convert the module before training it", name);
+    }
+    changes.emplace_back(&impl, converted(impl.array, to_dtype, to_device));
+  }
+  for (auto& [impl, array] : changes) {
+    impl->array.storage->bump_version();  // graphs that saved it are stale
+    impl->array = std::move(array);
+  }
+}
+
+}  // namespace
+
+std::string Visitor::join(std::string_view prefix, std::string_view name) {
+  return prefix.empty() || name.empty() ? text("{}{}", prefix, name) : text("{}.{}", prefix, name);
+}
+
+void Visitor::operator()(std::string_view name, Tensor& parameter) {
+  if (on_tensor_ && parameter.defined()) on_tensor_(join(prefix_, name), parameter, false);
+}
+
+void Visitor::buffer(std::string_view name, Tensor& buffer) {
+  if (on_tensor_ && buffer.defined()) on_tensor_(join(prefix_, name), buffer, true);
+}
+
+void Visitor::operator()(std::string_view name, Module& module) {
+  const Scoped inside(prefix_, join(prefix_, name));
+  if (training_) module.training_ = *training_;
+  module.visit(*this);
+}
+
+Parameters Module::collect(bool buffers) const {
+  std::vector<Parameters::Entry> entries;
+  const auto note = [&](std::string name, Tensor& tensor, bool is_buffer) {
+    if (is_buffer == buffers) entries.emplace_back(std::move(name), tensor);
+  };
+  // This visitor only reads, so one `visit` serves const modules too.
+  Visitor(note, {})("", const_cast<Module&>(*this));
+  return Parameters(std::move(entries));
+}
+
+Parameters Module::parameters() const { return collect(false); }
+
+Parameters Module::buffers() const { return collect(true); }
+
+Parameters Module::state_dict() const {
+  Parameters state = parameters();
+  state.add("", buffers());
+  return state;
+}
+
+void Module::train(bool training) { Visitor({}, training)("", *this); }
+
+void Module::to(DType dtype) {
+  if (!is_floating(dtype)) fail("to: a module cannot be {}; choose a floating type", dtype);
+  convert(state_dict(), dtype, {});
+}
+
+void Module::to(Device device) { convert(state_dict(), {}, device); }
+
+void Module::rebind(const Parameters& parameters) {
+  const Parameters state = state_dict();
+  const std::unordered_map<std::string_view, Tensor> own(state.begin(), state.end());
+  std::unordered_map<const TensorImpl*, Tensor> replacements;
+  for (const auto& [name, tensor] : parameters) {
+    const auto found = own.find(name);
+    if (found == own.end()) fail("with_parameters: the module has no parameter '{}'", name);
+    if (array_of("with_parameters", tensor).shape != found->second.shape()) {
+      fail("with_parameters: '{}' has shape {}, not {}", name, found->second.shape(),
+           tensor.shape());
+    }
+    replacements[TensorAccess::impl(found->second).get()] = tensor;
+  }
+  const auto replace = [&](const std::string& /*name*/, Tensor& tensor, bool /*is_buffer*/) {
+    const auto found = replacements.find(TensorAccess::impl(tensor).get());
+    if (found != replacements.end()) tensor = found->second;
+  };
+  Visitor(replace, {})("", *this);
+}
+
+}  // namespace shardgrad::nn
