@@ -1,0 +1,43 @@
+#pragma once
+
+/// shardgrad: autograd of any order, with sharding that follows the graph.
+///
+///     sg::World world;
+///     Model model;
+///     sg::shard(model.parameters(), world);
+///     sg::optim::AdamW optimizer(model.parameters(), {.lr = 1e-3});
+///     loss(model, batch).backward();
+///     optimizer.step();
+///
+/// Write the program as if nothing were sharded. It gives the unsharded result for the mean of
+/// the ranks' losses, or throws an `Error`. Nothing in `shardgrad::detail` is for users.
+
+#include "shardgrad/autograd/checkpoint.h"
+#include "shardgrad/autograd/generator.h"
+#include "shardgrad/autograd/grad.h"
+#include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/autograd/ops/activation.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/attention.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/cross_entropy.h"
+#include "shardgrad/autograd/ops/index.h"
+#include "shardgrad/autograd/ops/join.h"
+#include "shardgrad/autograd/ops/layer_norm.h"
+#include "shardgrad/autograd/ops/matmul.h"
+#include "shardgrad/autograd/ops/random.h"
+#include "shardgrad/autograd/ops/reduce.h"
+#include "shardgrad/autograd/ops/softmax.h"
+#include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/autograd/parameters.h"
+#include "shardgrad/autograd/tensor.h"
+#include "shardgrad/kernels/threads.h"
+#include "shardgrad/nn/clip.h"
+#include "shardgrad/nn/init.h"
+#include "shardgrad/nn/layers.h"
+#include "shardgrad/nn/module.h"
+#include "shardgrad/nn/optimizer.h"
+#include "shardgrad/runtime/error.h"
+#include "shardgrad/runtime/memory.h"
+#include "shardgrad/sharding/world.h"

@@ -1,0 +1,51 @@
+#include "shardgrad/sharding/pass_plan.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace shardgrad::detail {
+
+PassPlan::PassPlan(std::vector<Event> reads, const std::vector<Event>& contributions)
+    : reads_(std::move(reads)) {
+  for (const Event& read : reads_) {
+    read_steps_[read.unit.get()].push_back(read.step);
+    directions_.emplace_back(read.step, read.descending);
+  }
+  std::unordered_set<const Unit*> seen;
+  for (auto event = contributions.rbegin(); event != contributions.rend(); ++event) {
+    directions_.emplace_back(event->step, event->descending);
+    if (seen.insert(event->unit.get()).second) closings_.push_back(*event);
+  }
+  std::sort(directions_.begin(), directions_.end());
+  for (const Event& closing : closings_) ++closing.unit->open_passes;
+}
+
+void PassPlan::step_finished(std::size_t step) {
+  step_ = step + 1;
+  while (next_read_ < reads_.size() && reads_[next_read_].step < step_) ++next_read_;
+  for (; !closings_.empty() && closings_.back().step < step_; closings_.pop_back()) {
+    --closings_.back().unit->open_passes;
+  }
+}
+
+std::optional<std::size_t> PassPlan::next_read(const Unit& unit) const {
+  const auto steps = read_steps_.find(&unit);
+  if (steps == read_steps_.end()) return std::nullopt;
+  const auto next = std::lower_bound(steps->second.begin(), steps->second.end(), step_);
+  return next != steps->second.end() ? std::optional(*next) : std::nullopt;
+}
+
+const PassPlan::Event* PassPlan::upcoming() const {
+  for (std::size_t i = next_read_; i < reads_.size(); ++i) {
+    if (reads_[i].unit->pins == 0) return &reads_[i];
+  }
+  return nullptr;
+}
+
+bool PassPlan::descending() const {
+  const auto after =
+      std::upper_bound(directions_.begin(), directions_.end(), std::pair(step_, true));
+  return after == directions_.begin() || std::prev(after)->second;
+}
+
+}  // namespace shardgrad::detail

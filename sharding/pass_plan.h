@@ -1,0 +1,43 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "shardgrad/sharding/unit.h"
+
+namespace shardgrad::detail {
+
+/// What is left of one backward pass, in terms of units.
+class PassPlan : Immovable {
+ public:
+  struct Event {
+    std::size_t step;
+    std::shared_ptr<Unit> unit;
+    bool descending;
+  };
+
+  /// Opens every unit that the pass adds to.
+  PassPlan(std::vector<Event> reads, const std::vector<Event>& contributions);
+  /// Closes those that are still open, so that their partial sums are reduced like any other.
+  ~PassPlan() { step_finished(SIZE_MAX - 1); }
+
+  /// Closes each unit whose last contribution that was.
+  void step_finished(std::size_t step);
+
+  /// The step that reads the unit next, which may be the running one.
+  std::optional<std::size_t> next_read(const Unit& unit) const;
+  bool reads_now(const Unit& unit) const { return next_read(unit) == step_; }
+  /// The next read of a unit that is not pinned.
+  const Event* upcoming() const;
+  /// The direction of the running step, or of the last that touched a unit.
+  bool descending() const;
+
+ private:
+  std::size_t step_ = 0;
+  std::vector<Event> reads_;
+  std::size_t next_read_ = 0;
+  std::unordered_map<const Unit*, std::vector<std::size_t>> read_steps_;
+  std::vector<Event> closings_;  // the last first
+  std::vector<std::pair<std::size_t, bool>> directions_;
+};
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <set>
+
+#include "shardgrad/autograd/tensor_impl.h"
+#include "shardgrad/kernels/recipe.h"
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/sharding/coordinator.h"
+#include "shardgrad/sharding/world.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::size_t kDefaultBytes = std::size_t{32} << 20;
+constexpr std::int64_t kBroadcastElements = std::int64_t{1} << 20;
+
+/// A parameter, and the slot that it gets.
+struct Member {
+  TensorImpl* impl;
+  std::shared_ptr<Unit> unit;
+  std::size_t slot;
+  bool changed = false;  ///< Whether rank 0's values may differ from those that this rank had.
+};
+
+void check_shardable(const Parameters& parameters, Device device) {
+  std::set<const Storage*> storages;
+  for (const auto& [name, tensor] : parameters) {
+    if (!tensor.defined()) fail("shard: '{}' is undefined", name);
+    const TensorImpl& impl = impl_of("shard", tensor);
+    if (tensor.is_sharded())
+      fail("shard: '{}' is sharded already; shard each parameter once", name);
+    if (impl.node || !impl.array.whole() || !storages.insert(impl.array.storage.get()).second) {
+      fail("shard: '{}' is a view or has a graph; shard the tensor behind it, or a detached clone",
+           name);
+    }
+    if (impl.grad.defined()) fail("shard: '{}' has a gradient; call zero_grad first", name);
+    if (tensor.device() != device) {
+      fail(
+          "shard: '{}' is on {}, but this rank is on {}; make the World before the model, or move "
+          "the model with to(world.device())",
+          name, tensor.device(), device);
+    }
+  }
+}
+
+Meeting meeting_for(const Parameters& parameters, const ShardOptions& options) {
+  Digest model;
+  for (const auto& [name, tensor] : parameters) {
+    model.add(name);
+    if (!tensor.defined()) continue;
+    model.add(static_cast<std::uint64_t>(tensor.dtype())).add(tensor.requires_grad() ? 1 : 0);
+    for (const std::int64_t size : tensor.shape()) model.add(size);
+  }
+  Meeting meeting("shard");
+  meeting.with("tensors", static_cast<double>(parameters.size()));
+  meeting.with("elements", static_cast<double>(parameters.numel()));
+  meeting.with("the model's names, shapes, dtypes and frozen parts", model);
+  if (options.unit_bytes) meeting.with("unit_bytes", static_cast<double>(*options.unit_bytes));
+  return meeting;
+}
+
+std::size_t default_budget(const std::vector<std::shared_ptr<Unit>>& units, std::size_t count,
+                           bool gradients) {
+  std::vector<std::size_t> sizes;
+  sizes.reserve(units.size());
+  for (const auto& unit : units) {
+    sizes.push_back(unit->layout->size() *
+                    element_size(gradients ? widened(unit->dtype) : unit->dtype));
+  }
+  std::sort(sizes.rbegin(), sizes.rend());
+  sizes.resize(count);
+  return std::max(kDefaultBytes, std::accumulate(sizes.begin(), sizes.end(), std::size_t{0}));
+}
+
+/// Forms the units, with room for this rank's pieces. Frozen parameters go in units of their own,
+/// so that no gradient is moved for them.
+std::vector<std::shared_ptr<Unit>> plan(const Parameters& parameters, const ShardOptions& options,
+                                        const Coordinator& world, std::vector<Member>& members) {
+  std::vector<NamedSize> sizes;
+  for (const auto& [name, tensor] : parameters)
+    sizes.push_back({name, array_of("shard", tensor).bytes()});
+  const auto budgets = std::make_shared<Budgets>();
+  std::vector<std::shared_ptr<Unit>> units;
+  for (const auto& group : form_units(sizes, options.unit_bytes.value_or(kDefaultBytes))) {
+    std::map<std::pair<DType, bool>, std::vector<const Parameters::Entry*>> kinds;
+    for (const std::size_t i : group) {
+      const Parameters::Entry& entry = parameters.begin()[static_cast<std::ptrdiff_t>(i)];
+      kinds[{entry.second.dtype(), entry.second.requires_grad()}].push_back(&entry);
+    }
+    for (const auto& [kind, entries] : kinds) {
+      const auto& unit = units.emplace_back(std::make_shared<Unit>());
+      std::vector<std::int64_t> counts;
+      for (const Parameters::Entry* entry : entries) counts.push_back(entry->second.numel());
+      unit->dtype = kind.first;
+      unit->device = world.device();
+      unit->layout = std::make_shared<Layout>(counts, world.size());
+      unit->budgets = budgets;
+      for (const Parameters::Entry* entry : entries) {
+        const std::size_t slot = unit->slots.size();
+        const std::int64_t share = unit->layout->share(slot, world.rank()).size();
+        unit->slots.push_back(
+            {entry->first, Array::empty("shard", share, unit->dtype, unit->device), {}});
+        members.push_back({&impl_of("shard", entry->second), unit, slot});
+      }
+    }
+  }
+  budgets->gathers.limit = options.gather_budget.value_or(default_budget(units, 3, false));
+  budgets->gradients.limit = options.gradient_budget.value_or(default_budget(units, 2, true));
+  return units;
+}
+
+bool same(const std::optional<Recipe>& own, const Recipe& root) {
+  return own && own->kind == root.kind && own->a == root.a && own->b == root.b &&
+         own->key.seed == root.key.seed && own->key.sequence == root.key.sequence;
+}
+
+/// Fills a piece from rank 0's tensor, a bounded number of elements at a time.
+void broadcast_values(Member& member, Communicator& ranks) {
+  const Array flat = member.impl->array.flat();
+  const Array& piece = member.unit->slots[member.slot].piece;
+  const Range share = member.unit->layout->share(member.slot, ranks.rank());
+  // Only a graph or a view could tell that the values changed.
+  const bool compares = ranks.rank() != 0 && flat.storage.use_count() > 2;
+  for (std::int64_t at = 0; at < flat.size(); at += kBroadcastElements) {
+    const Array chunk = flat.sliced(0, at, std::min(kBroadcastElements, flat.size() - at));
+    std::vector<std::byte> own(chunk.bytes());
+    if (ranks.rank() == 0 || compares) download(own.data(), chunk);
+    std::vector<std::byte> root = own;
+    ranks.broadcast(root, 0);
+    member.changed = member.changed || root != own;
+    const std::int64_t begin = std::max(at, share.begin);
+    const std::int64_t end = std::min(at + chunk.size(), share.end);
+    if (begin >= end) continue;
+    upload(piece.sliced(0, begin - share.begin, end - begin),
+           root.data() + (begin - at) * element_size(flat.dtype()));
+  }
+}
+
+}  // namespace
+
+void shard(const Parameters& parameters, World& world, const ShardOptions& options) {
+  Coordinator& coordinator = *world.coordinator_;
+  std::vector<Member> members;
+  std::vector<std::shared_ptr<Unit>> units;
+  coordinator.together(meeting_for(parameters, options), [&] {
+    check_shardable(parameters, world.device());
+    units = plan(parameters, options, coordinator, members);
+  });
+
+  // Where rank 0 has a recipe, it is enough to send that.
+  std::vector<std::optional<Recipe>> recipes;
+  recipes.reserve(members.size());
+  for (const Member& member : members) recipes.push_back(recipe_of(*member.impl->array.storage));
+  static_assert(std::is_trivially_copyable_v<std::optional<Recipe>>);
+  coordinator.ranks().broadcast(std::as_writable_bytes(std::span(recipes)), 0);
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    if (!recipes[i]) broadcast_values(members[i], coordinator.ranks());
+  }
+  coordinator.together("shard", [&] {
+    for (std::size_t i = 0; i < members.size(); ++i) {
+      if (!recipes[i]) continue;
+      Member& member = members[i];
+      member.changed = !same(recipe_of(*member.impl->array.storage), *recipes[i]);
+      generate(*recipes[i], member.unit->layout->share(member.slot, world.rank()).begin,
+               member.unit->slots[member.slot].piece);
+    }
+  });
+
+  for (const std::shared_ptr<Unit>& unit : units) coordinator.add(unit);
+  for (const Member& member : members) {
+    const StoragePtr& storage = member.impl->array.storage;
+    if (member.changed) storage->bump_version();
+    coordinator.bind(storage, member.unit, member.slot);
+    member.impl->sharded_leaf = true;
+  }
+}
+
+}  // namespace shardgrad

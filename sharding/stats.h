@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace shardgrad {
+
+/// What sharding has done on this rank, and what it holds now.
+struct WorldStats {
+  std::uint64_t rounds = 0;      ///< Agreements among the ranks on what to move next.
+  std::uint64_t gathers = 0;     ///< Units gathered, for this rank or for others.
+  std::uint64_t evictions = 0;   ///< Gathered copies dropped to stay within a budget.
+  std::uint64_t reductions = 0;  ///< Full-size gradients of a unit summed into the shards.
+
+  std::size_t peak_gathered_bytes = 0;  ///< The most that `gathered_bytes` has been.
+  std::size_t peak_gradient_bytes = 0;  ///< The most that `gradient_bytes` has been.
+  std::size_t gathered_bytes = 0;       ///< In gathered copies now.
+  std::size_t gradient_bytes = 0;       ///< In full-size gradients now.
+  std::size_t units = 0;                ///< Alive, those of gradients and optimizer state included.
+  std::size_t claimed_units = 0;        ///< Saved by a graph of this rank.
+};
+
+}  // namespace shardgrad

@@ -1,0 +1,46 @@
+#include "shardgrad/sharding/unit.h"
+
+#include <algorithm>
+
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::detail {
+
+FullBuffer::FullBuffer(const Unit& unit, Purpose purpose, WorldStats& stats)
+    : array_(Array::empty("gather", unit.layout->size(), unit.dtype, unit.device)),
+      pins_("gather", {writing(array_)}),
+      budget_(unit.budgets,
+              purpose == Purpose::Gather ? &unit.budgets->gathers : &unit.budgets->gradients),
+      total_(purpose == Purpose::Gather ? stats.gathered_bytes : stats.gradient_bytes) {
+  budget_->used += array_.bytes();
+  total_ += array_.bytes();
+  stats.peak_gathered_bytes = std::max(stats.peak_gathered_bytes, stats.gathered_bytes);
+  stats.peak_gradient_bytes = std::max(stats.peak_gradient_bytes, stats.gradient_bytes);
+}
+
+FullBuffer::~FullBuffer() {
+  try {
+    finish();
+  } catch (const Error&) {
+    // The device has failed, and says so again at its next use.
+  }
+  budget_->used -= array_.bytes();
+  total_ -= array_.bytes();
+}
+
+void FullBuffer::finish() {
+  if (transfer_) std::exchange(transfer_, nullptr)->finish();
+}
+
+Range Unit::piece_place(std::size_t slot, int rank) const {
+  const Range share = layout->share(slot, rank);
+  const std::int64_t begin = layout->place(slot).begin;
+  return {begin + share.begin, begin + share.end};
+}
+
+std::string Unit::describe() const {
+  return text("'{}'{}", slots.front().name,
+              slots.size() > 1 ? text(" and {} more", slots.size() - 1) : "");
+}
+
+}  // namespace shardgrad::detail

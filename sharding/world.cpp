@@ -1,0 +1,106 @@
+#include "shardgrad/sharding/world.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <exception>
+
+#include "shardgrad/autograd/keys.h"
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/sharding/coordinator.h"
+#include "shardgrad/sharding/exits.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::optional<double> positive_variable(const char* name) {
+  const std::string value(variable(name));
+  if (value.empty()) return std::nullopt;
+  char* end = nullptr;
+  const double number = std::strtod(value.c_str(), &end);
+  if (*end != '\0' || !(number > 0)) fail("World: {} is '{}', not a positive number", name, value);
+  return number;
+}
+
+Communicator::Options communicator_options(const WorldOptions& options) {
+  Communicator::Options chosen;
+  if (options.communicator) chosen.handle = options.communicator->fortran_handle;
+  if (const auto seconds = options.timeout_seconds ? options.timeout_seconds
+                                                   : positive_variable("SHARDGRAD_TIMEOUT")) {
+    if (!(*seconds > 0)) fail("World: the timeout is {} s, and must be positive", *seconds);
+    chosen.timeout = std::chrono::duration<double>(*seconds);
+  }
+  if (const auto bytes = positive_variable("SHARDGRAD_MESSAGE_BYTES")) {
+    chosen.message_bytes = static_cast<std::size_t>(
+        std::clamp(*bytes, 8.0, static_cast<double>(chosen.message_bytes)));
+  }
+  return chosen;
+}
+
+std::optional<DeviceType> wanted_device(const WorldOptions& options) {
+  const std::string_view name = variable("SHARDGRAD_DEVICE");
+  if (options.device || name.empty()) return options.device;
+  if (name != "cpu" && name != "cuda")
+    fail("World: SHARDGRAD_DEVICE is '{}', not cpu or cuda", name);
+  return name == "cpu" ? DeviceType::Cpu : DeviceType::Cuda;
+}
+
+/// All ranks get the same type of device, or all throw.
+Device choose_device(Communicator& ranks, std::optional<DeviceType> wanted) {
+  int gpus = 0;
+  std::string obstacle;
+  try {
+    if (wanted != DeviceType::Cpu) gpus = cuda_driver().device_count();
+    if (gpus == 0) obstacle = wanted == DeviceType::Cpu ? "it asks for the CPU" : "it sees no GPU";
+  } catch (const Error& cause) {
+    obstacle = cause.what();
+  }
+  // If asked for, fewer will do: a scheduler may show each rank only its own.
+  const bool fits = obstacle.empty() && (wanted || gpus >= ranks.local_size());
+  std::array<std::uint8_t, 2> any{wanted == DeviceType::Cuda, !fits};
+  ranks.any(any);
+  const auto [demanded, lacking] = any;
+  if (lacking == 0) return Device::cuda(ranks.local_rank() % gpus);
+  if (demanded == 0) return Device::cpu();
+  if (!fits && obstacle.empty()) obstacle = "its host has fewer GPUs than ranks";
+  fail("World: cuda was asked for, but cannot be used:{}", list_by_rank(ranks.exchange(obstacle)));
+}
+
+}  // namespace
+
+World::World(const WorldOptions& options) : outer_device_(default_device()) {
+  const std::optional<DeviceType> wanted = wanted_device(options);
+  std::unique_ptr<Communicator> ranks = Communicator::open(communicator_options(options));
+  const Device device = choose_device(*ranks, wanted);
+  coordinator_ = std::make_shared<Coordinator>(std::move(ranks), device);
+  set_default_device(device);
+  set_random_rank(rank());
+  watch_exits(*coordinator_);
+}
+
+World::~World() {
+  // If the others are elsewhere they all throw, naming this rank, so it has nothing to report.
+  coordinator_->shut_down(std::uncaught_exceptions() > 0 ? "an exception" : nullptr);
+  unwatch_exits(*coordinator_);
+  coordinator_->disconnect();
+  set_default_device(outer_device_);
+}
+
+int World::rank() const { return coordinator_->rank(); }
+
+int World::size() const { return coordinator_->size(); }
+
+Device World::device() const { return coordinator_->device(); }
+
+WorldStats World::stats() const { return coordinator_->stats(); }
+
+void World::reset_stats() { coordinator_->reset_stats(); }
+
+}  // namespace shardgrad

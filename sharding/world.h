@@ -1,0 +1,91 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "shardgrad/autograd/parameters.h"
+#include "shardgrad/sharding/stats.h"
+
+namespace shardgrad {
+
+namespace detail {
+class Coordinator;
+}
+
+/// An MPI communicator of the host's. `from_mpi`, in <shardgrad/sharding/from_mpi.h>, makes one.
+struct MpiCommunicator {
+  int fortran_handle;  ///< What `MPI_Comm_c2f` gives.
+};
+
+/// Options of `World`.
+struct WorldOptions {
+  /// The ranks that take part; by default all. The World works on a duplicate.
+  std::optional<MpiCommunicator> communicator{};
+  /// By default SHARDGRAD_DEVICE ("cpu" or "cuda"), or else a GPU if every rank has its own.
+  std::optional<DeviceType> device{};
+  /// How long a rank waits for the others before it ends the job, naming those that are missing.
+  /// By default SHARDGRAD_TIMEOUT, or else 600.
+  std::optional<double> timeout_seconds{};
+};
+
+/// Options of `shard`. Each call has budgets of its own, which copies of its parameters share.
+struct ShardOptions {
+  /// The most bytes that are gathered together, if the names allow; by default 32 MiB. With 0
+  /// every parameter is a unit.
+  std::optional<std::size_t> unit_bytes{};
+  /// The bytes of gathered units to keep; by default the three largest, and at least 32 MiB.
+  /// What a running op uses stays even beyond it.
+  std::optional<std::size_t> gather_budget{};
+  /// The bytes of full-size gradients to keep before they are reduced; by default the two largest
+  /// units', and at least 32 MiB. What a running op writes stays even beyond it.
+  std::optional<std::size_t> gradient_budget{};
+};
+
+/// How `World::all_reduce` combines the ranks' tensors.
+enum class ReduceOp : std::uint8_t { Sum, Mean };
+
+/// The ranks of a job, and the owner of all their shards. One thread drives it.
+///
+/// Ranks may run different ops. Only *meetings* must come in the same order on all of them, and a
+/// rank that waits at one goes on serving the others. If they differ, every rank throws.
+class World {
+ public:
+  /// Starts MPI unless the host has, and makes this rank's device the default.
+  explicit World(const WorldOptions& options = {});
+  /// A meeting. Sharded tensors may outlive it, but their elements do not.
+  ~World();
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+
+  /// This process's number, from 0.
+  int rank() const;
+  /// How many ranks there are.
+  int size() const;
+  /// This rank's device.
+  Device device() const;
+  /// This rank's counters.
+  WorldStats stats() const;
+  /// Zeroes the counters, and starts the peaks afresh.
+  void reset_stats();
+
+  /// A meeting that does nothing else. Call it before blocking in MPI calls of your own.
+  void barrier();
+  /// The root's tensor, with no graph. Every rank passes one of the same shape and type.
+  Tensor broadcast(const Tensor& tensor, int root = 0);
+  /// The sum or mean of the ranks' tensors. Its derivative is a meeting too.
+  Tensor all_reduce(const Tensor& tensor, ReduceOp op = ReduceOp::Sum);
+
+ private:
+  friend void shard(const Parameters& parameters, World& world, const ShardOptions& options);
+
+  std::shared_ptr<detail::Coordinator> coordinator_;
+  Device outer_device_;
+};
+
+/// Splits the parameters, and from now on their gradients, among the ranks. A meeting.
+///
+/// They stay the same tensors, of the same shapes, and take rank 0's values. Ops gather them when
+/// they need them, and `backward` gives them the mean of the ranks' gradients.
+void shard(const Parameters& parameters, World& world, const ShardOptions& options = {});
+
+}  // namespace shardgrad
