@@ -1,0 +1,58 @@
+# One program for each layer. Its test cases are tagged by what they need:
+#   (no tag)  no World; run once, without mpirun
+#   [ranks]   run under mpirun on 1, 2, 3 and 4 ranks, all of them in one launch
+
+find_package(Catch2 REQUIRED)
+
+add_library(shardgrad_test_support OBJECT)
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+target_sources(shardgrad_test_support PRIVATE ${support})
+target_include_directories(shardgrad_test_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(shardgrad_test_support PUBLIC shardgrad Catch2::Catch2 fmt::fmt MPI::MPI_C)
+target_compile_definitions(shardgrad_test_support PUBLIC
+  SHARDGRAD_CATCH_MAJOR=${Catch2_VERSION_MAJOR} OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX
+  SHARDGRAD_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
+shardgrad_configure(shardgrad_test_support)
+# Test code spends its time in the library, so optimising it would only slow the build.
+target_compile_options(shardgrad_test_support PUBLIC -O0)
+
+set(SHARDGRAD_MPIRUN ${PROJECT_SOURCE_DIR}/scripts/mpirun)
+
+# Adds a test that runs a command under mpirun.
+function(shardgrad_add_mpi_test name ranks)
+  add_test(NAME ${name} COMMAND ${SHARDGRAD_MPIRUN} -n ${ranks} ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 PROCESSORS ${ranks} LABELS mpi)
+endfunction()
+
+# Builds test_LAYER from LAYER/*_test.cpp and LAYER/support/*.cpp, and adds its runs.
+function(shardgrad_add_layer_tests layer)
+  file(GLOB cases CONFIGURE_DEPENDS ${layer}/*_test.cpp)
+  file(GLOB helpers CONFIGURE_DEPENDS ${layer}/support/*.cpp)
+  if(NOT cases)
+    return()
+  endif()
+  add_executable(test_${layer} ${cases} ${helpers})
+  target_link_libraries(test_${layer} PRIVATE shardgrad_test_support)
+  shardgrad_configure(test_${layer})
+  add_test(NAME ${layer} COMMAND test_${layer} "~[ranks]~[.]")
+  set_tests_properties(${layer} PROPERTIES TIMEOUT 600)
+  if(layer MATCHES "^(runtime|kernels)$")
+    return()
+  endif()
+  foreach(ranks 1 2 3 4)
+    shardgrad_add_mpi_test(${layer}_on_${ranks} ${ranks} $<TARGET_FILE:test_${layer}> "[ranks]~[.]")
+  endforeach()
+endfunction()
+
+foreach(layer IN LISTS SHARDGRAD_LAYERS)
+  shardgrad_add_layer_tests(${layer})
+endforeach()
+
+# Tests that need more than that bring their own build file.
+file(GLOB extras CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(extra IN LISTS extras)
+  get_filename_component(folder ${extra} DIRECTORY)
+  if(SHARDGRAD_BUILD_SAMPLES OR NOT folder MATCHES "/samples$")
+    add_subdirectory(${folder})
+  endif()
+endforeach()

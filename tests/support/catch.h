@@ -1,0 +1,12 @@
+#pragma once
+
+// Catch2 version 2 or 3, under the names that they share.
+#if SHARDGRAD_CATCH_MAJOR >= 3
+#include <catch2/catch_approx.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
+using Catch::Approx;
+#else
+#include <catch2/catch.hpp>
+#endif
