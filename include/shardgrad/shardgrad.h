@@ -31,6 +31,7 @@
 #include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/parameters.h"
+#include "shardgrad/autograd/save.h"
 #include "shardgrad/autograd/tensor.h"
 #include "shardgrad/kernels/threads.h"
 #include "shardgrad/nn/clip.h"

@@ -1,0 +1,35 @@
+#include "shardgrad/autograd/files/items.h"
+
+#include <typeinfo>
+
+#include "shardgrad/autograd/tensor_impl.h"
+#include "shardgrad/autograd/update.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad::detail {
+
+std::vector<Item> items_of(const char* op, const Parameters& tensors) {
+  std::vector<Item> items;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.defined()) items.push_back({name, array_of(op, tensor)});
+  }
+  return items;
+}
+
+Owners& meet_over(const char* op, const Parameters& tensors, const std::string& path) {
+  Digest names;
+  for (const auto& [name, tensor] : tensors) names.add(name);
+  return meet_on(Meeting(op).with("names", names).with("path", Digest().add(path)),
+                 tensors.tensors());
+}
+
+void naming(const char* op, FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    if (typeid(error) != typeid(Error)) throw;
+    fail("{}: {}", op, error.what());
+  }
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "shardgrad/autograd/parameters.h"
+#include "shardgrad/runtime/owners.h"
+
+namespace shardgrad::detail {
+
+/// Elements pass between a file and a tensor in blocks of this many.
+constexpr std::size_t kBlockElements = std::size_t{1} << 18;
+
+/// A tensor to save or load.
+struct Item {
+  std::string name;
+  Array array;
+};
+
+/// The tensors that are defined.
+std::vector<Item> items_of(const char* op, const Parameters& tensors);
+
+/// Meets the owners of the sharded tensors, who must all name these tensors and this path.
+Owners& meet_over(const char* op, const Parameters& tensors, const std::string& path);
+
+/// Runs `work`, and puts `op` before the message of a plain `Error` from it.
+void naming(const char* op, FunctionRef<void()> work);
+
+}  // namespace shardgrad::detail

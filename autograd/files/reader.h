@@ -1,0 +1,50 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+
+#include "shardgrad/autograd/files/file.h"
+#include "shardgrad/autograd/files/safetensors.h"
+#include "shardgrad/runtime/digest.h"
+
+namespace shardgrad::detail {
+
+/// The metadata in which `save` gives the version of its format, and the latest such version.
+constexpr const char* kFormatKey = "shardgrad_format";
+constexpr const char* kFormatVersion = "1";
+
+/// The index that stands for `path` when the checkpoint is split.
+inline std::string index_path(const std::string& path) { return path + ".index.json"; }
+
+safetensors::Index read_index(const std::string& path);
+
+/// The open files of one checkpoint, single or split, with their headers checked.
+class CheckpointReader : Immovable {
+ public:
+  /// Where a tensor is.
+  struct Stored {
+    const InputFile* file;
+    std::uint64_t offset;
+    safetensors::Entry entry;
+  };
+
+  /// `path` is a file, an index, or the file that an index stands for.
+  explicit CheckpointReader(const std::string& path);
+
+  const std::map<std::string, Stored>& tensors() const { return tensors_; }
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
+  /// Of the headers, by which ranks tell whether they see the same files.
+  const Digest& digest() const { return digest_; }
+
+ private:
+  void open_file(const std::string& path);
+  void open_split(const std::string& path);
+
+  std::deque<InputFile> files_;
+  std::map<std::string, Stored> tensors_;
+  std::map<std::string, std::string> metadata_;
+  Digest digest_;
+};
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,170 @@
+#include "shardgrad/autograd/save.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "shardgrad/autograd/files/elements.h"
+#include "shardgrad/autograd/files/items.h"
+#include "shardgrad/autograd/files/reader.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/pins.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+namespace fs = std::filesystem;
+
+Encoding written_as(const Item& item, const SaveOptions& options) {
+  constexpr std::array encodings{Encoding::F16, Encoding::BF16, Encoding::F32, Encoding::F64};
+  return options.precision && is_floating(item.array.dtype())
+             ? encodings.at(static_cast<std::size_t>(*options.precision))
+             : encoding_of(item.array.dtype());
+}
+
+std::uint64_t written_bytes(const Item& item, const SaveOptions& options) {
+  return static_cast<std::uint64_t>(item.array.size()) * element_size(written_as(item, options));
+}
+
+void write_tensor(AtomicFile& file, const Item& item, Encoding encoding) {
+  const auto count = static_cast<std::size_t>(item.array.size());
+  if (count == 0) return;
+  const Array array = densified(item.array);
+  const std::size_t size = element_size(array.dtype());
+  std::vector<std::byte> fetched;
+  std::vector<std::byte> encoded;
+  const Pins pins("save", {reading(array)});
+  for (std::size_t done = 0; done < count; done += kBlockElements) {
+    const std::size_t block = std::min(count - done, kBlockElements);
+    fetched.resize(block * size);
+    encoded.resize(block * element_size(encoding));
+    driver(array.device())
+        .download(pins.stream(), fetched.data(), pins[0] + done * size, fetched.size());
+    transcode(encoded.data(), encoding, fetched, encoding_of(array.dtype()), item.name);
+    file.write(encoded);
+  }
+}
+
+void write_file(const std::string& path, std::span<const Item> items, const SaveOptions& options) {
+  safetensors::Header header{{}, options.metadata};
+  header.metadata.emplace("format", "pt");  // Without this, transformers refuses the file.
+  header.metadata[kFormatKey] = kFormatVersion;
+  std::uint64_t offset = 0;
+  for (const Item& item : items) {
+    const std::uint64_t end = offset + written_bytes(item, options);
+    header.tensors[item.name] = {to_string(written_as(item, options)),
+                                 {item.array.shape.begin(), item.array.shape.end()},
+                                 offset,
+                                 end};
+    offset = end;
+  }
+  AtomicFile file(path);
+  file.write(safetensors::format_header(header));
+  for (const Item& item : items) write_tensor(file, item, written_as(item, options));
+  file.commit();
+}
+
+/// The items of each file, in order. A tensor is never cut.
+std::vector<std::span<const Item>> pieces_of(std::span<const Item> items,
+                                             const SaveOptions& options) {
+  std::vector<std::span<const Item>> pieces;
+  std::size_t first = 0;
+  std::uint64_t bytes = 0;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    const std::uint64_t more = written_bytes(items[i], options);
+    if (i > first && bytes + more > options.max_file_bytes.value_or(SIZE_MAX)) {
+      pieces.push_back(items.subspan(first, i - first));
+      first = i;
+      bytes = 0;
+    }
+    bytes += more;
+  }
+  pieces.push_back(items.subspan(first));
+  return pieces;
+}
+
+/// The files that the index of `path` lists now. A damaged index lists none.
+std::set<std::string> listed_files(const std::string& path) {
+  std::set<std::string> names;
+  if (std::error_code ignored; !fs::exists(index_path(path), ignored)) return names;
+  try {
+    for (const auto& [tensor, name] : read_index(index_path(path))) names.insert(name);
+  } catch (const Error&) {
+  }
+  return names;
+}
+
+/// As transformers names them, or with a "b" more: new pieces must not replace those in force.
+std::string piece_name(const fs::path& path, std::size_t i, std::size_t count, bool alternate) {
+  return text("{}-{:05}-of-{:05}{}{}", path.stem().string(), i + 1, count, alternate ? "b" : "",
+              path.extension().string());
+}
+
+/// Whether `piece_name` gives such a name. An index may list other files, which are not ours.
+bool is_piece_name(const fs::path& path, const std::string& name) {
+  return name.starts_with(path.stem().string() + "-") && name.find("-of-") != std::string::npos;
+}
+
+void remove_beside(const fs::path& path, const std::string& name) {
+  std::error_code ignored;
+  fs::remove(fs::path(path).replace_filename(name), ignored);
+}
+
+void write_split(const std::string& path, const std::vector<std::span<const Item>>& pieces,
+                 const std::set<std::string>& in_force, const SaveOptions& options) {
+  const bool alternate = in_force.contains(piece_name(path, 0, pieces.size(), false));
+  AtomicFile index_file(index_path(path));
+  safetensors::Index index;
+  std::uint64_t total = 0;
+  try {
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      const std::string name = piece_name(path, i, pieces.size(), alternate);
+      write_file(fs::path(path).replace_filename(name), pieces[i], options);
+      for (const Item& item : pieces[i]) {
+        index[item.name] = name;
+        total += written_bytes(item, options);
+      }
+    }
+    index_file.write(safetensors::format_index(index, total));
+    index_file.commit();
+  } catch (...) {
+    for (const auto& [tensor, name] : index) remove_beside(path, name);
+    throw;
+  }
+}
+
+// A single file wins over an index, so each step below leaves one whole checkpoint in force.
+void write_checkpoint(const std::string& path, std::span<const Item> items,
+                      const SaveOptions& options) {
+  const std::set<std::string> old_pieces = listed_files(path);
+  const std::vector<std::span<const Item>> pieces = pieces_of(items, options);
+  std::error_code error;
+  if (pieces.size() == 1) {
+    write_file(path, items, options);
+    fs::remove(index_path(path), error);
+  } else {
+    write_split(path, pieces, old_pieces, options);
+    fs::remove(path, error);
+    if (error) fail("cannot remove the older '{}': {}", path, error.message());
+  }
+  for (const std::string& name : old_pieces) {
+    if (is_piece_name(path, name)) remove_beside(path, name);
+  }
+}
+
+}  // namespace
+
+void save(const Parameters& tensors, const std::string& path, const SaveOptions& options) {
+  const std::vector<Item> items = items_of("save", tensors);
+  Owners& owners = meet_over("save", tensors, path);
+  // The other ranks serve rank 0's gathers while they wait at the end of this.
+  owners.together("the end of save", [&] {
+    if (owners.rank() == 0) naming("save", [&] { write_checkpoint(path, items, options); });
+  });
+}
+
+}  // namespace shardgrad

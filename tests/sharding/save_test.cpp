@@ -1,0 +1,121 @@
+#include "tests/support/scratch.h"
+#include "tests/support/testing.h"
+
+namespace {
+
+using testing::distance;
+using testing::seeded;
+using testing::world;
+
+/// Rank 0's scratch folder, which lasts until every rank is done with it.
+class SharedScratch {
+ public:
+  SharedScratch() {
+    const sg::Tensor mine =
+        sg::from_vector(std::vector<int>(own_.path().begin(), own_.path().end()));
+    for (const int c : world().broadcast(mine).to_vector<int>()) path_ += static_cast<char>(c);
+  }
+  ~SharedScratch() { world().barrier(); }
+
+  std::string operator/(const std::string& name) const { return path_ + "/" + name; }
+
+ private:
+  testing::Scratch own_;
+  std::string path_;
+};
+
+sg::Parameters awkward(std::uint64_t seed) {
+  sg::Parameters tensors{{"matrix", seeded({37, 11}, seed)},
+                         {"scalar", seeded({}, seed + 1)},
+                         {"empty", seeded({0, 3}, seed)},
+                         {"pair", seeded(2, seed + 2)},
+                         {"narrow", seeded(101, seed + 3).to(sg::DType::BFloat16)}};
+  tensors.requires_grad_();
+  return tensors;
+}
+
+}  // namespace
+
+TEST_CASE("a sharded save is the unsharded file, and loads in any layout", "[ranks]") {
+  const SharedScratch folder;
+  const testing::Scratch own;
+  const sg::Parameters model = awkward(0);
+  sg::shard(model, world(), {.unit_bytes = GENERATE(0U, 1U << 20), .gather_budget = 0});
+  sg::save(model, folder / "m");
+  sg::save(awkward(0), own / "plain");
+  std::filesystem::copy(folder / "m", own / "sharded");
+  CHECK((own.read("sharded") == own.read("plain")));
+
+  sg::save(model, folder / "split", {.max_file_bytes = 100});
+  for (const char* name : {"m", "split"}) {
+    const sg::Parameters other = awkward(10);
+    sg::shard(other, world(), {.unit_bytes = 64});
+    CHECK(distance(other, awkward(10)) == 0);  // Leaves gathered copies, which must not survive.
+    world().barrier();
+    world().reset_stats();
+    sg::load(other, folder / name);
+    CHECK(world().stats().gathers == 0);
+    CHECK(distance(other, awkward(0)) == 0);
+  }
+}
+
+TEST_CASE("saving holds one unit at a time", "[ranks]") {
+  const SharedScratch folder;
+  sg::Parameters model;
+  for (int i = 0; i < 16; ++i) model.add(std::to_string(i), seeded(1200, i));
+  sg::shard(model, world(), {.unit_bytes = 0, .gather_budget = 0});
+  world().reset_stats();
+  sg::save(model, folder / "m");
+  CHECK(world().stats().peak_gathered_bytes < 2 * 1200 * sizeof(double));
+}
+
+TEST_CASE("training goes on from a checkpoint as if it had not stopped", "[ranks]") {
+  const SharedScratch folder;
+  const auto train = [](const sg::Parameters& model, sg::optim::AdamW& optimizer) {
+    for (int step = 0; step < 3; ++step) {
+      optimizer.zero_grad();
+      const sg::Tensor fit = model["matrix"] * seeded({37, 11}, 100 + world().rank());
+      (sg::sin(fit).sum() + model["narrow"].square().sum() + model["scalar"]).backward();
+      optimizer.step();
+    }
+  };
+  const sg::Parameters model = awkward(0);
+  const sg::Parameters resumed = awkward(10);
+  sg::shard(model, world());
+  sg::shard(resumed, world());
+  sg::optim::AdamW optimizer(model, {.lr = 0.1});
+  sg::optim::AdamW resumed_optimizer(resumed, {.lr = 0.1});
+  train(model, optimizer);
+  sg::save(model, folder / "model");
+  sg::save(optimizer.state(), folder / "optimizer");
+  sg::load(resumed, folder / "model");
+  sg::load(resumed_optimizer.state(), folder / "optimizer");
+  train(model, optimizer);
+  train(resumed, resumed_optimizer);
+  CHECK(distance(resumed, model) == 0);
+}
+
+TEST_CASE("a failure on one rank fails the save or the load on all", "[ranks]") {
+  const SharedScratch folder;
+  const sg::Parameters model{{"w", sg::zeros(1000, {.dtype = sg::DType::Float32})}};
+  sg::shard(model, world());
+  CHECK_ERROR(sg::save(model, folder / "absent/m"), "No such file");
+
+  // Only the rank that owns the last element finds the fault.
+  sg::save({{"w", sg::cat({sg::ones(999), sg::full(1, 1e300)})}}, folder / "m");
+  CHECK_ERROR(sg::load(model, folder / "m"), "too large for F32");
+  CHECK(model["w"].abs().sum().item<double>() == 0);
+
+  sg::save({{"w", sg::ones(10)}}, folder / "part");
+  CHECK_ERROR(sg::load({{"w", model["w"].slice(0, 0, 10)}}, folder / "part"), "view of a sharded");
+}
+
+TEST_CASE("ranks that disagree on a save all throw", "[ranks]") {
+  if (world().size() == 1) return;
+  const SharedScratch folder;
+  const sg::Parameters model = awkward(0);
+  sg::shard(model, world());
+  CHECK_ERROR(world().rank() == 0 ? sg::save(model, folder / "m") : world().barrier(), "save on");
+  CHECK_ERROR(sg::save(model, folder / std::to_string(world().rank())), "path");
+  CHECK(std::filesystem::is_empty(folder / "."));
+}
