@@ -1,0 +1,107 @@
+#include "text/unicode.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+#include <utility>
+
+namespace samples {
+namespace {
+
+constexpr std::string_view kReplacement = "\xef\xbf\xbd";
+
+/// The length of the first character of bytes that are not empty, or 0 if it is not valid.
+std::size_t decode(std::string_view bytes, std::int32_t& point) {
+  point = static_cast<unsigned char>(bytes[0]);
+  if (point < 0x80) return 1;
+  const utf8proc_ssize_t length =
+      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(bytes.data()),
+                       static_cast<utf8proc_ssize_t>(bytes.size()), &point);
+  return static_cast<std::size_t>(std::max<utf8proc_ssize_t>(length, 0));
+}
+
+/// Whether more bytes could make a character of these. Every valid start takes one of two endings.
+bool can_complete(std::string_view start) {
+  std::int32_t point = 0;
+  return decode(std::string(start) + "\x80\x80\x80", point) > start.size() ||
+         decode(std::string(start) + "\xbf\xbf\xbf", point) > start.size();
+}
+
+}  // namespace
+
+std::size_t utf8_prefix(std::string_view bytes) {
+  std::size_t valid = 0;
+  std::int32_t point = 0;
+  while (valid < bytes.size()) {
+    const std::size_t length = decode(bytes.substr(valid), point);
+    if (length == 0) break;
+    valid += length;
+  }
+  return valid;
+}
+
+std::int32_t pop_code_point(std::string_view& text) {
+  std::int32_t point = 0;
+  text.remove_prefix(std::max<std::size_t>(decode(text, point), 1));
+  return point;
+}
+
+void append_code_point(std::string& text, std::int32_t point) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  text.append(reinterpret_cast<const char*>(bytes.data()),
+              static_cast<std::size_t>(utf8proc_encode_char(point, bytes.data())));
+}
+
+bool is_space(std::int32_t point) {
+  const utf8proc_category_t category = utf8proc_category(point);
+  return (point >= '\t' && point <= '\r') || point == 0x85 || category == UTF8PROC_CATEGORY_ZS ||
+         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+}
+
+std::string_view trimmed(std::string_view text) {
+  const char* begin = nullptr;
+  const char* end = nullptr;
+  while (!text.empty()) {
+    const char* at = text.data();
+    const std::int32_t point = pop_code_point(text);
+    if (is_space(point) || utf8proc_category(point) == UTF8PROC_CATEGORY_CF) continue;
+    if (begin == nullptr) begin = at;
+    end = text.data();
+  }
+  return {begin, static_cast<std::size_t>(end - begin)};
+}
+
+std::string compatible(const std::string& text, Case letters) {
+  const auto convert = letters == Case::Fold ? utf8proc_NFKC_Casefold : utf8proc_NFKC;
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> converted(
+      convert(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
+  return converted ? reinterpret_cast<const char*>(converted.get()) : text;
+}
+
+std::string Utf8Stream::feed(std::string_view bytes) {
+  const std::string all = std::exchange(held_, {}).append(bytes);
+  std::string text;
+  for (std::string_view rest = all; !rest.empty();) {
+    const std::size_t valid = utf8_prefix(rest);
+    text += rest.substr(0, valid);
+    rest.remove_prefix(valid);
+    std::size_t started = 0;
+    while (started < rest.size() && can_complete(rest.substr(0, started + 1))) ++started;
+    if (started == rest.size()) {
+      held_ = rest;
+      break;
+    }
+    text += kReplacement;
+    rest.remove_prefix(std::max<std::size_t>(started, 1));
+  }
+  return text;
+}
+
+std::string Utf8Stream::finish() {
+  return std::string(std::exchange(held_, {}).empty() ? "" : kReplacement);
+}
+
+}  // namespace samples

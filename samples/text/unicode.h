@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace samples {
+
+/// How many of the first bytes are valid UTF-8.
+std::size_t utf8_prefix(std::string_view bytes);
+
+/// Removes the first code point from a valid text that is not empty, and returns it.
+std::int32_t pop_code_point(std::string_view& text);
+
+/// Appends a code point as UTF-8.
+void append_code_point(std::string& text, std::int32_t point);
+
+/// Whether Unicode counts it as white space.
+bool is_space(std::int32_t point);
+
+/// A valid text without the white space and the invisible marks at either end.
+std::string_view trimmed(std::string_view text);
+
+/// Whether `compatible` tells capitals from small letters.
+enum class Case : std::uint8_t { Keep, Fold };
+
+/// A valid text in Unicode's form NFKC, in which texts that read alike have the same bytes.
+std::string compatible(const std::string& text, Case letters);
+
+/// Turns bytes that come a few at a time into valid UTF-8, with U+FFFD for what is not.
+class Utf8Stream {
+ public:
+  /// The text that is certain so far. A character that may yet be completed is held back.
+  std::string feed(std::string_view bytes);
+  /// What was held back.
+  std::string finish();
+
+ private:
+  std::string held_;
+};
+
+}  // namespace samples
