@@ -13,6 +13,8 @@
 /// the ranks' losses, or throws an `Error`. Nothing in `shardgrad::detail` is for users.
 
 #include "shardgrad/autograd/checkpoint.h"
+#include "shardgrad/autograd/function.h"
+#include "shardgrad/autograd/functional.h"
 #include "shardgrad/autograd/generator.h"
 #include "shardgrad/autograd/grad.h"
 #include "shardgrad/autograd/grad_mode.h"
@@ -37,8 +39,10 @@
 #include "shardgrad/nn/clip.h"
 #include "shardgrad/nn/init.h"
 #include "shardgrad/nn/layers.h"
+#include "shardgrad/nn/loss.h"
 #include "shardgrad/nn/module.h"
 #include "shardgrad/nn/optimizer.h"
+#include "shardgrad/nn/sequential.h"
 #include "shardgrad/runtime/error.h"
 #include "shardgrad/runtime/memory.h"
 #include "shardgrad/sharding/world.h"

@@ -1,0 +1,121 @@
+#include "shardgrad/autograd/function.h"
+
+#include <algorithm>
+
+#include "shardgrad/autograd/record.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+/// What a node keeps of a call besides its saved tensors.
+struct Call {
+  Function function;
+  std::vector<std::optional<Edge>> results;  // of the floating ones; these lead nowhere
+  std::optional<std::size_t> intermediate;   // a saved tensor that has lost its graph
+};
+
+std::size_t position_of(const Tensor& tensor, const std::vector<Tensor>& among) {
+  const auto same = [&](const Tensor& other) { return other.is_same(tensor); };
+  return static_cast<std::size_t>(std::find_if(among.begin(), among.end(), same) - among.begin());
+}
+
+bool differentiable(const Tensor& tensor) {
+  return tensor.defined() && is_floating(tensor.dtype());
+}
+
+std::vector<Tensor> cotangents_of(const Step& s, const Call& call) {
+  std::vector<Tensor> cotangents;
+  for (const std::optional<Edge>& result : call.results) {
+    const Tensor& given = s.cotangent(cotangents.size());
+    cotangents.push_back(given.defined() || !result
+                             ? given
+                             : wrap(filled(result->shape, 0, result->dtype, result->device)));
+  }
+  return cotangents;
+}
+
+void give_checked(Step& s, const std::vector<Tensor>& gradients) {
+  const char* op = s.node().name;
+  if (gradients.size() != s.node().inputs.size()) {
+    fail("{}: backward gave {} gradients for {} inputs; give sg::Tensor() for one that has none",
+         op, gradients.size(), s.node().inputs.size());
+  }
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (!s.needs(i) || !gradients[i].defined()) continue;
+    const Array& gradient = floating_array_of(op, gradients[i]);
+    if (gradient.shape != s.input(i).shape || gradient.device() != s.input(i).device) {
+      fail("{}: backward gave a gradient of {} on {} for input {}, which is {} on {}", op,
+           gradient.shape, gradient.device(), i, s.input(i).shape, s.input(i).device);
+    }
+  }
+  for (std::size_t i = 0; i < gradients.size(); ++i) s.give(i, gradients[i]);
+}
+
+}  // namespace
+
+const Tensor& FunctionContext::saved(std::size_t i) const {
+  if (i >= saved_.size()) {
+    fail("{}: there is no saved tensor {}; forward saved {}", name_, i, saved_.size());
+  }
+  return saved_[i];
+}
+
+bool FunctionContext::needs_input_grad(std::size_t i) const {
+  if (i >= needed_.size()) fail("{}: there is no input {} among {}", name_, i, needed_.size());
+  return needed_[i];
+}
+
+std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) const {
+  if (!forward || !backward) fail("{}: a Function needs both a forward and a backward", name);
+  FunctionContext context;
+  context.name_ = name;
+  for (const Tensor& input : inputs) {
+    context.needed_.push_back(is_grad_enabled() && input.defined() && input.requires_grad());
+  }
+  const std::vector<Tensor> computed = [&] {
+    const NoGrad unrecorded;
+    return forward(context, inputs);
+  }();
+
+  // New handles, since forward may return an input, or one tensor twice.
+  std::vector<Tensor> results;
+  const auto call = std::make_shared<Call>(Call{*this, {}, {}});
+  for (const Tensor& value : computed) {
+    results.push_back(wrap(optional_array_of(value)));
+    call->results.push_back(differentiable(value) ? std::optional(Edge::to(results.back()))
+                                                  : std::nullopt);
+  }
+  const std::shared_ptr<Node> node = begin_node(call->function.name.c_str(), inputs);
+  if (!node) return results;
+
+  for (const Tensor& result : results) Node::attach(node, result);
+  for (const Tensor& tensor : context.saved_) {
+    const bool is_input = position_of(tensor, inputs) < inputs.size();
+    const std::size_t result = is_input ? results.size() : position_of(tensor, computed);
+    if (!is_input && result == results.size() && differentiable(tensor)) {
+      call->intermediate = node->saved.size();
+    }
+    node->save(result < results.size() ? results[result] : tensor);
+  }
+  node->derivative = [call](Step& s) {
+    if (Step::recording() && call->intermediate) {
+      fail(
+          "{}: saved tensor {} is neither an input nor a result, so higher derivatives would take "
+          "it for a constant; return it from forward too, or compute it again in backward",
+          s.node().name, *call->intermediate);
+    }
+    FunctionContext kept;
+    kept.name_ = call->function.name;
+    for (std::size_t i = 0; i < s.node().saved.size(); ++i) kept.saved_.push_back(s.saved(i));
+    for (std::size_t i = 0; i < s.node().inputs.size(); ++i) kept.needed_.push_back(s.needs(i));
+    give_checked(s, call->function.backward(kept, cotangents_of(s, *call)));
+  };
+  return results;
+}
+
+}  // namespace shardgrad

@@ -1,0 +1,162 @@
+#include "shardgrad/autograd/functional.h"
+
+#include "shardgrad/autograd/grad.h"
+#include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/join.h"
+#include "shardgrad/autograd/tensor_impl.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+/// A recorded call of f, on a tensor of its own so that other uses of x do not count.
+struct Evaluation {
+  Evaluation(const char* op, const TensorFunction& f, const Tensor& at, FunctionalOptions options)
+      : create_graph(options.create_graph) {
+    floating_array_of(op, at);
+    x = create_graph && at.requires_grad() ? at.clone() : at.detach().requires_grad_();
+    y = f(x);
+    floating_array_of(op, y);
+  }
+
+  std::pair<Tensor, Tensor> with(const Tensor& product) const {
+    return {create_graph ? y : y.detach(), product};
+  }
+
+  EnableGrad recorded;
+  bool create_graph;
+  Tensor x, y;
+};
+
+void check_direction(const char* op, const Tensor& v, const Tensor& like, const char* role) {
+  if (floating_array_of(op, v).shape != like.shape()) {
+    fail("{}: v has shape {}, not that of the {}, {}", op, v.shape(), role, like.shape());
+  }
+}
+
+void check_direction(const char* op, const Parameters& v, const Parameters& parameters) {
+  if (v.size() != parameters.size()) {
+    fail("{}: v has {} tensors for {} parameters", op, v.size(), parameters.size());
+  }
+  auto part = v.begin();
+  for (const auto& [name, parameter] : parameters) {
+    const auto& [given, tensor] = *part++;
+    if (given != name) fail("{}: v has '{}' where the parameters have '{}'", op, given, name);
+    if (tensor.defined() && floating_array_of(op, tensor).shape != array_of(op, parameter).shape) {
+      fail("{}: '{}' has shape {}, but {} in v", op, name, parameter.shape(), tensor.shape());
+    }
+  }
+}
+
+/// Σ seedᵀ ∂output/∂x, on this rank alone.
+Tensor pull_back(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
+                 const Tensor& x, bool create_graph) {
+  const Tensor slope = grad(outputs, {x},
+                            {.seeds = seeds,
+                             .retain_graph = true,
+                             .create_graph = create_graph,
+                             .allow_unused = true})[0];
+  return slope.defined() ? slope : zeros_like(x);
+}
+
+/// The gradients and their parts of v, where both are defined.
+std::pair<std::vector<Tensor>, std::vector<Tensor>> paired(const Parameters& gradients,
+                                                           const Parameters& v) {
+  std::pair<std::vector<Tensor>, std::vector<Tensor>> pairs;
+  for (auto g = gradients.begin(), seed = v.begin(); g != gradients.end(); ++g, ++seed) {
+    if (!g->second.defined() || !seed->second.defined()) continue;
+    pairs.first.push_back(g->second);
+    pairs.second.push_back(seed->second);
+  }
+  return pairs;
+}
+
+// uᵀ J is linear in u, so pulling v back through it gives J v, whatever u is.
+Tensor push_forward(const Tensor& y, const Parameters& inputs, const Parameters& v,
+                    bool create_graph) {
+  const Tensor u = zeros_like(y, {.requires_grad = true});
+  const auto [slopes, seeds] = paired(
+      grad(y, inputs, {.seeds = {u}, .create_graph = true, .allow_unused = true, .reduce = false}),
+      v);
+  return pull_back(slopes, seeds, u, create_graph);
+}
+
+}  // namespace
+
+std::pair<Tensor, Tensor> vjp(const TensorFunction& f, const Tensor& x, const Tensor& v,
+                              FunctionalOptions options) {
+  const Evaluation at("vjp", f, x, options);
+  check_direction("vjp", v, at.y, "output");
+  return at.with(pull_back({at.y}, {v}, at.x, options.create_graph));
+}
+
+std::pair<Tensor, Tensor> jvp(const TensorFunction& f, const Tensor& x, const Tensor& v,
+                              FunctionalOptions options) {
+  const Evaluation at("jvp", f, x, options);
+  check_direction("jvp", v, at.x, "input");
+  return at.with(push_forward(at.y, {{"x", at.x}}, {{"x", v}}, options.create_graph));
+}
+
+std::pair<Tensor, Tensor> hvp(const TensorFunction& f, const Tensor& x, const Tensor& v,
+                              FunctionalOptions options) {
+  const Evaluation at("hvp", f, x, options);
+  check_direction("hvp", v, at.x, "input");
+  if (at.y.numel() != 1) fail("hvp: the output has shape {}, not one element", at.y.shape());
+  const Tensor slope = pull_back({at.y}, {}, at.x, true);
+  return at.with(pull_back({slope}, {v}, at.x, options.create_graph));
+}
+
+Tensor jacobian(const TensorFunction& f, const Tensor& x, FunctionalOptions options) {
+  const Evaluation at("jacobian", f, x, options);
+  Dims shape = at.y.shape();
+  for (const std::int64_t size : x.shape()) shape.push_back(size);
+  if (at.y.numel() == 0) return zeros(shape, {.dtype = x.dtype(), .device = x.device()});
+  const Tensor places = arange(at.y.numel(), {.device = at.y.device()}).reshape(at.y.shape());
+  std::vector<Tensor> rows;
+  for (std::int64_t i = 0; i < at.y.numel(); ++i) {
+    rows.push_back(pull_back({at.y}, {(places == i).to(at.y.dtype())}, at.x, options.create_graph));
+  }
+  return stack(rows).reshape(shape);
+}
+
+Tensor jvp(const Tensor& output, const Parameters& parameters, const Parameters& v,
+           FunctionalOptions options) {
+  floating_array_of("jvp", output);
+  check_direction("jvp", v, parameters);
+  return push_forward(output, parameters, v, options.create_graph);
+}
+
+// v seeds the second pass as it is. Differentiating dot(gradient, v) would give the same, but
+// would hold all of v on every rank.
+Parameters hvp(const Tensor& loss, const Parameters& parameters, const Parameters& v,
+               FunctionalOptions options) {
+  if (floating_array_of("hvp", loss).size() != 1) {
+    fail("hvp: the loss has shape {}, not one element", loss.shape());
+  }
+  check_direction("hvp", v, parameters);
+  const auto [slopes, seeds] =
+      paired(grad(loss, parameters, {.create_graph = true, .allow_unused = true}), v);
+  Parameters product = grad(slopes, parameters,
+                            {.seeds = seeds,
+                             .retain_graph = true,
+                             .create_graph = options.create_graph,
+                             .allow_unused = true});
+  Parameters flat;
+  for (auto own = parameters.begin(); const auto& [name, tensor] : product) {
+    if (!tensor.defined() && own->second.requires_grad()) flat.add(name, own->second);
+    ++own;
+  }
+  if (flat.empty()) return product;
+  const Parameters zeros = zeros_like(flat);
+  for (auto& [name, tensor] : product) {
+    if (zeros.contains(name)) tensor = zeros[name];
+  }
+  return product;
+}
+
+}  // namespace shardgrad
