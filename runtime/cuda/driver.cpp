@@ -25,10 +25,9 @@ class CudaDriver final : public Driver {
 
   void free(Device device, std::byte* data, std::size_t /*bytes*/) noexcept override {
     try {
-      // cudaFree waits for the whole device, but would not keep the job moving meanwhile.
+      // cudaFree waits for the whole device: for ever, if a collective has failed.
       Gpu& gpu = Gpu::of(device);
       gpu.drain(gpu.transfers());
-      gpu.drain(gpu.compute());
       const DeviceGuard guard(device);
       cudaFree(data);
     } catch (const std::exception&) {

@@ -19,7 +19,6 @@ struct Job {
   std::unique_ptr<Transport> transport = driver(gpu).connect(*ranks, gpu);
 
   Job() { ranks->transport = transport.get(); }
-  ~Job() { transport.reset(); }
 };
 
 std::byte* bytes_of(const Array& array) { return Pins("test", {writing(array)})[0]; }
@@ -115,14 +114,25 @@ TEST_CASE("two ranks on one GPU are refused", "[ranks]") {
                     Catch::Contains("ranks 0 and 1 are on one GPU"));
 }
 
+TEST_CASE("a transport outlasts the transfers that nobody waited for", "[ranks]") {
+  Job job;
+  const Array buffer = filled(job.ranks->size(), job.ranks->rank(), DType::Float32, job.gpu);
+  job.transport->all_gather(bytes_of(buffer), 1, DType::Float32)->finish();
+  job.transport.reset();
+  CHECK(values_of(buffer).back() == job.ranks->size() - 1);
+}
+
 // It ends the job, so it is hidden, and ctest looks for the message.
 TEST_CASE("the network fails", "[.]") {
   const Job job;
-  if (job.ranks->rank() == 1)
-    module_function<decltype(doubles_break_network)>("doubles_break_network")();
   const Array buffer = filled(job.ranks->size(), 0, DType::Float32, job.gpu);
+  filled(1000, 0, DType::Float32, job.gpu);
+  if (job.ranks->rank() == 1) {
+    module_function<decltype(doubles_break_network)>("doubles_break_network")();
+  }
   job.transport->all_gather(bytes_of(buffer), 1, DType::Float32)->finish();
-  synchronize(job.gpu);
+  SECTION("reading") { values_of(buffer); }
+  SECTION("freeing") { empty_cache(job.gpu); }
   FAIL("the job went on");
 }
 
