@@ -102,7 +102,7 @@ void fused_backward(Step& s, double scale, bool causal) {
 Tensor fused(const Tensor& q, const Tensor& k, const Tensor& v, double scale, bool causal) {
   const std::array<Array, 5> arrays{
       walkable(q), walkable(k), walkable(v), by_position(array_of(kOp, q)),
-      Array::empty(kOp, subshape(q.shape(), 0, 3), q.dtype(), q.device())};
+      Array::empty(kOp, subshape(q.shape(), 0, 3), widened(q.dtype()), q.device())};
   {
     const Pins pins(kOp, {reading(arrays[0]), reading(arrays[1]), reading(arrays[2]),
                           writing(arrays[3]), writing(arrays[4])});
