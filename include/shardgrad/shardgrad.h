@@ -45,4 +45,5 @@
 #include "shardgrad/nn/sequential.h"
 #include "shardgrad/runtime/error.h"
 #include "shardgrad/runtime/memory.h"
+#include "shardgrad/runtime/tf32.h"
 #include "shardgrad/sharding/world.h"

@@ -75,6 +75,7 @@ class NcclTransport final : public Transport {
 
   ~NcclTransport() override {
     try {
+      const Scoped watched(ranks_.transport, this);
       gpu_.drain(gpu_.transfers());
       ncclCommDestroy(comm_);
     } catch (const Error&) {

@@ -15,42 +15,67 @@ target_link_options(cuda_emulated PRIVATE LINKER:-Bsymbolic)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
   "-O1;-fwrapv;-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error;-Wno-unknown-pragmas")
 
-add_executable(cuda_tests kernels_test.cpp driver_test.cpp main.cpp)
-shardgrad_configure(cuda_tests)
-target_compile_options(cuda_tests PRIVATE -O0)
-target_link_libraries(cuda_tests shardgrad)
+file(GLOB cases CONFIGURE_DEPENDS *_test.cpp)
+add_executable(test_cuda ${cases})
+target_link_libraries(test_cuda PRIVATE shardgrad_test_support)
+shardgrad_configure(test_cuda)
 
+add_test(NAME cuda_absent COMMAND test_cuda "without a GPU*")
+
+# Adds a run of a program on `ranks` emulated GPUs, in the order of work that the seed gives.
+function(emulated_test name ranks seed device program)
+  add_test(NAME emulated_${name}
+           COMMAND ${SHARDGRAD_MPIRUN} -n ${ranks} $<TARGET_FILE:${program}> ${ARGN})
+  set(environment SHARDGRAD_CUDA_MODULE=$<TARGET_FILE:cuda_emulated> SHARDGRAD_DOUBLES_SEED=${seed}
+      SHARDGRAD_DEVICE=${device})
+  set_tests_properties(emulated_${name} PROPERTIES
+    LABELS cuda-emulated TIMEOUT 600 PROCESSORS ${ranks} ENVIRONMENT "${environment}")
+endfunction()
+
+# Adds a run on real GPUs, which is listed as disabled if there are too few.
 set(SHARDGRAD_TEST_GPUS 0 CACHE STRING "How many real GPUs the tests may use")
 add_custom_target(gpu_tests)
-
-# Runs a program on `ranks` emulated GPUs once for each seed, and on real ones if there are enough.
-function(cuda_test name ranks seeds program)
-  set(command $<TARGET_FILE:${program}> ${ARGN})
-  if(ranks GREATER 1)
-    list(PREPEND command ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n ${ranks})
+function(gpu_test name ranks device program)
+  if(SHARDGRAD_TEST_GPUS EQUAL 0)
+    return()
   endif()
-  foreach(seed IN LISTS seeds)
-    add_test(NAME emulated.${name}.seed${seed} COMMAND ${command})
-    set_tests_properties(emulated.${name}.seed${seed} PROPERTIES LABELS cuda-emulated TIMEOUT 600
-      ENVIRONMENT "SHARDGRAD_CUDA_MODULE=$<TARGET_FILE:cuda_emulated>;SHARDGRAD_DOUBLES_SEED=${seed}")
-  endforeach()
-  if(SHARDGRAD_TEST_GPUS GREATER 0)
-    add_dependencies(gpu_tests ${program})
-    add_test(NAME gpu.${name} COMMAND ${command})
-    set_tests_properties(gpu.${name} PROPERTIES LABELS cuda-gpu TIMEOUT 60)
-    if(ranks GREATER SHARDGRAD_TEST_GPUS)
-      set_tests_properties(gpu.${name} PROPERTIES DISABLED ON)
-    endif()
+  add_dependencies(gpu_tests ${program})
+  set(label cuda-gpu)
+  if(name MATCHES "^(memcheck|racecheck|synccheck|initcheck)_")
+    set(label cuda-sanitizer)
+    set(tool compute-sanitizer --tool ${CMAKE_MATCH_1} --error-exitcode 1 --report-api-errors no
+        --print-limit 5)
+  endif()
+  add_test(NAME gpu_${name}
+           COMMAND ${SHARDGRAD_MPIRUN} -n ${ranks} ${tool} $<TARGET_FILE:${program}> ${ARGN})
+  set_tests_properties(gpu_${name} PROPERTIES
+    LABELS ${label} TIMEOUT 90 ENVIRONMENT SHARDGRAD_DEVICE=${device})
+  if(ranks GREATER SHARDGRAD_TEST_GPUS)
+    set_tests_properties(gpu_${name} PROPERTIES DISABLED ON)
   endif()
 endfunction()
 
-cuda_test(backend 1 "0;1" cuda_tests)
-cuda_test(transfers.3ranks 3 "0;1;2" cuda_tests [ranks])
+# The back end's own tests name their devices, and keep the CPU as the default.
+emulated_test(kernels 1 0 cpu test_cuda "~[ranks]~[.]")
+emulated_test(kernels_reversed 1 1 cpu test_cuda "~[ranks]~[.]")
+foreach(seed 0 1 2)
+  emulated_test(streams_seed_${seed} 2 ${seed} cpu test_cuda "[ranks]")
+endforeach()
+emulated_test(streams_on_3 3 5 cpu test_cuda "[ranks]")
+foreach(gpus 1 2)
+  emulated_test(default_of_${gpus} 2 0 cpu test_cuda "GPUs are the default*")
+  set_property(TEST emulated_default_of_${gpus} APPEND PROPERTY
+               ENVIRONMENT SHARDGRAD_DOUBLES_GPUS=${gpus})
+endforeach()
+foreach(wait reading freeing)
+  emulated_test(failure_while_${wait} 2 0 cpu test_cuda "the network fails" -c ${wait})
+  set_tests_properties(emulated_failure_while_${wait} PROPERTIES TIMEOUT 30
+    PASS_REGULAR_EXPRESSION "rank 1: NCCL failed to complete a transfer on cuda:2: remote")
+endforeach()
 
-if(SHARDGRAD_TEST_GPUS GREATER 0)
-  foreach(tool memcheck racecheck synccheck initcheck)
-    add_test(NAME ${tool}.backend COMMAND compute-sanitizer --tool ${tool} --error-exitcode 1
-             --report-api-errors no --print-limit 5 $<TARGET_FILE:cuda_tests>)
-    set_tests_properties(${tool}.backend PROPERTIES LABELS cuda-sanitizer TIMEOUT 60)
-  endforeach()
-endif()
+gpu_test(cuda 1 cpu test_cuda "~[doubles]~[.]")
+gpu_test(cuda_on_2 2 cpu test_cuda "[ranks]~[doubles]")
+gpu_test(default 1 cpu test_cuda "GPUs are the default*")
+foreach(tool memcheck racecheck synccheck initcheck)
+  gpu_test(${tool}_kernels 1 cpu test_cuda "~[ranks]~[.]")
+endforeach()

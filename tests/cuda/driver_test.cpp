@@ -1,16 +1,16 @@
-#include <catch2/catch.hpp>
 #include <numeric>
 #include <thread>
 
-#include "gpu.h"
 #include "shardgrad/kernels/elementwise.h"
 #include "shardgrad/runtime/communicator.h"
 #include "shardgrad/runtime/memory.h"
+#include "tests/cuda/gpu.h"
 
-namespace shardgrad::testing {
 namespace {
 
-using namespace detail;
+using namespace shardgrad;
+using namespace shardgrad::detail;
+using namespace testing;
 
 /// The ranks of the job, each connected through the GPU of its place on the host.
 struct Job {
@@ -110,8 +110,7 @@ TEST_CASE("a rank serves a transfer while its host is in a round", "[ranks]") {
 TEST_CASE("two ranks on one GPU are refused", "[ranks]") {
   const auto ranks = Communicator::open({});
   if (ranks->local_size() == 1) return;
-  CHECK_THROWS_WITH(driver(last_gpu()).connect(*ranks, last_gpu()),
-                    Catch::Contains("ranks 0 and 1 are on one GPU"));
+  CHECK_ERROR(driver(last_gpu()).connect(*ranks, last_gpu()), "ranks 0 and 1 are on one GPU");
 }
 
 TEST_CASE("a transport outlasts the transfers that nobody waited for", "[ranks]") {
@@ -137,4 +136,3 @@ TEST_CASE("the network fails", "[.]") {
 }
 
 }  // namespace
-}  // namespace shardgrad::testing

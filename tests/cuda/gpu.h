@@ -1,25 +1,26 @@
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
-#include "doubles/controls.h"
 #include "shardgrad/kernels/map.h"
 #include "shardgrad/runtime/cuda/module.h"
-#include "shardgrad/runtime/error.h"
 #include "shardgrad/runtime/pins.h"
+#include "tests/cuda/doubles/controls.h"
+#include "tests/support/testing.h"
 
-namespace shardgrad::testing {
+namespace testing {
 
 /// The host's last GPU. Where there are several it is not the current one, so guards are tested.
-inline Device last_gpu() { return Device::cuda(detail::cuda_driver().device_count() - 1); }
+inline sg::Device last_gpu() {
+  return sg::Device::cuda(sg::detail::cuda_driver().device_count() - 1);
+}
 
 /// A function of the loaded module or of its libraries, or null.
 template <class Function>
 Function* module_function(const char* name) {
   try {
-    return reinterpret_cast<Function*>(detail::cuda::find_in_module(name));
-  } catch (const Error&) {
+    return reinterpret_cast<Function*>(sg::detail::cuda::find_in_module(name));
+  } catch (const sg::Error&) {
     return nullptr;
   }
 }
@@ -33,16 +34,17 @@ inline int current_gpu() {
   return index;
 }
 
-inline std::vector<double> values_of(const detail::Array& array) {
+inline std::vector<double> values_of(const sg::detail::Array& array) {
   std::vector<double> values(array.size());
-  detail::download(values.data(), detail::copied(array, DType::Float64));
+  sg::detail::download(values.data(), sg::detail::copied(array, sg::DType::Float64));
   return values;
 }
 
-inline detail::Array array_of(const std::vector<double>& values, DType dtype, Device device) {
-  const auto array = detail::Array::empty("test", values.size(), DType::Float64, device);
-  detail::upload(array, values.data());
-  return detail::densified(array, dtype);
+inline sg::detail::Array array_of(const std::vector<double>& values, sg::DType dtype,
+                                  sg::Device device) {
+  const auto array = sg::detail::Array::empty("test", values.size(), sg::DType::Float64, device);
+  sg::detail::upload(array, values.data());
+  return sg::detail::densified(array, dtype);
 }
 
-}  // namespace shardgrad::testing
+}  // namespace testing

@@ -1,22 +1,22 @@
 // Each kernel against the CPU's, at sizes that take its other paths: several warps, several blocks,
 // a second pass, a ragged end. The op table's small operands reach few of them.
 
-#include <catch2/catch.hpp>
 #include <cmath>
 #include <functional>
 #include <limits>
 
-#include "gpu.h"
 #include "shardgrad/kernels/elementwise.h"
 #include "shardgrad/kernels/launch.h"
 #include "shardgrad/kernels/matmul.h"
 #include "shardgrad/kernels/recipe.h"
 #include "shardgrad/runtime/tf32.h"
+#include "tests/cuda/gpu.h"
 
-namespace shardgrad::testing {
 namespace {
 
-using namespace detail;
+using namespace shardgrad;
+using namespace shardgrad::detail;
+using namespace testing;
 using Arrays = std::vector<Array>;
 using Kind = Recipe::Kind;
 
@@ -45,7 +45,7 @@ void set(const Array& array, std::int64_t first, std::int64_t length, double val
 }
 
 /// The largest difference, as a share of the largest finite value expected.
-double distance(const std::vector<double>& got, const std::vector<double>& expected) {
+double difference(const std::vector<double>& got, const std::vector<double>& expected) {
   double error = 0;
   double scale = 0;
   for (std::size_t i = 0; i < got.size(); ++i) {
@@ -77,8 +77,8 @@ void check(const Arrays& arrays, const std::function<void(const Arrays&)>& work)
                                                         : 0;
     INFO("array " << i << " of " << to_string(dtype) << arrays[i].shape);
     const std::vector<double> got = values_of(first[i]);
-    CHECK(distance(got, values_of(expected[i])) <= tolerance);
-    CHECK(distance(got, values_of(second[i])) == 0);
+    CHECK(difference(got, values_of(expected[i])) <= tolerance);
+    CHECK(difference(got, values_of(second[i])) == 0);
   }
 }
 
@@ -99,10 +99,8 @@ void check_functors(functors::List<Functors...> /*all*/, DType dtype, std::int64
     CAPTURE(index);
     const auto operand = [&] { return noise(size, dtype); };
     check({operand(), operand(), operand(), operand()}, [&](const Arrays& a) {
-      const DType compute = compute_dtype(dtype);
-      if (traits.first == 1) map("test", index, compute, a[0], {a[1]});
-      if (traits.first == 2) map("test", index, compute, a[0], {a[1], a[2]});
-      if (traits.first == 3) map("test", index, compute, a[0], {a[1], a[2], a[3]});
+      const std::array<Input, 3> inputs{a[1], a[2], a[3]};
+      map("test", index, compute_dtype(dtype), a[0], std::span(inputs).first(traits.first));
     });
   }
 }
@@ -167,8 +165,8 @@ TEST_CASE("TF32 is used only when it is allowed") {
   };
   CHECK(!allow_tf32());
   const std::vector<double> exact = square(Device::cpu(), true);
-  CHECK(distance(square(last_gpu(), false), exact) < 1e-5);
-  const double rounded = distance(square(last_gpu(), true), exact);
+  CHECK(difference(square(last_gpu(), false), exact) < 1e-5);
+  const double rounded = difference(square(last_gpu(), true), exact);
   CHECK((rounded > 1e-5 && rounded < 1e-2));
 }
 
@@ -271,10 +269,10 @@ TEST_CASE("a bad index touches no memory, and is reported once, when the host ne
       ": index " + std::to_string(std::int64_t(bad)) + " is out of range for a size of 3";
 
   put_add(call, indices, picked, table);
-  CHECK_THROWS_WITH(synchronize(gpu), Catch::StartsWith("embedding" + range));
+  CHECK_ERROR(synchronize(gpu), "embedding" + range);
   CHECK(values_of(table) == std::vector<double>{10, 20, 31});
   take(call, indices, table, picked);
-  CHECK_THROWS_WITH(values_of(picked), Catch::StartsWith("embedding" + range));
+  CHECK_ERROR(values_of(picked), "embedding" + range);
   CHECK(values_of(picked) == std::vector<double>{31, 0});
 
   const Array logits = filled({2, 3}, 0, DType::Float32, gpu);
@@ -283,7 +281,7 @@ TEST_CASE("a bad index touches no memory, and is reported once, when the host ne
          [&](const Launch& k) {
            k.backend.cross_entropy(k.stream, {{2, 3}, -100, k[0], k[1], k[2]}, k[3]);
          });
-  CHECK_THROWS_WITH(synchronize(gpu), Catch::StartsWith("cross_entropy" + range));
+  CHECK_ERROR(synchronize(gpu), "cross_entropy" + range);
 }
 
 TEST_CASE("windows are unfolded and folded") {
@@ -385,4 +383,3 @@ TEST_CASE("attention and its gradients, with heads apart or interleaved") {
 }
 
 }  // namespace
-}  // namespace shardgrad::testing

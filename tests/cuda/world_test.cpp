@@ -1,0 +1,160 @@
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+#include "tests/cuda/gpu.h"
+
+namespace {
+
+using namespace testing;
+
+const sg::WorldOptions kOnGpus{.device = sg::DeviceType::Cuda};
+
+sg::Tensor squared_error(const sg::nn::Linear& model, int rank, sg::Device device) {
+  const sg::Tensor x = sg::to(seeded({20, 10}, 2 * rank), device);
+  const sg::Tensor error = model(x) - sg::to(seeded({20, 10}, 2 * rank + 1), device);
+  return (error * error).mean();
+}
+
+TEST_CASE("a program that never chooses a GPU, or chooses another's, trains on its own",
+          "[ranks]") {
+  const bool meddles = GENERATE(false, true);
+  const int steps = meddles ? 50 : 1000;
+  sg::nn::Linear reference{10, 10};
+  sg::World world(kOnGpus);
+  CHECK(world.device() == sg::Device::cuda(world.rank()));
+  CHECK(sg::default_device() == world.device());
+
+  sg::nn::Linear model = sg::clone(reference);
+  model.to(world.device());
+  sg::shard(model.parameters(), world, {.unit_bytes = 0, .gather_budget = 0});
+  sg::optim::SGD optimizer(model.parameters(), {.lr = 0.01});
+  for (int step = 0; step < steps; ++step) {
+    if (meddles) set_current_gpu((world.rank() + step + 1) % (last_gpu().index + 1));
+    optimizer.zero_grad();
+    squared_error(model, world.rank(), world.device()).backward();
+    optimizer.step();
+  }
+  CHECK(model.weight.grad().device() == world.device());
+
+  sg::set_default_device(sg::Device::cpu());
+  sg::optim::SGD plain(reference.parameters(), {.lr = 0.01});
+  for (int step = 0; step < steps; ++step) {
+    plain.zero_grad();
+    for (int rank = 0; rank < world.size(); ++rank) {
+      (squared_error(reference, rank, sg::Device::cpu()) / world.size()).backward();
+    }
+    plain.step();
+  }
+  CHECK(distance(model.parameters(), reference.parameters()) < 1e-12);
+}
+
+TEST_CASE("operands on different devices name the op and both devices", "[ranks]") {
+  sg::World world(kOnGpus);
+  const sg::nn::Linear model{10, 10};
+  sg::shard(model.parameters(), world);
+  for (const sg::Device other : {sg::Device::cpu(), last_gpu()}) {
+    if (other == world.device()) continue;
+    const sg::Tensor x = sg::ones({2, 10}, {.device = other});
+    CHECK_ERROR(model(x), "linear");
+    CHECK_ERROR(model(x), to_string(other));
+    CHECK_ERROR(model(x), to_string(world.device()));
+  }
+}
+
+struct Transformer : sg::nn::Module {
+  sg::nn::Embedding tokens{50, 16};
+  sg::nn::LayerNorm norm{16};
+  sg::nn::Linear mix{16, 16};
+
+  void visit(sg::nn::Visitor& v) override {
+    v("tokens", tokens);
+    v("norm", norm);
+    v("mix", mix);
+  }
+
+  sg::Tensor loss(const sg::Tensor& ids) const {
+    const sg::Tensor x = sg::transpose(sg::reshape(norm(tokens(ids)), {2, 6, 2, 8}), 1, 2);
+    const sg::Tensor y = sg::scaled_dot_product_attention(x, x, x, {.is_causal = true});
+    const sg::Tensor z = sg::gelu(mix(sg::reshape(sg::transpose(y, 1, 2), {12, 16})));
+    return sg::cross_entropy(sg::linear(sg::dropout(z, 0.1), tokens.weight), sg::reshape(ids, 12));
+  }
+};
+
+/// Trains on one batch a rank, and returns the last loss without reading it.
+sg::Tensor train(const Transformer& model, sg::optim::Optimizer& optimizer, int rank, int steps) {
+  std::vector<std::int64_t> ids(12);
+  for (int i = 0; i < 12; ++i) ids[i] = (7 * i + rank) % 50;
+  sg::Tensor loss;
+  for (int step = 0; step < steps; ++step) {
+    optimizer.zero_grad();
+    loss = model.loss(sg::from_vector(ids, {2, 6}));
+    loss.backward();
+    sg::nn::clip_grad_norm_(model.parameters(), 1);
+    optimizer.step();
+  }
+  return loss;
+}
+
+TEST_CASE("sharded training gives the CPU's losses in every precision", "[ranks]") {
+  const sg::DType dtype = GENERATE(sg::DType::Float64, sg::DType::Float32, sg::DType::BFloat16);
+  sg::set_default_dtype(dtype);
+  const auto last_loss = [](sg::DeviceType device) {
+    sg::World world({.device = device});
+    sg::manual_seed(1);
+    const Transformer model;
+    sg::shard(model.parameters(), world, {.unit_bytes = 0, .gather_budget = 0});
+    sg::optim::AdamW optimizer(model.parameters(), {.lr = 0.01});
+    return train(model, optimizer, world.rank(), 10).item<double>();
+  };
+  const double tolerance = dtype == sg::DType::Float64   ? 1e-11
+                           : dtype == sg::DType::Float32 ? 1e-5
+                                                         : 2e-2;
+  CHECK(last_loss(sg::DeviceType::Cuda) ==
+        Approx(last_loss(sg::DeviceType::Cpu)).epsilon(tolerance));
+}
+
+TEST_CASE("in a steady step the host never waits for the GPU", "[ranks][doubles]") {
+  const auto host_waits = module_function<decltype(doubles_host_waits)>("doubles_host_waits");
+  sg::World world(kOnGpus);
+  const Transformer model;
+  sg::shard(model.parameters(), world, {.unit_bytes = 0, .gather_budget = 4096});
+  sg::optim::AdamW optimizer(model.parameters());
+  train(model, optimizer, world.rank(), 5);
+
+  const std::int64_t before = host_waits();
+  const sg::Tensor loss = train(model, optimizer, world.rank(), 5);
+  CHECK(host_waits() == before);
+  CHECK(loss.item<double>() > 0);
+  CHECK(host_waits() > before);
+}
+
+// The cases below need a process of their own, so they are hidden, and ctest names them.
+
+TEST_CASE("GPUs are the default only if every rank has one", "[.]") {
+  unsetenv("SHARDGRAD_DEVICE");
+  const sg::World world;
+  const bool enough = last_gpu().index >= world.size() - 1;
+  CHECK(world.device() == (enough ? sg::Device::cuda(world.rank()) : sg::Device::cpu()));
+  if (!enough) CHECK_ERROR(sg::World(kOnGpus), "ranks 0 and 1 are on one GPU");
+}
+
+TEST_CASE("without a GPU a program runs on the CPU, and loads none of CUDA's libraries", "[.]") {
+  unsetenv("SHARDGRAD_DEVICE");
+  setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  CHECK(sg::World().device() == sg::Device::cpu());
+  CHECK_ERROR(sg::World(kOnGpus), "driver");
+  CHECK_ERROR(sg::ones(1, {.device = sg::Device::cuda()}), "driver");
+
+  const auto mapped = [](const char* library) {
+    std::ostringstream maps;
+    maps << std::ifstream("/proc/self/maps").rdbuf();
+    return maps.str().find(library) != std::string::npos;
+  };
+  for (const char* library : {"libcudart", "libcublas", "libnccl"}) CHECK(!mapped(library));
+  // The real module is found, and every symbol in it resolves.
+  CHECK(module_function<void>("shardgrad_cuda_backend") != nullptr);
+  for (const char* library : {"libcudart", "libcublas", "libnccl"}) CHECK(mapped(library));
+}
+
+}  // namespace
