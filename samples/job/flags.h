@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
+namespace samples {
+
+/// A sample's command line. Each flag writes to a variable, whose value so far is its default.
+/// It keeps CLI11, which is slow to compile, to one source file.
+class Flags {
+ public:
+  explicit Flags(const std::string& description);
+  ~Flags();
+
+  void integer(const char* name, std::int64_t& value, const char* help, std::int64_t least = 1);
+  /// A finite number from `least` to `most`.
+  void number(const char* name, double& value, const char* help, double least = 0,
+              double most = std::numeric_limits<double>::max());
+  /// A size, which may have a unit, as in 64MiB.
+  void bytes(const char* name, std::optional<std::size_t>& value, const char* help);
+  /// A name without dashes is positional.
+  void text(const char* name, std::string& value, const char* help, bool required = false);
+  void choice(const char* name, std::string& value, const char* help,
+              const std::vector<std::string>& choices, bool required = false);
+  void toggle(const char* name, bool& value, const char* help);
+
+  /// Returns the help if that was asked for, and throws for a mistake.
+  std::optional<std::string> parse(int argc, char** argv);
+  /// Whether the command line had this flag.
+  bool given(const char* name) const;
+
+ private:
+  std::unique_ptr<CLI::App> app_;
+};
+
+}  // namespace samples

@@ -1,0 +1,108 @@
+#include "job/progress.h"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <filesystem>
+#include <utility>
+
+namespace samples {
+namespace {
+
+namespace sg = shardgrad;
+
+/// The width of the terminal that standard output ends up on, or 0.
+int terminal_columns() {
+  if (isatty(STDOUT_FILENO) == 0) return 0;
+  // mpirun gives its ranks a pseudo-terminal even when its own output is a file or a pipe.
+  const bool launched = std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
+  if (launched) {
+    std::error_code unreadable;
+    const std::string target =
+        std::filesystem::read_symlink(fmt::format("/proc/{}/fd/1", getppid()), unreadable);
+    if (!target.starts_with("/dev/pts/") && !target.starts_with("/dev/tty")) return 0;
+  }
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string clock_time(double seconds) {
+  const auto whole = static_cast<std::int64_t>(std::lround(seconds));
+  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
+                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+}  // namespace
+
+double peak_rss_mib() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) / 1024;
+}
+
+Progress::Progress(const sg::World& world, std::int64_t done, std::int64_t steps, double items,
+                   std::string unit)
+    : shown_(world.rank() == 0),
+      columns_(terminal_columns()),
+      device_(world.device()),
+      first_(done),
+      steps_(steps),
+      items_(items),
+      unit_(std::move(unit)) {}
+
+Progress::~Progress() {
+  if (bar_open_) std::puts("");
+}
+
+double Progress::step(std::int64_t step, double loss) {
+  using Seconds = std::chrono::duration<double>;
+  const Clock::time_point now = Clock::now();
+  const double milliseconds = 1e3 * Seconds(now - std::exchange(last_step_, now)).count();
+  const bool due = step == first_ + 1 || step == steps_ ||
+                   Seconds(now - last_shown_).count() >= (columns_ > 0 ? 0.1 : 5);
+  if (!shown_ || !due) return milliseconds;
+  last_shown_ = now;
+
+  const double pace = Seconds(now - start_).count() / static_cast<double>(step - first_);
+  const double peak = device_.type == sg::DeviceType::Cpu
+                          ? peak_rss_mib()
+                          : static_cast<double>(sg::memory_stats().peak_allocated_bytes) / 0x1p20;
+  const std::string figures = fmt::format(
+      "{}/{}  loss {:.4f}  {:.0f} {}/s  {} left  peak {:.0f} MiB", step, steps_, loss,
+      items_ / pace, unit_, clock_time(pace * static_cast<double>(steps_ - step)), peak);
+  if (columns_ == 0) {
+    fmt::print("step {}\n", figures);
+  } else {
+    const std::int64_t width =
+        std::clamp<std::int64_t>(columns_ - static_cast<std::int64_t>(figures.size()) - 4, 0, 30);
+    fmt::print("\r[{:.<{}}] {}\x1b[K", std::string(width * step / steps_, '#'), width, figures);
+    bar_open_ = true;
+  }
+  std::fflush(stdout);
+  return milliseconds;
+}
+
+Metrics::Metrics(const sg::World& world, std::string path, bool append) : path_(std::move(path)) {
+  if (path_.empty() || world.rank() != 0) return;
+  file_.reset(std::fopen(path_.c_str(), append ? "a" : "w"));
+  if (!file_) throw sg::Error(fmt::format("cannot write {}: {}", path_, std::strerror(errno)));
+}
+
+void Metrics::write(std::initializer_list<std::pair<const char*, double>> values) {
+  if (!file_) return;
+  std::string line;
+  for (const auto& [name, value] : values) {
+    line += fmt::format("{}\"{}\": {}", line.empty() ? "{" : ", ", name,
+                        std::isfinite(value) ? fmt::format("{}", value) : "null");
+  }
+  if (std::fputs((line + "}\n").c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0) {
+    throw sg::Error(fmt::format("cannot write {}: {}", path_, std::strerror(errno)));
+  }
+}
+
+}  // namespace samples

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <shardgrad/shardgrad.h>
+
+#include <chrono>
+#include <cstdio>
+#include <memory>
+#include <string>
+
+namespace samples {
+
+/// The most memory that this process has had resident, in MiB.
+double peak_rss_mib();
+
+/// Rank 0's report on a run: a bar on a terminal, and else a line now and then.
+class Progress {
+ public:
+  /// For the steps after `done` up to `steps`, each of `items` things that are called `unit`.
+  Progress(const shardgrad::World& world, std::int64_t done, std::int64_t steps, double items,
+           std::string unit);
+  ~Progress();
+
+  /// Notes that a step, counted from 1, is done. Returns how many milliseconds it took.
+  double step(std::int64_t step, double loss);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool shown_;
+  int columns_;  // 0 if standard output is no terminal
+  shardgrad::Device device_;
+  std::int64_t first_, steps_;
+  double items_;
+  std::string unit_;
+  Clock::time_point start_ = Clock::now(), last_step_ = start_, last_shown_ = start_;
+  bool bar_open_ = false;
+};
+
+/// Rank 0's file of JSON lines, or nothing for an empty path.
+class Metrics {
+ public:
+  Metrics(const shardgrad::World& world, std::string path, bool append = false);
+
+  /// Writes one object. A value that is not finite becomes null.
+  void write(std::initializer_list<std::pair<const char*, double>> values);
+
+ private:
+  std::string path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+};
+
+}  // namespace samples

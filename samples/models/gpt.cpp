@@ -1,0 +1,109 @@
+#include "models/gpt.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+namespace samples {
+namespace {
+
+constexpr double kDeviation = 0.02;
+
+// Each block adds two terms to the residual stream, whose variance must not grow with depth.
+double residual_deviation(const GptConfig& config) {
+  return kDeviation / std::sqrt(2 * static_cast<double>(config.layers));
+}
+
+}  // namespace
+
+Gpt::Projection::Projection(std::int64_t in, std::int64_t out, double deviation)
+    : weight(sg::nn::init::normal_(sg::nn::parameter({in, out}), 0, deviation)),
+      bias(sg::nn::parameter(out)) {}
+
+void Gpt::Projection::visit(sg::nn::Visitor& visitor) {
+  visitor("weight", weight);
+  visitor("bias", bias);
+}
+
+Gpt::Block::Block(const GptConfig& config)
+    : heads(config.heads),
+      dropout(config.dropout),
+      attention_norm(config.width),
+      qkv(config.width, 3 * config.width, kDeviation),
+      out(config.width, config.width, residual_deviation(config)),
+      mlp_norm(config.width),
+      up(config.width, 4 * config.width, kDeviation),
+      down(4 * config.width, config.width, residual_deviation(config)) {}
+
+void Gpt::Block::visit(sg::nn::Visitor& visitor) {
+  visitor("ln_1", attention_norm);
+  visitor("attn.c_attn", qkv);
+  visitor("attn.c_proj", out);
+  visitor("ln_2", mlp_norm);
+  visitor("mlp.c_fc", up);
+  visitor("mlp.c_proj", down);
+}
+
+sg::Tensor Gpt::Block::attend(const sg::Tensor& x) const {
+  std::vector<sg::Tensor> parts = sg::split(qkv(x), x.size(2), 2);
+  for (sg::Tensor& part : parts) {
+    part = part.reshape({x.size(0), x.size(1), heads, x.size(2) / heads}).transpose(1, 2);
+  }
+  const sg::Tensor mixed = sg::scaled_dot_product_attention(
+      parts[0], parts[1], parts[2], {.dropout_p = is_training() ? dropout : 0, .is_causal = true});
+  return out(mixed.transpose(1, 2).flatten(2));
+}
+
+sg::Tensor Gpt::Block::operator()(const sg::Tensor& x) const {
+  const sg::Tensor y = x + sg::dropout(attend(attention_norm(x)), dropout, is_training());
+  const sg::Tensor hidden = sg::gelu(up(mlp_norm(y)), {.approximate = true});
+  return y + sg::dropout(down(hidden), dropout, is_training());
+}
+
+Gpt::Gpt(const GptConfig& config)
+    : config_(config),
+      tokens_(config.vocabulary, config.width),
+      positions_(config.context, config.width),
+      norm_(config.width) {
+  if (config.width % config.heads != 0) {
+    throw sg::Error(
+        fmt::format("a width of {} cannot be divided among {} heads", config.width, config.heads));
+  }
+  sg::nn::init::normal_(tokens_.weight, 0, kDeviation);
+  sg::nn::init::normal_(positions_.weight, 0, kDeviation);
+  for (std::int64_t i = 0; i < config.layers; ++i) blocks_.emplace_back(config);
+}
+
+void Gpt::visit(sg::nn::Visitor& visitor) {
+  visitor("transformer.wte", tokens_);
+  visitor("transformer.wpe", positions_);
+  visitor("transformer.h", blocks_);
+  visitor("transformer.ln_f", norm_);
+}
+
+std::size_t Gpt::block_bytes() const {
+  return blocks_.front().parameters().numel() * sg::element_size(tokens_.weight.dtype());
+}
+
+sg::Tensor Gpt::logits(const sg::Tensor& embeddings) const {
+  sg::Tensor x = embeddings + positions_(sg::arange(embeddings.size(1)));
+  x = sg::dropout(x, config_.dropout, is_training());
+  for (const Block& block : blocks_) x = block(x);
+  return sg::linear(norm_(x), tokens_.weight);
+}
+
+GptLoss gpt_loss(const Gpt& model, const sg::Tensor& ids, bool with_penalty) {
+  const sg::Tensor embeddings = model.embed(ids.slice(1, 0, -1));
+  const sg::Tensor total =
+      sg::cross_entropy(model.logits(embeddings).flatten(0, 1), ids.slice(1, 1).flatten(),
+                        {.reduction = sg::Reduction::Sum});
+  GptLoss loss{total / embeddings.size(1), {}};
+  if (with_penalty) {
+    // Sequences do not mix, so one pass gives each the gradient of its own loss.
+    const sg::Tensor slope = sg::grad(loss.prediction, {embeddings}, {.create_graph = true})[0];
+    loss.penalty = slope.to(total.dtype()).square().sum();
+  }
+  return loss;
+}
+
+}  // namespace samples

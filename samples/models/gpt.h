@@ -1,0 +1,78 @@
+#pragma once
+
+#include <shardgrad/shardgrad.h>
+
+#include <vector>
+
+namespace samples {
+
+namespace sg = shardgrad;
+
+/// The shape of a GPT. The defaults are GPT-2's, without its dropout.
+struct GptConfig {
+  std::int64_t vocabulary = 50257;
+  std::int64_t context = 1024;
+  std::int64_t layers = 12;
+  std::int64_t width = 768;
+  std::int64_t heads = 12;
+  double dropout = 0;
+};
+
+/// GPT-2, with its initialisation and transformers' parameter names. The output layer is the
+/// token embedding.
+class Gpt : public sg::nn::Module {
+ public:
+  explicit Gpt(const GptConfig& config);
+  void visit(sg::nn::Visitor& visitor) override;
+
+  const GptConfig& config() const { return config_; }
+  /// The size of one block's parameters, which makes a good unit.
+  std::size_t block_bytes() const;
+
+  /// The input embeddings of ids of [batch, positions].
+  sg::Tensor embed(const sg::Tensor& ids) const { return tokens_(ids); }
+  /// From input embeddings to logits of [batch, positions, vocabulary].
+  sg::Tensor logits(const sg::Tensor& embeddings) const;
+  sg::Tensor operator()(const sg::Tensor& ids) const { return logits(embed(ids)); }
+
+ private:
+  /// A linear layer whose weight is [in, out].
+  struct Projection : sg::nn::Module {
+    Projection(std::int64_t in, std::int64_t out, double deviation);
+    void visit(sg::nn::Visitor& visitor) override;
+    sg::Tensor operator()(const sg::Tensor& x) const { return sg::addmm(bias, x, weight); }
+
+    sg::Tensor weight, bias;
+  };
+
+  struct Block : sg::nn::Module {
+    explicit Block(const GptConfig& config);
+    void visit(sg::nn::Visitor& visitor) override;
+    sg::Tensor attend(const sg::Tensor& x) const;
+    sg::Tensor operator()(const sg::Tensor& x) const;
+
+    std::int64_t heads;
+    double dropout;
+    sg::nn::LayerNorm attention_norm;
+    Projection qkv, out;
+    sg::nn::LayerNorm mlp_norm;
+    Projection up, down;
+  };
+
+  GptConfig config_;
+  sg::nn::Embedding tokens_, positions_;
+  std::vector<Block> blocks_;
+  sg::nn::LayerNorm norm_;
+};
+
+/// Sums over sequences, so that any split of a batch adds up to the whole.
+struct GptLoss {
+  sg::Tensor prediction;  ///< Of each sequence's mean cross entropy.
+  sg::Tensor penalty;     ///< Of the squared norm of its gradient for the input embeddings.
+};
+
+/// The loss of predicting each of the ids of [batch, positions + 1] from those before it. The
+/// penalty is undefined unless it is asked for.
+GptLoss gpt_loss(const Gpt& model, const sg::Tensor& ids, bool with_penalty = false);
+
+}  // namespace samples

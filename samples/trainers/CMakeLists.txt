@@ -1,0 +1,2 @@
+shardgrad_add_sample(train_gpt train_gpt.cpp)
+target_link_libraries(train_gpt PRIVATE samples_models)
