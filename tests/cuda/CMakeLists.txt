@@ -23,9 +23,10 @@ shardgrad_configure(test_cuda)
 add_test(NAME cuda_absent COMMAND test_cuda "without a GPU*")
 
 # Adds a run of a program on `ranks` emulated GPUs, in the order of work that the seed gives.
+# In both functions, the caller's `wrapper` goes before mpirun.
 function(emulated_test name ranks seed device program)
   add_test(NAME emulated_${name}
-           COMMAND ${SHARDGRAD_MPIRUN} -n ${ranks} $<TARGET_FILE:${program}> ${ARGN})
+           COMMAND ${wrapper} ${SHARDGRAD_MPIRUN} -n ${ranks} $<TARGET_FILE:${program}> ${ARGN})
   set(environment SHARDGRAD_CUDA_MODULE=$<TARGET_FILE:cuda_emulated> SHARDGRAD_DOUBLES_SEED=${seed}
       SHARDGRAD_DEVICE=${device})
   set_tests_properties(emulated_${name} PROPERTIES
@@ -47,7 +48,7 @@ function(gpu_test name ranks device program)
         --print-limit 5)
   endif()
   add_test(NAME gpu_${name}
-           COMMAND ${SHARDGRAD_MPIRUN} -n ${ranks} ${tool} $<TARGET_FILE:${program}> ${ARGN})
+    COMMAND ${wrapper} ${SHARDGRAD_MPIRUN} -n ${ranks} ${tool} $<TARGET_FILE:${program}> ${ARGN})
   set_tests_properties(gpu_${name} PROPERTIES
     LABELS ${label} TIMEOUT 90 ENVIRONMENT SHARDGRAD_DEVICE=${device})
   if(ranks GREATER SHARDGRAD_TEST_GPUS)
@@ -79,6 +80,7 @@ gpu_test(default 1 cpu test_cuda "GPUs are the default*")
 foreach(tool memcheck racecheck synccheck initcheck)
   gpu_test(${tool}_kernels 1 cpu test_cuda "~[ranks]~[.]")
 endforeach()
+gpu_test(memcheck_training 1 cpu test_cuda "sharded training*")
 
 # The other layers' tests, as they are, with a GPU as the default device.
 foreach(layer autograd nn sharding)
@@ -93,9 +95,20 @@ foreach(layer autograd nn sharding)
   gpu_test(${layer}_on_2 2 cuda test_${layer} "[ranks]~[.]~[cpu]")
 endforeach()
 
-if(TARGET samples_models)
+if(SHARDGRAD_BUILD_SAMPLES)
+  set(tolerance_float32 1e-4)
+  set(tolerance_bf16 2e-2)
+  foreach(dtype float32 bf16)
+    set(wrapper ${CMAKE_CURRENT_SOURCE_DIR}/same-losses ${tolerance_${dtype}})
+    foreach(seed 0 1)
+      emulated_test(train_gpt_${dtype}_seed_${seed} 2 ${seed} cuda train_gpt --dtype ${dtype})
+    endforeach()
+    gpu_test(train_gpt_${dtype} 1 cuda train_gpt --dtype ${dtype})
+    gpu_test(train_gpt_${dtype}_on_2 2 cuda train_gpt --dtype ${dtype})
+  endforeach()
+
   add_executable(gpu_gpt2 ${PROJECT_SOURCE_DIR}/benchmarks/gpu/gpt2.cpp)
   target_link_libraries(gpu_gpt2 PRIVATE samples_models)
   shardgrad_configure(gpu_gpt2)
-  add_dependencies(gpu_tests gpu_gpt2 train_gpt)
+  add_dependencies(gpu_tests gpu_gpt2)
 endif()
