@@ -79,8 +79,11 @@ Demand Coordinator::round(Demand mine, FunctionRef<std::string()> waiting_for) {
   }
   ranks_->any(grant.confirmation);
   if (grant.confirmation[0] != 0) {
-    throw OutOfMemory("a gather or reduction could not start:" +
-                      list_by_rank(ranks_->exchange(failure)));
+    const std::string causes = list_by_rank(ranks_->exchange(failure));
+    // A meeting is left by all or by none, or the ranks' meetings would fall out of step.
+    constexpr std::uint64_t kElsewhere = Demand::Working | Demand::Reading;
+    if (!mine.any(kElsewhere) && merged.any(kElsewhere)) return merged;
+    throw OutOfMemory("a gather or reduction could not start:" + causes);
   }
   run(grant);
   return merged;
