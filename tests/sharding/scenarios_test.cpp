@@ -1,0 +1,396 @@
+// Uses of parameters that hooks on modules do not foresee, each against its unsharded run.
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "tests/sharding/support/models.h"
+#include "tests/sharding/support/stage.h"
+
+using namespace testing;
+
+namespace {
+
+using Loss = std::function<sg::Tensor(const Stack&, const sg::Tensor& x, int rank)>;
+
+/// Trains a stack on a loss that may use it in any way.
+void check_training(const Loss& loss) {
+  check_at_every_budget([&](Stage& stage) {
+    const Stack model;
+    stage.shard(model.parameters());
+    stage.train(model.parameters(), 2,
+                [&](int step, int rank) { stage.backward(loss(model, batch(step, rank), rank)); });
+  });
+}
+
+/// Runs a program on a stack that is sharded already.
+void check_on_stack(const std::function<void(Stage&, const Stack&)>& program) {
+  check_at_every_budget([&](Stage& stage) {
+    const Stack model;
+    stage.shard(model.parameters());
+    program(stage, model);
+  });
+}
+
+sg::Tensor loss_of(const Stack& model, int step, int rank) {
+  return mean_square(model(batch(step, rank)));
+}
+
+sg::Tensor objective_of(Stage& stage, const Stack& model, int step = 0) {
+  return stage.objective([&](int rank) { return loss_of(model, step, rank); });
+}
+
+/// One path for all ranks, and another for each job.
+std::filesystem::path shared_path() {
+  const sg::Tensor id = world().broadcast(sg::from_vector<std::int64_t>({getpid()}));
+  return std::filesystem::temp_directory_path() /
+         ("shardgrad-" + std::to_string(id.item<std::int64_t>()) + ".safetensors");
+}
+
+}  // namespace
+
+TEST_CASE("grad over parameters is the mean over ranks, or a rank's own", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    const sg::Parameters p = model.parameters();
+    stage.each_rank([&](int rank) { stage.backward(loss_of(model, 1, rank)); });
+    const sg::Parameters mean = sg::grad(objective_of(stage, model), p);
+    CHECK(mean["layers.0.weight"].is_sharded() == stage.sharded());
+    stage.note("mean", mean);
+    stage.each_rank([&](int rank) {
+      const sg::Parameters own = sg::grad(loss_of(model, 0, rank), p, {.reduce = false});
+      CHECK_FALSE(own["layers.0.weight"].is_sharded());
+      stage.note("own", own);
+    });
+    stage.note("untouched", p.grads());
+  });
+}
+
+TEST_CASE("a Hessian-vector product, and a derivative of that", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    const sg::Parameters p = model.parameters();
+    const sg::Parameters v = sg::randn_like(p);
+    const sg::Parameters slopes = sg::grad(objective_of(stage, model), p, {.create_graph = true});
+    stage.note("by dot", sg::grad(slopes.dot(v), p));
+    const sg::Parameters bent = sg::hvp(objective_of(stage, model), p, v, {.create_graph = true});
+    stage.note("by seeds", bent);
+    bent.norm().backward();
+    stage.note("third", p.grads());
+  });
+}
+
+TEST_CASE("second-order MAML adapts to each rank's own task", "[ranks]") {
+  check_training([](const Stack& model, const sg::Tensor& x, int rank) {
+    sg::Parameters adapted = model.parameters();
+    for (int inner = 0; inner <= rank % 2; ++inner) {
+      const sg::Parameters slopes = sg::grad(mean_square(sg::with_parameters(model, adapted)(x)),
+                                             adapted, {.create_graph = true, .reduce = false});
+      for (auto& [name, tensor] : adapted) tensor = tensor - 0.1 * slopes[name];
+    }
+    return mean_square(sg::with_parameters(model, adapted)(x + 1));
+  });
+}
+
+TEST_CASE("SAM perturbs, takes a second gradient and restores", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    const sg::Parameters p = model.parameters();
+    sg::optim::SGD optimizer(p, {.lr = 0.1, .momentum = 0.9});
+    for (int step = 0; step < 2; ++step) {
+      objective_of(stage, model, step).backward();
+      const sg::Parameters ascent = p.grads();
+      optimizer.zero_grad();
+      const double length = 0.05 / ascent.norm().item<double>();
+      p.add_(ascent, length);
+      objective_of(stage, model, step).backward();
+      p.add_(ascent, -length);
+      optimizer.step();
+      optimizer.zero_grad();
+    }
+    stage.note("parameter", p);
+  });
+}
+
+TEST_CASE("a parent multiplies by its child's weight", "[ranks]") {
+  check_training([](const Stack& model, const sg::Tensor& x, int) {
+    return mean_square(model(x.matmul(model.layers[2].weight)).matmul(model.layers[0].weight));
+  });
+}
+
+TEST_CASE("a module returns a slice of its parameter", "[ranks]") {
+  check_at_every_budget([](Stage& stage) {
+    const Stack model;
+    const sg::Tensor early = model.layers[3].weight.slice(0, 9);
+    stage.shard(model.parameters());
+    stage.train(model.parameters(), 2, [&](int step, int rank) {
+      const sg::Tensor rows = model.layers[0].weight.slice(0, rank, rank + 3);
+      stage.backward(mean_square(model(batch(step, rank)) * rows * early));
+    });
+    stage.note("a view from before sharding", early);
+  });
+}
+
+TEST_CASE("a method other than the forward pass uses parameters", "[ranks]") {
+  check_training([](const Stack& model, const sg::Tensor& x, int) {
+    sg::Tensor decoded = model.layer(1, model.layer(0, x));
+    for (const int i : {3, 2, 1, 0}) decoded = sg::linear(decoded, model.layers[i].weight.t());
+    return sg::mse_loss(decoded, x);
+  });
+}
+
+TEST_CASE("weights are tied across units", "[ranks]") {
+  check_at_every_budget([](Stage& stage) {
+    Stack model(5);
+    model.layers[4].weight = model.layers[1].weight;
+    stage.shard(model.parameters());
+    stage.train(model.parameters(), 2,
+                [&](int step, int rank) { stage.backward(loss_of(model, step, rank)); });
+  });
+}
+
+TEST_CASE("two forward passes share one backward pass", "[ranks]") {
+  check_training([](const Stack& model, const sg::Tensor& x, int) {
+    const sg::Tensor first = model(x);
+    return sg::mse_loss(first, model(2 * x));
+  });
+}
+
+TEST_CASE("a retained graph takes two backward passes", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    stage.train(model.parameters(), 2, [&](int step, int rank) {
+      const sg::Tensor y = model(batch(step, rank));
+      stage.backward(y.mean(), true);
+      stage.backward(mean_square(y));
+      CHECK_ERROR(y.mean().backward(), "retain_graph");
+    });
+  });
+}
+
+TEST_CASE("a GAN has two models and two optimizers, and freezes each in turn", "[ranks]") {
+  check_at_every_budget([](Stage& stage) {
+    const std::array<Stack, 2> models{Stack(3), Stack(3)};
+    for (const Stack& model : models) stage.shard(model.parameters());
+    std::array optimizers{sg::optim::Adam(models[0].parameters()),
+                          sg::optim::Adam(models[1].parameters())};
+    const Stack& generator = models[0];
+    const Stack& critic = models[1];
+    for (int step = 0; step < 4; ++step) {
+      const int turn = step % 2;
+      models[turn].parameters().requires_grad_(true);
+      models[1 - turn].parameters().requires_grad_(false);
+      for (sg::optim::Adam& optimizer : optimizers) optimizer.zero_grad();
+      stage.each_rank([&](int rank) {
+        const sg::Tensor fake = critic(generator(sg::randn({3, 12}))).mean();
+        stage.backward(turn == 0 ? -fake : fake - critic(batch(step, rank)).mean());
+      });
+      optimizers[turn].step();
+      CHECK_FALSE(models[1 - turn].layers[0].weight.grad().defined());
+    }
+    for (const Stack& model : models) stage.note("parameter", model.parameters());
+  });
+}
+
+TEST_CASE("a step between a forward and its backward pass is a version error", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    sg::optim::SGD optimizer(model.parameters(), {.lr = 0.1});
+    objective_of(stage, model).backward();
+    const sg::Tensor stale = objective_of(stage, model, 1);
+    optimizer.step();
+    CHECK_ERROR(stale.backward(), "was written after the op ran");
+    if (stage.sharded()) CHECK_ERROR(stale.backward(), "'layers.3.weight'");
+    stage.note("gradient", model.parameters().grads());
+  });
+}
+
+TEST_CASE("a checkpoint spans several units and dropout, and runs twice", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    const auto region = [&](const sg::Tensor& x) {
+      return model.layer(2, sg::dropout(model.layer(1, model.layer(0, x)), 0.3));
+    };
+    // The unsharded run keeps its activations, so it checks the recomputation too.
+    const auto forward = [&](const sg::Tensor& x) {
+      return model.layer(3, stage.sharded() ? sg::checkpoint(region, x) : region(x));
+    };
+    stage.train(model.parameters(), 2, [&](int step, int rank) {
+      const sg::Tensor x = batch(step, rank).requires_grad_();
+      const sg::Tensor first = forward(x);
+      const sg::Tensor loss = sg::mse_loss(first, forward(2 * x));
+      stage.backward(loss + mean_square(sg::grad(loss, {x}, {.create_graph = true})[0]));
+    });
+  });
+}
+
+TEST_CASE("a frozen base with LoRA is freed too, and may be unfrozen", "[ranks]") {
+  check_at_every_budget([](Stage& stage) {
+    const Stack base;
+    base.parameters().requires_grad_(false);
+    const sg::nn::Linear down(12, 2);
+    const sg::nn::Linear up(2, 12);
+    sg::Parameters all = base.parameters();
+    all.add("down", down.parameters());
+    all.add("up", up.parameters());
+    stage.shard(all);
+    const auto work = [&](int step, int rank) {
+      const sg::Tensor x = batch(step, rank);
+      stage.backward(mean_square(base(x + up(down(x)))));
+    };
+    stage.train(all, 2, work);
+    CHECK_FALSE(base.layers[1].weight.grad().defined());
+    world().barrier();
+    CHECK(world().stats().gathered_bytes == 0);
+    base.layers[1].weight.requires_grad_();
+    stage.train(all, 1, work);
+    CHECK(base.layers[1].weight.grad().defined());
+  });
+}
+
+TEST_CASE("a layer and an output are unused on every rank", "[ranks]") {
+  check_at_every_budget([](Stage& stage) {
+    const Stack model(6);
+    stage.shard(model.parameters());
+    stage.train(model.parameters(), 2, [&](int step, int rank) {
+      sg::Tensor x = batch(step, rank);
+      for (int i = 0; i < 4; ++i) x = model.layer(i, x);
+      const sg::Tensor unused = model.layer(4, x);
+      stage.backward(mean_square(x));
+    });
+    CHECK_FALSE(model.layers[4].weight.grad().defined());
+    CHECK_FALSE(model.layers[5].weight.grad().defined());
+  });
+}
+
+TEST_CASE("ranks use different experts, in one unit or in many", "[ranks]") {
+  // At the default budget they are all in one unit, and at the others apart.
+  check_at_every_budget([](Stage& stage) {
+    const Stack model(9);
+    stage.shard(model.parameters());
+    stage.train(model.parameters(), 3, [&](int step, int rank) {
+      const sg::Tensor routed =
+          model.layer(3 + (step + rank) % 6, model.layer(0, batch(step, rank)));
+      stage.backward(mean_square(model.layer(2, model.layer(1, routed))));
+    });
+  });
+}
+
+TEST_CASE("one rank skips a layer", "[ranks]") {
+  check_at_every_budget([](Stage& stage) {
+    const Stack model(5);
+    stage.shard(model.parameters());
+    stage.train(model.parameters(), 2, [&](int step, int rank) {
+      sg::Tensor x = batch(step, rank);
+      for (int i = 0; i < 5; ++i) x = rank == 0 && i == 2 ? x : model.layer(i, x);
+      stage.backward(mean_square(x));
+    });
+  });
+}
+
+TEST_CASE("rank 0 evaluates alone", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    const auto evaluate = [&](int rank) {
+      const sg::NoGrad unrecorded;
+      if (rank == 0) stage.note("evaluation", loss_of(model, 9, 0));
+    };
+    stage.train(model.parameters(), 2, [&](int step, int rank) {
+      evaluate(rank);
+      stage.backward(loss_of(model, step, rank));
+    });
+    stage.each_rank(evaluate);
+  });
+}
+
+TEST_CASE("ranks have different numbers of micro-batches, and some none", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    stage.train(model.parameters(), 3, [&](int step, int rank) {
+      for (int i = 0; i < (step + rank) % 3; ++i) stage.backward(loss_of(model, step + i, rank));
+    });
+  });
+}
+
+TEST_CASE("saving on rank 0 alone is a mismatch of meetings", "[ranks]") {
+  const std::filesystem::path path = shared_path();
+  check_on_stack([&](Stage& stage, const Stack& model) {
+    sg::optim::SGD optimizer(model.parameters(), {.lr = 0.1});
+    objective_of(stage, model).backward();
+    if (stage.sharded() && world().size() > 1) {
+      const std::string error = error_of(
+          [&] { world().rank() == 0 ? sg::save(model.parameters(), path) : optimizer.step(); });
+      CAPTURE(error);
+      CHECK(error.find("rank 0: save") != std::string::npos);
+      CHECK(error.find(": optimizer step") != std::string::npos);
+      CHECK_FALSE(std::filesystem::exists(path));
+    }
+    optimizer.step();
+    stage.note("parameter", model.parameters());
+  });
+}
+
+TEST_CASE("an EMA copy of a sharded model is sharded", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    const Stack average = sg::clone(model);
+    CHECK(average.layers[0].weight.is_sharded() == stage.sharded());
+    sg::optim::SGD optimizer(model.parameters(), {.lr = 0.5});
+    for (int step = 0; step < 3; ++step) {
+      objective_of(stage, model, step).backward();
+      optimizer.step();
+      const std::uint64_t gathers = world().stats().gathers;
+      average.parameters().lerp_(model.parameters(), 0.1);
+      CHECK(world().stats().gathers == gathers);
+      stage.note("the average's output", average(batch(9, 0)));
+    }
+  });
+}
+
+TEST_CASE("accumulated gradients are clipped by their global norm", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    for (int i = 0; i < 3; ++i) objective_of(stage, model, i).backward();
+    stage.note("before", model.parameters().grads());
+    stage.note("norm", sg::nn::clip_grad_norm_(model.parameters(), 0.01));
+    stage.note("after", model.parameters().grads());
+    CHECK(model.parameters().grads().norm().item<double>() == Approx(0.01).epsilon(1e-4));
+  });
+}
+
+TEST_CASE("weights are loaded after a forward pass", "[ranks]") {
+  const std::filesystem::path path = shared_path();
+  if (world().rank() == 0) {
+    sg::manual_seed(1);
+    sg::save(Stack().parameters(), path);
+  }
+  world().barrier();
+  check_on_stack([&](Stage& stage, const Stack& model) {
+    const sg::Tensor earlier = objective_of(stage, model);
+    sg::load(model.parameters(), path);
+    objective_of(stage, model).backward();
+    stage.note("gradient", model.parameters().grads());
+    CHECK_ERROR(earlier.backward(), "was written after the op ran");
+  });
+  if (world().rank() == 0) std::filesystem::remove(path);
+}
+
+TEST_CASE("parameters may be scalar, empty, or smaller than the rank count", "[ranks]") {
+  check_at_every_budget([](Stage& stage) {
+    const sg::Parameters p{{"scalar", seeded({}, 1)},
+                           {"one", seeded(1, 2)},
+                           {"empty", sg::zeros({0, 3})},
+                           {"two", seeded(2, 3)},
+                           {"column", seeded({3, 1}, 4)}};
+    p.requires_grad_();
+    stage.shard(p);
+    stage.train(p, 2, [&](int step, int rank) {
+      sg::Tensor x = seeded({3, 2}, 10 * step + rank);
+      for (const char* name : {"scalar", "one", "two", "column"}) x = sg::sin(x * p[name]);
+      stage.backward(mean_square(x) + p["empty"].sum());
+    });
+    CHECK(p["empty"].grad().shape() == sg::Dims{0, 3});
+  });
+}
+
+TEST_CASE("an exception is caught in a backward pass, and the next batch is clean", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    stage.each_rank([&](int rank) {
+      const sg::Tensor h = model(batch(0, rank));
+      if (rank % 2 == 1) return stage.backward(mean_square(model(h)));
+      CHECK_ERROR(stage.backward(mean_square(model(tripwire(h)))), "tripped");
+    });
+    stage.train(model.parameters(), 2,
+                [&](int step, int rank) { stage.backward(loss_of(model, step, rank)); });
+  });
+}
