@@ -82,12 +82,19 @@ bool Step::needs(std::size_t input) const {
 
 void Step::give(std::size_t input, const Tensor& gradient) {
   if (!needs(input) || !gradient.defined()) return;
+  if (is_anomaly_enabled()) check_gradient(*node_, input, gradient);
   pass_.deliver(pass_.routes_[pass_.tasks_[index_].first_route + input], node_->inputs[input],
                 gradient);
 }
 
 void Step::write(std::size_t input, Addend gradient) {
   if (!needs(input)) return;
+  if (is_anomaly_enabled()) {  // apart from the sum, so that it is checked before it is added
+    const Edge& edge = node_->inputs[input];
+    const Array own = Array::empty("backward", edge.shape, widened(edge.dtype), edge.device);
+    gradient(own, true);
+    return give(input, wrap(own));
+  }
   pass_.write(pass_.routes_[pass_.tasks_[index_].first_route + input], node_->inputs[input],
               gradient);
 }

@@ -87,6 +87,9 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
   const auto call = std::make_shared<Call>(Call{*this, {}, {}});
   for (const Tensor& value : computed) {
     results.push_back(wrap(optional_array_of(value)));
+    if (is_anomaly_enabled() && differentiable(value)) {
+      check_result(name.c_str(), value, std::vector<Argument>(inputs.begin(), inputs.end()));
+    }
     call->results.push_back(differentiable(value) ? std::optional(Edge::to(results.back()))
                                                   : std::nullopt);
   }

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "shardgrad/autograd/anomaly.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/node.h"
 
@@ -82,6 +83,11 @@ std::shared_ptr<Node> begin_node(const char* op, std::span<const Tensor> inputs)
 void finish_node(const std::shared_ptr<Node>& node, const Tensor& result,
                  std::initializer_list<Keep> keep);
 
+/// Throws if an op of the program, not one of a derivative, gave a NaN. Only for anomaly mode.
+void check_result(const char* op, const Tensor& result, std::span<const Argument> inputs);
+/// Throws if a node's derivative gave a NaN. Only for anomaly mode.
+void check_gradient(const Node& node, std::size_t input, const Tensor& gradient);
+
 /// Makes an op's result a tensor and, if an input requires a gradient, records the op.
 ///
 ///     return record("exp", elementwise<Exp>("exp", {x}), {x}, {kResult},
@@ -93,6 +99,7 @@ Tensor record(const char* op, Array result, std::initializer_list<Argument> inpu
                 "a derivative gets its tensors from what was saved, never from its closure");
   Tensor tensor = wrap(std::move(result));
   if (!is_floating(tensor.dtype())) return tensor;
+  if (is_anomaly_enabled()) check_result(op, tensor, {inputs.begin(), inputs.size()});
   if (const std::shared_ptr<Node> node = begin_node(op, inputs)) {
     node->derivative = derivative;
     finish_node(node, tensor, keep);

@@ -5,6 +5,7 @@
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/layer_norm.h"
 #include "shardgrad/autograd/ops/matmul.h"
+#include "shardgrad/autograd/ops/normalization.h"
 #include "shardgrad/autograd/ops/random.h"
 #include "shardgrad/nn/init.h"
 #include "shardgrad/runtime/fail.h"
@@ -45,6 +46,36 @@ void LayerNorm::visit(Visitor& visitor) {
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
   return layer_norm(x, normalized_shape_, weight, bias, eps_);
+}
+
+RMSNorm::RMSNorm(const Dims& normalized_shape, RMSNormOptions options)
+    : normalized_shape_(normalized_shape), eps_(options.eps) {
+  if (options.elementwise_affine) weight = init::constant_(parameter(normalized_shape), 1);
+}
+
+void RMSNorm::visit(Visitor& visitor) { visitor("weight", weight); }
+
+Tensor RMSNorm::operator()(const Tensor& x) const {
+  return rms_norm(x, normalized_shape_, weight, eps_);
+}
+
+GroupNorm::GroupNorm(std::int64_t num_groups, std::int64_t num_channels, GroupNormOptions options)
+    : groups_(num_groups), eps_(options.eps) {
+  if (num_groups < 1 || num_channels % num_groups != 0) {
+    detail::fail("GroupNorm: {} channels do not split into {} groups", num_channels, num_groups);
+  }
+  if (!options.affine) return;
+  weight = init::constant_(parameter(num_channels), 1);
+  bias = parameter(num_channels);
+}
+
+void GroupNorm::visit(Visitor& visitor) {
+  visitor("weight", weight);
+  visitor("bias", bias);
+}
+
+Tensor GroupNorm::operator()(const Tensor& x) const {
+  return group_norm(x, groups_, weight, bias, eps_);
 }
 
 Dropout::Dropout(double p) : p_(p) {

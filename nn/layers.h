@@ -60,6 +60,53 @@ class LayerNorm : public Module {
   double eps_;
 };
 
+/// Options of `RMSNorm`.
+struct RMSNormOptions {
+  std::optional<double> eps{};     ///< Added to the mean square; by default as in `rms_norm`.
+  bool elementwise_affine = true;  ///< Whether there is a weight.
+};
+
+/// `rms_norm` over the last dimensions.
+class RMSNorm : public Module {
+ public:
+  /// The weight starts at 1.
+  explicit RMSNorm(const Dims& normalized_shape, RMSNormOptions options = {});
+
+  void visit(Visitor& visitor) override;
+  /// Normalises x, whose shape ends in `normalized_shape`.
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor weight;  ///< Of `normalized_shape`, or undefined.
+
+ private:
+  Dims normalized_shape_;
+  std::optional<double> eps_;
+};
+
+/// Options of `GroupNorm`.
+struct GroupNormOptions {
+  double eps = 1e-5;   ///< Added to the variance.
+  bool affine = true;  ///< Whether there are a weight and a bias.
+};
+
+/// `group_norm`, which keeps samples apart and so suits a gradient penalty.
+class GroupNorm : public Module {
+ public:
+  /// The weight starts at 1 and the bias at 0.
+  GroupNorm(std::int64_t num_groups, std::int64_t num_channels, GroupNormOptions options = {});
+
+  void visit(Visitor& visitor) override;
+  /// Normalises x of [batch, num_channels, ...].
+  Tensor operator()(const Tensor& x) const;
+
+  Tensor weight;  ///< [num_channels], or undefined.
+  Tensor bias;    ///< [num_channels], or undefined.
+
+ private:
+  std::int64_t groups_;
+  double eps_;
+};
+
 /// `dropout`, in training mode only.
 class Dropout : public Module {
  public:

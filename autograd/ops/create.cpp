@@ -88,4 +88,20 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
 
 Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
 
+Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
+  const Device device = options.device.value_or(default_device());
+  Array out = Array::empty("linspace", steps, options.dtype.value_or(default_dtype()), device);
+  const Array shares = Array::empty("linspace", steps, DType::Float64, device);
+  generate({.kind = Recipe::Kind::Index}, 0, shares);
+  if (steps > 1) map<functors::Div>("linspace", shares, {shares, Scalar(steps - 1)});
+  map<functors::Lerp>("linspace", out, {Scalar(start), Scalar(end), shares}, DType::Float64);
+  return wrap(std::move(out)).requires_grad_(options.requires_grad);
+}
+
+Tensor eye(std::int64_t n, const TensorOptions& options) {
+  Tensor matrix = constant("eye", {n, n}, 0, default_dtype(), default_device(), options);
+  assign(array_of("eye", matrix).flat().sliced(0, 0, n, n + 1), Scalar(1));
+  return matrix;
+}
+
 }  // namespace shardgrad

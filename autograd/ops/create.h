@@ -56,5 +56,9 @@ Tensor ones_like(const Tensor& x, const TensorOptions& options = {});
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& options = {});
 /// `arange(0, end)`.
 Tensor arange(Scalar end, const TensorOptions& options = {});
+/// `steps` evenly spaced values from `start` to `end`, both included and exact.
+Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options = {});
+/// The identity matrix of n rows.
+Tensor eye(std::int64_t n, const TensorOptions& options = {});
 
 }  // namespace shardgrad

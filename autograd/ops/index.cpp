@@ -1,5 +1,7 @@
 #include "shardgrad/autograd/ops/index.h"
 
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/record.h"
@@ -171,6 +173,24 @@ Tensor embedding(const Tensor& index, const Tensor& weight) {
   Dims shape = index_shape("embedding", index);
   shape.push_back(weight.size(1));
   return take({"embedding", 0, false}, weight, index, shape);
+}
+
+Tensor one_hot(const Tensor& index, std::optional<std::int64_t> num_classes) {
+  checked_new_dim("one_hot", -1, index_shape("one_hot", index));
+  if (index.numel() > 0) {
+    const auto lowest = index.amin().item<std::int64_t>();
+    const auto highest = index.amax().item<std::int64_t>();
+    if (!num_classes) num_classes = std::clamp<std::int64_t>(highest, -1, INT64_MAX - 1) + 1;
+    if (lowest < 0 || highest >= *num_classes) {
+      fail("one_hot: index {} is out of range for {} classes", lowest < 0 ? lowest : highest,
+           *num_classes);
+    }
+  }
+  if (!num_classes) fail("one_hot: there are no indices to count the classes by; give num_classes");
+  Dims shape = index.shape();
+  shape.push_back(*num_classes);
+  checked_count("one_hot", shape);
+  return to(unsqueeze(index, -1) == arange(*num_classes, {.device = index.device()}), DType::Int64);
 }
 
 }  // namespace shardgrad

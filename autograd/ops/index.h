@@ -15,5 +15,7 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
 Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
 /// The rows of `weight` that indices of any shape name.
 Tensor embedding(const Tensor& index, const Tensor& weight);
+/// int64 rows of [..., num_classes] with a 1 at each index. By default the largest is the last.
+Tensor one_hot(const Tensor& index, std::optional<std::int64_t> num_classes = {});
 
 }  // namespace shardgrad

@@ -4,6 +4,7 @@
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/pointwise.h"
 #include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/kernels/launch.h"
 #include "shardgrad/kernels/reduce.h"
 #include "shardgrad/runtime/fail.h"
 
@@ -62,6 +63,22 @@ Tensor extreme(const char* op, Reducer kind, const Tensor& x, const Dims& dims, 
                 });
 }
 
+/// How many elements of a bool tensor are true.
+Tensor tally(const char* op, const Tensor& truths, const Dims& dims, bool keepdim) {
+  return total(op, truths, checked_dims(op, dims, truths.shape()), keepdim, 1);
+}
+
+/// The sums from the start and from the end are each other's derivative.
+Tensor running_sum(const Tensor& x, std::size_t dim, bool reversed) {
+  const Array in = densified(array_of("cumsum", x), compute_dtype(x.dtype()));
+  const Array out = Array::empty("cumsum", in.shape, in.dtype(), in.device());
+  launch("cumsum", {reading(in), writing(out)}, [&](const Launch& call) {
+    call.backend.cumsum(call.stream, axis_of(in.shape, dim), reversed, call[0], call[1]);
+  });
+  return record("cumsum", densified(out, std::max(x.dtype(), DType::Int64)), {x}, {},
+                [=](Step& s) { s.give(0, running_sum(s.cotangent(), dim, !reversed)); });
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
@@ -102,6 +119,41 @@ Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
                         : std::fmod(p, 2) == 0 ? pow(x, p)
                                                : power_or_zero(abs(x), p);
   return power_or_zero(add_up(powers), 1 / p);
+}
+
+// The result is the same for any shift, so at every order the shift may count as a constant.
+Tensor logsumexp(const Tensor& x, const Dims& dims, bool keepdim) {
+  const DimSet set = checked_dims("logsumexp", dims, floating_array_of("logsumexp", x).shape);
+  const Tensor wide = to(x, widened(x.dtype()));
+  const Tensor top =
+      x.numel() > 0 ? amax(wide.detach(), dims, true) : sum(wide.detach(), dims, true);
+  const Tensor shift = where(isfinite(top), top, 0);
+  const Tensor sums = sum(exp(wide - shift), dims, true);
+  const Tensor nothing = sums == 0;
+  const Tensor y = where(nothing, -INFINITY, log(where(nothing, 1, sums)) + shift);
+  return to(reshape(y, reduced_shape(x.shape(), set, keepdim)), x.dtype());
+}
+
+Tensor any(const Tensor& x, const Dims& dims, bool keepdim) {
+  array_of("any", x);
+  return tally("any", x != 0, dims, keepdim) != 0;
+}
+
+Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
+  array_of("all", x);
+  return tally("all", x == 0, dims, keepdim) == 0;
+}
+
+Tensor var(const Tensor& x, const Dims& dims, VarOptions options) {
+  const DimSet set = checked_dims("var", dims, floating_array_of("var", x).shape);
+  const auto count = static_cast<double>(reduced_count(x.shape(), set));
+  const Tensor wide = to(x, widened(x.dtype()));
+  const Tensor squares = sum(square(wide - mean(wide, dims, true)), dims, options.keepdim);
+  return to(squares / std::max(count - options.correction, 0.0), x.dtype());
+}
+
+Tensor cumsum(const Tensor& x, std::int64_t dim) {
+  return running_sum(x, checked_dim("cumsum", dim, array_of("cumsum", x).shape), false);
 }
 
 }  // namespace shardgrad

@@ -17,5 +17,23 @@ Tensor amin(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdim = false);
 /// The p-norm, for p from 0 to infinity. At 0 it is 0, and so is every derivative.
 Tensor norm(const Tensor& x, double p = 2, const Dims& dims = {}, bool keepdim = false);
+/// log Σ eˣ, which never overflows. Over nothing but −inf it is −inf, with every derivative 0.
+Tensor logsumexp(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
+/// Whether some element is not zero.
+Tensor any(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
+/// Whether no element is zero.
+Tensor all(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
+
+/// Options of `var`.
+struct VarOptions {
+  double correction = 1;  ///< Taken from the count before dividing by it.
+  bool keepdim = false;   ///< Leaves the reduced dimensions at size 1.
+};
+
+/// The variance, from the distances to the mean, so that a large mean costs it no digits.
+Tensor var(const Tensor& x, const Dims& dims = {}, VarOptions options = {});
+
+/// The running sum along `dim`; int64 for bools.
+Tensor cumsum(const Tensor& x, std::int64_t dim);
 
 }  // namespace shardgrad

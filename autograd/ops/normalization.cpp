@@ -1,0 +1,62 @@
+#include "shardgrad/autograd/ops/normalization.h"
+
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/layer_norm.h"
+#include "shardgrad/autograd/tensor_impl.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+void check_factor(const char* op, const char* name, const Tensor& factor, const Tensor& x,
+                  const Dims& shape) {
+  if (factor.defined() && (factor.shape() != shape || factor.dtype() != x.dtype())) {
+    fail("{}: the {} must be {} of shape {}, not {} of shape {}", op, name, x.dtype(), shape,
+         factor.dtype(), factor.shape());
+  }
+}
+
+void check_eps(const char* op, double eps) {
+  if (!(eps >= 0)) fail("{}: eps is {}, and cannot be negative", op, eps);
+}
+
+}  // namespace
+
+Tensor rms_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight,
+                std::optional<double> eps) {
+  const Dims& shape = floating_array_of("rms_norm", x).shape;
+  const std::size_t first = shape.size() - normalized_shape.size();
+  if (first >= shape.size() || subshape(shape, first, shape.size()) != normalized_shape) {
+    fail("rms_norm: the input's shape {} does not end in {}", shape, normalized_shape);
+  }
+  check_factor("rms_norm", "weight", weight, x, normalized_shape);
+  const double floor = eps.value_or(x.dtype() == DType::Float64 ? 0x1p-52 : 0x1p-23);
+  check_eps("rms_norm", floor);
+  const Tensor rows = x.flatten(static_cast<std::int64_t>(first)).to(widened(x.dtype()));
+  const Tensor y = (rows * rsqrt(square(rows).mean(-1, true) + floor)).to(x.dtype()).reshape(shape);
+  return weight.defined() ? y * weight : y;
+}
+
+Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight,
+                  const Tensor& bias, double eps) {
+  const Dims& shape = floating_array_of("group_norm", x).shape;
+  if (shape.size() < 2 || num_groups < 1 || shape[1] % num_groups != 0) {
+    fail("group_norm: {} is not [batch, channels, ...] with channels for {} equal groups", shape,
+         num_groups);
+  }
+  check_factor("group_norm", "weight", weight, x, shape[1]);
+  check_factor("group_norm", "bias", bias, x, shape[1]);
+  check_eps("group_norm", eps);
+  const Axis channels = axis_of(shape, 1);
+  const std::int64_t group = channels.length / num_groups * channels.inner;
+  Tensor y = layer_norm(x.reshape({channels.outer, num_groups, group}), group, {}, {}, eps)
+                 .reshape({channels.outer, channels.length, channels.inner});
+  if (weight.defined()) y = y * weight.unsqueeze(1);
+  if (bias.defined()) y = y + bias.unsqueeze(1);
+  return y.reshape(shape);
+}
+
+}  // namespace shardgrad

@@ -1,0 +1,64 @@
+#include "shardgrad/autograd/ops/sort.h"
+
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/index.h"
+#include "shardgrad/autograd/tensor_impl.h"
+#include "shardgrad/kernels/launch.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+Array order_of(const char* op, const Array& array, std::size_t dim, bool descending) {
+  const std::size_t last = checked_dim(op, -1, array.shape);
+  const Array in = densified(array.transposed(dim, last), compute_dtype(array.dtype()));
+  const Array order = Array::empty(op, in.shape, DType::Int64, in.device());
+  const Axis axis = axis_of(in.shape, last);
+  launch(op, {reading(in), writing(order)}, [&](const Launch& call) {
+    call.backend.argsort(call.stream, {axis.outer, axis.length}, descending, call[0], call[1]);
+  });
+  return order.transposed(dim, last);
+}
+
+}  // namespace
+
+Tensor argsort(const Tensor& x, std::int64_t dim, bool descending) {
+  const Array& array = array_of("argsort", x);
+  return wrap(order_of("argsort", array, checked_dim("argsort", dim, array.shape), descending));
+}
+
+TopK topk(const Tensor& x, std::int64_t k, std::int64_t dim, bool largest) {
+  const Array& array = array_of("topk", x);
+  const std::size_t along = checked_dim("topk", dim, array.shape);
+  if (k < (array.rank() == 0 ? 1 : 0) || k > axis_of(array.shape, along).length) {
+    fail("topk: cannot choose {} elements along dimension {} of {}", k, dim, array.shape);
+  }
+  Array order = order_of("topk", array, along, largest);
+  if (array.rank() > 0) order = copied(order.sliced(along, 0, k), DType::Int64);
+  const Tensor indices = wrap(std::move(order));
+  return {gather(x, dim, indices), indices};
+}
+
+Tensor nonzero(const Tensor& x) {
+  const Dims& shape = array_of("nonzero", x).shape;
+  const Tensor truths = (x != 0).flatten();
+  const auto found = truths.sum().item<std::int64_t>();
+  const Array out = Array::empty("nonzero", {found, x.dim()}, DType::Int64, x.device());
+  if (out.size() == 0) return wrap(out);
+  Tensor places = argsort(truths, 0, true).slice(0, 0, found);
+  for (std::size_t i = shape.size(); i-- > 0;) {
+    // The half keeps the quotient clear of whole numbers, so truncating it is exact.
+    const Tensor quotient = ((places.to(DType::Float64) + 0.5) / shape[i]).to(DType::Int64);
+    assign(out.selected(1, static_cast<std::int64_t>(i)),
+           array_of("nonzero", places - quotient * shape[i]));
+    places = quotient;
+  }
+  return wrap(out);
+}
+
+}  // namespace shardgrad

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "shardgrad/autograd/parameters.h"
+
+namespace shardgrad::optim {
+
+/// How `LBFGS` chooses the length of a step.
+enum class LineSearch : std::uint8_t { None, StrongWolfe };
+
+/// Options of `LBFGS`.
+struct LBFGSOptions {
+  double lr = 1;                   ///< The length of a step, or of the line search's first try.
+  int max_iter = 20;               ///< The most iterations in one `step`.
+  std::optional<int> max_eval{};   ///< The most calls of the closure; by default 1.25 `max_iter`.
+  double tolerance_grad = 1e-7;    ///< Stops when no element of the gradient is larger.
+  double tolerance_change = 1e-9;  ///< Stops when the loss or the parameters change by less.
+  int history_size = 100;          ///< How many past steps shape the next; each is two vectors.
+  LineSearch line_search_fn = LineSearch::None;  ///< Without one, the loss may rise.
+};
+
+/// Limited-memory BFGS, for a smooth loss on a fixed batch. Its history is sharded as the
+/// parameters are, and it minimises the mean of the ranks' losses.
+///
+///     optimizer.step([&] {
+///       sg::Tensor loss = sg::mse_loss(model(x), y);
+///       loss.backward();
+///       return loss;
+///     });
+class LBFGS {
+ public:
+  /// The parameters are float32 or float64. Frozen ones are left alone.
+  explicit LBFGS(Parameters parameters, const LBFGSOptions& options = {});
+
+  /// Runs up to `max_iter` iterations, and gives the closure's first result. The closure runs the
+  /// backward pass and gives this rank's loss; gradients are cleared before each call.
+  /// A meeting if the parameters are sharded, in which every rank calls it equally often.
+  Tensor step(const std::function<Tensor()>& closure);
+
+ private:
+  /// A past step, and how the gradient changed over it.
+  struct Memory {
+    Parameters step, change;
+    double curvature;  // their inner product
+  };
+
+  void choose_trained();
+  void remember(const Parameters& gradient);
+  Parameters direction(const Parameters& gradient) const;
+
+  Parameters parameters_, trained_;
+  LBFGSOptions options_;
+  std::deque<Memory> history_;
+  double scale_ = 1;
+  Parameters last_gradient_, last_step_;  // empty before the first iteration
+};
+
+}  // namespace shardgrad::optim
