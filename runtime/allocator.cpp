@@ -7,20 +7,16 @@
 #include <mutex>
 #include <vector>
 
+#include "shardgrad/runtime/arena.h"
 #include "shardgrad/runtime/driver.h"
 #include "shardgrad/runtime/fail.h"
 #include "shardgrad/runtime/memory.h"
-
-#if __has_include(<sanitizer/asan_interface.h>)
-#include <sanitizer/asan_interface.h>
-#else
-#define ASAN_POISON_MEMORY_REGION(data, bytes) ((void)(data), (void)(bytes))
-#define ASAN_UNPOISON_MEMORY_REGION(data, bytes) ((void)(data), (void)(bytes))
-#endif
+#include "shardgrad/runtime/poison.h"
 
 namespace shardgrad::detail {
 
-/// Keeps freed blocks by size, so that a steady training step asks the system for nothing.
+/// Keeps freed memory, so that a steady training step asks the system for nothing. Large blocks on
+/// the CPU share an arena, and all others wait in a bin of their size.
 class Allocator {
  public:
   explicit Allocator(Device device) : device_(device), driver_(driver(device)) {}
@@ -39,19 +35,10 @@ class Allocator {
   std::byte* allocate(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
     if (bytes > kLargest || (limit_ && stats_.allocated_bytes + bytes > *limit_)) refuse(bytes);
-    const std::size_t bin = bin_of(bytes);
-    std::vector<std::byte*>& cached = bins_[bin].cached;
-    std::byte* data = nullptr;
-    if (cached.empty()) {
-      data = grow(bin, bytes);
-    } else {
-      data = cached.back();
-      cached.pop_back();
-    }
+    std::byte* data = in_arena(bytes) ? take_from_arena(bytes) : take_from_bin(bytes);
     stats_.allocated_bytes += bytes;
     stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
     most_ever_ = std::max(most_ever_, stats_.allocated_bytes);
-    poison(data, size_of(bin));
     unpoison(data, bytes);
     return data;
   }
@@ -59,13 +46,19 @@ class Allocator {
   void free(std::byte* data, std::size_t bytes) noexcept {
     const std::lock_guard lock(mutex_);
     poison(data, bytes);
-    bins_[bin_of(bytes)].cached.push_back(data);  // `grow` reserved the room
+    if (in_arena(bytes)) {
+      arena_.free(data, padded(bytes));
+    } else {
+      bins_[bin_of(bytes)].cached.push_back(data);  // `grow` reserved the room
+    }
     stats_.allocated_bytes -= bytes;
   }
 
   MemoryStats stats() {
     const std::lock_guard lock(mutex_);
-    return stats_;
+    MemoryStats all = stats_;
+    all.reserved_bytes += arena_.touched();
+    return all;
   }
 
   void reset_peak() {
@@ -81,6 +74,7 @@ class Allocator {
   void empty_cache() {
     const std::lock_guard lock(mutex_);
     release_cached();
+    arena_.trim();
   }
 
  private:
@@ -91,6 +85,7 @@ class Allocator {
 
   // Sizes are 64 bytes times a number with four significant bits, so at most an eighth is wasted.
   static constexpr std::size_t kLargest = std::size_t{1} << 50;
+  static constexpr std::size_t kArenaBytes = std::size_t{128} << 10;
   static constexpr std::size_t kBins = 384;
   static constexpr std::size_t kSlackBytes = std::size_t{64} << 20;
 
@@ -103,6 +98,35 @@ class Allocator {
   static std::size_t size_of(std::size_t bin) {
     const std::size_t shift = bin < 16 ? 0 : bin / 8 - 1;
     return 64 * ((bin - 8 * shift + 1) << shift);
+  }
+
+  bool in_arena(std::size_t bytes) const {
+    return device_.type == DeviceType::Cpu && bytes >= kArenaBytes;
+  }
+
+  // The spare line keeps neighbours from competing for the same sets of the cache.
+  static std::size_t padded(std::size_t bytes) { return (bytes + 127) / 64 * 64; }
+
+  std::byte* take_from_arena(std::size_t bytes) {
+    const std::size_t touched = arena_.touched();
+    std::byte* data = arena_.allocate(padded(bytes));
+    if (arena_.touched() > touched) ++stats_.system_allocations;
+    if (data == nullptr) {
+      release_cached();
+      arena_.trim();
+      data = arena_.allocate(padded(bytes));
+    }
+    if (data == nullptr) refuse(bytes);
+    poison(data + bytes, padded(bytes) - bytes);
+    return data;
+  }
+
+  std::byte* take_from_bin(std::size_t bytes) {
+    std::vector<std::byte*>& cached = bins_[bin_of(bytes)].cached;
+    if (cached.empty()) return grow(bin_of(bytes), bytes);
+    std::byte* data = cached.back();
+    cached.pop_back();
+    return data;
   }
 
   std::byte* grow(std::size_t bin, std::size_t bytes) {
@@ -119,6 +143,7 @@ class Allocator {
     ++target.blocks;
     ++stats_.system_allocations;
     stats_.reserved_bytes += size_of(bin);
+    poison(data, size_of(bin));
     return data;
   }
 
@@ -141,7 +166,6 @@ class Allocator {
         device_, bytes, stats_.allocated_bytes, limit_ ? text(" and a limit of {}", *limit_) : ""));
   }
 
-  // AddressSanitizer sees a cached block as live, so it is told which bytes are off limits.
   void poison(std::byte* data, std::size_t bytes) const {
     if (device_.type == DeviceType::Cpu) ASAN_POISON_MEMORY_REGION(data, bytes);
   }
@@ -153,6 +177,7 @@ class Allocator {
   Driver& driver_;
   std::mutex mutex_;
   std::array<Bin, kBins> bins_;
+  Arena arena_;
   MemoryStats stats_;
   std::size_t most_ever_ = 0;
   std::optional<std::size_t> limit_;

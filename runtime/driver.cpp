@@ -1,7 +1,5 @@
 #include "shardgrad/runtime/driver.h"
 
-#include <sys/mman.h>
-
 #include <cstdlib>
 #include <cstring>
 
@@ -16,21 +14,11 @@ class CpuDriver final : public Driver {
   int device_count() const override { return 1; }
 
   std::byte* allocate(Device /*device*/, std::size_t bytes) override {
-    if (bytes < kMappedBytes) return static_cast<std::byte*>(std::aligned_alloc(64, bytes));
-    void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (data == MAP_FAILED) return nullptr;
-#ifdef MADV_HUGEPAGE
-    madvise(data, bytes, MADV_HUGEPAGE);
-#endif
-    return static_cast<std::byte*>(data);
+    return static_cast<std::byte*>(std::aligned_alloc(64, bytes));
   }
 
-  void free(Device /*device*/, std::byte* data, std::size_t bytes) noexcept override {
-    if (bytes < kMappedBytes) {
-      std::free(data);
-    } else {
-      munmap(data, bytes);
-    }
+  void free(Device /*device*/, std::byte* data, std::size_t /*bytes*/) noexcept override {
+    std::free(data);
   }
 
   void upload(Stream /*stream*/, std::byte* to, const void* from, std::size_t bytes) override {
@@ -46,10 +34,6 @@ class CpuDriver final : public Driver {
   std::unique_ptr<Transport> connect(Communicator& ranks, Device /*device*/) override {
     return ranks.host_transport();
   }
-
- private:
-  // Large buffers bypass malloc, so that freeing one really lowers the resident size.
-  static constexpr std::size_t kMappedBytes = std::size_t{1} << 20;
 };
 
 }  // namespace

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <set>
+
+#include "shardgrad/runtime/scoped.h"
+
+namespace shardgrad::detail {
+
+/// Large blocks of the host's memory, cut best-fit from long runs of address space and merged
+/// again when they are freed. So an activation can take the very pages that a gathered unit has
+/// left, and the resident size follows the peak in use rather than the sum of each size's peak.
+class Arena : Immovable {
+ public:
+  /// Null if the system has no more. `bytes` is a multiple of 64.
+  std::byte* allocate(std::size_t bytes);
+  void free(std::byte* data, std::size_t bytes);
+  /// Gives the system the pages behind each run's last block.
+  void trim();
+
+  /// The bytes that were ever handed out and not trimmed since, and so may be resident.
+  std::size_t touched() const { return touched_; }
+
+ private:
+  struct Run {
+    std::size_t bytes;
+    std::size_t touched = 0;
+  };
+
+  void add_gap(std::byte* data, std::size_t bytes);
+  /// Returns its size.
+  std::size_t remove_gap(std::map<std::byte*, std::size_t>::iterator gap);
+
+  std::map<std::byte*, Run> runs_;
+  std::map<std::byte*, std::size_t> gaps_;
+  std::set<std::pair<std::size_t, std::byte*>> gaps_by_size_;
+  std::size_t touched_ = 0;
+};
+
+}  // namespace shardgrad::detail
