@@ -6,6 +6,7 @@
 #include <queue>
 
 #include "shardgrad/autograd/rank_mean.h"
+#include "shardgrad/runtime/trace.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -155,6 +156,7 @@ void Pass::run_task(std::size_t index) {
                                    [](const Tensor& cotangent) { return cotangent.defined(); });
   if (task.runs && reached) {
     const Scoped order(recording_context().order, node.order + 1);
+    const TraceSpan traced("backward", node.name);
     Step step(*this, index, *task.node);
     node.derivative(step);
   }

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/trace.h"
 
 namespace shardgrad::detail {
 
@@ -37,6 +38,7 @@ void launch(const char* op, std::initializer_list<Use> uses,
     for (std::size_t i = 0; i < uses.size(); ++i) {
       if (staged[i].array->defined()) call.spans[i] = {pins[i], staged[i].array->dtype()};
     }
+    const TraceSpan traced("kernel", op);
     kernel(call);
   }
   for (std::size_t i = 0; i < uses.size(); ++i) {

@@ -6,6 +6,7 @@
 #include "shardgrad/kernels/elementwise.h"
 #include "shardgrad/runtime/fail.h"
 #include "shardgrad/runtime/pins.h"
+#include "shardgrad/runtime/trace.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -70,6 +71,7 @@ void map(const char* op, int functor, DType compute, const Array& out,
   merge_dimensions(arrays, call);
 
   const Pins pins(op, std::span(uses.data(), used));
+  const TraceSpan traced("kernel", op);
   call.operands[0].span = {pins[used - 1], out.dtype()};
   for (int i = 1, pin = 0; i <= call.inputs; ++i) {
     if (arrays[i] != nullptr) call.operands[i].span = {pins[pin++], arrays[i]->dtype()};

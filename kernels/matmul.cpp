@@ -4,6 +4,7 @@
 
 #include "shardgrad/kernels/launch.h"
 #include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/trace.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -47,6 +48,7 @@ void multiply(const char* op, const Array& a, const Array& b, const Array& c, bo
   }
 
   const Pins pins(op, {reading(a), reading(b), writing(c)});
+  const TraceSpan traced("matmul", op);
   MatmulCall call{.batch = c.rank() == 3 ? c.shape[0] : 1,
                   .m = c.shape[c.rank() - 2],
                   .n = c.shape.back(),

@@ -6,11 +6,13 @@
 
 namespace shardgrad::detail {
 
-Coordinator::Coordinator(std::unique_ptr<Communicator> ranks, Device device)
+Coordinator::Coordinator(std::unique_ptr<Communicator> ranks, Device device,
+                         const std::string& trace_path)
     : ranks_(std::move(ranks)),
       rank_(ranks_->rank()),
       size_(ranks_->size()),
       device_(device),
+      trace_(TraceFile::open(*ranks_, trace_path)),
       transport_(driver(device).connect(*ranks_, device)) {
   ranks_->transport = transport_.get();
   progress_.emplace(*transport_);

@@ -6,6 +6,7 @@
 #include "shardgrad/sharding/order.h"
 #include "shardgrad/sharding/residency.h"
 #include "shardgrad/sharding/sums.h"
+#include "shardgrad/sharding/trace_file.h"
 #include "shardgrad/sharding/units.h"
 
 namespace shardgrad::detail {
@@ -44,7 +45,8 @@ class ShardBacking final : public Backing {
 /// round starts go on in the background.
 class Coordinator final : public ShardOwners, public NodeObserver {
  public:
-  Coordinator(std::unique_ptr<Communicator> ranks, Device device);
+  /// Writes a trace to `trace_path` at the shutdown, unless that is empty.
+  Coordinator(std::unique_ptr<Communicator> ranks, Device device, const std::string& trace_path);
 
   Communicator& ranks() const { return *ranks_; }
   Device device() const { return device_; }
@@ -117,7 +119,7 @@ class Coordinator final : public ShardOwners, public NodeObserver {
   /// One round, and the transfers that it grants. Whatever is due rides along with the demand.
   Demand round(Demand mine, FunctionRef<std::string()> waiting_for);
   void secure(const Demand& mine, const Demand& merged, Grant& grant);
-  void run(Grant& grant);
+  void run(const Demand& mine, Grant& grant);
   Demand working() const;
 
   bool attend(const Meeting& meeting, std::uint64_t flags);
@@ -137,6 +139,7 @@ class Coordinator final : public ShardOwners, public NodeObserver {
   int size_;
   Device device_;
   std::thread::id thread_ = std::this_thread::get_id();
+  std::unique_ptr<TraceFile> trace_;
   std::unique_ptr<Transport> transport_;
   std::optional<Progress> progress_;
   std::optional<std::string> closed_;

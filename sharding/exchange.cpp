@@ -60,7 +60,10 @@ Demand Coordinator::round(Demand mine, FunctionRef<std::string()> waiting_for) {
   const Scoped waiting(ranks_->waiting_for, &waiting_for);
   if (mine.reductions.empty() && gradient_holds_ == 0) mine.reductions = sums_.due();
   Demand merged = mine;
-  ranks_->merge(&merged, sizeof merged, merge_bytes);
+  {
+    const TraceSpan traced("wait", "round");
+    ranks_->merge(&merged, sizeof merged, merge_bytes);
+  }
   ++stats_.rounds;
   // Once a rank is leaving and all others are at a meeting, no gradient will be read again.
   if (merged.any(Demand::Leaving) && !merged.any(Demand::Working | Demand::Reading)) {
@@ -85,7 +88,7 @@ Demand Coordinator::round(Demand mine, FunctionRef<std::string()> waiting_for) {
     if (!mine.any(kElsewhere) && merged.any(kElsewhere)) return merged;
     throw OutOfMemory("a gather or reduction could not start:" + causes);
   }
-  run(grant);
+  run(mine, grant);
   return merged;
 }
 
@@ -127,8 +130,11 @@ void Coordinator::secure(const Demand& mine, const Demand& merged, Grant& grant)
   secure_scratch(grant.gradient_scratch, served, FullBuffer::Purpose::Gradient, stats_);
 }
 
-void Coordinator::run(Grant& grant) {
+void Coordinator::run(const Demand& mine, Grant& grant) {
   for (auto& [unit, kept] : grant.gathers) {
+    unit->trace("gather", !mine.gathers.contains(unit->id) ? "another rank"
+                          : unit->pins > 0                 ? "miss"
+                                                           : "prefetch");
     FullBuffer& buffer = kept ? *kept : *grant.gather_scratch[unit->dtype];
     for (std::size_t slot = 0; slot < unit->slots.size(); ++slot) {
       const Array& piece = unit->slots[slot].piece;
@@ -140,6 +146,9 @@ void Coordinator::run(Grant& grant) {
   }
   for (Sums::Reduction& reduction : grant.reductions) {
     Unit& unit = *reduction.unit;
+    unit.trace("reduce", !Sums::has_terms(unit) ? "another rank"
+                         : unit.open_passes > 0 ? "budget"
+                                                : "complete");
     residency_.drop(unit);
     if (Sums::has_terms(unit)) {
       sums_.start(reduction, *transport_);

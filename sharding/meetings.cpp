@@ -24,6 +24,7 @@ void Coordinator::settle() {
 
 bool Coordinator::attend(const Meeting& meeting, std::uint64_t flags) {
   check_usable();
+  const TraceSpan traced("meeting", meeting.kind());
   Demand mine;
   mine.flags = flags;
   if (!meeting.failure().empty()) mine.flags |= Demand::Failed;
@@ -72,6 +73,7 @@ std::optional<std::string> Coordinator::shut_down(const char* how) noexcept {
       Meeting meeting("the end of its World");
       if (how != nullptr) meeting.failed(Error(how));
       attend(meeting, Demand::Leaving);
+      if (trace_) trace_->write(*ranks_);
     } catch (const OutOfMemory&) {
       continue;  // whoever asked for that transfer has thrown too, and may ask for less
     } catch (const std::exception& cause) {
@@ -96,6 +98,7 @@ void Coordinator::close(std::string reason) noexcept {
   progress_.reset();
   ranks_->transport = nullptr;
   transport_.reset();
+  trace_.reset();
 }
 
 }  // namespace shardgrad::detail

@@ -41,6 +41,7 @@ void Residency::make_room(const Budgets& budgets, std::size_t bytes) {
       }
     }
     if (victim == nullptr) return;
+    victim->trace("evict", worst.claimed ? "claimed" : "unclaimed");
     drop(*victim);
     ++stats_.evictions;
   }

@@ -3,17 +3,20 @@
 #include <algorithm>
 
 #include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/trace.h"
 
 namespace shardgrad::detail {
 
 FullBuffer::FullBuffer(const Unit& unit, Purpose purpose, WorldStats& stats)
-    : array_(Array::empty("gather", unit.layout->size(), unit.dtype, unit.device)),
+    : purpose_(purpose),
+      array_(Array::empty("gather", unit.layout->size(), unit.dtype, unit.device)),
       pins_("gather", {writing(array_)}),
       budget_(unit.budgets,
               purpose == Purpose::Gather ? &unit.budgets->gathers : &unit.budgets->gradients),
       total_(purpose == Purpose::Gather ? stats.gathered_bytes : stats.gradient_bytes) {
   budget_->used += array_.bytes();
   total_ += array_.bytes();
+  trace();
   stats.peak_gathered_bytes = std::max(stats.peak_gathered_bytes, stats.gathered_bytes);
   stats.peak_gradient_bytes = std::max(stats.peak_gradient_bytes, stats.gradient_bytes);
 }
@@ -26,16 +29,28 @@ FullBuffer::~FullBuffer() {
   }
   budget_->used -= array_.bytes();
   total_ -= array_.bytes();
+  trace();
+}
+
+void FullBuffer::trace() const {
+  if (Trace::current == nullptr) return;
+  Trace::current->counter(purpose_ == Purpose::Gather ? "gathered" : "full-size gradients", total_);
 }
 
 void FullBuffer::finish() {
-  if (transfer_) std::exchange(transfer_, nullptr)->finish();
+  if (!transfer_) return;
+  const TraceSpan traced("wait", "transfer");
+  std::exchange(transfer_, nullptr)->finish();
 }
 
 Range Unit::piece_place(std::size_t slot, int rank) const {
   const Range share = layout->share(slot, rank);
   const std::int64_t begin = layout->place(slot).begin;
   return {begin + share.begin, begin + share.end};
+}
+
+void Unit::trace(const char* event, const char* cause) const {
+  if (Trace::current != nullptr) Trace::current->event(event, describe(), cause);
 }
 
 std::string Unit::describe() const {

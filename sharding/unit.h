@@ -47,6 +47,9 @@ class FullBuffer : Immovable {
   void finish();
 
  private:
+  void trace() const;
+
+  Purpose purpose_;
   Array array_;
   Pins pins_;
   std::shared_ptr<Budget> budget_;
@@ -81,6 +84,8 @@ struct Unit {
   Range piece_place(std::size_t slot, int rank) const;
   /// How errors name it.
   std::string describe() const;
+  /// Puts an event on the timeline, if there is one.
+  void trace(const char* event, const char* cause) const;
 
   // The gathered copy; see residency.h.
   std::unique_ptr<FullBuffer> gathered;

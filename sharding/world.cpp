@@ -79,7 +79,8 @@ World::World(const WorldOptions& options) : outer_device_(default_device()) {
   const std::optional<DeviceType> wanted = wanted_device(options);
   std::unique_ptr<Communicator> ranks = Communicator::open(communicator_options(options));
   const Device device = choose_device(*ranks, wanted);
-  coordinator_ = std::make_shared<Coordinator>(std::move(ranks), device);
+  coordinator_ = std::make_shared<Coordinator>(std::move(ranks), device,
+                                               std::string(variable("SHARDGRAD_TRACE")));
   set_default_device(device);
   set_random_rank(rank());
   watch_exits(*coordinator_);

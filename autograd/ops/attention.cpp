@@ -14,6 +14,7 @@
 #include "shardgrad/kernels/launch.h"
 #include "shardgrad/kernels/map.h"
 #include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/trace.h"
 
 namespace shardgrad {
 
@@ -91,6 +92,7 @@ void fused_backward(Step& s, double scale, bool causal) {
     const Pins pins(kOp,
                     {reading(in[0]), reading(in[1]), reading(in[2]), reading(in[3]), reading(in[4]),
                      reading(g), writing(out[0]), writing(out[1]), writing(out[2])});
+    const TraceSpan traced("matmul", kOp);
     backend(g.device())
         .attention_backward(pins.stream(), call_of(in, pins, scale, causal), heads_of(g, pins[5]),
                             heads_of(out[0], pins[6]), heads_of(out[1], pins[7]),
@@ -106,6 +108,7 @@ Tensor fused(const Tensor& q, const Tensor& k, const Tensor& v, double scale, bo
   {
     const Pins pins(kOp, {reading(arrays[0]), reading(arrays[1]), reading(arrays[2]),
                           writing(arrays[3]), writing(arrays[4])});
+    const TraceSpan traced("matmul", kOp);
     backend(q.device()).attention(pins.stream(), call_of(arrays, pins, scale, causal));
   }
   return record(kOp, arrays[3], {q, k, v}, {q, k, v, kResult, wrap(arrays[4])}, [=](Step& s) {

@@ -8,6 +8,7 @@
 #include "shardgrad/kernels/launch.h"
 #include "shardgrad/kernels/map.h"
 #include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/trace.h"
 
 namespace shardgrad {
 
@@ -49,6 +50,7 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
   Array out = Array::empty(op, shape, table.dtype(), table.device());
   if (out.size() > 0) {
     const Pins pins(op, {reading(indices), reading(table), writing(out)});
+    const TraceSpan traced("kernel", op);
     backend(out.device())
         .take(pins.stream(), picking.call(table, indices, {pins[0], DType::Int64}),
               {pins[1], table.dtype()}, {pins[2], table.dtype()});

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+
+#include "shardgrad/runtime/scoped.h"
+
+namespace shardgrad::detail {
+
+/// One rank's timeline, as events in the JSON trace format that Perfetto opens.
+class Trace : Immovable {
+ public:
+  /// The trace of this thread, or null. That test is all that tracing costs when it is off.
+  static inline thread_local Trace* current = nullptr;
+
+  explicit Trace(int rank);
+
+  /// Microseconds since the trace began.
+  double now() const {
+    return std::chrono::duration<double, std::micro>(Clock::now() - start_).count();
+  }
+
+  /// Something that began at `start` and ends now.
+  void span(const char* category, std::string_view name, double start);
+  /// Something that happens to a unit now.
+  void event(const char* name, std::string_view unit, const char* cause);
+  void counter(const char* name, std::size_t value);
+
+  /// The events so far, each behind a comma.
+  const std::string& events() const { return events_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void add(char phase, const char* category, std::string_view name, double start,
+           std::string_view rest);
+
+  int rank_;
+  Clock::time_point start_ = Clock::now();
+  std::string events_;
+  bool full_ = false;
+};
+
+/// Puts its own lifetime on the timeline.
+class TraceSpan : Immovable {
+ public:
+  TraceSpan(const char* category, const char* name)
+      : category_(category),
+        name_(name),
+        start_(Trace::current != nullptr ? Trace::current->now() : 0) {}
+  ~TraceSpan() {
+    if (Trace::current != nullptr) Trace::current->span(category_, name_, start_);
+  }
+
+ private:
+  const char* category_;
+  const char* name_;
+  double start_;
+};
+
+}  // namespace shardgrad::detail
