@@ -22,6 +22,8 @@ class Progress {
 
   /// Notes that a step, counted from 1, is done. Returns how many milliseconds it took.
   double step(std::int64_t step, double loss);
+  /// Leaves the time since the last step, such as a save's, out of the next one's.
+  void restart_step() { last_step_ = Clock::now(); }
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -28,12 +28,12 @@ void Gpt::Projection::visit(sg::nn::Visitor& visitor) {
 Gpt::Block::Block(const GptConfig& config)
     : heads(config.heads),
       dropout(config.dropout),
-      attention_norm(config.width),
+      attention_norm(config.width, {.eps = config.epsilon}),
       qkv(config.width, 3 * config.width, kDeviation),
       out(config.width, config.width, residual_deviation(config)),
-      mlp_norm(config.width),
-      up(config.width, 4 * config.width, kDeviation),
-      down(4 * config.width, config.width, residual_deviation(config)) {}
+      mlp_norm(config.width, {.eps = config.epsilon}),
+      up(config.width, config.hidden.value_or(4 * config.width), kDeviation),
+      down(config.hidden.value_or(4 * config.width), config.width, residual_deviation(config)) {}
 
 void Gpt::Block::visit(sg::nn::Visitor& visitor) {
   visitor("ln_1", attention_norm);
@@ -44,18 +44,30 @@ void Gpt::Block::visit(sg::nn::Visitor& visitor) {
   visitor("mlp.c_proj", down);
 }
 
-sg::Tensor Gpt::Block::attend(const sg::Tensor& x) const {
+sg::Tensor Gpt::Block::attend(const sg::Tensor& x, const sg::Tensor& cache) const {
   std::vector<sg::Tensor> parts = sg::split(qkv(x), x.size(2), 2);
   for (sg::Tensor& part : parts) {
     part = part.reshape({x.size(0), x.size(1), heads, x.size(2) / heads}).transpose(1, 2);
   }
-  const sg::Tensor mixed = sg::scaled_dot_product_attention(
-      parts[0], parts[1], parts[2], {.dropout_p = is_training() ? dropout : 0, .is_causal = true});
+  sg::AttentionOptions options{.dropout_p = is_training() ? dropout : 0, .is_causal = true};
+  if (cache.defined()) {
+    const std::int64_t all = cache.size(3);
+    const std::int64_t past = all - x.size(1);
+    for (const int i : {0, 1}) {
+      cache[i].slice(2, past).copy_(parts[i + 1]);
+      parts[i + 1] = cache[i];
+    }
+    // A causal mask would line the first query up with the first key. One query sees them all.
+    options.is_causal = past == 0;
+    if (past > 0 && x.size(1) > 1)
+      options.attn_mask = sg::arange(past, all).unsqueeze(1) >= sg::arange(all);
+  }
+  const sg::Tensor mixed = sg::scaled_dot_product_attention(parts[0], parts[1], parts[2], options);
   return out(mixed.transpose(1, 2).flatten(2));
 }
 
-sg::Tensor Gpt::Block::operator()(const sg::Tensor& x) const {
-  const sg::Tensor y = x + sg::dropout(attend(attention_norm(x)), dropout, is_training());
+sg::Tensor Gpt::Block::operator()(const sg::Tensor& x, const sg::Tensor& cache) const {
+  const sg::Tensor y = x + sg::dropout(attend(attention_norm(x), cache), dropout, is_training());
   const sg::Tensor hidden = sg::gelu(up(mlp_norm(y)), {.approximate = true});
   return y + sg::dropout(down(hidden), dropout, is_training());
 }
@@ -64,7 +76,7 @@ Gpt::Gpt(const GptConfig& config)
     : config_(config),
       tokens_(config.vocabulary, config.width),
       positions_(config.context, config.width),
-      norm_(config.width) {
+      norm_(config.width, {.eps = config.epsilon}) {
   if (config.width % config.heads != 0) {
     throw sg::Error(
         fmt::format("a width of {} cannot be divided among {} heads", config.width, config.heads));
@@ -90,6 +102,20 @@ sg::Tensor Gpt::logits(const sg::Tensor& embeddings) const {
   x = sg::dropout(x, config_.dropout, is_training());
   for (const Block& block : blocks_) x = block(x);
   return sg::linear(norm_(x), tokens_.weight);
+}
+
+sg::Tensor Gpt::next_logits(const std::vector<std::int64_t>& ids, KvCache& cache) const {
+  const sg::NoGrad unrecorded;
+  const std::int64_t length = cache.length + std::ssize(ids);
+  sg::Tensor x =
+      (embed(sg::from_vector(ids)) + positions_(sg::arange(cache.length, length))).unsqueeze(0);
+  const sg::Dims shape{2, 1, config_.heads, config_.context, config_.width / config_.heads};
+  for (std::size_t i = 0; i < blocks_.size(); ++i) {
+    if (i == cache.blocks.size()) cache.blocks.push_back(sg::zeros(shape, {.dtype = x.dtype()}));
+    x = blocks_[i](x, cache.blocks[i].slice(3, 0, length));
+  }
+  cache.length = length;
+  return sg::linear(norm_(x.select(1, -1)), tokens_.weight)[0];
 }
 
 GptLoss gpt_loss(const Gpt& model, const sg::Tensor& ids, bool with_penalty) {

@@ -2,6 +2,7 @@
 
 #include <shardgrad/shardgrad.h>
 
+#include <optional>
 #include <vector>
 
 namespace samples {
@@ -16,6 +17,14 @@ struct GptConfig {
   std::int64_t width = 768;
   std::int64_t heads = 12;
   double dropout = 0;
+  std::optional<std::int64_t> hidden{};  ///< The width inside each MLP; by default four widths.
+  double epsilon = 1e-5;                 ///< Of the layer norms.
+};
+
+/// The keys and values of the positions that a GPT has seen so far, in one sequence.
+struct KvCache {
+  std::vector<sg::Tensor> blocks;  ///< Each of [2, 1, heads, context, width / heads].
+  std::int64_t length = 0;
 };
 
 /// GPT-2, with its initialisation and transformers' parameter names. The output layer is the
@@ -34,6 +43,8 @@ class Gpt : public sg::nn::Module {
   /// From input embeddings to logits of [batch, positions, vocabulary].
   sg::Tensor logits(const sg::Tensor& embeddings) const;
   sg::Tensor operator()(const sg::Tensor& ids) const { return logits(embed(ids)); }
+  /// The logits of the token after `ids`, which follow those in the cache and join them there.
+  sg::Tensor next_logits(const std::vector<std::int64_t>& ids, KvCache& cache) const;
 
  private:
   /// A linear layer whose weight is [in, out].
@@ -48,8 +59,9 @@ class Gpt : public sg::nn::Module {
   struct Block : sg::nn::Module {
     explicit Block(const GptConfig& config);
     void visit(sg::nn::Visitor& visitor) override;
-    sg::Tensor attend(const sg::Tensor& x) const;
-    sg::Tensor operator()(const sg::Tensor& x) const;
+    /// `cache` is this block's, cut to end with the positions of x, or is undefined.
+    sg::Tensor attend(const sg::Tensor& x, const sg::Tensor& cache) const;
+    sg::Tensor operator()(const sg::Tensor& x, const sg::Tensor& cache = {}) const;
 
     std::int64_t heads;
     double dropout;

@@ -152,8 +152,7 @@ void AddedTokens::encode(std::string_view text, std::vector<Token>& out,
 
 TokenizerSpec TokenizerSpec::read(const fs::path& folder, Kind kind) {
   TokenizerSpec spec;
-  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-                           "added_tokens.json", "vocab.json", "merges.txt", "vocab.txt"}) {
+  for (const char* name : kTokenizerFiles) {
     if (fs::exists(folder / name)) spec.files[name] = read_bytes(folder / name);
   }
   const bool whole = spec.files.contains("tokenizer.json");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -22,6 +23,15 @@ using Vocabulary = std::unordered_map<std::string, Token>;
 
 /// Small files by name, with their bytes.
 using Files = std::map<std::string, std::string>;
+
+/// The names that a tokenizer's files can have.
+inline constexpr std::array kTokenizerFiles{"tokenizer.json",
+                                            "tokenizer_config.json",
+                                            "special_tokens_map.json",
+                                            "added_tokens.json",
+                                            "vocab.json",
+                                            "merges.txt",
+                                            "vocab.txt"};
 
 /// Texts such as "<|endoftext|>" that are one token wherever they stand.
 class AddedTokens {

@@ -1,2 +1,10 @@
-shardgrad_add_sample(train_gpt train_gpt.cpp)
-target_link_libraries(train_gpt PRIVATE samples_models)
+# The programs that train and run the language models.
+
+add_library(samples_trainer STATIC memory_plan.cpp run_folder.cpp trainer.cpp)
+shardgrad_configure(samples_trainer)
+target_link_libraries(samples_trainer PUBLIC samples_job samples_models)
+
+foreach(program generate train_classifier train_gpt)
+  shardgrad_add_sample(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE samples_trainer)
+endforeach()

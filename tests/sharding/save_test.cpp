@@ -5,24 +5,8 @@ namespace {
 
 using testing::distance;
 using testing::seeded;
+using testing::SharedScratch;
 using testing::world;
-
-/// Rank 0's scratch folder, which lasts until every rank is done with it.
-class SharedScratch {
- public:
-  SharedScratch() {
-    const sg::Tensor mine =
-        sg::from_vector(std::vector<int>(own_.path().begin(), own_.path().end()));
-    for (const int c : world().broadcast(mine).to_vector<int>()) path_ += static_cast<char>(c);
-  }
-  ~SharedScratch() { world().barrier(); }
-
-  std::string operator/(const std::string& name) const { return path_ + "/" + name; }
-
- private:
-  testing::Scratch own_;
-  std::string path_;
-};
 
 sg::Parameters awkward(std::uint64_t seed) {
   sg::Parameters tensors{{"matrix", seeded({37, 11}, seed)},

@@ -9,6 +9,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "tests/support/testing.h"
+
 namespace testing {
 
 /// A new empty folder, which goes with all that it holds at the end of the scope.
@@ -48,6 +50,23 @@ class Scratch {
   }
 
  private:
+  std::string path_;
+};
+
+/// Rank 0's scratch folder, which lasts until every rank is done with it.
+class SharedScratch {
+ public:
+  SharedScratch() {
+    const sg::Tensor mine =
+        sg::from_vector(std::vector<int>(own_.path().begin(), own_.path().end()));
+    for (const int c : world().broadcast(mine).to_vector<int>()) path_ += static_cast<char>(c);
+  }
+  ~SharedScratch() { world().barrier(); }
+
+  std::string operator/(const std::string& name) const { return path_ + "/" + name; }
+
+ private:
+  Scratch own_;
   std::string path_;
 };
 

@@ -1,0 +1,166 @@
+#include "trainers/run_folder.h"
+
+#include <dirent.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "models/pretrained.h"
+#include "text/files.h"
+#include "text/refuse.h"
+
+namespace samples {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kStepKey = "step";
+constexpr const char* kOptimizerKey = "optimizer";
+
+bool is_state_file(const std::string& name) {
+  return name.starts_with("optimizer-step-") &&
+         (name.ends_with(".safetensors") || name.ends_with(".safetensors.partial"));
+}
+
+/// The optimizer's file that the folder's weights name, if any; nothing if they cannot be read.
+std::optional<std::string> state_in_force(const fs::path& folder) {
+  try {
+    return has_weights(folder) ? sg::read_header(folder / kWeightsFile).metadata[kOptimizerKey]
+                               : "";
+  } catch (const sg::Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+RunFolder::RunFolder(fs::path path, IfTaken if_taken, Files files, RunIdentity identity,
+                     sg::World& world)
+    : path_(std::move(path)),
+      files_(std::move(files)),
+      identity_(std::move(identity)),
+      world_(world) {
+  if (world.rank() == 0) lock();
+  world.barrier();
+  if (if_taken == IfTaken::Resume && has_weights(path_)) {
+    resume_from(sg::read_header(path_ / kWeightsFile).metadata);
+  } else if (if_taken == IfTaken::Overwrite) {
+    optimizer_file_ = state_in_force(path_).value_or("");
+  } else if (has_weights(path_)) {
+    refuse(
+        "{} holds a model already; add --resume to go on with its run, or --overwrite to "
+        "replace it, or choose another --out",
+        path_.string());
+  } else if (const std::string name = foreign_file(); !name.empty()) {
+    refuse("{} holds another model's {}; add --overwrite to replace it, or choose another --out",
+           path_.string(), name);
+  }
+  world.barrier();
+}
+
+void RunFolder::lock() {
+  std::error_code error;
+  fs::create_directories(path_, error);
+  DIR* folder = error || access(path_.c_str(), W_OK) != 0 ? nullptr : opendir(path_.c_str());
+  if (folder == nullptr) {
+    refuse("cannot use {} as the folder for --out: {}", path_.string(),
+           error ? error.message() : std::strerror(errno));
+  }
+  lock_ = std::shared_ptr<DIR>(folder, closedir);
+  // The lock goes with the process, however that ends. Some file systems have none.
+  if (flock(dirfd(folder), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    refuse("another run is writing to {}; stop it, or choose another --out", path_.string());
+  }
+}
+
+void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) {
+  const auto noted = [&](const std::string& key) {
+    return metadata.contains(key) ? metadata.at(key) : "";
+  };
+  optimizer_file_ = noted(kOptimizerKey);
+  if (!is_state_file(optimizer_file_) || noted(kStepKey).empty()) {
+    refuse("{} holds a model, but no run to resume; fine-tune it with --model and another --out",
+           path_.string());
+  }
+  std::string differences;
+  for (const auto& [key, value] : identity_) {
+    if (noted(key) != value)
+      differences += fmt::format("\n  {} was {}, and is {} now", key, noted(key), value);
+  }
+  if (!differences.empty()) {
+    refuse("{} holds another run; resume it with its own settings, or choose another --out:{}",
+           path_.string(), differences);
+  }
+  saved_step_ = std::stoll(noted(kStepKey));
+}
+
+std::string RunFolder::foreign_file() const {
+  std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
+  names.emplace_back(kConfigFile);
+  for (const std::string& name : names) {
+    if (!fs::exists(path_ / name)) continue;
+    if (!files_.contains(name) || files_.at(name) != read_bytes(path_ / name)) return name;
+  }
+  return "";
+}
+
+void RunFolder::write_files() const {
+  if (!saved_step_ && !foreign_file().empty()) {
+    // Another model's weights must never stand beside this one's configuration.
+    fs::remove((path_ / kWeightsFile).concat(".index.json"));
+    fs::remove(path_ / kWeightsFile);
+    for (const char* name : kTokenizerFiles) fs::remove(path_ / name);
+    fs::remove(path_ / kConfigFile);
+  }
+  for (const auto& [name, bytes] : files_) {
+    if (!fs::exists(path_ / name)) write_file(path_ / name, bytes);
+  }
+}
+
+void RunFolder::remove_stale_states() const {
+  if (world_.rank() != 0) return;
+  const std::optional<std::string> kept = state_in_force(path_);
+  if (!kept) return;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_, ignored)) {
+    const std::string name = entry.path().filename();
+    if (is_state_file(name) && name != *kept) fs::remove(entry.path(), ignored);
+  }
+}
+
+void RunFolder::load(const sg::Parameters& parameters, sg::optim::Optimizer& optimizer) const {
+  sg::load(parameters, path_ / kWeightsFile);
+  sg::load(optimizer.state(), path_ / optimizer_file_);
+}
+
+void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
+                     sg::optim::Optimizer& optimizer) {
+  if (const sg::NoGrad unrecorded; !std::isfinite(parameters.norm().item<double>())) {
+    refuse("the weights are not finite after step {}, and were not saved; lower --lr", step);
+  }
+  remove_stale_states();
+  std::string name = fmt::format("optimizer-step-{}.safetensors", step);
+  if (name == optimizer_file_) name = fmt::format("optimizer-step-{}b.safetensors", step);
+  sg::SaveOptions options{.metadata = identity_};
+  options.metadata[kStepKey] = std::to_string(step);
+  options.metadata[kOptimizerKey] = name;
+  try {
+    sg::save(optimizer.state(), path_ / name);
+    if (world_.rank() == 0 && !std::exchange(files_written_, true)) write_files();
+    sg::save(parameters, path_ / kWeightsFile, options);
+  } catch (const sg::Error& error) {
+    remove_stale_states();
+    if (!saved_step_) throw;
+    refuse("{}; the checkpoint of step {} is intact, and --resume goes on from it", error.what(),
+           *saved_step_);
+  }
+  saved_step_ = step;
+  optimizer_file_ = name;
+  remove_stale_states();
+}
+
+}  // namespace samples

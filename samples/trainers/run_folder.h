@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "job/job.h"
+#include "text/tokenizer.h"
+
+namespace samples {
+
+/// What a run is, as its checkpoints record it: for each flag that decides the result, its value.
+using RunIdentity = std::map<std::string, std::string>;
+
+/// What to do with a folder that holds a model already.
+enum class IfTaken : std::uint8_t { Refuse, Resume, Overwrite };
+
+/// A run's --out: a Hugging Face folder, with the optimizer's state beside the weights.
+///
+/// The weights are replaced last and in one step, and their metadata gives the step and the name
+/// of the optimizer's file. So the folder holds one whole checkpoint at every moment.
+class RunFolder {
+ public:
+  /// Takes the folder for this job alone. `files` are those of the model that never change.
+  RunFolder(std::filesystem::path path, IfTaken if_taken, Files files, RunIdentity identity,
+            sg::World& world);
+
+  /// How many steps the run has saved, if any checkpoint of it is there.
+  std::optional<std::int64_t> saved_step() const { return saved_step_; }
+  /// Loads that checkpoint.
+  void load(const sg::Parameters& parameters, sg::optim::Optimizer& optimizer) const;
+  /// Replaces it, or throws and keeps it.
+  void save(std::int64_t step, const sg::Parameters& parameters, sg::optim::Optimizer& optimizer);
+
+ private:
+  void lock();
+  void resume_from(const std::map<std::string, std::string>& metadata);
+  /// A file that is there and is not the run's own, or nothing.
+  std::string foreign_file() const;
+  void write_files() const;
+  void remove_stale_states() const;
+
+  std::filesystem::path path_;
+  Files files_;
+  RunIdentity identity_;
+  sg::World& world_;
+  std::shared_ptr<void> lock_;
+  std::optional<std::int64_t> saved_step_;
+  std::string optimizer_file_;  // That of the weights in the folder, whichever run's they are.
+  bool files_written_ = false;
+};
+
+}  // namespace samples

@@ -1,0 +1,245 @@
+// Fine-tunes a Hugging Face DistilBERT to classify texts, with a gradient penalty.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "models/pretrained.h"
+#include "text/labelled.h"
+#include "text/refuse.h"
+#include "trainers/trainer.h"
+
+namespace samples {
+namespace {
+
+constexpr std::int64_t kEpochs = 3;
+
+struct Settings : TrainingSettings {
+  std::string data, model;
+  std::int64_t seq_len = 128;
+  double dropout = 0.1;
+  bool softmax = false;
+};
+
+void declare(Flags& flags, Settings& s) {
+  s.global_batch = 16;
+  s.lr = 5e-5;
+  s.warm_up = 10;
+  s.steps = 0;
+  flags.text("--model", s.model, "A Hugging Face DistilBERT folder", true);
+  flags.text("--data", s.data, "Lines of a label, a tab and a text; every tenth is held out", true);
+  flags.integer("--seq-len", s.seq_len, "The most tokens of a text", 3);
+  flags.number("--dropout", s.dropout,
+               "The probability of all dropout, in place of the model's own", 0, 1);
+  flags.number("--grad-penalty", s.grad_penalty,
+               "The weight of the logits' gradient norm's squared distance from 1");
+  flags.toggle("--softmax", s.softmax,
+               "Cross entropy for two classes too, in place of BCE on logit 1");
+  s.declare(flags);
+}
+
+struct Example {
+  std::vector<Token> ids;
+  std::int64_t label;
+};
+
+/// Renumbers the labels to the classes of a model's classifier, if it has them all, by name or by
+/// number.
+bool adopt_classes(LabelledTexts& data, const std::vector<std::string>& classes) {
+  std::vector<std::int64_t> places;
+  for (const std::string& name : data.classes) {
+    std::int64_t place = std::find(classes.begin(), classes.end(), name) - classes.begin();
+    for (std::int64_t i = 0; place == std::ssize(classes) && i < std::ssize(classes); ++i) {
+      if (name == std::to_string(i)) place = i;
+    }
+    if (place == std::ssize(classes) || std::count(places.begin(), places.end(), place) > 0)
+      return false;
+    places.push_back(place);
+  }
+  for (std::int64_t& label : data.labels) label = places[label];
+  data.classes = classes;
+  return true;
+}
+
+/// The training examples in an endless order, shuffled anew for each epoch.
+class Shuffled {
+ public:
+  Shuffled(std::span<const Example> examples, std::uint64_t seed)
+      : examples_(examples), seed_(seed) {}
+
+  const Example* at(std::int64_t position) {
+    const std::int64_t size = std::ssize(examples_);
+    if (epoch_ != position / size) {
+      epoch_ = position / size;
+      sg::Generator generator{seed_, static_cast<std::uint64_t>(2 * epoch_)};
+      const auto keys =
+          sg::randint(0, INT64_MAX, size, {.device = sg::Device::cpu(), .generator = &generator})
+              .to_vector<std::int64_t>();
+      order_.resize(size);
+      std::iota(order_.begin(), order_.end(), 0);
+      std::sort(order_.begin(), order_.end(), [&](auto a, auto b) { return keys[a] < keys[b]; });
+    }
+    return &examples_[order_[position % size]];
+  }
+
+ private:
+  std::span<const Example> examples_;
+  std::uint64_t seed_;
+  std::int64_t epoch_ = -1;
+  std::vector<std::size_t> order_;
+};
+
+/// Some rows of a batch, padded to the longest of all its rows: the penalty depends on that length.
+LabelledBatch padded(const std::vector<const Example*>& batch, Share rows, Token padding) {
+  std::int64_t length = 0;
+  for (const Example* example : batch)
+    length = std::max<std::int64_t>(length, std::ssize(example->ids));
+  std::vector<std::int64_t> ids, sizes, labels;
+  for (const Example* example : std::span(batch).subspan(rows.first, rows.count)) {
+    ids.insert(ids.end(), example->ids.begin(), example->ids.end());
+    ids.insert(ids.end(), length - example->ids.size(), padding);
+    sizes.push_back(std::ssize(example->ids));
+    labels.push_back(example->label);
+  }
+  return {sg::from_vector(ids, {rows.count, length}),
+          sg::arange(length) < sg::from_vector(sizes).unsqueeze(1),
+          sg::from_vector(labels),
+          {}};
+}
+
+sg::Tensor batch_loss(const DistilBert& model, Shuffled& examples, Token padding, std::int64_t step,
+                      Share rows, const Settings& s) {
+  std::vector<const Example*> all;
+  for (std::int64_t i = 0; i < s.global_batch; ++i)
+    all.push_back(examples.at(step * s.global_batch + i));
+  LabelledBatch batch = padded(all, rows, padding);
+  // The shuffles have the even draws.
+  sg::Generator generator{static_cast<std::uint64_t>(s.seed),
+                          static_cast<std::uint64_t>(2 * step + 1)};
+  batch.scales = sg::rand(s.global_batch, {.generator = &generator})
+                     .slice(0, rows.first, rows.first + rows.count)
+                     .to(s.parameter_dtype());
+  return classifier_loss(model, batch, {s.grad_penalty, s.softmax}).to(sg::DType::Float32) *
+         rows.count;
+}
+
+void evaluate(const DistilBert& model, std::span<const Example> examples, Token padding,
+              const Settings& s, Metrics& metrics, sg::World& world) {
+  if (examples.empty()) return;
+  const sg::NoGrad unrecorded;
+  const Share mine = share_of(std::ssize(examples), world);
+  sg::Tensor sums = sg::zeros(2, {.dtype = sg::DType::Float64});
+  for (std::span<const Example> rest = examples.subspan(mine.first, mine.count); !rest.empty();) {
+    std::vector<const Example*> rows;
+    for (; !rest.empty() && std::ssize(rows) < s.micro_batch(world); rest = rest.subspan(1))
+      rows.push_back(&rest[0]);
+    const LabelledBatch batch = padded(rows, {0, std::ssize(rows)}, padding);
+    sg::Tensor logits = model(batch.ids, batch.mask).to(sg::DType::Float64);
+    if (!s.softmax)
+      logits = logits * sg::arange(2);  // BCE on logit 1 is cross entropy against a logit of 0.
+    sums = sums +
+           sg::stack({sg::cross_entropy(logits, batch.labels, {.reduction = sg::Reduction::Sum}),
+                      (logits.argmax(1) == batch.labels).sum().to(sg::DType::Float64)});
+  }
+  const std::vector<double> means =
+      (world.all_reduce(sums) / std::ssize(examples)).to_vector<double>();
+  metrics.write({{"val_loss", means[0]}, {"val_accuracy", means[1]}});
+  say(world, "held-out loss {:.4f}, accuracy {:.1f}%", means[0], 100 * means[1]);
+}
+
+/// What the graph of a text of `length` tokens holds, by counting its tensors.
+double activation_bytes(const DistilBertConfig& config, std::int64_t length, const Settings& s) {
+  const auto width = static_cast<double>(config.width);
+  const auto hidden = static_cast<double>(config.hidden);
+  const auto scores = static_cast<double>(config.heads * length);
+  double block = 9 * width + 2 * hidden + 3 * scores;
+  if (s.grad_penalty > 0) block += block + 14 * width + hidden + 2 * scores;
+  return static_cast<double>(length * config.layers * sg::element_size(s.parameter_dtype())) *
+         block;
+}
+
+void run(const Flags& flags, Settings s, sg::World& world) {
+  DistilBertSource source = DistilBertSource::read(s.model);
+  DistilBertConfig& config = source.config;
+  if (flags.given("--dropout"))
+    config.dropout = config.attention_dropout = config.classifier_dropout = s.dropout;
+  if (!flags.given("--seq-len")) s.seq_len = std::min(s.seq_len, config.context);
+  if (s.seq_len > config.context) {
+    refuse("--seq-len is {}, and the model has only {} positions", s.seq_len, config.context);
+  }
+  LabelledTexts data = read_labelled(s.data);
+  const bool has_classifier = adopt_classes(data, source.classes);
+  if (data.classes.size() < 2)
+    refuse("{} has only the label '{}'; a classifier needs two", s.data, data.classes[0]);
+  source.classes = data.classes;
+  config.classes = std::ssize(data.classes);
+  s.softmax = s.softmax || config.classes > 2;
+
+  std::vector<Example> training, held_out;
+  std::string all;
+  std::int64_t longest = 0, cut = 0;
+  for (std::size_t i = 0; i < data.texts.size(); ++i) {
+    Example example{source.tokenizer.encode(data.texts[i], s.seq_len + 1), data.labels[i]};
+    if (std::ssize(example.ids) > s.seq_len) {
+      example.ids.erase(example.ids.end() - 2);
+      ++cut;
+    }
+    longest = std::max<std::int64_t>(longest, std::ssize(example.ids));
+    all += fmt::format("{}\t{}\n", data.classes[data.labels[i]], data.texts[i]);
+    (i % 10 == 9 ? held_out : training).push_back(std::move(example));
+  }
+  if (!flags.given("--steps")) s.steps = (kEpochs * std::ssize(training) - 1) / s.global_batch + 1;
+
+  sg::manual_seed(s.seed);
+  DistilBert model(config);
+  model.to(s.parameter_dtype());
+  say(world, "{} parameters, {} texts to train on, {} held out, {} cut to --seq-len",
+      model.parameters().numel(), training.size(), held_out.size(), cut);
+  say(world, "{} classes: {:.200}", config.classes, fmt::to_string(fmt::join(data.classes, ", ")));
+
+  Shuffled order(training, s.seed);
+  const Token padding = source.tokenizer.padding();
+  const Task task{
+      .parameters = model.parameters(),
+      .block_bytes = model.block_bytes(),
+      .pretrained = s.model,
+      .files = source.files(s.parameter_dtype()),
+      .identity = {{"--data", fmt::format("{} texts {}", data.texts.size(), checksum(all))},
+                   {"--seq-len", std::to_string(s.seq_len)},
+                   {"--softmax", s.softmax ? "on" : "off"},
+                   {"--dropout",
+                    flags.given("--dropout") ? fmt::format("{}", s.dropout) : "the model's"}},
+      .items = static_cast<double>(s.global_batch),
+      .unit = "texts",
+      .activation_bytes = activation_bytes(config, longest, s),
+      .load_pretrained =
+          [&] {
+            load_pretrained(model, s.model, has_classifier);
+            if (has_classifier) return;
+            say(world,
+                "the model has no classifier for these classes: pre_classifier and classifier are "
+                "newly initialised");
+          },
+      .loss = [&](std::int64_t step,
+                  Share rows) { return batch_loss(model, order, padding, step, rows, s); },
+      .evaluate =
+          [&](Metrics& metrics) {
+            model.eval();
+            evaluate(model, held_out, padding, s, metrics, world);
+          }};
+  train(task, s, world);
+}
+
+}  // namespace
+}  // namespace samples
+
+int main(int argc, char** argv) {
+  samples::Settings settings;
+  samples::Flags flags(
+      "Fine-tunes a DistilBERT to classify texts, for three epochs unless --steps is given.");
+  samples::declare(flags, settings);
+  return samples::run_job(argc, argv, flags,
+                          [&](auto& world) { samples::run(flags, settings, world); });
+}

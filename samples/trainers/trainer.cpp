@@ -1,0 +1,170 @@
+#include "trainers/trainer.h"
+
+#include <cinttypes>
+#include <sstream>
+
+#include "text/files.h"
+#include "text/refuse.h"
+#include "trainers/memory_plan.h"
+#include "trainers/schedule.h"
+#include "trainers/stop_signals.h"
+
+namespace samples {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check(const Task& task, const TrainingSettings& s) {
+  if (s.resume && s.overwrite) refuse("give --resume or --overwrite, not both");
+  if (s.out.empty() && (s.resume || s.overwrite || s.save_every > 0 || s.stop_after > 0)) {
+    refuse("--resume, --overwrite, --save-every and --stop-after need a folder: add --out");
+  }
+  if (std::error_code absent; !s.resume && fs::equivalent(s.out, task.pretrained, absent)) {
+    refuse("--out is the folder of --model, whose weights would be lost; choose another");
+  }
+}
+
+RunIdentity identity_of(const Task& task, const TrainingSettings& s) {
+  RunIdentity identity = task.identity;
+  identity.insert({{"--global-batch", std::to_string(s.global_batch)},
+                   {"--warm-up", std::to_string(s.warm_up)},
+                   {"--seed", std::to_string(s.seed)},
+                   {"--dtype", s.dtype},
+                   {"--lr", fmt::format("{}", s.lr)},
+                   {"--clip", fmt::format("{}", s.clip)},
+                   {"--grad-penalty", fmt::format("{}", s.grad_penalty)}});
+  return identity;
+}
+
+sg::optim::AdamW make_optimizer(const sg::Parameters& parameters, double lr) {
+  sg::Parameters matrices, others;
+  for (const auto& [name, tensor] : parameters) {
+    (tensor.dim() > 1 ? matrices : others).add(name, tensor);
+  }
+  sg::optim::AdamW optimizer(matrices, {.lr = lr, .betas = {0.9, 0.99}, .weight_decay = 0.1});
+  optimizer.add_param_group(others, {.lr = lr, .betas = {0.9, 0.99}, .weight_decay = 0});
+  return optimizer;
+}
+
+/// Drops the lines of a metrics file that came after the checkpoint, since they will come again.
+void rewind_metrics(const std::string& path, std::int64_t done) {
+  if (std::error_code absent; !fs::is_regular_file(path, absent)) return;
+  std::istringstream lines(read_bytes(path));
+  std::size_t kept = 0;
+  std::int64_t step = 0;
+  for (std::string line; std::getline(lines, line) && !lines.eof(); kept += line.size() + 1) {
+    if (std::sscanf(line.c_str(), "{\"step\": %" SCNd64, &step) != 1 || step > done) break;
+  }
+  fs::resize_file(path, kept);
+}
+
+/// Backpropagates this rank's share of a step's batch. Returns the whole batch's loss.
+double accumulate(const Task& task, std::int64_t step, const TrainingSettings& s,
+                  sg::World& world) {
+  sg::RngState generators = sg::get_rng_state();
+  generators.rank_draws = static_cast<std::uint64_t>(step) << 32;
+  sg::set_rng_state(generators);
+  const Share mine = share_of(s.global_batch, world);
+  sg::Tensor total = sg::zeros({}, {.dtype = sg::DType::Float64});
+  for (std::int64_t part = 0; part < std::min(s.accum, mine.count); ++part) {
+    const sg::Tensor loss = task.loss(step, share_of(mine, part, s.accum));
+    // Gradients are averaged over ranks, whose shares may differ in size.
+    (loss * world.size() / s.global_batch).backward();
+    total = total + loss.detach();
+  }
+  return world.all_reduce(total).item<double>() / static_cast<double>(s.global_batch);
+}
+
+/// Runs the steps after `done` until the last, or until it is told to stop. Returns how many are
+/// done.
+std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t done,
+                       sg::optim::AdamW& optimizer, RunFolder* folder, Metrics& metrics,
+                       sg::World& world) {
+  const std::int64_t last = s.stop_after > done ? std::min(s.stop_after, s.steps) : s.steps;
+  std::optional<StopSignals> signals;
+  if (folder != nullptr) signals.emplace();
+  Progress progress(world, done, s.steps, task.items, task.unit);
+  bool stopping = false;
+  while (done < last && !stopping) {
+    const double loss = accumulate(task, done, s, world);
+    if (!std::isfinite(loss)) refuse("the loss is {} at step {}; lower --lr", loss, done + 1);
+    if (s.clip > 0) sg::nn::clip_grad_norm_(task.parameters, s.clip);
+    optimizer.set_lr(s.lr * schedule(done, s.steps, s.warm_up));
+    optimizer.step();
+    optimizer.zero_grad();
+    ++done;
+    const double step_ms = progress.step(done, loss);
+    metrics.write({{"step", done}, {"loss", loss}, {"step_ms", step_ms}});
+    if (folder == nullptr) continue;
+    if (s.save_every > 0 && done % s.save_every == 0)
+      folder->save(done, task.parameters, optimizer);
+    // A signal may have reached only some ranks.
+    stopping = world.all_reduce(sg::full({}, StopSignals::requested() ? 1 : 0)).item<int>() > 0;
+    progress.restart_step();
+  }
+  if (folder != nullptr && folder->saved_step() != done)
+    folder->save(done, task.parameters, optimizer);
+  if (stopping)
+    refuse("stopped by a signal, with step {} saved in {}; --resume goes on", done, s.out);
+  return done;
+}
+
+}  // namespace
+
+void TrainingSettings::declare(Flags& flags) {
+  flags.integer("--global-batch", global_batch, "Sequences in a step, over all ranks");
+  flags.integer("--steps", steps, "Optimizer steps", 0);
+  flags.number("--lr", lr, "The peak learning rate; 5e-05 by default with --model");
+  flags.integer("--warm-up", warm_up, "Steps in which the learning rate rises to its peak", 0);
+  flags.integer("--accum", accum, "Micro-batches that a rank splits its share into");
+  flags.number("--clip", clip, "The largest gradient norm; 0 does not clip");
+  flags.bytes("--gather-budget", gather_budget, "Gathered parameters to keep, such as 64MiB");
+  flags.choice("--dtype", dtype, "The type of the parameters", {"float32", "bf16"});
+  flags.integer("--seed", seed, "Decides the initial weights, the batches and dropout", 0);
+  flags.text("--metrics", metrics, "A file for a JSON line each step");
+  flags.text("--out", out, "A folder for the checkpoint, which transformers can load");
+  flags.integer("--save-every", save_every, "Steps between saves; 0 saves only on stopping", 0);
+  flags.integer("--stop-after", stop_after, "Save and stop after this step of the schedule", 0);
+  flags.toggle("--resume", resume, "Go on from the checkpoint in --out, if there is one");
+  flags.toggle("--overwrite", overwrite, "Replace a model that is in --out");
+  flags.toggle("--dry-run", dry_run, "Print the memory that a rank will need, and stop");
+}
+
+std::string checksum(std::string_view bytes) {
+  std::uint64_t hash = 0xcbf29ce484222325U;  // FNV-1a
+  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3U;
+  return fmt::format("#{:016x}", hash);
+}
+
+void train(const Task& task, const TrainingSettings& s, sg::World& world) {
+  check(task, s);
+  if (s.dry_run) return print_memory_plan(task, s, world);
+  std::optional<RunFolder> folder;
+  if (!s.out.empty()) {
+    const IfTaken if_taken = s.resume      ? IfTaken::Resume
+                             : s.overwrite ? IfTaken::Overwrite
+                                           : IfTaken::Refuse;
+    folder.emplace(s.out, if_taken, task.files, identity_of(task, s), world);
+  }
+  const std::optional<std::int64_t> saved = folder ? folder->saved_step() : std::nullopt;
+  if (saved > s.steps) refuse("{} is at step {}, past --steps {}", s.out, *saved, s.steps);
+
+  sg::shard(task.parameters, world,
+            {.unit_bytes = task.block_bytes, .gather_budget = s.gather_budget});
+  sg::optim::AdamW optimizer = make_optimizer(task.parameters, s.lr);
+  if (saved) {
+    folder->load(task.parameters, optimizer);
+    if (world.rank() == 0) rewind_metrics(s.metrics, *saved);
+    say(world, "resuming after step {} of {}", *saved, s.steps);
+  } else {
+    if (s.resume) say(world, "{} has no checkpoint yet, so the run starts at its beginning", s.out);
+    if (!task.pretrained.empty()) task.load_pretrained();
+  }
+  Metrics metrics(world, s.metrics, saved.has_value());
+  const std::int64_t done =
+      run_steps(task, s, saved.value_or(0), optimizer, folder ? &*folder : nullptr, metrics, world);
+  if (folder) say(world, "step {} is saved in {}", done, s.out);
+  if (done == s.steps) task.evaluate(metrics);
+}
+
+}  // namespace samples

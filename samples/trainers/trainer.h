@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "job/job.h"
+#include "job/progress.h"
+#include "trainers/run_folder.h"
+
+// The training loop of train_gpt and train_classifier. A step's batch, dropout and learning rate
+// follow from the settings and the step's number, so a checkpoint needs to hold only that number.
+
+namespace samples {
+
+/// The flags that both trainers have.
+struct TrainingSettings {
+  std::string out, metrics, dtype = "float32";
+  std::int64_t global_batch = 12, steps = 2000, warm_up = 100, accum = 1, seed = 0;
+  std::int64_t save_every = 0, stop_after = 0;
+  double lr = 1e-3, clip = 1, grad_penalty = 0;
+  std::optional<std::size_t> gather_budget;
+  bool resume = false, overwrite = false, dry_run = false;
+
+  void declare(Flags& flags);
+  sg::DType parameter_dtype() const {
+    return dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
+  }
+  /// The most rows that a rank works on at once.
+  std::int64_t micro_batch(const sg::World& world) const {
+    return (global_batch - 1) / world.size() / accum + 1;
+  }
+};
+
+/// A model and its data.
+struct Task {
+  sg::Parameters parameters;  ///< Not sharded yet.
+  std::size_t block_bytes;    ///< The size of a unit.
+  std::string pretrained;     ///< The folder that the first weights come from, if any.
+  Files files;                ///< What an exported folder has beside the weights.
+  RunIdentity identity;       ///< What decides the result, beside the settings and the files.
+  double items;               ///< How many `unit`s a step works through.
+  std::string unit;
+  double activation_bytes;  ///< About what a row of a batch needs.
+
+  std::function<void()> load_pretrained;
+  /// The sum of the losses of some rows of a step's batch.
+  std::function<sg::Tensor(std::int64_t step, Share rows)> loss;
+  /// The figures that end the metrics. It runs on every rank after the last step.
+  std::function<void(Metrics& metrics)> evaluate;
+};
+
+/// A checksum, for a `RunIdentity`.
+std::string checksum(std::string_view bytes);
+
+/// Shards the task's model and trains it with AdamW, saving and resuming as the settings say.
+void train(const Task& task, const TrainingSettings& settings, sg::World& world);
+
+}  // namespace samples

@@ -1,0 +1,20 @@
+# The samples' parts, and the programs themselves.
+
+shardgrad_add_sample(model_probe model_probe.cpp support/probe.cpp)
+target_include_directories(model_probe PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(model_probe PRIVATE samples_models)
+target_compile_options(model_probe PRIVATE -O0)
+
+file(GLOB cases CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
+add_executable(test_samples ${cases})
+shardgrad_configure(test_samples)
+target_link_libraries(test_samples PRIVATE shardgrad_test_support samples_job samples_models)
+target_compile_definitions(test_samples PRIVATE
+  SHARDGRAD_BIN_DIR="$<TARGET_FILE_DIR:train_gpt>" SHARDGRAD_MPIRUN="${SHARDGRAD_MPIRUN}")
+add_dependencies(test_samples generate train_classifier train_gpt)
+
+add_test(NAME samples COMMAND test_samples "~[ranks]~[.]")
+set_tests_properties(samples PROPERTIES TIMEOUT 600 PROCESSORS 2)
+foreach(ranks 1 2 3)
+  shardgrad_add_mpi_test(samples_on_${ranks} ${ranks} $<TARGET_FILE:test_samples> "[ranks]~[.]")
+endforeach()

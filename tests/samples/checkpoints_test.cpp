@@ -1,0 +1,221 @@
+// The trainers' --out, --resume and signals, and `generate`, run as a user would run them.
+
+#include <fmt/core.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "tests/samples/fixtures.h"
+#include "tests/support/scratch.h"
+#include "tests/support/testing.h"
+#include "text/json.h"
+
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::set<std::string>;
+using samples::Json;
+
+/// A folder with some data, in which the samples run.
+class Workplace : public testing::Scratch {
+ public:
+  Workplace() {
+    std::string text, labelled;
+    for (int i = 0; i < 23; ++i) {
+      const std::string line =
+          fmt::format("the {} {} {}\n", i % 2 ? "tide" : "clock", std::string(i % 4, '!'), i);
+      text += line;
+      labelled += (i % 2 ? "sea\t" : "land\t") + line;
+    }
+    write("text", text);
+    write("labelled", labelled);
+    fs::create_directory_symlink(testing::fixture("gpt2"), *this / "gpt2");
+    fs::create_directory_symlink(testing::fixture("distilbert"), *this / "distilbert");
+  }
+
+  /// Starts a sample, whose standard output and error go to the files "out" and "err".
+  pid_t start(const std::string& command, int ranks = 1) const {
+    std::string shell = "sh", flag = "-c";
+    std::string line =
+        fmt::format("cd '{}' && exec {} '{}'/{} >out 2>err", path(),
+                    ranks > 1 ? fmt::format("'{}' -n {}", SHARDGRAD_MPIRUN, ranks) : "",
+                    SHARDGRAD_BIN_DIR, command);
+    std::array<char*, 4> arguments{shell.data(), flag.data(), line.data(), nullptr};
+    pid_t process = 0;
+    REQUIRE(posix_spawnp(&process, "sh", nullptr, nullptr, arguments.data(), environ) == 0);
+    return process;
+  }
+
+  static bool succeeds(pid_t process) {
+    int status = -1;
+    waitpid(process, &status, 0);
+    return status == 0;
+  }
+
+  void run(const std::string& command, int ranks = 1) const {
+    const bool succeeded = succeeds(start(command, ranks));
+    INFO(command << "\n" << read("err"));
+    REQUIRE(succeeded);
+  }
+
+  void check_refused(const std::string& command, const std::string& cause) const {
+    CHECK(!succeeds(start(command)));
+    INFO(command << "\n" << read("err"));
+    CHECK(read("err").find(cause) != std::string::npos);
+  }
+
+  /// The step of the checkpoint in a folder, or -1.
+  int saved_step(const std::string& folder) const {
+    const std::string weights = *this / (folder + "/model.safetensors");
+    return fs::exists(weights) ? std::stoi(sg::read_header(weights).metadata.at("step")) : -1;
+  }
+
+  bool same_weights(const std::string& a, const std::string& b) const {
+    return saved_step(a) > 0 && read(a + "/model.safetensors") == read(b + "/model.safetensors");
+  }
+
+  /// The loss of each step, and the held-out loss.
+  sg::Tensor losses(const std::string& metrics) const {
+    std::vector<double> values;
+    std::istringstream lines(read(metrics));
+    for (std::string line; std::getline(lines, line);) {
+      const Json json = Json::parse(line);
+      values.push_back(json.at(json.contains("loss") ? "loss" : "val_loss"));
+    }
+    return sg::from_vector(values);
+  }
+};
+
+bool eventually(const std::function<bool()>& condition) {
+  for (int i = 0; i < 60'000; ++i) {
+    if (condition()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return false;
+}
+
+const std::string kBytes = "train_gpt --data text --layers 1 --width 8 --heads 2 --seq-len 8 ";
+const std::string kGpt = "train_gpt --data text --model gpt2 --seq-len 8 ";
+const std::string kClassifier = "train_classifier --data labelled --model distilbert ";
+const std::string kShort = "--global-batch 5 --steps 6 --warm-up 2 --lr 0.01 --grad-penalty 0.1 ";
+
+}  // namespace
+
+TEST_CASE("stopping and resuming gives the same bits") {
+  const Workplace place;
+  const std::string command =
+      GENERATE(kBytes + "--dtype bf16 ", kGpt, kClassifier) + kShort + "--dropout 0.1 ";
+  place.run(command + "--out whole --metrics whole.jsonl", 2);
+  place.run(command + "--out parts --metrics parts.jsonl --resume --stop-after 3", 2);
+  CHECK(place.saved_step("parts") == 3);
+  place.write("parts.jsonl", place.read("parts.jsonl") + "{\"step\": 4, \"loss\": 9}\n{\"st");
+  place.run(command + "--out parts --metrics parts.jsonl --resume", 2);
+  CHECK(place.same_weights("whole", "parts"));
+  CHECK(testing::distance(place.losses("parts.jsonl"), place.losses("whole.jsonl")) == 0);
+}
+
+TEST_CASE("a run resumes on another number of ranks") {
+  const Workplace place;
+  const std::string command = GENERATE(kGpt, kClassifier) + kShort + "--dropout 0 ";
+  place.run(command + "--metrics whole.jsonl");
+  place.run(command + "--out parts --metrics parts.jsonl --stop-after 3 --accum 2", 2);
+  place.run(command + "--out parts --metrics parts.jsonl --resume", 3);
+  CHECK(place.losses("whole.jsonl").numel() == 7);
+  CHECK(testing::distance(place.losses("parts.jsonl"), place.losses("whole.jsonl")) < 1e-5);
+}
+
+TEST_CASE("a signal saves first, and a kill leaves a checkpoint") {
+  const Workplace place;
+  const std::string command =
+      kBytes + "--steps 1000000 --dropout 0.1 --out run --resume --metrics m ";
+  for (const int signal : {SIGTERM, SIGKILL, SIGINT, SIGKILL, SIGKILL}) {
+    const int before = std::max(place.saved_step("run"), 0);
+    const bool polite = signal != SIGKILL;
+    const pid_t process = place.start(command + (polite ? "" : "--save-every 1"));
+    CHECK(eventually([&] {
+      return polite ? place.read("m").find(fmt::format("\"step\": {},", before + 3)) !=
+                          std::string::npos
+                    : place.saved_step("run") > before;
+    }));
+    if (signal == SIGTERM) place.check_refused(command, "another run is writing to run");
+    kill(process, signal);
+    CHECK(!Workplace::succeeds(process));
+    if (polite) CHECK(place.saved_step("run") == place.losses("m").numel());
+  }
+  const std::string last = fmt::format("--stop-after {} ", place.saved_step("run") + 1);
+  place.run(command + last);
+  place.run(command + last + "--out whole");
+  CHECK(place.same_weights("whole", "run"));
+  CHECK(place.names("run") == place.names("whole"));
+}
+
+TEST_CASE("a save that fails leaves the last checkpoint") {
+  const Workplace place;
+  place.run(kBytes + "--steps 4 --out run --stop-after 2");
+  const Names before = place.names("run");
+  fs::create_directory(place / "run/model.safetensors.partial");
+  place.check_refused(kBytes + "--steps 4 --out run --resume",
+                      "the checkpoint of step 2 is intact");
+  fs::remove(place / "run/model.safetensors.partial");
+  CHECK(place.names("run") == before);
+  place.run(kBytes + "--steps 4 --out run --resume");
+  CHECK(place.saved_step("run") == 4);
+}
+
+TEST_CASE("a run never replaces another's folder unasked") {
+  const Workplace place;
+  place.run(kGpt + "--steps 1 --out run");
+  const std::string weights = place.read("run/model.safetensors");
+  place.check_refused(kGpt + "--steps 1 --out run", "holds a model already");
+  place.check_refused(kGpt + "--steps 2 --out run --resume --seed 4", "--seed was 0, and is 4 now");
+  place.check_refused(kGpt + "--model run --out run/. --overwrite",
+                      "--out is the folder of --model");
+  CHECK((place.read("run/model.safetensors") == weights));
+
+  fs::copy(testing::fixture("gpt2"), place / "theirs");
+  place.check_refused(kGpt + "--out theirs --resume", "no run to resume");
+  fs::remove(place / "theirs/model.safetensors");
+  place.check_refused(kBytes + "--out theirs --resume", "another model's tokenizer.json");
+
+  place.run(kBytes + "--steps 1 --out run --overwrite");
+  CHECK(place.names("run") == Names{"config.json", "model.safetensors",
+                                    "optimizer-step-1b.safetensors", "tokenizer.json",
+                                    "tokenizer_config.json"});
+  place.run("generate --model run --prompt é --tokens 0");
+  CHECK(place.read("out") == "é");
+}
+
+TEST_CASE("generate prints transformers' greedy text and nothing else") {
+  const Workplace place;
+  const Json expected = samples::read_json(testing::fixture("gpt2") / "expected.json");
+  place.run(fmt::format("generate --model gpt2 --prompt '{}' --tokens 20 --temperature 0",
+                        expected["prompt"].get<std::string>()),
+            2);
+  CHECK(place.read("out") == expected["greedy"].get<std::string>());
+}
+
+TEST_CASE("a classifier learns, and keeps its classes when it is trained further") {
+  const Workplace place;
+  place.run(kClassifier + "--steps 60 --lr 0.01 --dropout 0 --out run --metrics first");
+  CHECK(place.read("out").find("newly initialised") != std::string::npos);
+  CHECK(place.losses("first")[0].item<double>() > 0.6);
+  CHECK(place.losses("first")[-1].item<double>() < 0.3);
+  CHECK(Json::parse(place.read("run/config.json"))["id2label"] ==
+        Json{{"0", "land"}, {"1", "sea"}});
+  place.run(kClassifier + "--model run --steps 0 --metrics second");
+  CHECK(testing::distance(place.losses("second")[0], place.losses("first")[-1]) == 0);
+}
+
+TEST_CASE("a dry run gives the shards' size and writes nothing") {
+  const Workplace place;
+  place.run("train_gpt --data text --layers 48 --width 8192 --dry-run --out run --metrics m", 2);
+  const double parameters = 48 * (12 * 8192. + 13) * 8192 + (256 + 64 + 2) * 8192;
+  CHECK(place.read("out").find(fmt::format(" {:.0f} MiB", parameters * 16 / 2 / 0x1p20)) !=
+        std::string::npos);
+  CHECK(!fs::exists(place / "run"));
+  CHECK(!fs::exists(place / "m"));
+}

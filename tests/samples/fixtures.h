@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+namespace testing {
+
+/// A folder that scripts/make_model_fixtures.py wrote: "gpt2" or "distilbert".
+inline std::filesystem::path fixture(const char* name) {
+  return std::filesystem::path(SHARDGRAD_TESTS_DIR) / "samples" / "fixtures" / name;
+}
+
+}  // namespace testing
