@@ -72,7 +72,8 @@ target_link_libraries(shardgrad_cuda PRIVATE
 # The version is in the name, since the module and the library share their private interfaces.
 set_target_properties(shardgrad_cuda PROPERTIES
   OUTPUT_NAME shardgrad_cuda-${PROJECT_VERSION} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda
-  CUDA_RUNTIME_LIBRARY None CUDA_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
+  CUDA_RUNTIME_LIBRARY None CUDA_VISIBILITY_PRESET hidden
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 
 target_sources(shardgrad PRIVATE
   ${PROJECT_SOURCE_DIR}/runtime/cuda/loader.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/loader.cpp)

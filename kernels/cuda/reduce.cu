@@ -43,6 +43,7 @@ struct Extreme {
     return {widen(in[at]), position};
   }
   __device__ bool beats(Wide<T> a, Wide<T> b) const {
+    // NOLINTNEXTLINE(misc-redundant-expression): the test for a NaN
     return b == b && (a != a || (kind == Reducer::Min ? a < b : a > b));
   }
   __device__ Value operator()(Value a, Value b) const {
