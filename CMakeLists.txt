@@ -4,14 +4,17 @@ project(shardgrad VERSION 0.1.0 LANGUAGES C CXX
 
 option(SHARDGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDGRAD_BUILD_SAMPLES "Build the samples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
-option(SHARDGRAD_NATIVE "Use this host's vector instructions; off gives a portable library"
-       ${PROJECT_IS_TOP_LEVEL})
+option(SHARDGRAD_NATIVE "Use this host's vector instructions; off gives a portable library" ON)
+option(SHARDGRAD_INSTALL "Add the rules of cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDGRAD_OPENBLAS "Multiply matrices with OpenBLAS if it is found; off uses Eigen" ON)
 option(SHARDGRAD_WERROR "Treat compiler warnings as errors" OFF)
 set(SHARDGRAD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/settings.cmake)
 include(cmake/library.cmake)
+if(SHARDGRAD_INSTALL)
+  include(cmake/install.cmake)
+endif()
 
 if(SHARDGRAD_BUILD_SAMPLES)
   add_subdirectory(samples)

@@ -84,7 +84,9 @@ add_dependencies(shardgrad shardgrad_cuda)
 
 # The module is found on the run path of whatever holds the library's code.
 include(GNUInstallDirs)
-install(TARGETS shardgrad_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+if(SHARDGRAD_INSTALL)
+  install(TARGETS shardgrad_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 set_target_properties(shardgrad PROPERTIES
   BUILD_RPATH ${PROJECT_BINARY_DIR}/cuda INSTALL_RPATH $ORIGIN)
 target_link_options(shardgrad INTERFACE

@@ -1,11 +1,11 @@
 # The five layers, as one library.
 
-set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS C)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
 find_package(Threads REQUIRED)
+find_path(SHARDGRAD_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
 find_package(OpenMP COMPONENTS CXX)
 if(SHARDGRAD_OPENBLAS)
   find_library(SHARDGRAD_OPENBLAS_LIBRARY openblas)
@@ -28,13 +28,15 @@ list(FILTER sources EXCLUDE REGEX "/(runtime|kernels)/cuda/[^/]*$")
 add_library(shardgrad ${sources})
 add_library(shardgrad::shardgrad ALIAS shardgrad)
 shardgrad_configure(shardgrad)
-set_target_properties(shardgrad PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(shardgrad PROPERTIES POSITION_INDEPENDENT_CODE ON
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_include_directories(shardgrad SYSTEM PRIVATE ${SHARDGRAD_DLPACK_INCLUDE})
 target_compile_options(shardgrad PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>)
 target_include_directories(shardgrad PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
 target_link_libraries(shardgrad PRIVATE
-  MPI::MPI_C fmt::fmt Threads::Threads
+  $<BUILD_INTERFACE:MPI::MPI_C> $<INSTALL_INTERFACE:MPI::MPI_CXX> fmt::fmt Threads::Threads
   $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(shardgrad PRIVATE OpenMP::OpenMP_CXX)
@@ -45,17 +47,32 @@ endif()
 file(GLOB cpu_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cpu/*.cpp)
 set(cpu_flags -fwrapv -fno-math-errno -ffp-contract=fast)
 set(cpu_definitions Eigen=shardgrad_eigen EIGEN_DONT_PARALLELIZE)
-if(SHARDGRAD_NATIVE)
-  include(CheckCXXCompilerFlag)
-  check_cxx_compiler_flag(-march=native SHARDGRAD_HAS_MARCH_NATIVE)
-  if(SHARDGRAD_HAS_MARCH_NATIVE)
-    list(APPEND cpu_flags -march=native)
+
+# On x86-64 the kernels use the highest of the standard levels that this host has, so that
+# host.cpp can tell exactly which processors they run on. Arm's vectors need no flag.
+set(level 1)
+if(SHARDGRAD_NATIVE AND NOT CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -march=native -dM -E -x c++ /dev/null
+                  OUTPUT_VARIABLE macros ERROR_QUIET)
+  if(macros MATCHES "__AVX512VL__")
+    set(level 4)
+  elseif(macros MATCHES "__AVX2__" AND macros MATCHES "__FMA__")
+    set(level 3)
   endif()
 endif()
+if(level GREATER 1)
+  list(APPEND cpu_flags -march=x86-64-v${level})
+endif()
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/host.cpp PROPERTIES
+  COMPILE_DEFINITIONS SHARDGRAD_X86_LEVEL=${level})
+
+set(SHARDGRAD_HAS_OPENBLAS OFF)
 if(SHARDGRAD_OPENBLAS AND SHARDGRAD_OPENBLAS_LIBRARY AND SHARDGRAD_OPENBLAS_INCLUDE)
+  set(SHARDGRAD_HAS_OPENBLAS ON)
   list(APPEND cpu_definitions SHARDGRAD_HAS_OPENBLAS)
   target_include_directories(shardgrad SYSTEM PRIVATE ${SHARDGRAD_OPENBLAS_INCLUDE})
-  target_link_libraries(shardgrad PRIVATE ${SHARDGRAD_OPENBLAS_LIBRARY})
+  target_link_libraries(shardgrad PRIVATE
+    $<BUILD_INTERFACE:${SHARDGRAD_OPENBLAS_LIBRARY}> $<INSTALL_INTERFACE:shardgrad::openblas>)
 else()
   message(STATUS "shardgrad: multiplying matrices with Eigen, which is slower than OpenBLAS")
 endif()

@@ -66,6 +66,7 @@ class Storage : Immovable {
   }
 
  private:
+  friend class ExternalBacking;
   friend class Pins;
 
   std::int64_t size_;

@@ -20,6 +20,7 @@
 #include "shardgrad/autograd/grad.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/gradcheck.h"
+#include "shardgrad/autograd/interop.h"
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/attention.h"

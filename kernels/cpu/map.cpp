@@ -6,8 +6,7 @@
 #include "shardgrad/kernels/cpu/cpu_backend.h"
 #include "shardgrad/kernels/functors.h"
 
-namespace shardgrad::detail {
-namespace cpu {
+namespace shardgrad::detail::cpu {
 namespace {
 
 constexpr std::int64_t kBlock = 256;
@@ -131,11 +130,4 @@ void CpuBackend::map(Stream /*stream*/, const MapCall& call) {
   });
 }
 
-}  // namespace cpu
-
-Backend& cpu_backend() {
-  static auto* const backend = new cpu::CpuBackend;
-  return *backend;
-}
-
-}  // namespace shardgrad::detail
+}  // namespace shardgrad::detail::cpu

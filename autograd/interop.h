@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+
+#include "shardgrad/autograd/tensor.h"
+
+struct DLManagedTensor;
+
+/// Tensors over memory of the host application's. Each call says who owns that memory.
+///
+/// The library cannot see the host's own writes. A graph that saved such a tensor would use the
+/// new values, so finish the backward pass first.
+namespace shardgrad {
+
+/// Where and how a buffer's elements lie.
+struct BufferOptions {
+  std::optional<Dims> strides{};  ///< In elements, and not negative; by default row-major.
+  Device device = Device::cpu();  ///< Where the buffer is, and so where the tensor is.
+};
+
+namespace detail {
+
+template <class T>
+constexpr DType buffer_dtype() {
+  constexpr DType dtype = dtype_of<std::remove_const_t<T>>();
+  static_assert(sizeof(T) == element_size(dtype) && (dtype != DType::Int64 || std::is_signed_v<T>),
+                "a buffer holds float, double, std::int64_t or bool");
+  return dtype;
+}
+
+Tensor over_buffer(const char* op, const void* data, bool writable, DType dtype, const Dims& shape,
+                   const BufferOptions& options, std::function<void()> release = {});
+
+}  // namespace detail
+
+/// A tensor with a copy of the buffer, which the caller keeps.
+template <class T>
+Tensor copy_buffer(const T* data, const Dims& shape, const BufferOptions& options = {}) {
+  return detail::over_buffer("copy_buffer", data, false, detail::buffer_dtype<T>(), shape, options)
+      .clone();
+}
+
+/// A tensor over the buffer itself, which must outlive it, its views and their graphs. If `T` is
+/// const, a write to the tensor throws.
+template <class T>
+Tensor borrow_buffer(T* data, const Dims& shape, const BufferOptions& options = {}) {
+  return detail::over_buffer("borrow_buffer", data, !std::is_const_v<T>, detail::buffer_dtype<T>(),
+                             shape, options);
+}
+
+/// A tensor that owns the buffer, and calls `release`, on any thread, once nothing uses it. If
+/// this call throws, the buffer is still the caller's.
+template <class T>
+Tensor adopt_buffer(T* data, const Dims& shape, std::function<void()> release,
+                    const BufferOptions& options = {}) {
+  return detail::over_buffer("adopt_buffer", data, !std::is_const_v<T>, detail::buffer_dtype<T>(),
+                             shape, options, std::move(release));
+}
+
+/// A tensor that owns a DLPack tensor, with no copy. If this throws, that is still the caller's.
+Tensor from_dlpack(DLManagedTensor* managed);
+
+/// Shares a plain tensor's elements, with no copy, until the result's deleter is called.
+DLManagedTensor* to_dlpack(const Tensor& tensor);
+
+}  // namespace shardgrad

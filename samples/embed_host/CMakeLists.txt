@@ -1,0 +1,4 @@
+add_executable(embed_host embed_host.cpp)
+target_link_libraries(embed_host PRIVATE samples_job MPI::MPI_C)
+target_compile_definitions(embed_host PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+shardgrad_configure(embed_host)
