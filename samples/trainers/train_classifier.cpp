@@ -17,7 +17,6 @@ namespace {
 constexpr std::int64_t kEpochs = 3;
 
 struct Settings : TrainingSettings {
-  std::string data, model;
   std::int64_t seq_len = 128;
   double dropout = 0.1;
   bool softmax = false;
@@ -149,18 +148,19 @@ void evaluate(const DistilBert& model, std::span<const Example> examples, Token 
   say(world, "held-out loss {:.4f}, accuracy {:.1f}%", means[0], 100 * means[1]);
 }
 
-/// What the graph of a text of `length` tokens holds, by counting its tensors.
+/// About what a text's graph holds. The counts of tensors are fitted to measured peaks.
 double activation_bytes(const DistilBertConfig& config, std::int64_t length, const Settings& s) {
   const auto width = static_cast<double>(config.width);
   const auto hidden = static_cast<double>(config.hidden);
   const auto scores = static_cast<double>(config.heads * length);
-  double block = 9 * width + 2 * hidden + 3 * scores;
-  if (s.grad_penalty > 0) block += block + 14 * width + hidden + 2 * scores;
+  double block = 8 * width + 2 * hidden + 2 * scores;
+  if (s.grad_penalty > 0) block += block + 11 * width + hidden + 7 * scores;
   return static_cast<double>(length * config.layers * sg::element_size(s.parameter_dtype())) *
          block;
 }
 
 void run(const Flags& flags, Settings s, sg::World& world) {
+  s.check(flags);
   DistilBertSource source = DistilBertSource::read(s.model);
   DistilBertConfig& config = source.config;
   if (flags.given("--dropout"))
@@ -204,7 +204,6 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   const Task task{
       .parameters = model.parameters(),
       .block_bytes = model.block_bytes(),
-      .pretrained = s.model,
       .files = source.files(s.parameter_dtype()),
       .identity = {{"--data", fmt::format("{} texts {}", data.texts.size(), checksum(all))},
                    {"--seq-len", std::to_string(s.seq_len)},

@@ -14,7 +14,6 @@ namespace {
 using Tokens = std::span<const Token>;
 
 struct Settings : TrainingSettings {
-  std::string data, model;
   std::int64_t layers = 4, width = 128, heads = 4, seq_len = 64;
   double dropout = 0;
 };
@@ -34,10 +33,7 @@ void declare(Flags& flags, Settings& s) {
 
 /// The model that the flags ask for. A pretrained one changes some of their defaults.
 GptSource choose_model(const Flags& flags, Settings& s) {
-  if (s.model.empty()) {
-    if (flags.given("--model")) refuse("--model is empty; give a folder");
-    return {.config = {256, s.seq_len, s.layers, s.width, s.heads, s.dropout}};
-  }
+  if (s.model.empty()) return {.config = {256, s.seq_len, s.layers, s.width, s.heads, s.dropout}};
   for (const char* flag : {"--layers", "--width", "--heads"}) {
     if (flags.given(flag)) refuse("{} cannot be given with --model, which has its own shape", flag);
   }
@@ -122,23 +118,25 @@ std::string sample(const Gpt& model, const GptSource& source, std::uint64_t seed
   return text;
 }
 
-/// What a sequence's graph holds, by counting its tensors.
+/// About what a sequence's graph holds. The counts of tensors are fitted to measured peaks.
 double activation_bytes(const GptConfig& config, const Settings& s) {
   const auto width = static_cast<double>(config.width);
   const auto hidden = static_cast<double>(config.hidden.value_or(4 * config.width));
   const double scores = static_cast<double>(config.heads) * static_cast<double>(s.seq_len);
   double block = 8 * width + 2 * hidden;
   double head = 2 * static_cast<double>(config.vocabulary);
-  if (s.dropout > 0) block += 2 * width + 3 * scores;
   if (s.grad_penalty > 0) {
-    block += 14 * width + hidden + 2 * scores;
-    head *= 3;
+    block += 11 * width + hidden + 9 * scores;
+    head *= 4;
+  } else if (s.dropout > 0) {
+    block += width + 2 * scores;
   }
   return static_cast<double>(s.seq_len * sg::element_size(s.parameter_dtype())) *
          (static_cast<double>(config.layers) * block + head);
 }
 
 void run(const Flags& flags, Settings s, sg::World& world) {
+  s.check(flags);
   const GptSource source = choose_model(flags, s);
   const std::vector<Token> corpus = read_corpus(source.tokenizer, s);
   const Tokens training = Tokens(corpus).first(corpus.size() - corpus.size() / 10);
@@ -156,7 +154,6 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   const Task task{
       .parameters = model.parameters(),
       .block_bytes = model.block_bytes(),
-      .pretrained = s.model,
       .files = source.files(s.parameter_dtype()),
       .identity = {{"--data", fmt::format("{} tokens {}", corpus.size(), checksum(bytes))},
                    {"--layers", std::to_string(config.layers)},

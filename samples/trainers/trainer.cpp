@@ -14,16 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void check(const Task& task, const TrainingSettings& s) {
-  if (s.resume && s.overwrite) refuse("give --resume or --overwrite, not both");
-  if (s.out.empty() && (s.resume || s.overwrite || s.save_every > 0 || s.stop_after > 0)) {
-    refuse("--resume, --overwrite, --save-every and --stop-after need a folder: add --out");
-  }
-  if (std::error_code absent; !s.resume && fs::equivalent(s.out, task.pretrained, absent)) {
-    refuse("--out is the folder of --model, whose weights would be lost; choose another");
-  }
-}
-
 RunIdentity identity_of(const Task& task, const TrainingSettings& s) {
   RunIdentity identity = task.identity;
   identity.insert({{"--global-batch", std::to_string(s.global_batch)},
@@ -130,6 +120,19 @@ void TrainingSettings::declare(Flags& flags) {
   flags.toggle("--dry-run", dry_run, "Print the memory that a rank will need, and stop");
 }
 
+void TrainingSettings::check(const Flags& flags) const {
+  for (const auto& [flag, folder] : {std::pair("--model", model), std::pair("--out", out)}) {
+    if (flags.given(flag) && folder.empty()) refuse("{} is empty; give a folder", flag);
+  }
+  if (resume && overwrite) refuse("give --resume or --overwrite, not both");
+  if (out.empty() && (resume || overwrite || save_every > 0 || stop_after > 0)) {
+    refuse("--resume, --overwrite, --save-every and --stop-after need a folder: add --out");
+  }
+  if (std::error_code absent; !resume && fs::equivalent(out, model, absent)) {
+    refuse("--out is the folder of --model, whose weights would be lost; choose another");
+  }
+}
+
 std::string checksum(std::string_view bytes) {
   std::uint64_t hash = 0xcbf29ce484222325U;  // FNV-1a
   for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3U;
@@ -137,7 +140,6 @@ std::string checksum(std::string_view bytes) {
 }
 
 void train(const Task& task, const TrainingSettings& s, sg::World& world) {
-  check(task, s);
   if (s.dry_run) return print_memory_plan(task, s, world);
   std::optional<RunFolder> folder;
   if (!s.out.empty()) {
@@ -158,7 +160,7 @@ void train(const Task& task, const TrainingSettings& s, sg::World& world) {
     say(world, "resuming after step {} of {}", *saved, s.steps);
   } else {
     if (s.resume) say(world, "{} has no checkpoint yet, so the run starts at its beginning", s.out);
-    if (!task.pretrained.empty()) task.load_pretrained();
+    if (!s.model.empty()) task.load_pretrained();
   }
   Metrics metrics(world, s.metrics, saved.has_value());
   const std::int64_t done =

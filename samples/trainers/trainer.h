@@ -15,6 +15,7 @@ namespace samples {
 
 /// The flags that both trainers have.
 struct TrainingSettings {
+  std::string data, model;  ///< Each trainer declares these two, in its own words.
   std::string out, metrics, dtype = "float32";
   std::int64_t global_batch = 12, steps = 2000, warm_up = 100, accum = 1, seed = 0;
   std::int64_t save_every = 0, stop_after = 0;
@@ -23,6 +24,8 @@ struct TrainingSettings {
   bool resume = false, overwrite = false, dry_run = false;
 
   void declare(Flags& flags);
+  /// Refuses flags that do not go together.
+  void check(const Flags& flags) const;
   sg::DType parameter_dtype() const {
     return dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
   }
@@ -36,13 +39,13 @@ struct TrainingSettings {
 struct Task {
   sg::Parameters parameters;  ///< Not sharded yet.
   std::size_t block_bytes;    ///< The size of a unit.
-  std::string pretrained;     ///< The folder that the first weights come from, if any.
   Files files;                ///< What an exported folder has beside the weights.
   RunIdentity identity;       ///< What decides the result, beside the settings and the files.
   double items;               ///< How many `unit`s a step works through.
   std::string unit;
   double activation_bytes;  ///< About what a row of a batch needs.
 
+  /// Loads the weights of --model, once they are sharded.
   std::function<void()> load_pretrained;
   /// The sum of the losses of some rows of a step's batch.
   std::function<sg::Tensor(std::int64_t step, Share rows)> loss;
