@@ -56,7 +56,7 @@ void call_roll_and_abort(MPI_Comm comm, const std::string& reason) {
     if (peer != rank) post(comm, peer, kQuestionTag, reason);
   }
 
-  // A rank that asks too has thereby answered, and of several the lowest speaks for the job.
+  // Of several ranks that ask, the lowest speaks for the job.
   bool speaks = true;
   int silent = size - 1;
   const auto deadline = std::chrono::steady_clock::now() + kGrace;
@@ -65,6 +65,8 @@ void call_roll_and_abort(MPI_Comm comm, const std::string& reason) {
       while (const auto heard = receive(comm, tag)) {
         silent -= doing[heard->first].empty() ? 1 : 0;
         doing[heard->first] = heard->second;
+        // It may have answered this rank's question before it came to ask its own.
+        if (tag == kQuestionTag) post(comm, heard->first, kAnswerTag, reason);
         speaks = speaks && (tag == kAnswerTag || heard->first > rank);
       }
     }
@@ -72,7 +74,7 @@ void call_roll_and_abort(MPI_Comm comm, const std::string& reason) {
   }
   const auto patience = std::chrono::steady_clock::now() + 2 * kGrace;
   while (!speaks && std::chrono::steady_clock::now() < patience) {
-    receive(comm, kAnswerTag);  // keeps this rank's own messages moving
+    answer_roll_call(comm, [&] { return reason; });
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 
