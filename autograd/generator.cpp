@@ -46,7 +46,7 @@ detail::RandomKey detail::next_common_key() {
   return logged(key_log(), [] { return key(default_seed, 0, common_draws++); });
 }
 
-void detail::set_random_rank(int rank) { own_rank = rank; }
+int detail::set_random_rank(int rank) { return own_rank.exchange(rank); }
 
 detail::KeyLog*& detail::key_log() {
   thread_local KeyLog* log = nullptr;

@@ -13,8 +13,8 @@ RandomKey next_key(Generator* generator);
 /// A key from the generator that all ranks have in common.
 RandomKey next_common_key();
 
-/// Makes the rank's own generator differ from those of other ranks.
-void set_random_rank(int rank);
+/// Makes the rank's own generator differ from those of other ranks. Returns the rank before.
+int set_random_rank(int rank);
 
 /// The keys that some code drew. While it is installed, draws are replayed from it as far as it
 /// goes, and are then added to it.

@@ -82,7 +82,7 @@ World::World(const WorldOptions& options) : outer_device_(default_device()) {
   coordinator_ = std::make_shared<Coordinator>(std::move(ranks), device,
                                                std::string(variable("SHARDGRAD_TRACE")));
   set_default_device(device);
-  set_random_rank(rank());
+  outer_rank_ = set_random_rank(rank());
   watch_exits(*coordinator_);
 }
 
@@ -92,6 +92,7 @@ World::~World() {
   unwatch_exits(*coordinator_);
   coordinator_->disconnect();
   set_default_device(outer_device_);
+  set_random_rank(outer_rank_);
 }
 
 int World::rank() const { return coordinator_->rank(); }

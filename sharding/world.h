@@ -80,6 +80,7 @@ class World {
 
   std::shared_ptr<detail::Coordinator> coordinator_;
   Device outer_device_;
+  int outer_rank_ = 0;
 };
 
 /// Splits the parameters, and from now on their gradients, among the ranks. A meeting.
