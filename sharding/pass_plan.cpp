@@ -36,7 +36,9 @@ std::optional<std::size_t> PassPlan::next_read(const Unit& unit) const {
 }
 
 const PassPlan::Event* PassPlan::upcoming() const {
-  for (std::size_t i = next_read_; i < reads_.size(); ++i) {
+  // Unbounded, a long chain of ops on the same units would take quadratic time.
+  constexpr std::size_t kLookahead = 256;
+  for (std::size_t i = next_read_; i < std::min(reads_.size(), next_read_ + kLookahead); ++i) {
     if (reads_[i].unit->pins == 0) return &reads_[i];
   }
   return nullptr;

@@ -26,7 +26,7 @@ class PassPlan : Immovable {
   /// The step that reads the unit next, which may be the running one.
   std::optional<std::size_t> next_read(const Unit& unit) const;
   bool reads_now(const Unit& unit) const { return next_read(unit) == step_; }
-  /// The next read of a unit that is not pinned.
+  /// The next read of a unit that is not pinned, if one comes soon.
   const Event* upcoming() const;
   /// The direction of the running step, or of the last that touched a unit.
   bool descending() const;
