@@ -153,9 +153,7 @@ TEST_CASE("a rank never holds the whole model, and gets the same values", "[rank
 }
 
 TEST_CASE("running out of memory throws, and training goes on with a smaller batch", "[ranks]") {
-  check_at_every_budget([](Stage& stage) {
-    const Stack model;
-    stage.shard(model.parameters());
+  check_on_stack([](Stage& stage, const Stack& model) {
     if (stage.sharded()) {
       if (world().rank() == world().size() - 1) sg::set_memory_limit(allocated() + 300'000);
       // Some of these fail in the forward pass, some in the backward pass, and some in a transfer.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tests/support/testing.h"
+#include "tests/sharding/support/stage.h"
 
 /// Small models. Their weights are wide enough for every rank to hold a piece.
 namespace testing {
@@ -92,5 +92,22 @@ inline sg::Tensor tokens(std::uint64_t seed) {
 inline sg::Tensor batch(int step, int rank) { return seeded({3, 12}, 100 * step + rank); }
 
 inline sg::Tensor mean_square(const sg::Tensor& x) { return x.square().mean(); }
+
+inline sg::Tensor loss_of(const Stack& model, int step, int rank) {
+  return mean_square(model(batch(step, rank)));
+}
+
+inline sg::Tensor objective_of(Stage& stage, const Stack& model, int step = 0) {
+  return stage.objective([&](int rank) { return loss_of(model, step, rank); });
+}
+
+/// Checks, at every budget, a program on a stack that is sharded already.
+inline void check_on_stack(const std::function<void(Stage&, const Stack&)>& program) {
+  check_at_every_budget([&](Stage& stage) {
+    const Stack model;
+    stage.shard(model.parameters());
+    program(stage, model);
+  });
+}
 
 }  // namespace testing

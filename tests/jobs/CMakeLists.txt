@@ -1,0 +1,39 @@
+# Whole jobs: the sharding tests under other transports, and jobs that must fail.
+
+# Between hosts MPI has no shared memory, and moves messages only while it is polled.
+set(short_cases $<TARGET_FILE:test_sharding> "[ranks]~[long]~[.]")
+shardgrad_add_mpi_test(sharding_over_tcp 3
+  --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include lo ${short_cases})
+
+# A limit that divides no buffer, so that every transfer is split as one beyond 2 GiB would be.
+shardgrad_add_mpi_test(sharding_in_short_messages 3 -x SHARDGRAD_MESSAGE_BYTES=203 ${short_cases})
+set_tests_properties(sharding_over_tcp sharding_in_short_messages PROPERTIES
+  ENVIRONMENT SHARDGRAD_TEST_PROGRAMS=50)
+
+add_executable(failing_job failing_job.cpp)
+target_link_libraries(failing_job PRIVATE shardgrad)
+shardgrad_configure(failing_job)
+
+# Runs the job on 3 ranks, and expects it to fail saying each of the other arguments.
+function(shardgrad_add_failing_job how)
+  add_test(NAME job_${how} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/expect-failure ${ARGN}
+           -- ${SHARDGRAD_MPIRUN} -n 3 $<TARGET_FILE:failing_job> ${how})
+  set_tests_properties(job_${how} PROPERTIES
+    TIMEOUT 90 PROCESSORS 3 LABELS mpi ENVIRONMENT SHARDGRAD_DEVICE=cpu)
+endfunction()
+
+set(gather "waiting for a gather of 'weight'")
+set(step "ranks 0, 2: optimizer step")
+shardgrad_add_failing_job(uncaught "rank 1: uncaught exception: the data ran out" ${gather})
+shardgrad_add_failing_job(unwinding "rank 1: the end of its World, after an exception" ${step})
+shardgrad_add_failing_job(exit "rank 1: the end of its World, after a call of exit" ${step})
+shardgrad_add_failing_job(return "rank 1: the end of its World" ${step})
+shardgrad_add_failing_job(mismatch "rank 1: barrier" ${step})
+shardgrad_add_failing_job(other_model "rank 1: shard, tensors = 2, elements = 289"
+                          "ranks 0, 2: shard, tensors = 2, elements = 272")
+shardgrad_add_failing_job(killed "rank 1")
+foreach(how stuck stuck_with_option)
+  shardgrad_add_failing_job(${how} "timed out after 3 s ${gather}" "rank 1: does not answer"
+                            "world.barrier()")
+endforeach()
+set_property(TEST job_stuck APPEND PROPERTY ENVIRONMENT SHARDGRAD_TIMEOUT=3)

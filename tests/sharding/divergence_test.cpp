@@ -1,0 +1,197 @@
+// Ranks that drop layers at random move little more than ranks in lockstep.
+
+#include <atomic>
+#include <mutex>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "shardgrad/autograd/tensor_impl.h"
+#include "shardgrad/sharding/coordinator.h"
+#include "tests/sharding/support/stage.h"
+
+using namespace testing;
+using namespace sg::detail;
+
+namespace {
+
+constexpr int kUnits = 24;
+constexpr std::size_t kGatheredUnits = 3;
+constexpr std::size_t kGradientUnits = 2;
+
+using Traffic = std::vector<double>;
+
+/// The gathers plus reductions of each step, with one unit a layer.
+Traffic traffic(const sg::Parameters& layers, int rank, double drop, int steps,
+                const std::function<sg::WorldStats()>& stats) {
+  const auto transfers = [&] { return static_cast<double>(stats().gathers + stats().reductions); };
+  std::mt19937 engine(rank);
+  sg::optim::SGD optimizer(layers);
+  Traffic counts;
+  for (int step = 0; step < steps; ++step) {
+    const double before = transfers();
+    sg::Tensor x = sg::ones_like(layers.begin()->second).requires_grad_();
+    for (const auto& [name, weight] : layers) {
+      if (static_cast<double>(engine()) >= drop * std::mt19937::max()) x = x * weight;
+    }
+    x.sum().backward();
+    optimizer.step();
+    counts.push_back(transfers() - before);
+  }
+  return counts;
+}
+
+double mean_of(const Traffic& counts, int first_step = 0) {
+  return std::accumulate(counts.begin() + first_step, counts.end(), 0.0) /
+         static_cast<double>(counts.size() - first_step);
+}
+
+/// Where simulated ranks, one a thread, fold their values into one.
+class Table {
+ public:
+  explicit Table(int ranks) : ranks_(ranks) {}
+
+  int ranks() const { return ranks_; }
+
+  void fold(std::span<std::byte> value, FunctionRef<void(const void*, void*)> merge) {
+    std::unique_lock lock(mutex_);
+    const unsigned turn = turn_;
+    std::vector<std::byte>& total = totals_[turn % 2];
+    arrived_ == 0 ? total.assign(value.begin(), value.end()) : merge(value.data(), total.data());
+    if (++arrived_ == ranks_) {
+      arrived_ = 0;
+      ++turn_;
+      turn_.notify_all();
+    }
+    lock.unlock();
+    turn_.wait(turn);
+    std::copy(total.begin(), total.end(), value.begin());
+  }
+
+ private:
+  int ranks_;
+  std::mutex mutex_;
+  int arrived_ = 0;
+  std::atomic<unsigned> turn_ = 0;
+  std::array<std::vector<std::byte>, 2> totals_;
+};
+
+/// Moves nothing, since only the number of transfers is of interest.
+class IdleTransport final : public Transport {
+  struct Done final : Transfer {
+    void finish() override {}
+  };
+
+  std::unique_ptr<Transfer> all_gather(std::byte*, std::int64_t, sg::DType) override {
+    return std::make_unique<Done>();
+  }
+  std::unique_ptr<Transfer> reduce_scatter(std::byte*, std::int64_t, sg::DType) override {
+    return std::make_unique<Done>();
+  }
+  void advance() override {}
+};
+
+/// Has what rounds need. The rest serves only `shard` and failures, which do not come up.
+class SimulatedRank final : public Communicator {
+ public:
+  SimulatedRank(Table& table, int rank) : table_(table), rank_(rank) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return table_.ranks(); }
+  int local_rank() const override { return rank(); }
+  int local_size() const override { return size(); }
+  void merge(void* value, std::size_t bytes, Merge fold) override {
+    table_.fold({static_cast<std::byte*>(value), bytes},
+                [&](const void* from, void* into) { fold(from, into); });
+  }
+  void any(std::span<std::uint8_t> bits) override {
+    table_.fold(std::as_writable_bytes(bits), [&](const void* from, void* into) {
+      for (std::size_t i = 0; i < bits.size(); ++i) {
+        static_cast<std::uint8_t*>(into)[i] |= static_cast<const std::uint8_t*>(from)[i];
+      }
+    });
+  }
+  std::unique_ptr<Transport> host_transport() override { return std::make_unique<IdleTransport>(); }
+
+  void broadcast(std::span<std::byte>, int) override { std::abort(); }
+  std::vector<std::string> exchange(const std::string&) override { std::abort(); }
+  void wait(FunctionRef<bool()>) override { std::abort(); }
+  [[noreturn]] void end_job(const std::string&) override { std::abort(); }
+
+ private:
+  Table& table_;
+  int rank_;
+};
+
+/// Layers of one element, laid out as for one rank so that a buffer stays small.
+sg::Parameters simulated_layers(Coordinator& coordinator) {
+  const auto layout = std::make_shared<Layout>(std::vector<std::int64_t>{1}, 1);
+  const std::size_t bytes = layout->size() * sizeof(float);
+  const auto budgets = std::make_shared<Budgets>();
+  budgets->gathers.limit = kGatheredUnits * bytes;
+  budgets->gradients.limit = kGradientUnits * bytes;
+  sg::Parameters layers;
+  for (int i = 0; i < kUnits; ++i) {
+    const sg::TensorOptions options{.dtype = sg::DType::Float32, .device = sg::Device::cpu()};
+    const Array whole = array_of("layer", sg::ones(1, options));
+    const Array piece =
+        array_of("layer", sg::ones(layout->share(0, coordinator.rank()).size(), options));
+    const auto unit = std::make_shared<Unit>();
+    unit->layout = layout;
+    unit->budgets = budgets;
+    unit->slots.push_back({std::to_string(i), piece, {}});
+    coordinator.add(unit);
+    coordinator.bind(whole.storage, unit, 0);
+    layers.add(std::to_string(i), wrap_new(whole).requires_grad_());
+  }
+  return layers;
+}
+
+/// Each rank runs the engine and a coordinator as in a real job.
+Traffic simulated_traffic(int ranks, double drop, int steps) {
+  Table table(ranks);
+  std::vector<Traffic> results(ranks);
+  std::vector<std::thread> threads;
+  threads.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    threads.emplace_back([&, rank] {
+      const auto coordinator = std::make_shared<Coordinator>(
+          std::make_unique<SimulatedRank>(table, rank), sg::Device::cpu(), "");
+      results[rank] = traffic(simulated_layers(*coordinator), rank, drop, steps,
+                              [&] { return coordinator->stats(); });
+      coordinator->shut_down(nullptr);
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  CHECK(std::count(results.begin(), results.end(), results[0]) == ranks);
+  return results[0];
+}
+
+}  // namespace
+
+TEST_CASE("layer drop costs at most a fifth more than lockstep", "[ranks][divergence]") {
+  const auto measure = [](double drop) {
+    sg::Parameters layers;
+    for (int i = 0; i < kUnits; ++i) layers.add(std::to_string(i), sg::nn::parameter(128));
+    const std::size_t unit = unit_sizes(layers, 0).front();
+    sg::shard(layers, world(),
+              {.unit_bytes = 0,
+               .gather_budget = kGatheredUnits * unit,
+               .gradient_budget = kGradientUnits * unit});
+    return mean_of(traffic(layers, world().rank(), drop, 50, [] { return world().stats(); }));
+  };
+  const double lockstep = measure(0);
+  const double divergent = measure(0.1);
+  CHECK(lockstep <= 3 * kUnits);
+  CHECK(divergent <= 1.2 * lockstep);
+}
+
+TEST_CASE("1,000 simulated ranks fall into step once they know the order", "[divergence][long]") {
+  const double lockstep = mean_of(simulated_traffic(4, 0, 5));
+  const Traffic divergent = simulated_traffic(1000, 0.1, 5);
+  CAPTURE(divergent);
+  CHECK(lockstep <= 3 * kUnits);
+  // In the first step no rank knows where a layer that it skipped belongs.
+  CHECK(divergent[0] <= 2.5 * lockstep);
+  CHECK(mean_of(divergent, 1) <= 1.2 * lockstep);
+}
