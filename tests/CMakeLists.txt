@@ -1,6 +1,7 @@
 # One program for each layer. Its test cases are tagged by what they need:
 #   (no tag)  no World; run once, without mpirun
 #   [ranks]   run under mpirun on 1, 2, 3 and 4 ranks, all of them in one launch
+#   [cpu]     besides: left out when the tests run on real or emulated GPUs
 
 find_package(Catch2 REQUIRED)
 

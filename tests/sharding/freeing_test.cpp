@@ -199,7 +199,7 @@ TEST_CASE("a transfer that one rank has no room for leaves the meetings in step"
   CHECK(distance(slopes(mean_square(model(x))), expected) == 0);
 }
 
-TEST_CASE("10,000 steps leave memory flat", "[ranks][long]") {
+TEST_CASE("10,000 steps leave memory flat", "[ranks][cpu][long]") {
   const Stack model(2);
   sg::shard(model.parameters(), world());
   sg::optim::AdamW optimizer(model.parameters());
