@@ -18,6 +18,7 @@ endif()
 
 if(SHARDGRAD_BUILD_SAMPLES)
   add_subdirectory(samples)
+  add_subdirectory(benchmarks)
 endif()
 if(SHARDGRAD_BUILD_TESTS)
   enable_testing()

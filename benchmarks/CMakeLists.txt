@@ -1,0 +1,2 @@
+shardgrad_add_sample(shardgrad_bench bench.cpp)
+target_link_libraries(shardgrad_bench PRIVATE samples_models)

@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Measures how shardgrad's time and memory scale, for docs/performance.md.
+
+It needs shardgrad_bench in build/bin, and matplotlib for the chart of memory.
+"""
+
+import argparse
+import json
+import tempfile
+from collections.abc import Callable
+
+import runs
+
+
+def matmul_share() -> None:
+    """The share of rank 0's last step that its trace puts in matmuls, attention included."""
+    for workload in ["gpt-small", "gpt2", "bert-penalty", "mlp-penalty"]:
+        with tempfile.NamedTemporaryFile("r") as file:
+            runs.shardgrad(workload, 1, trace=file.name)
+            spans = [e for e in json.load(file) if e["pid"] == 0 and e["ph"] == "X"]
+        start = [e["ts"] for e in spans if e["name"] == "zero_grad"][-1]
+        end = [e["ts"] for e in spans if e["name"] == "all_reduce"][0]
+        step = [e for e in spans if start <= e["ts"] < end]
+        matmul, wait = (sum(e["dur"] for e in step if e["cat"] == c) for c in ["matmul", "wait"])
+        print(f"{workload}: matmuls {matmul / (end - start):.0%}, waits {wait / (end - start):.0%}")
+
+
+def depth() -> None:
+    """A unit for each parameter, so that ten times the depth is ten times the units too."""
+    for layers in [3, 30]:
+        run = runs.shardgrad("gpt-small", 3, f"--layers={layers}", "--unit-bytes=0")
+        print(f"{layers} layers: {run['step_ms']:.0f} ms, {run['gathers']:.0f} gathers")
+
+
+def threads() -> None:
+    one, two = (runs.shardgrad("gpt-small", 5, f"--threads={n}", ranks=1) for n in [1, 2])
+    times = f"{one['step_ms']:.0f} ms on one thread, {two['step_ms']:.0f} ms on two"
+    print(f"gpt-small on one rank: {times}, {one['step_ms'] / two['step_ms']:.2f}×")
+
+
+def memory() -> None:
+    from matplotlib import pyplot
+
+    def peak(*flags: str, ranks: int = 2) -> float:
+        return runs.shardgrad("gpt2", 1, *flags, ranks=ranks)["peak_rss_mib"]
+
+    by_ranks = {ranks: peak(ranks=ranks) for ranks in [1, 2, 4, 8]}
+    by_budget = {mib: peak(f"--gather-budget={mib}MiB") for mib in [0, 200, 350, 500]}
+    print("peak RSS in MiB by ranks:", by_ranks, "and by budget in MiB:", by_budget)
+
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure, panels = pyplot.subplots(1, 2, figsize=(8, 2.8), sharey=True, layout="constrained")
+    labels = ["ranks, at the default budget", "gather_budget in MiB, on 2 ranks"]
+    for panel, label, peaks in zip(panels, labels, [by_ranks, by_budget], strict=True):
+        panel.bar_label(panel.bar([str(x) for x in peaks], list(peaks.values()), width=0.6))
+        panel.set_xlabel(label)
+        panel.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("gpt2: peak RSS in MiB")
+    figure.savefig(runs.ROOT / "docs/memory.svg", metadata={"Date": None, "Creator": None})
+
+
+MEASUREMENTS: dict[str, Callable[[], None]] = {
+    "matmuls": matmul_share,
+    "depth": depth,
+    "threads": threads,
+    "memory": memory,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measurement", choices=MEASUREMENTS)
+    MEASUREMENTS[parser.parse_args().measurement]()
+
+
+if __name__ == "__main__":
+    main()
