@@ -51,10 +51,10 @@ Tensor borrow_buffer(T* data, const Dims& shape, const BufferOptions& options = 
 /// A tensor that owns the buffer, and calls `release`, on any thread, once nothing uses it. If
 /// this call throws, the buffer is still the caller's.
 template <class T>
-Tensor adopt_buffer(T* data, const Dims& shape, std::function<void()> release,
+Tensor adopt_buffer(T* data, const Dims& shape, const std::function<void()>& release,
                     const BufferOptions& options = {}) {
   return detail::over_buffer("adopt_buffer", data, !std::is_const_v<T>, detail::buffer_dtype<T>(),
-                             shape, options, std::move(release));
+                             shape, options, release);
 }
 
 /// A tensor that owns a DLPack tensor, with no copy. If this throws, that is still the caller's.

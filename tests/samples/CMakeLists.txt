@@ -5,13 +5,15 @@ target_include_directories(model_probe PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(model_probe PRIVATE samples_models)
 target_compile_options(model_probe PRIVATE -O0)
 
+find_package(ZLIB REQUIRED)
 file(GLOB cases CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(test_samples ${cases})
 shardgrad_configure(test_samples)
-target_link_libraries(test_samples PRIVATE shardgrad_test_support samples_job samples_models)
+target_link_libraries(test_samples PRIVATE shardgrad_test_support samples_job samples_models
+  ZLIB::ZLIB)
 target_compile_definitions(test_samples PRIVATE
   SHARDGRAD_BIN_DIR="$<TARGET_FILE_DIR:train_gpt>" SHARDGRAD_MPIRUN="${SHARDGRAD_MPIRUN}")
-add_dependencies(test_samples generate train_classifier train_gpt)
+add_dependencies(test_samples generate gradient_penalty train_classifier train_gpt train_mlp)
 
 add_test(NAME samples COMMAND test_samples "~[ranks]~[.]")
 set_tests_properties(samples PROPERTIES TIMEOUT 600 PROCESSORS 2)

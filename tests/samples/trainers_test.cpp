@@ -1,0 +1,133 @@
+// The trainers, run as a user would run them: on any number of ranks, and with bad input.
+
+#include <zlib.h>
+
+#include <map>
+
+#include "tests/samples/support/workplace.h"
+
+namespace {
+
+using samples::Json;
+using testing::Workplace;
+
+// Seven sequences divide evenly among neither 2 nor 3 ranks.
+const std::string kTrainGpt =
+    "train_gpt --data text --layers 2 --width 16 --heads 2 --seq-len 8 --global-batch 7 --steps 20 "
+    "--lr 0.1 ";
+
+std::size_t occurrences(const std::string& text, const std::string& part) {
+  std::size_t count = 0;
+  for (auto at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++count;
+  return count;
+}
+
+/// IDX files of 3 × 3 images, whose class is the row that is bright. One of each pair is gzipped.
+void write_images(const Workplace& place) {
+  constexpr char count = 60;
+  std::string images{0, 0, 8, 3, 0, 0, 0, count, 0, 0, 0, 3, 0, 0, 0, 3};
+  std::string labels{0, 0, 8, 1, 0, 0, 0, count};
+  for (int i = 0; i < count; ++i) {
+    labels += static_cast<char>(i % 3);
+    for (int pixel = 0; pixel < 9; ++pixel) {
+      images += static_cast<char>((pixel / 3 == i % 3 ? 150 : 0) + (i * 31 + pixel * 17) % 100);
+    }
+  }
+  for (const std::string part : {"train", "t10k"}) {
+    place.write(part + "-labels-idx1-ubyte", labels);
+    gzFile file = gzopen((place / (part + "-images-idx3-ubyte.gz")).c_str(), "wb");
+    gzwrite(file, images.data(), images.size());
+    gzclose(file);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("train_gpt's losses depend on neither the ranks, the micro-batches nor the budget") {
+  const Workplace place;
+  const auto losses = [&](const std::string& flags, int ranks) {
+    place.run(kTrainGpt + flags + " --metrics metrics", ranks);
+    return place.losses("metrics");
+  };
+  const sg::Tensor plain = losses("", 1);
+  REQUIRE(plain.numel() == 21);
+  CHECK(plain[19].item<double>() < plain[0].item<double>() - 1);
+  CHECK((losses("--accum 3", 2) - plain).abs().amax().item<double>() < 1e-4);
+
+  const sg::Tensor penalised = losses("--grad-penalty 0.5", 1);
+  // The held-out loss has no penalty in it, so it differs only if the weights do.
+  CHECK(std::abs((penalised - plain)[20].item<double>()) > 0.01);
+  const sg::Tensor on_three = losses("--grad-penalty 0.5 --accum 2 --gather-budget 0", 3);
+  CHECK((on_three - penalised).abs().amax().item<double>() < 1e-4);
+  CHECK(testing::distance(losses("--grad-penalty 0.5 --accum 2 --gather-budget 0", 3), on_three) ==
+        0);
+}
+
+TEST_CASE("a rank may get no sequence at all") {
+  const Workplace place;
+  place.run(kTrainGpt + "--global-batch 2 --steps 3 --metrics one");
+  place.run(kTrainGpt + "--global-batch 2 --steps 3 --metrics three", 3);
+  CHECK(testing::distance(place.losses("three"), place.losses("one")) < 1e-5);
+  CHECK(occurrences(place.read("out"), "held-out loss") == 1);
+  CHECK(occurrences(place.read("out"), "\r") == 0);
+}
+
+TEST_CASE("a mistake gets one message for the whole job") {
+  const Workplace place;
+  place.write("nothing", "");
+  place.write("short", "too short");
+  const std::map<std::string, std::string> causes{
+      {"--data absent", "No such file"},
+      {"--data nothing", "nothing is empty"},
+      {"--data short", "short is too short"},
+      {"--layer 3", "unknown argument '--layer'"},
+      {"--heads 3", "among 3 heads"},
+      {"--lr nan", "'nan' is not a number"},
+      // Only rank 0 opens this file.
+      {"--metrics absent/file", "cannot write absent/file"}};
+  for (const auto& [flags, cause] : causes) {
+    CHECK(!Workplace::succeeds(place.start(kTrainGpt + flags, 2)));
+    INFO(flags << "\n" << place.read("err"));
+    CHECK(occurrences(place.read("err"), cause) == 1);
+    CHECK(occurrences(place.read("err"), "train_gpt:") == 1);
+  }
+}
+
+TEST_CASE("train_mlp learns from IDX files, and refuses broken ones") {
+  const Workplace place;
+  write_images(place);
+  const std::string command = "train_mlp --data . --hidden 8-8 --global-batch 10 --lr 0.02 ";
+  place.run(command + "--grad-penalty 0.1", 2);
+  CHECK(occurrences(place.read("out"), "test accuracy 100.00%") == 1);
+
+  const std::string labels = place.read("train-labels-idx1-ubyte");
+  place.write("train-labels-idx1-ubyte", labels.substr(0, 20));
+  place.check_refused(command, "promises 60 values, and it holds 12");
+  place.write("train-labels-idx1-ubyte", "these are not labels");
+  place.check_refused(command, "is not an IDX file");
+  place.write("train-images-idx3-ubyte.gz", place.read("t10k-images-idx3-ubyte.gz").substr(0, 40));
+  place.check_refused(command, "unexpected end of file");
+}
+
+TEST_CASE("a trace has every rank's kernels and waits, and each gather's cause") {
+  const Workplace place;
+  setenv("SHARDGRAD_TRACE", "trace", 1);
+  place.run(kTrainGpt + "--steps 2 --gather-budget 32KiB", 2);
+  setenv("SHARDGRAD_TRACE", "absent/trace", 1);
+  place.check_refused("gradient_penalty", "cannot write 'absent/trace'");
+  unsetenv("SHARDGRAD_TRACE");
+
+  std::map<int, std::set<std::string>> seen;
+  for (const Json& event : Json::parse(place.read("trace"))) {
+    const std::string cause = event.value("args", Json::object()).value("cause", "");
+    seen[event.at("pid")].insert(event.at("name").get<std::string>() + ":" + cause);
+  }
+  for (const int rank : {0, 1}) {
+    for (const char* kind : {"addmm:", "round:", "gathered:", "gather:miss", "gather:prefetch",
+                             "evict:claimed", "reduce:complete", "optimizer step:"}) {
+      INFO("rank " << rank << ", " << kind);
+      CHECK(seen[rank].contains(kind));
+    }
+  }
+  CHECK(seen[1].contains("gather:another rank"));  // rank 0 alone draws the sample
+}
