@@ -225,7 +225,7 @@ TEST_CASE("10,000 steps leave memory flat", "[ranks][cpu][long]") {
   CHECK(heap_bytes() < heap + 200'000);
 }
 
-TEST_CASE("a graph of a million nodes is differentiated and destroyed", "[ranks][long]") {
+TEST_CASE("a graph of a million nodes is differentiated and destroyed", "[ranks][cpu][long]") {
   constexpr int kRounds = 333'334;
   const sg::Tensor a = sg::full({}, 2.0).requires_grad_();
   const sg::Tensor b = sg::full({}, 0.5).requires_grad_();
