@@ -8,7 +8,11 @@
 namespace shardgrad {
 namespace {
 
-std::atomic<Device> chosen_device{Device::cpu()};
+// Aligned like one word, so that no compiler needs libatomic for it.
+struct alignas(8) Word {
+  Device device;
+};
+std::atomic<Word> chosen{Word{}};
 
 }  // namespace
 
@@ -16,11 +20,11 @@ std::string to_string(Device device) {
   return device.type == DeviceType::Cpu ? "cpu" : detail::text("cuda:{}", device.index);
 }
 
-Device default_device() { return chosen_device; }
+Device default_device() { return chosen.load().device; }
 
 void set_default_device(Device device) {
   detail::driver(device);  // throws for a device that this host lacks
-  chosen_device = device;
+  chosen = Word{device};
 }
 
 void synchronize(Device device) { detail::driver(device).synchronize({device}); }
