@@ -38,6 +38,7 @@ Meeting& Meeting::with(const char* name, const Digest& digest) {
 
 Meeting& Meeting::failed(const std::exception& cause) {
   failure_ = *cause.what() != '\0' ? cause.what() : "an exception";
+  out_of_memory_ = dynamic_cast<const OutOfMemory*>(&cause) != nullptr;
   return *this;
 }
 

@@ -30,6 +30,7 @@ class Meeting {
   const char* kind() const { return kind_; }
   std::uint64_t identity() const { return digest_.value(); }
   const std::string& failure() const { return failure_; }
+  bool out_of_memory() const { return out_of_memory_; }
   bool flagged() const { return flagged_; }
   /// Such as "optimizer step on 'fc1.weight' and 5 more, lr = 0.001".
   std::string describe() const;
@@ -48,6 +49,7 @@ class Meeting {
   std::size_t tensors_ = 0;
   std::vector<Argument> arguments_;
   std::string failure_;
+  bool out_of_memory_ = false;
   bool flagged_ = false;
 };
 

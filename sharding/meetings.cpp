@@ -28,6 +28,7 @@ bool Coordinator::attend(const Meeting& meeting, std::uint64_t flags) {
   Demand mine;
   mine.flags = flags;
   if (!meeting.failure().empty()) mine.flags |= Demand::Failed;
+  if (meeting.out_of_memory()) mine.flags |= Demand::NoRoom;
   if (meeting.flagged()) mine.flags |= Demand::Raised;
   if (units_.all_held()) mine.flags |= Demand::HoldsAll;
   mine.lowest_meeting = mine.highest_meeting = meeting.identity();
@@ -52,7 +53,11 @@ bool Coordinator::attend(const Meeting& meeting, std::uint64_t flags) {
     throw Error(message);
   }
   if (merged.any(Demand::Failed) && !merged.any(Demand::Leaving)) {
-    fail("{} failed:{}", meeting.kind(), list_by_rank(ranks_->exchange(meeting.failure())));
+    const std::string message =
+        text("{} failed:{}", meeting.kind(), list_by_rank(ranks_->exchange(meeting.failure())));
+    // All ranks must take the same handler, or they could not go on together.
+    if (merged.any(Demand::NoRoom)) throw OutOfMemory(message);
+    throw Error(message);
   }
   return merged.any(Demand::Raised);
 }

@@ -53,6 +53,7 @@ struct Demand {
     Failed = 8,     ///< It attends its meeting as failed.
     Raised = 16,    ///< It raised its meeting's flag.
     HoldsAll = 32,  ///< It has dropped no unit, so none can retire.
+    NoRoom = 64,    ///< It failed for want of memory.
   };
 
   Key key;

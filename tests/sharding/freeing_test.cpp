@@ -190,13 +190,28 @@ TEST_CASE("a transfer that one rank has no room for leaves the meetings in step"
   const sg::Tensor loss = idle ? sg::zeros({}) : mean_square(model(x));
   world().barrier();
   if (last) sg::set_memory_limit(allocated() + 50'000);
-  CHECK_ERROR(slopes(loss), "out of memory");
+  CHECK_THROWS_AS(slopes(loss), sg::OutOfMemory);
   CHECK_ERROR(model(x), "a gather or reduction could not start");
   if (!idle) CHECK_THROWS_AS(model(x), sg::OutOfMemory);
   if (idle) CHECK_NOTHROW(world().barrier());
   sg::set_memory_limit({});
   if (!idle) CHECK_NOTHROW(world().barrier());
   CHECK(distance(slopes(mean_square(model(x))), expected) == 0);
+}
+
+TEST_CASE("state that one rank has no room for is out of memory on all, and no step", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    sg::optim::Adam optimizer(model.parameters());
+    objective_of(stage, model).backward();
+    if (stage.sharded()) {
+      world().barrier();
+      if (world().rank() == 0) sg::set_memory_limit(allocated() + 1000);
+      CHECK_THROWS_AS(optimizer.step(), sg::OutOfMemory);
+      sg::set_memory_limit({});
+    }
+    optimizer.step();
+    stage.note("parameter", model.parameters());
+  });
 }
 
 TEST_CASE("10,000 steps leave memory flat", "[ranks][cpu][long]") {
