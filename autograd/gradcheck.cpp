@@ -35,6 +35,7 @@ class Checker {
       }
       checked_.push_back(i);
       variables_.push_back(inputs[i].detach().requires_grad_());
+      plain_.push_back(inputs[i].detach().clone().requires_grad_());
     }
     if (checked_.empty()) fail("gradcheck: no input requires a gradient; call requires_grad_()");
     variables_.push_back(random_like(call(variables_)).requires_grad_());
@@ -102,6 +103,7 @@ class Checker {
                const std::string& what) const {
     const auto moved = [&](double step) {
       Tensors variables = variables_;
+      std::copy(plain_.begin(), plain_.end(), variables.begin());
       variables[i] = (variables[i].detach() + step * direction).requires_grad_();
       return projection(variables).item<double>();
     };
@@ -121,6 +123,7 @@ class Checker {
   Generator generator_{.seed = 0x6772616463686b};  // unlike any seed that made the inputs
   std::vector<std::size_t> checked_;
   Tensors variables_;  // the checked inputs, then the weights of each order
+  Tensors plain_;      // copies of those inputs, so that the differences gather nothing
   int order_ = 0;
 };
 
