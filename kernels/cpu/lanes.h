@@ -103,8 +103,11 @@ using cpu::Floats;
 [[gnu::always_inline]] inline Floats exp(Floats x) {
   // Eigen clamps its argument, so it would give a slow subnormal for −inf instead of 0.
   const auto underflows = x < -87.3F;
-  const auto packet = std::bit_cast<FloatPacket>(underflows ? Floats{} : x);
-  return underflows ? Floats{} : std::bit_cast<Floats>(Eigen::internal::pexp(packet));
+  // Its AVX-512 form also overflows from 88.38, though float32 reaches e^88.72.
+  const auto high = x > 88.0F;
+  const auto packet = std::bit_cast<FloatPacket>(underflows ? Floats{} : (high ? x - 1.0F : x));
+  const auto y = std::bit_cast<Floats>(Eigen::internal::pexp(packet));
+  return underflows ? Floats{} : (high ? y * 2.71828183F : y);
 }
 
 [[gnu::always_inline]] inline Floats tanh(Floats x) {
