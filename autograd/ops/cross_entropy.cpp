@@ -81,7 +81,9 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
     rows = reshape(rows, {count(row_shape), shape[classes]});
     losses = reshape(row_losses(rows, flatten(target), options.ignore_index), row_shape);
   } else {
-    losses = -sum(target * log_softmax(logits, classes), classes);
+    // 0 log 0 = 0, so a class that is masked with −inf costs nothing unless the target has it.
+    const Tensor logs = log_softmax(logits, classes);
+    losses = -sum(target * where(logical_or(target, isfinite(logs)), logs, 0), classes);
   }
   if (options.reduction == Reduction::None) return losses;
   if (options.reduction == Reduction::Sum) return sum(losses);
