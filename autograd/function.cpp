@@ -1,6 +1,8 @@
 #include "shardgrad/autograd/function.h"
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 
 #include "shardgrad/autograd/record.h"
 #include "shardgrad/kernels/map.h"
@@ -18,6 +20,14 @@ struct Call {
   std::vector<std::optional<Edge>> results;  // of the floating ones; these lead nowhere
   std::optional<std::size_t> intermediate;   // a saved tensor that has lost its graph
 };
+
+/// An op's name outlives its nodes and has one address, as a literal does: checkpoints compare it.
+const char* interned(const std::string& name) {
+  static std::mutex mutex;
+  static std::set<std::string> names;
+  const std::lock_guard lock(mutex);
+  return names.insert(name).first->c_str();
+}
 
 std::size_t position_of(const Tensor& tensor, const std::vector<Tensor>& among) {
   const auto same = [&](const Tensor& other) { return other.is_same(tensor); };
@@ -93,7 +103,7 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
     call->results.push_back(differentiable(value) ? std::optional(Edge::to(results.back()))
                                                   : std::nullopt);
   }
-  const std::shared_ptr<Node> node = begin_node(call->function.name.c_str(), inputs);
+  const std::shared_ptr<Node> node = begin_node(interned(name), inputs);
   if (!node) return results;
 
   for (const Tensor& result : results) Node::attach(node, result);

@@ -48,12 +48,13 @@ class Checker {
         variables_.push_back(random_like(x).requires_grad_());
       }
     }
-    // A fused op has one derivative for a recorded pass and another for a plain one.
+    // A fused op has another derivative for a recorded pass, on which the next order builds.
     const Tensor s = projection(variables_);
-    const std::array<Tensors, 2> gradients{gradient(s, variables_, false),
-                                           gradient(s, variables_, true)};
+    std::vector<Tensors> gradients{gradient(s, variables_, false)};
+    if (order_ < options_.order) gradients.push_back(gradient(s, variables_, true));
     for (std::size_t i = 0; i < variables_.size(); ++i) {
-      const std::array slopes{gradients[0][i].detach(), gradients[1][i].detach()};
+      Tensors slopes;
+      for (const Tensors& pass : gradients) slopes.push_back(pass[i].detach());
       if (i >= checked_.size()) {
         compare(i, random_like(variables_[i]), slopes, "a cotangent");
         continue;
@@ -99,7 +100,7 @@ class Checker {
     return s;
   }
 
-  void compare(std::size_t i, const Tensor& direction, const std::array<Tensor, 2>& slopes,
+  void compare(std::size_t i, const Tensor& direction, const Tensors& slopes,
                const std::string& what) const {
     const auto moved = [&](double step) {
       Tensors variables = variables_;
@@ -108,11 +109,11 @@ class Checker {
       return projection(variables).item<double>();
     };
     const double expected = (moved(options_.eps) - moved(-options_.eps)) / (2 * options_.eps);
-    for (const bool recorded : {false, true}) {
-      const auto got = (slopes[recorded ? 1 : 0] * direction).sum().item<double>();
+    for (std::size_t pass = 0; pass < slopes.size(); ++pass) {
+      const auto got = (slopes[pass] * direction).sum().item<double>();
       if (std::abs(got - expected) <= options_.atol + options_.rtol * std::abs(expected)) continue;
       fail("gradcheck: at order {}, the slope in {} is {}{}, but finite differences give {}",
-           order_, what, got, recorded ? " with create_graph" : "", expected);
+           order_, what, got, pass > 0 ? " with create_graph" : "", expected);
     }
   }
 

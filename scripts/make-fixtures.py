@@ -97,6 +97,8 @@ def trajectory(make: Callable[[list[Tensor]], torch.optim.Optimizer]) -> Tensor:
 
 def optimizer_lines() -> Iterator[str]:
     optim = torch.optim
+    # A line search can turn on the last bit of a loss. With these rates, changing the first weights
+    # by a few roundings moves PyTorch's own path by less than 1e-12.
     wolfe = {"line_search_fn": "strong_wolfe", "max_iter": 1, "max_eval": 10}
     settings: dict[str, tuple[Any, dict[str, Any]]] = {
         "sgd": (optim.SGD, {"lr": 0.3}),
@@ -113,8 +115,8 @@ def optimizer_lines() -> Iterator[str]:
         "adamw": (optim.AdamW, {"lr": 0.05}),
         "lbfgs": (optim.LBFGS, {"lr": 0.2, "max_iter": 2, "max_eval": 5, "history_size": 3}),
         "wolfe": (optim.LBFGS, wolfe),
-        "wolfe from too far": (optim.LBFGS, wolfe | {"lr": 30}),
-        "wolfe from too near": (optim.LBFGS, wolfe | {"lr": 0.001}),
+        "wolfe from too far": (optim.LBFGS, wolfe | {"lr": 20}),
+        "wolfe from too near": (optim.LBFGS, wolfe | {"lr": 0.003}),
     }
     for key, (kind, options) in settings.items():
         yield line(key, [trajectory(functools.partial(kind, **options))])

@@ -172,11 +172,54 @@ TEST_CASE("every op refuses an undefined operand") {
   }
 }
 
+TEST_CASE("every op on any operand throws an Error, or else has gradients of the right shapes") {
+  Tensors odd;
+  for (const sg::Dims& shape : {sg::Dims(),
+                                {0},
+                                {1},
+                                {5},
+                                {2, 0},
+                                {0, 0},
+                                {1, 1},
+                                {4, 7},
+                                {3, 1, 2},
+                                {2, 0, 0},
+                                {1, 2, 0, 2},
+                                {2, 0, 2, 2},
+                                {1, 1, 1, 1, 1, 1, 2, 3}}) {
+    odd.push_back(testing::seeded(shape, 3).requires_grad_());
+  }
+  for (const OpCase& op : testing::op_cases()) {
+    for (std::size_t i = 0; i < op.shapes.size(); ++i) {
+      const Tensors usual = op.inputs();
+      Tensors operands = odd;
+      for (const sg::DType dtype : {sg::DType::Bool, sg::DType::Int64, sg::DType::BFloat16}) {
+        operands.push_back(usual[i].detach().to(dtype).requires_grad_(sg::is_floating(dtype)));
+      }
+      for (const sg::Tensor& operand : operands) {
+        Tensors inputs = usual;
+        inputs[i] = operand;
+        sg::Tensor y;
+        testing::error_of([&] { y = op(inputs); });
+        if (!y.defined() || !y.requires_grad() || !operand.requires_grad()) continue;
+        INFO(op.name() << ", with operand " << i << " as " << operand.shape());
+        for (const bool recorded : {true, false}) {
+          const sg::Tensor slope =
+              sg::grad(y.sum(), {operand}, {.create_graph = recorded, .allow_unused = true})[0];
+          if (slope.defined()) CHECK(slope.shape() == operand.shape());
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("every op on sharded operands matches finite differences to third order", "[ranks]") {
   const std::vector<Tensors> inputs = sharded_inputs();
   // The ranks share out the rows, so no two ever want the same unit.
-  for (std::size_t i = testing::world().rank(); i < inputs.size(); i += testing::world().size()) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
     const OpCase& op = testing::op_cases()[i];
+    if (!op.meets && static_cast<int>(i) % testing::world().size() != testing::world().rank())
+      continue;
     INFO(op.name());
     CHECK(inputs[i][0].is_sharded());
     CHECK(gradcheck_error(op, inputs[i]) == "(nothing was thrown)");

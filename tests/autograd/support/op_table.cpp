@@ -56,7 +56,7 @@ Tensor by_hand(const Tensor& x, const Tensor& y) {
             const Tensor& product = context.saved(1);
             return Tensors{(g[0] * b + g[1]) * b, 2 * g[0] * product + g[1] * product / b};
           }};
-  return function({x, y})[0];
+  return function({x.expand(y.shape()), y})[0];
 }
 
 #define OP(torch, shapes, ...)                                                                  \
@@ -346,7 +346,8 @@ class Table {
     OP("F.huber_loss(x, y, 'none', 1.5)", alike, huber_loss(x, y, {Reduction::None, 1.5}));
     OP("bce(x, y.sigmoid())", some, binary_cross_entropy_with_logits(x, sigmoid(y)));
     OP("bce(x, y.sigmoid(), reduction='none', pos_weight=torch.tensor(3.))", alike,
-       binary_cross_entropy_with_logits(x, sigmoid(y), {Reduction::None, full({}, 3.0, {.dtype = x.dtype()})}));
+       binary_cross_entropy_with_logits(x, sigmoid(y),
+                                        {Reduction::None, full({}, 3.0, {.dtype = x.dtype()})}));
     const Shapes labelled{on(s(4, 3), s(4)), on(s(3), s()), on(s(2, 3, 2), s(2, 2))};
     OP("F.cross_entropy(x, (y > 0).long())", labelled, cross_entropy(x, to(y > 0, DType::Int64)));
     OP("F.cross_entropy(x, ints([2, 1, 0, 1]), ignore_index=1)", on(s(4, 3)),
@@ -364,6 +365,7 @@ class Table {
        checkpoint([](const Tensors& in) { return Tensors{tanh(in[0] * in[1])}; }, {x, y})[0]);
     OP("(x * y).sum() * x.square().sum().sqrt()", alike[0],
        to(dot({{"a", x}}, {{"a", y}}) * norm(Parameters{{"a", x}}), x.dtype()));
+    cases.back().meets = true;
     OP("functional.vjp(waves, x, y, True)[1]", alike, vjp(waves, x, y, {true}).second);
     OP("functional.jvp(waves, x, y, True)[1]", alike, jvp(waves, x, y, {true}).second);
     OP("functional.hvp(lambda t: waves(t).sum(), x, y, True)[1]", alike,

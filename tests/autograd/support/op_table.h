@@ -16,6 +16,7 @@ struct OpCase {
   const char* torch;  ///< The same in PyTorch, as an expression in x, y and z.
   Op op;
   std::vector<shardgrad::Dims> shapes;
+  bool meets = false;  ///< Whether all ranks must run it together on sharded operands.
 
   /// The expression and the shapes.
   std::string name() const;

@@ -1,0 +1,369 @@
+// Points at which a plausible implementation gives NaN or a wrong slope, and values that the op
+// table cannot express: types, printing and random numbers.
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "tests/support/testing.h"
+
+namespace {
+
+using sg::DType;
+using sg::Tensor;
+using testing::distance;
+using testing::seeded;
+using Values = std::vector<double>;
+using Tensors = std::vector<Tensor>;
+
+/// f(x), and then the gradient of the sum of the one before, up to the given order.
+Tensors derivatives(const sg::TensorFunction& f, const Tensor& at, int order) {
+  const Tensor x = at.detach().requires_grad_();
+  Tensors all{f(x)};
+  for (int i = 0; i < order; ++i) {
+    const Tensor slope =
+        sg::grad(all.back().sum(), {x}, {.create_graph = true, .allow_unused = true})[0];
+    all.push_back(slope.defined() ? slope : sg::zeros_like(x));
+  }
+  return all;
+}
+
+Values derivatives_at(const sg::TensorFunction& f, double x, int order) {
+  Values values;
+  for (const Tensor& d : derivatives(f, sg::full({}, x), order)) values.push_back(d.item<double>());
+  return values;
+}
+
+bool finite(const Tensor& x) { return sg::all(sg::isfinite(x)).item<bool>(); }
+bool zero(const Tensor& x) { return !sg::any(x).item<bool>(); }
+
+Tensor plain_gradient(const sg::TensorFunction& f, const Tensor& at) {
+  const Tensor x = at.detach().requires_grad_();
+  f(x).sum().backward();
+  return x.grad();
+}
+
+/// The share of the draws that fell on each class.
+Tensor shares(const Tensor& draws, std::int64_t classes) {
+  return sg::one_hot(draws.flatten(), classes).to(DType::Float64).mean(0);
+}
+
+}  // namespace
+
+TEST_CASE("layer norm is right from the third derivative on") {
+  const Tensor x = seeded({3, 5}, 1).requires_grad_();
+  const Tensor weight = seeded(5, 2).requires_grad_();
+  CHECK_NOTHROW(sg::gradcheck([](const Tensors& in) { return sg::layer_norm(in[0], 5, in[1]); },
+                              {x, weight}, {.order = 4, .rtol = 1e-6}));
+  const auto by_formula = [](const Tensor& t) {
+    return (t - t.mean(-1, true)) /
+           sg::sqrt(sg::var(t, -1, {.correction = 0, .keepdim = true}) + 1e-5);
+  };
+  // Each order's seed varies along the row, or else it would be zero by symmetry.
+  Tensor got = sg::layer_norm(x, 5);
+  Tensor expected = by_formula(x);
+  for (int order = 1; order <= 5; ++order) {
+    const sg::GradOptions options{.seeds = {seeded({3, 5}, 10 + order)}, .create_graph = true};
+    got = sg::grad(got, {x}, options)[0];
+    expected = sg::grad(expected, {x}, options)[0];
+    CHECK(distance(got, expected) < 1e-9);
+    CHECK(got.norm().item<double>() > 0.1);
+  }
+}
+
+TEST_CASE("fused attention has a second derivative") {
+  const sg::Dims shape{1, 2, 5, 3};
+  const bool causal = GENERATE(false, true);
+  CHECK_NOTHROW(sg::gradcheck(
+      [&](const Tensors& x) {
+        return sg::scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = causal});
+      },
+      {seeded(shape, 1).requires_grad_(), seeded(shape, 2).requires_grad_(),
+       seeded(shape, 3).requires_grad_()},
+      {.order = 2, .atol = 1e-6, .rtol = 1e-6}));
+}
+
+TEST_CASE("fused attention over many positions equals its formula") {
+  const bool causal = GENERATE(false, true);
+  const Tensors x{seeded({2, 2, 301, 7}, 1).requires_grad_(),
+                  seeded({2, 2, 270, 7}, 2).requires_grad_(),
+                  seeded({2, 2, 270, 7}, 3).requires_grad_()};
+  const auto run = [&](const Tensor& mask) {
+    const Tensor y = sg::scaled_dot_product_attention(x[0], x[1], x[2],
+                                                      {.attn_mask = mask, .is_causal = causal});
+    Tensors all = sg::grad(y, x, {.seeds = {seeded(y.shape(), 4)}});
+    all.push_back(y);
+    return sg::cat(all, 2);
+  };
+  CHECK(distance(run({}), run(sg::zeros({}))) < 1e-12);
+}
+
+TEST_CASE("a norm at 0 is 0, and so is every derivative") {
+  const double p = GENERATE(1.0, 1.5, 2.0, 3.0, 4.0, INFINITY);
+  for (const Tensor& d :
+       derivatives([&](const Tensor& x) { return sg::norm(x, p); }, sg::zeros(3), 4)) {
+    CHECK(zero(d));
+  }
+  // A row of zeros leaves the other rows as they would be alone.
+  const auto rows = [&](const Tensor& x) { return sg::norm(x, p, -1); };
+  const Tensor row = seeded({1, 3}, 1);
+  const Tensor both = derivatives(rows, sg::pad(row, {0, 0, 1, 0}), 3).back();
+  CHECK(zero(both[0]));
+  CHECK(distance(both.slice(0, 1), derivatives(rows, row, 3).back()) < 1e-14);
+}
+
+TEST_CASE("whole powers are exact at 0") {
+  CHECK(derivatives_at([](const Tensor& x) { return sg::pow(x, 2); }, 0, 4) ==
+        Values{0, 0, 2, 0, 0});
+  CHECK(derivatives_at([](const Tensor& x) { return sg::pow(x, 3.0); }, 0, 4) ==
+        Values{0, 0, 0, 6, 0});
+  CHECK(derivatives_at([](const Tensor& x) { return sg::pow(x, 0); }, 0, 2) == Values{1, 0, 0});
+  CHECK(derivatives_at([](const Tensor& x) { return sg::pow(x, sg::full({}, 2.0)); }, 0, 4) ==
+        Values{0, 0, 2, 0, 0});
+  CHECK(derivatives_at([](const Tensor& y) { return sg::pow(0, y); }, 2, 2) == Values{0, 0, 0});
+}
+
+TEST_CASE("slopes at ties are PyTorch's") {
+  const auto slope = [](const sg::TensorFunction& f, double x) {
+    return derivatives_at(f, x, 1)[1];
+  };
+  CHECK(slope(sg::relu, 0) == 0);
+  CHECK(slope(sg::abs, 0) == 0);
+  CHECK(slope([](const Tensor& x) { return sg::leaky_relu(x, 0.25); }, 0) == 0.25);
+  CHECK(slope([](const Tensor& x) { return sg::clamp(x, -1, 1); }, 1) == 1);
+  CHECK(slope([](const Tensor& x) { return sg::clamp(x, -1, 1); }, -1) == 1);
+  CHECK(slope([](const Tensor& x) { return sg::maximum(x, 1); }, 1) == 0.5);
+  CHECK(slope([](const Tensor& x) { return sg::minimum(sg::ones({}), x); }, 1) == 0.5);
+  const Tensor ties = sg::from_vector<double>({3, 1, 3, 3, 1, 3});
+  CHECK(plain_gradient([](const Tensor& x) { return x.amax(); }, ties).to_vector<double>() ==
+        Values{0.25, 0, 0.25, 0.25, 0, 0.25});
+  CHECK(plain_gradient([](const Tensor& x) { return x.amin(); }, ties).to_vector<double>() ==
+        Values{0, 0.5, 0, 0, 0.5, 0});
+  CHECK(ties.argmax().item<int>() == 0);
+  CHECK(sg::topk(ties, 2).indices.to_vector<int>() == std::vector{0, 2});
+}
+
+TEST_CASE("binary cross entropy is smooth at a logit of 0, and exact far from it") {
+  const auto loss = [](const Tensor& x) {
+    return sg::binary_cross_entropy_with_logits(x, sg::ones({}));
+  };
+  const Values at_zero = derivatives_at(loss, 0, 4);
+  CHECK(at_zero[0] == Approx(std::numbers::ln2).epsilon(1e-15));
+  CHECK(Values(at_zero.begin() + 1, at_zero.end()) == Values{-0.5, 0.25, 0, -0.125});
+  CHECK(derivatives_at(loss, 50, 0)[0] == Approx(std::exp(-50)).epsilon(1e-12));
+  CHECK(derivatives_at(loss, -1000, 2) == Values{1000, -1, 0});
+}
+
+TEST_CASE("saturated activations are finite at every order") {
+  const DType dtype = GENERATE(DType::Float64, DType::Float32, DType::BFloat16);
+  const Tensor far = sg::from_vector<double>({-1000, -100, 100, 1000}).to(dtype);
+  const std::vector<sg::TensorFunction> functions{
+      [](const Tensor& x) { return sg::softplus(x); },
+      sg::sigmoid,
+      sg::tanh,
+      sg::silu,
+      [](const Tensor& x) { return sg::gelu(x); },
+      [](const Tensor& x) { return sg::gelu(x, {.approximate = true}); }};
+  for (const sg::TensorFunction& f : functions) {
+    for (const Tensor& d : derivatives(f, far, 5)) CHECK(finite(d));
+  }
+  CHECK(distance(sg::softplus(far), sg::relu(far)) < 1e-40);
+  CHECK(distance(derivatives(functions[0], far, 1)[1], far > 0) < 1e-40);
+}
+
+TEST_CASE("entries of -inf leave softmax and logsumexp finite at every order") {
+  const Tensor hidden = sg::from_vector<bool>({false, true, false, true, true, true}, {2, 3});
+  const Tensor x = sg::masked_fill(seeded({2, 3}, 1), hidden, -INFINITY);
+  const Tensor weights = seeded({2, 3}, 2);
+  const std::vector<sg::TensorFunction> functions{
+      [&](const Tensor& t) { return sg::softmax(t, -1) * weights; },
+      [&](const Tensor& t) { return sg::exp(sg::log_softmax(t, -1)) * weights; },
+      [](const Tensor& t) {
+        return sg::exp(sg::logsumexp(t, -1, true)).expand({2, 3});
+      }};
+  for (const sg::TensorFunction& f : functions) {
+    for (const Tensor& d : derivatives(f, x, 4)) {
+      CHECK(finite(d));
+      CHECK(zero(d[1]));
+    }
+    CHECK(distance(plain_gradient(f, x), derivatives(f, x, 1)[1]) < 1e-15);
+  }
+  CHECK(sg::logsumexp(x, -1)[1].item<double>() == -INFINITY);
+  CHECK(sg::logsumexp(sg::zeros(0)).item<double>() == -INFINITY);
+  CHECK(sg::logsumexp(sg::full(2, 1e4)).item<double>() ==
+        Approx(1e4 + std::numbers::ln2).epsilon(1e-15));
+}
+
+TEST_CASE("a class of -inf that has no probability costs nothing") {
+  const Tensor logits = sg::from_vector<double>({1, -INFINITY, 2}, {1, 3});
+  const Tensor label = sg::full(1, 2);
+  const auto labelled = [&](const Tensor& x) { return sg::cross_entropy(x, label); };
+  const auto soft = [&](const Tensor& x) {
+    return sg::cross_entropy(x, sg::one_hot(label, 3).to(DType::Float64));
+  };
+  const Tensors expected = derivatives(labelled, logits, 3);
+  const Tensors got = derivatives(soft, logits, 3);
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    CHECK(finite(expected[i]));
+    CHECK(distance(got[i], expected[i]) < 1e-15);
+  }
+}
+
+TEST_CASE("a query that sees no key gives zeros at every order") {
+  const Tensor visible = sg::from_vector<bool>({true, true, false, false}, {2, 2});
+  const Tensor keys = seeded({2, 3}, 2);
+  const auto f = [&](const Tensor& q) {
+    return sg::scaled_dot_product_attention(q, keys, keys, {.attn_mask = visible});
+  };
+  for (const Tensor& d : derivatives(f, seeded({2, 3}, 1), 3)) {
+    CHECK(finite(d));
+    CHECK(zero(d[1]));
+    CHECK(!zero(d[0]));
+  }
+}
+
+TEST_CASE("cross entropy with every label ignored is 0, with no gradient") {
+  const auto f = [](const Tensor& x) { return sg::cross_entropy(x, sg::full(2, -100)); };
+  for (const Tensor& d : derivatives(f, seeded({2, 3}, 1), 3)) CHECK(zero(d));
+  CHECK(zero(plain_gradient(f, seeded({2, 3}, 1))));
+}
+
+TEST_CASE("a force field's graph with no edges gives zero forces and zero gradients") {
+  const sg::nn::Sequential mlp{sg::nn::Linear(1, 4), sg::nn::LayerNorm(4), sg::silu,
+                               sg::nn::Linear(4, 1)};
+  const Tensor atoms = (10 * sg::eye(3)).requires_grad_();
+  const Tensor near = sg::norm(atoms.unsqueeze(0) - atoms.unsqueeze(1), 2, -1) < 2;
+  const Tensor pairs = sg::nonzero(sg::triu(near, 1)).t();
+  REQUIRE(pairs.shape() == sg::Dims{2, 0});
+  const Tensor offsets =
+      sg::index_select(atoms, 0, pairs[0]) - sg::index_select(atoms, 0, pairs[1]);
+  const Tensor energies =
+      sg::index_add(sg::zeros({3, 1}), 0, pairs[0], mlp(offsets.norm(2, -1, true)));
+  const Tensor forces = sg::grad(energies.sum(), {atoms}, {.create_graph = true})[0];
+  CHECK(distance(forces, sg::zeros({3, 3})) == 0);
+  (sg::mse_loss(forces, atoms) + energies.sum()).backward();
+  for (const auto& [name, weight] : mlp.parameters()) {
+    CHECK(distance(weight.grad(), sg::zeros_like(weight)) == 0);
+  }
+}
+
+TEST_CASE("a variance loses no digits to a large mean") {
+  const Tensor x = sg::from_vector<float>({1e6F + 1, 1e6F + 2, 1e6F + 3});
+  CHECK(sg::var(x).item<float>() == 1);
+  CHECK(std::isnan(sg::var(sg::ones(1)).item<double>()));
+}
+
+TEST_CASE("types promote as in PyTorch") {
+  sg::set_default_dtype(DType::Float32);
+  const auto vector = [](DType dtype) { return sg::ones(2, {.dtype = dtype}); };
+  const auto scalar = [](DType dtype) { return sg::ones({}, {.dtype = dtype}); };
+  CHECK((vector(DType::Bool) + vector(DType::Int64)).dtype() == DType::Int64);
+  CHECK((vector(DType::Int64) * vector(DType::BFloat16)).dtype() == DType::BFloat16);
+  CHECK((vector(DType::BFloat16) - vector(DType::Float32)).dtype() == DType::Float32);
+  CHECK((vector(DType::Float64) / vector(DType::Float32)).dtype() == DType::Float64);
+  CHECK((vector(DType::BFloat16) * scalar(DType::Float64)).dtype() == DType::BFloat16);
+  CHECK((vector(DType::Int64) * scalar(DType::Float64)).dtype() == DType::Float64);
+  CHECK((scalar(DType::Float32) + scalar(DType::Float64)).dtype() == DType::Float64);
+  CHECK((vector(DType::BFloat16) * 0.5).dtype() == DType::BFloat16);
+  CHECK((vector(DType::Int64) * 0.5).dtype() == DType::Float32);
+  CHECK((vector(DType::Bool) + 1).dtype() == DType::Int64);
+  CHECK((vector(DType::Int64) / 2).to_vector<double>() == Values{0.5, 0.5});
+  CHECK(sg::exp(vector(DType::Int64)).dtype() == DType::Float32);
+  CHECK(sg::cat({vector(DType::Int64), vector(DType::Float64)}).dtype() == DType::Float64);
+  CHECK((vector(DType::Bool) + vector(DType::Bool)).to_vector<int>() == std::vector{1, 1});
+
+  constexpr std::int64_t large = (std::int64_t{1} << 60) + 1;
+  CHECK((sg::full(1, large) + 2).item<std::int64_t>() == large + 2);
+  CHECK(sg::cumsum(sg::full(2, large), 0)[1].item<std::int64_t>() == 2 * large);
+  CHECK(sg::pad(sg::full(1, large), {1, 0}, large).amin().item<std::int64_t>() == large);
+
+  const Tensor narrow = vector(DType::Float32).requires_grad_();
+  (narrow * vector(DType::Float64)).sum().backward();
+  CHECK(narrow.grad().dtype() == DType::Float32);
+}
+
+TEST_CASE("ranges have exact ends") {
+  CHECK(sg::linspace(0.1, 0.7, 7)[-1].item<double>() == 0.7);
+  CHECK(sg::linspace(3, 5, 1).to_vector<double>() == Values{3});
+  CHECK(sg::linspace(3, 5, 0).numel() == 0);
+  CHECK(sg::arange(5, 0, -2).to_vector<int>() == std::vector{5, 3, 1});
+  CHECK(sg::eye(0).shape() == sg::Dims{0, 0});
+}
+
+TEST_CASE("tensors print readably") {
+  const auto text = [](const Tensor& x) { return to_string(x.to(sg::Device::cpu())); };
+  CHECK(text(sg::from_vector<double>({1.5, -2, 0.25, 10}, {2, 2}, {.requires_grad = true})) ==
+        "tensor([[ 1.5000, -2.0000],\n"
+        "        [ 0.2500, 10.0000]], dtype=float64, requires_grad)");
+  CHECK(text(sg::arange(4).reshape({2, 1, 2})) ==
+        "tensor([[[0, 1]],\n\n"
+        "        [[2, 3]]], dtype=int64)");
+  CHECK(text(sg::arange(2000)) ==
+        "tensor([   0,    1,    2, ..., 1997, 1998, 1999], shape=[2000], dtype=int64)");
+  CHECK(text(sg::arange(20)) ==
+        "tensor([ 0,  1,  2,  3,  4,  5,  6,  7,  8,  9, 10, 11, 12, 13, 14, 15, 16, 17,\n"
+        "        18, 19], dtype=int64)");
+  CHECK(text(sg::from_vector<float>({2, NAN, -INFINITY})) ==
+        "tensor([  2.,  nan, -inf], dtype=float32)");
+  CHECK(text(sg::full({}, 1e-7)) == "tensor(1.0000e-07, dtype=float64)");
+  CHECK(text(sg::arange(2) > 0) == "tensor([false,  true], dtype=bool)");
+  CHECK(text(sg::zeros({0, 3})) == "tensor([], shape=[0, 3], dtype=float64)");
+  CHECK(to_string(Tensor()) == "tensor(undefined)");
+}
+
+TEST_CASE("random values have their distributions") {
+  // Each bound is at least five standard errors.
+  constexpr std::int64_t n = 40000;
+  const Tensor uniform = sg::rand(n);
+  CHECK(sg::all(sg::logical_and(uniform >= 0, uniform < 1)).item<bool>());
+  CHECK(distance(shares((4 * uniform).to(DType::Int64), 4), sg::full(4, 0.25)) < 0.0125);
+  const Tensor normal = sg::randn(n);
+  CHECK(normal.mean().item<double>() == Approx(0).margin(0.025));
+  CHECK(sg::var(normal).item<double>() == Approx(1).margin(0.036));
+  CHECK((normal.abs() < 1).sum().item<double>() / n == Approx(0.6827).margin(0.0125));
+  CHECK(distance(shares(sg::randint(-2, 3, n) + 2, 5), sg::full(5, 0.2)) < 0.0125);
+
+  const Tensor p = sg::from_vector<double>({0, 0.1, 0.6, 0, 0.3, 0});
+  CHECK(distance(sg::bernoulli(p.expand({n, 6})).mean(0), p) < 0.0125);
+  CHECK(sg::bernoulli(sg::ones(n)).amin().item<int>() == 1);
+  for (const Tensor& draws :
+       {sg::multinomial(7 * p, n, {.replacement = true}), sg::multinomial(p.expand({n, 6}), 1),
+        sg::multinomial(p.expand({n, 6}), 2).select(1, 0)}) {
+    CHECK(distance(shares(draws, 6), p) < 0.0125);
+    CHECK(zero(shares(draws, 6) * (p == 0)));
+  }
+  CHECK(distance(shares(sg::multinomial(p.expand({100, 6}), 3), 6), (p > 0) / 3.0) < 1e-15);
+
+  const Tensor dropped = sg::dropout(sg::ones(n), 0.75);
+  CHECK((dropped == 0).sum().item<double>() / n == Approx(0.75).margin(0.0125));
+  CHECK(dropped.amax().item<double>() == 4);
+}
+
+TEST_CASE("a random permutation has each index once, and any of them first") {
+  const Tensor order = sg::randperm(100);
+  CHECK(distance(sg::gather(order, 0, sg::argsort(order)), sg::arange(100)) == 0);
+  Tensors firsts;
+  for (int i = 0; i < 900; ++i) firsts.push_back(sg::randperm(3)[0]);
+  CHECK(distance(shares(sg::stack(firsts), 3), sg::full(3, 1.0 / 3)) < 0.08);
+}
+
+TEST_CASE("generators repeat") {
+  const auto draw = [](sg::Generator* generator) {
+    return sg::cat({sg::randperm(9, {.generator = generator}),
+                    sg::bernoulli(sg::full(9, 0.5), generator),
+                    sg::multinomial(sg::ones(9), 4, {.generator = generator})});
+  };
+  sg::Generator a{5};
+  sg::Generator b = a;
+  CHECK(distance(draw(&a), draw(&b)) == 0);
+  CHECK(sg::get_rng_state().rank_draws == 0);
+  const Tensor first = draw(nullptr);
+  CHECK(distance(draw(nullptr), first) > 0);
+  sg::manual_seed(0);
+  CHECK(distance(draw(nullptr), first) == 0);
+}
+
+TEST_CASE("dropout keeps its mask at every order") {
+  CHECK_NOTHROW(sg::gradcheck([](const Tensors& x) { return sg::sin(sg::dropout(x[0], 0.4)); },
+                              {seeded(12, 1).requires_grad_()}, {.order = 3, .rtol = 1e-6}));
+}

@@ -1,0 +1,146 @@
+#include <cmath>
+
+#include "tests/support/fixtures.h"
+#include "tests/support/testing.h"
+
+namespace {
+
+namespace optim = sg::optim;
+using sg::Tensor;
+using testing::distance;
+
+constexpr auto kWolfe = optim::LineSearch::StrongWolfe;
+
+/// The problem of scripts/make-fixtures.py. With a World, the ranks share out its four rows.
+struct Problem {
+  explicit Problem(sg::World* world) {
+    if (world == nullptr) return;
+    sg::shard(parameters, *world);
+    x = x.slice(0, world->rank(), 4, world->size());
+    ranks = world->size();
+  }
+
+  Tensor closure() const {
+    const Tensor& weight = parameters["weight"];
+    const Tensor error =
+        sg::linear(x, weight, parameters["bias"]).tanh() - x.slice(1, 0, 2).square();
+    Tensor loss = error.square().sum() * ranks / 8 + 0.01 * weight.pow(4).sum();
+    loss.backward();
+    return loss;
+  }
+
+  template <class Optimizer>
+  Tensor trajectory(Optimizer optimizer) const {
+    std::vector<Tensor> steps;
+    for (int step = 0; step < 20; ++step) {
+      if constexpr (std::is_same_v<Optimizer, optim::LBFGS>) {
+        optimizer.step([&] { return closure(); });
+      } else {
+        optimizer.zero_grad();
+        closure();
+        optimizer.step();
+      }
+      steps.push_back(sg::cat({parameters["weight"].flatten(), parameters["bias"]}).detach());
+    }
+    return sg::stack(steps);
+  }
+
+  Tensor x = sg::sin(5 * sg::linspace(-1, 1, 12).reshape({4, 3}));
+  sg::Parameters parameters{{"weight", sg::linspace(-1, 0.5, 6).reshape({2, 3}).requires_grad_()},
+                            {"bias", sg::linspace(0.25, 0.5, 2).requires_grad_()}};
+  int ranks = 1;
+};
+
+template <class Optimizer, class Options>
+void follows(sg::World* world, const char* key, const Options& options) {
+  INFO(key);
+  const Problem problem(world);
+  CHECK(distance(problem.trajectory(Optimizer(problem.parameters, options)),
+                 testing::fixture("optimizers.tsv", key)[0]) < 1e-9);
+}
+
+void all_follow(sg::World* world) {
+  using optim::AdamOptions, optim::LBFGSOptions, optim::SGDOptions;
+  follows<optim::SGD>(world, "sgd", SGDOptions{.lr = 0.3});
+  follows<optim::SGD>(world, "momentum", SGDOptions{.lr = 0.1, .momentum = 0.9, .dampening = 0.2});
+  follows<optim::SGD>(
+      world, "nesterov",
+      SGDOptions{.lr = 0.1, .momentum = 0.8, .weight_decay = 0.1, .nesterov = true});
+  follows<optim::Adam>(world, "adam", AdamOptions{.lr = 0.05});
+  follows<optim::Adam>(
+      world, "adam with decay",
+      AdamOptions{.lr = 0.05, .betas = {0.8, 0.9}, .eps = 1e-3, .weight_decay = 0.1});
+  follows<optim::AdamW>(world, "adamw", AdamOptions{.lr = 0.05});
+  follows<optim::LBFGS>(world, "lbfgs",
+                        LBFGSOptions{.lr = 0.2, .max_iter = 2, .max_eval = 5, .history_size = 3});
+  for (const auto& [key, lr] :
+       {std::pair("wolfe", 1.0), {"wolfe from too far", 20}, {"wolfe from too near", 0.003}}) {
+    follows<optim::LBFGS>(
+        world, key,
+        LBFGSOptions{.lr = lr, .max_iter = 1, .max_eval = 10, .line_search_fn = kWolfe});
+  }
+}
+
+std::function<Tensor()> closure_of(const std::function<Tensor()>& loss_of) {
+  return [loss_of] {
+    Tensor loss = loss_of();
+    loss.backward();
+    return loss;
+  };
+}
+
+}  // namespace
+
+TEST_CASE("the optimizers follow PyTorch's for 20 steps") { all_follow(nullptr); }
+
+TEST_CASE("the optimizers follow PyTorch's for 20 steps on sharded parameters", "[ranks]") {
+  all_follow(&testing::world());
+  testing::world().barrier();
+}
+
+TEST_CASE("L-BFGS descends Rosenbrock's valley, and leaves the rest alone", "[ranks]") {
+  const Tensor x = sg::from_vector<double>({-1.2, 1}).requires_grad_();
+  const sg::Parameters p{
+      {"x", x}, {"unused", sg::ones(3).requires_grad_()}, {"frozen", sg::full({}, 100.0)}};
+  sg::shard(p, testing::world());
+  optim::LBFGS optimizer(p, {.max_iter = 100, .tolerance_change = 0, .line_search_fn = kWolfe});
+  const Tensor first = optimizer.step(closure_of(
+      [&] { return (1 - x[0]).square() + p["frozen"] * (x[1] - x[0].square()).square(); }));
+  CHECK(first.item<double>() == Approx(24.2));
+  CHECK(distance(x, sg::ones(2)) < 1e-6);
+  CHECK(distance(p["unused"], sg::ones(3)) == 0);
+  CHECK(p["frozen"].item<double>() == 100);
+  testing::world().barrier();
+}
+
+TEST_CASE("L-BFGS backs away from a step that leaves the loss's domain") {
+  const Tensor x = sg::full({}, 5.0).requires_grad_();
+  const auto closure = closure_of([&] { return x - sg::log(x); });
+  optim::LBFGS({{"x", x}}, {.lr = 100, .max_iter = 100, .line_search_fn = kWolfe}).step(closure);
+  CHECK(x.item<double>() == Approx(1).margin(1e-4));
+  x.detach().fill_(5);
+  CHECK_ERROR(optim::LBFGS({{"x", x}}, {.lr = 100}).step(closure), "LBFGS: the loss is");
+}
+
+TEST_CASE("L-BFGS does not move a parameter that was frozen between steps") {
+  const Problem problem(nullptr);
+  optim::LBFGS optimizer(problem.parameters, {.max_iter = 3, .line_search_fn = kWolfe});
+  const auto closure = [&] { return problem.closure(); };
+  optimizer.step(closure);
+  const Tensor bias = problem.parameters["bias"].requires_grad_(false).clone();
+  const auto before = optimizer.step(closure).item<double>();
+  CHECK(distance(problem.parameters["bias"], bias) == 0);
+  CHECK(closure().item<double>() < before);
+}
+
+TEST_CASE("L-BFGS names what it cannot work with") {
+  const Tensor x = sg::ones(2).requires_grad_();
+  const sg::Parameters p{{"x", x}};
+  CHECK_ERROR(optim::LBFGS(sg::Parameters()), "LBFGS: there are no parameters");
+  CHECK_ERROR(optim::LBFGS(p, {.history_size = 0}), "history_size 0");
+  CHECK_ERROR(optim::LBFGS(p).step([&] { return x.sum(); }), "call backward() in the closure");
+  CHECK_ERROR(optim::LBFGS(p).step([&] { return 2 * x; }),
+              "the closure gave a tensor of shape [2]");
+  const Tensor narrow = x.detach().to(sg::DType::BFloat16).requires_grad_();
+  CHECK_ERROR(optim::LBFGS({{"w", narrow}}).step([&] { return narrow.sum(); }), "'w' is bfloat16");
+}
