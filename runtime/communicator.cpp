@@ -26,7 +26,9 @@ std::string list_by_rank(std::span<const std::string> texts) {
     for (std::size_t rank = 0; rank < texts.size(); ++rank) {
       if (texts[rank] == *first) ranks.push_back(static_cast<int>(rank));
     }
-    out += text("\n  {}: {}", name_ranks(ranks), *first);
+    out += text("\n  {}: ", name_ranks(ranks));
+    // A text may hold such a list itself.
+    for (const char c : *first) out += c == '\n' ? std::string("\n  ") : std::string(1, c);
   }
   return out;
 }

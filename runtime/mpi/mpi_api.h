@@ -12,7 +12,7 @@
 namespace shardgrad::detail {
 
 /// Tags below this belong to the roll call, and the rest to transfers.
-inline constexpr int kFirstTransferTag = 2;
+inline constexpr int kFirstTransferTag = 3;
 
 /// Prints `reason` with what every other rank says it is doing, and aborts the job.
 [[noreturn]] void call_roll_and_abort(MPI_Comm comm, const std::string& reason);

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kQuestionTag = 0;
 constexpr int kAnswerTag = 1;
+constexpr int kAskersAnswerTag = 2;
 constexpr auto kGrace = std::chrono::seconds(2);
 
 void post(MPI_Comm comm, int peer, int tag, const std::string& message) {
@@ -61,12 +62,12 @@ void call_roll_and_abort(MPI_Comm comm, const std::string& reason) {
   int silent = size - 1;
   const auto deadline = std::chrono::steady_clock::now() + kGrace;
   while (silent > 0 && std::chrono::steady_clock::now() < deadline) {
-    for (const int tag : {kQuestionTag, kAnswerTag}) {
+    for (const int tag : {kQuestionTag, kAnswerTag, kAskersAnswerTag}) {
       while (const auto heard = receive(comm, tag)) {
         silent -= doing[heard->first].empty() ? 1 : 0;
         doing[heard->first] = heard->second;
         // It may have answered this rank's question before it came to ask its own.
-        if (tag == kQuestionTag) post(comm, heard->first, kAnswerTag, reason);
+        if (tag == kQuestionTag) post(comm, heard->first, kAskersAnswerTag, reason);
         speaks = speaks && (tag == kAnswerTag || heard->first > rank);
       }
     }

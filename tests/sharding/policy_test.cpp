@@ -172,4 +172,6 @@ TEST_CASE("what no graph needs is evicted first, and then what is needed last") 
 TEST_CASE("messages group the ranks that say the same") {
   const std::vector<std::string> texts{"step", "save", "step", "step", "", "step"};
   CHECK(list_by_rank(texts) == "\n  ranks 0, 2-3, 5: step\n  rank 1: save");
+  const std::vector<std::string> nested{"failed:\n  rank 1: save"};
+  CHECK(list_by_rank(nested) == "\n  rank 0: failed:\n    rank 1: save");
 }
