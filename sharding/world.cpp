@@ -87,6 +87,10 @@ World::World(const WorldOptions& options) : outer_device_(default_device()) {
 }
 
 World::~World() {
+  // A destructor cannot throw, and the World's own thread may be inside MPI just now.
+  if (!coordinator_->on_own_thread()) {
+    coordinator_->ranks().end_job("its World was destroyed by a thread that did not make it");
+  }
   // If the others are elsewhere they all throw, naming this rank, so it has nothing to report.
   coordinator_->shut_down(std::uncaught_exceptions() > 0 ? "an exception" : nullptr);
   unwatch_exits(*coordinator_);

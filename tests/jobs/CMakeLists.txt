@@ -31,6 +31,7 @@ shardgrad_add_failing_job(return "rank 1: the end of its World" ${step})
 shardgrad_add_failing_job(mismatch "rank 1: barrier" ${step})
 shardgrad_add_failing_job(other_model "rank 1: shard, tensors = 2, elements = 289"
                           "ranks 0, 2: shard, tensors = 2, elements = 272")
+shardgrad_add_failing_job(other_thread "rank 1: its World was destroyed by a thread" ${gather})
 shardgrad_add_failing_job(killed "rank 1")
 foreach(how stuck stuck_with_option)
   shardgrad_add_failing_job(${how} "timed out after 3 s ${gather}" "rank 1: does not answer"

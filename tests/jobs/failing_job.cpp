@@ -6,29 +6,32 @@
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
+#include <optional>
 #include <string_view>
+#include <thread>
 
 namespace sg = shardgrad;
 
 namespace {
 
-void go_wrong(std::string_view how, sg::World& world) {
+void go_wrong(std::string_view how, std::optional<sg::World>& world) {
   if (how == "uncaught" || how == "unwinding") throw std::runtime_error("the data ran out");
   if (how == "exit") std::exit(EXIT_SUCCESS);
   if (how == "killed") std::raise(SIGKILL);
-  if (how == "mismatch") world.barrier();
+  if (how == "mismatch") world->barrier();
+  if (how == "other_thread") std::thread([&] { world.reset(); }).join();
   if (how.starts_with("stuck")) pause();
 }
 
 void train(std::string_view how) {
   sg::WorldOptions options;
   if (how == "stuck_with_option") options.timeout_seconds = 3;
-  sg::World world(options);
+  std::optional<sg::World> world(std::in_place, options);
   std::cout << "process " << getpid() << std::endl;
-  const bool culprit = world.rank() == 1;
+  const bool culprit = world->rank() == 1;
 
   const sg::nn::Linear model(16, culprit && how == "other_model" ? 17 : 16);
-  sg::shard(model.parameters(), world, {.unit_bytes = 0});
+  sg::shard(model.parameters(), *world, {.unit_bytes = 0});
   sg::optim::SGD optimizer(model.parameters());
   for (int step = 0; step < 3; ++step) {
     if (culprit && step == 1) {
