@@ -1,5 +1,5 @@
 // Every op, beside its spelling in PyTorch and the shapes to try it on. ops_test.cpp does the rest.
-// After changing a row, run scripts/make-fixtures.py.
+// After changing a row, run scripts/make_op_fixtures.py.
 
 #include "tests/autograd/support/op_table.h"
 
