@@ -2,14 +2,12 @@
 # when a GPU is first used.
 
 set(SHARDGRAD_CUDA OFF CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it can be built")
+set(SHARDGRAD_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to compile kernels for")
 set(SHARDGRAD_HAS_CUDA OFF)
 if(SHARDGRAD_CUDA)
   include(CheckLanguage)
   check_language(CUDA)
   if(CMAKE_CUDA_COMPILER)
-    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-      set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to compile kernels for")
-    endif()
     enable_language(CUDA)
     find_package(CUDAToolkit 12 QUIET)
     find_path(SHARDGRAD_NCCL_INCLUDE nccl.h
@@ -17,7 +15,7 @@ if(SHARDGRAD_CUDA)
     find_library(SHARDGRAD_NCCL_LIBRARY NAMES nccl libnccl.so.2
                  HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
   endif()
-  if(NOT CMAKE_CUDA_COMPILER OR NOT TARGET CUDA::cublas)
+  if(NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER OR NOT TARGET CUDA::cublas)
     set(missing "nvcc and cuBLAS of CUDA 12 or later (CUDACXX names nvcc)")
   elseif(NOT SHARDGRAD_NCCL_INCLUDE OR NOT SHARDGRAD_NCCL_LIBRARY)
     set(missing "NCCL (NCCL_ROOT names its folder)")
@@ -72,6 +70,8 @@ target_link_libraries(shardgrad_cuda PRIVATE
 # The version is in the name, since the module and the library share their private interfaces.
 set_target_properties(shardgrad_cuda PROPERTIES
   OUTPUT_NAME shardgrad_cuda-${PROJECT_VERSION} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda
+  CUDA_ARCHITECTURES "${SHARDGRAD_CUDA_ARCHITECTURES}"
+  CUDA_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}"
   CUDA_RUNTIME_LIBRARY None CUDA_VISIBILITY_PRESET hidden
   BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
 
