@@ -200,7 +200,11 @@ TEST_CASE("every op on any operand throws an Error, or else has gradients of the
         Tensors inputs = usual;
         inputs[i] = operand;
         sg::Tensor y;
-        testing::error_of([&] { y = op(inputs); });
+        testing::error_of([&] {
+          const sg::Tensor result = op(inputs);
+          sg::synchronize();  // a GPU reports a bad index only now
+          y = result;
+        });
         if (!y.defined() || !y.requires_grad() || !operand.requires_grad()) continue;
         INFO(op.name() << ", with operand " << i << " as " << operand.shape());
         for (const bool recorded : {true, false}) {
