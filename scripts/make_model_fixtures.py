@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes tests/samples/fixtures: two tiny random models, and what transformers computes for them."""
+"""Writes tests/samples/fixtures: two tiny random models, and transformers' results for them."""
 
 import json
 from pathlib import Path
@@ -9,12 +9,12 @@ import reference
 import torch
 import transformers
 from safetensors.torch import save_file
-from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer
+from tokenizers.implementations import BaseTokenizer, BertWordPieceTokenizer, ByteLevelBPETokenizer
 
 FIXTURES = Path(__file__).parents[1] / "tests" / "samples" / "fixtures"
 
 
-def write(name: str, model: Any, tokenizer: Any) -> None:
+def write(name: str, model: transformers.PreTrainedModel, tokenizer: BaseTokenizer) -> None:
     folder = FIXTURES / name
     with torch.no_grad():  # Zero biases and unit gains would hide mistakes.
         for parameter in model.parameters():

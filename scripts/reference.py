@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 from torch import Tensor
+from transformers import PreTrainedModel
 
 Tensors = dict[str, Tensor]
 
@@ -47,8 +48,8 @@ def is_classifier(folder: Path) -> bool:
     return bool(transformers.AutoConfig.from_pretrained(folder).model_type == "distilbert")
 
 
-def load_model(folder: Path) -> tuple[Any, dict[str, Any]]:
-    """The model without dropout, and what loading it left out. Fused attention has one derivative."""
+def load_model(folder: Path) -> tuple[PreTrainedModel, dict[str, Any]]:
+    """The model, with no dropout or fused attention, and what loading it left out."""
     kind: Any = transformers.AutoModelForCausalLM
     if is_classifier(folder):
         kind = transformers.AutoModelForSequenceClassification
@@ -58,7 +59,7 @@ def load_model(folder: Path) -> tuple[Any, dict[str, Any]]:
     return model.eval(), info
 
 
-def make_inputs(folder: Path, model: Any) -> Tensors:
+def make_inputs(folder: Path, model: PreTrainedModel) -> Tensors:
     """One batch of 4 rows for each step and, for a classifier, the weights of its head."""
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
     generator = torch.Generator().manual_seed(0)
@@ -78,19 +79,19 @@ def make_inputs(folder: Path, model: Any) -> Tensors:
     }
 
 
-def logits_of(model: Any, inputs: Tensors) -> Tensor:
+def logits_of(model: PreTrainedModel, inputs: Tensors) -> Tensor:
     with torch.no_grad():
         if "mask" in inputs:
             return model(inputs["ids"][0], attention_mask=inputs["mask"][0]).logits
         return model(inputs["ids"][0, :, :-1]).logits
 
 
-def language_loss(model: Any, inputs: Tensors, step: int) -> Tensor:
+def language_loss(model: PreTrainedModel, inputs: Tensors, step: int) -> Tensor:
     ids = inputs["ids"][step]
     return F.cross_entropy(model(ids[:, :-1]).logits.flatten(0, 1), ids[:, 1:].flatten())
 
 
-def classifier_loss(model: Any, inputs: Tensors, step: int) -> Tensor:
+def classifier_loss(model: PreTrainedModel, inputs: Tensors, step: int) -> Tensor:
     out = model(inputs["ids"][step], attention_mask=inputs["mask"][step], output_hidden_states=True)
     loss = F.binary_cross_entropy_with_logits(out.logits[:, 1], inputs["labels"][step].float())
     scaled = inputs["scales"][step, :, None, None] * out.hidden_states[0]
@@ -100,7 +101,7 @@ def classifier_loss(model: Any, inputs: Tensors, step: int) -> Tensor:
     return loss + PENALTY * (slope.norm(dim=1) - 1).square().mean()
 
 
-def results_of(model: Any, inputs: Tensors) -> Tensors:
+def results_of(model: PreTrainedModel, inputs: Tensors) -> Tensors:
     """The first batch's logits and gradients, and the losses of training, which changes `model`."""
     loss_of: Callable[..., Tensor] = classifier_loss if "mask" in inputs else language_loss
     results = {"logits": logits_of(model, inputs)}
@@ -117,7 +118,7 @@ def results_of(model: Any, inputs: Tensors) -> Tensors:
     return results | {"losses": torch.tensor(losses, dtype=torch.float64)}
 
 
-def greedy_text(folder: Path, model: Any) -> str:
+def greedy_text(folder: Path, model: PreTrainedModel) -> str:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
     prompt = tokenizer(PROMPT, return_tensors="pt")
     ids = model.generate(**prompt, do_sample=False, max_new_tokens=NEW_TOKENS, pad_token_id=0)
