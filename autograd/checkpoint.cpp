@@ -1,6 +1,7 @@
 #include "shardgrad/autograd/checkpoint.h"
 
 #include <map>
+#include <set>
 
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/keys.h"
@@ -58,11 +59,13 @@ class Region final : public Recomputer {
     std::erase_if(region->dependencies_, [](const Dependency& d) { return d.storage.expired(); });
     region->nodes_ = nodes.size();
 
-    // A sharded tensor costs nothing to keep, and its claim tells when it is needed.
+    // What came from outside costs nothing to keep. Parameters, sharded or not, are among that.
+    std::set<const Storage*> outside;
+    for (const Dependency& d : region->dependencies_) outside.insert(d.storage.lock().get());
     for (std::size_t i = 0; i < nodes.size(); ++i) {
       for (std::size_t slot = 0; slot < nodes[i]->saved.size(); ++slot) {
         Saved& saved = nodes[i]->saved[slot];
-        if (!saved.array.defined() || saved.claim) continue;
+        if (!saved.array.defined() || outside.contains(saved.array.storage.get())) continue;
         if (saved.array.storage->version() != saved.version) continue;  // left to fail as stale
         saved.recomputer = region;
         saved.recomputed_index = region->values_.size();

@@ -135,6 +135,20 @@ TEST_CASE("a checkpoint spans several units and dropout, and runs twice", "[rank
   });
 }
 
+TEST_CASE("a checkpoint does not run again for parameters alone, sharded or not", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    int calls = 0;
+    const auto region = [&](sg::Tensor x) {
+      ++calls;
+      for (const sg::nn::Linear& layer : model.layers) x = layer(x);
+      return x;
+    };
+    const sg::Tensor x = batch(0, 0).requires_grad_();
+    stage.note("slope", sg::grad(sg::checkpoint(region, x).sum(), {x})[0]);
+    CHECK(calls == 1);
+  });
+}
+
 TEST_CASE("a layer and an output are unused on every rank", "[ranks]") {
   check_at_every_budget([](Stage& stage) {
     const Stack model(6);
