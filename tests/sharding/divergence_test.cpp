@@ -186,7 +186,8 @@ TEST_CASE("layer drop costs at most a fifth more than lockstep", "[ranks][diverg
   CHECK(divergent <= 1.2 * lockstep);
 }
 
-TEST_CASE("1,000 simulated ranks fall into step once they know the order", "[divergence][long]") {
+TEST_CASE("1,000 simulated ranks fall into step once they know the order",
+          "[divergence][long][cpu]") {
   const double lockstep = mean_of(simulated_traffic(4, 0, 5));
   const Traffic divergent = simulated_traffic(1000, 0.1, 5);
   CAPTURE(divergent);
