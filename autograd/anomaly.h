@@ -12,7 +12,7 @@ bool is_anomaly_enabled();
 class DetectAnomaly : detail::Immovable {
  public:
   /// Sets the mode.
-  explicit DetectAnomaly(bool enabled = true);
+  [[nodiscard]] explicit DetectAnomaly(bool enabled = true);
 
  private:
   detail::Scoped<bool> mode_;

@@ -11,7 +11,7 @@ bool is_grad_enabled();
 class EnableGrad : detail::Immovable {
  public:
   /// Sets the mode.
-  explicit EnableGrad(bool enabled = true);
+  [[nodiscard]] explicit EnableGrad(bool enabled = true);
 
  private:
   detail::Scoped<bool> mode_;
@@ -21,7 +21,7 @@ class EnableGrad : detail::Immovable {
 class NoGrad : EnableGrad {
  public:
   /// Sets the mode.
-  NoGrad() : EnableGrad(false) {}
+  [[nodiscard]] NoGrad() : EnableGrad(false) {}
 };
 
 }  // namespace shardgrad

@@ -11,8 +11,7 @@ struct GradcheckOptions {
   int order = 1;       ///< The highest derivative to check.
   double eps = 1e-6;   ///< The step of the central differences.
   double atol = 1e-5;  ///< The error that is always allowed.
-  double rtol =
-      1e-3;  ///< The further error that is allowed, as a share of the difference quotient.
+  double rtol = 1e-3;  ///< The further error allowed, as a share of the difference quotient.
 };
 
 /// Compares the derivatives of f with finite differences, and throws an `Error` that gives the

@@ -2,9 +2,14 @@
 
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/index.h"
+#include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/matmul.h"
 #include "shardgrad/autograd/ops/reduce.h"
+#include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/autograd/tensor_impl.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad {
@@ -29,6 +34,20 @@ Tensor Tensor::slice(int64_t dim, int64_t start, int64_t end, int64_t step) cons
   return sg::slice(*this, dim, start, end, step);
 }
 Tensor Tensor::select(int64_t dim, int64_t index) const { return sg::select(*this, dim, index); }
+std::vector<Tensor> Tensor::split(int64_t size, int64_t dim) const {
+  return sg::split(*this, size, dim);
+}
+Tensor Tensor::gather(int64_t dim, const Tensor& index) const {
+  return sg::gather(*this, dim, index);
+}
+Tensor Tensor::masked_fill(const Tensor& mask, Scalar value) const {
+  return sg::masked_fill(*this, mask, value);
+}
+Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const {
+  return sg::clamp(*this, min, max);
+}
+Tensor Tensor::any(const Dims& dims, bool keepdim) const { return sg::any(*this, dims, keepdim); }
+Tensor Tensor::all(const Dims& dims, bool keepdim) const { return sg::all(*this, dims, keepdim); }
 Tensor Tensor::sum(const Dims& dims, bool keepdim) const { return sg::sum(*this, dims, keepdim); }
 Tensor Tensor::mean(const Dims& dims, bool keepdim) const { return sg::mean(*this, dims, keepdim); }
 Tensor Tensor::amax(const Dims& dims, bool keepdim) const { return sg::amax(*this, dims, keepdim); }
@@ -45,10 +64,24 @@ Tensor Tensor::square() const { return sg::square(*this); }
 Tensor Tensor::sqrt() const { return sg::sqrt(*this); }
 Tensor Tensor::exp() const { return sg::exp(*this); }
 Tensor Tensor::log() const { return sg::log(*this); }
+Tensor Tensor::sin() const { return sg::sin(*this); }
+Tensor Tensor::cos() const { return sg::cos(*this); }
 Tensor Tensor::abs() const { return sg::abs(*this); }
 Tensor Tensor::tanh() const { return sg::tanh(*this); }
 Tensor Tensor::sigmoid() const { return sg::sigmoid(*this); }
 Tensor Tensor::relu() const { return sg::relu(*this); }
+Tensor Tensor::softmax(int64_t dim) const { return sg::softmax(*this, dim); }
+Tensor Tensor::log_softmax(int64_t dim) const { return sg::log_softmax(*this, dim); }
+
+Tensor Tensor::view(const Dims& shape) const {
+  const detail::Array& array = detail::array_of("view", *this);
+  Tensor result = reshape(shape);
+  if (detail::array_of("view", result).storage != array.storage) {
+    detail::fail("view: {} with strides {} cannot be seen as {} without a copy; use reshape",
+                 array.shape, array.strides, shape);
+  }
+  return result;
+}
 
 Tensor Tensor::t() const {
   if (dim() > 2) detail::fail("t: {} is not a matrix; use transpose(a, b)", shape());

@@ -57,12 +57,17 @@ bool Parameters::contains(std::string_view name) const {
   return std::any_of(begin(), end(), [&](const Entry& entry) { return entry.first == name; });
 }
 
-const Tensor& Parameters::operator[](std::string_view name) const {
+Tensor Parameters::operator[](std::string_view name) const {
   for (const Entry& entry : entries_) {
     if (entry.first == name) return entry.second;
   }
   fail("Parameters: none of the {} is named '{}'{}", size(), name,
        empty() ? "" : text("; the first is '{}'", entries_.front().first));
+}
+
+Tensor Parameters::operator[](std::size_t position) const {
+  if (position >= size()) fail("Parameters: there is no position {} among {}", position, size());
+  return entries_[position].second;
 }
 
 std::vector<Tensor> Parameters::tensors() const {

@@ -30,6 +30,15 @@ class Parameters {
   /// The same from a vector.
   explicit Parameters(std::vector<Entry> entries);
 
+  /// \name Copying the handles
+  /// Assignment writes no element, so `model.parameters() = p` does not compile: use `copy_`.
+  /// @{
+  Parameters(const Parameters&) = default;
+  Parameters(Parameters&&) noexcept = default;
+  Parameters& operator=(const Parameters&) & = default;
+  Parameters& operator=(Parameters&&) & noexcept = default;
+  /// @}
+
   /// Appends a tensor, unless it is here already.
   void add(std::string name, Tensor tensor);
   /// Appends all of another set, under "prefix.name", or under their own names for no prefix.
@@ -44,7 +53,9 @@ class Parameters {
   /// Whether a tensor has this name.
   bool contains(std::string_view name) const;
   /// The tensor of this name. Throws if there is none.
-  const Tensor& operator[](std::string_view name) const;
+  Tensor operator[](std::string_view name) const;
+  /// The tensor at this position. Throws if there is none.
+  Tensor operator[](std::size_t position) const;
   /// The tensors, in order.
   std::vector<Tensor> tensors() const;
   /// The same names, for other tensors.

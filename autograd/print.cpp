@@ -125,4 +125,8 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   return out << to_string(tensor);
 }
 
+std::ostream& operator<<(std::ostream& out, DType dtype) { return out << to_string(dtype); }
+
+std::ostream& operator<<(std::ostream& out, Device device) { return out << to_string(device); }
+
 }  // namespace shardgrad

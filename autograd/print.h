@@ -14,4 +14,10 @@ std::string to_string(const Tensor& tensor);
 /// Writes `to_string(tensor)`.
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
+/// Writes `to_string(dtype)`.
+std::ostream& operator<<(std::ostream& out, DType dtype);
+
+/// Writes `to_string(device)`.
+std::ostream& operator<<(std::ostream& out, Device device);
+
 }  // namespace shardgrad

@@ -10,14 +10,13 @@
 
 #include "shardgrad/autograd/parameters.h"
 
-// Checkpoints, as safetensors files:
-//
-//   sg::save(model.parameters(), "model.safetensors");
-//   sg::load(model.parameters(), "model.safetensors");
-//
-// A file holds whole tensors, so any number of ranks can load it. With sharded tensors both calls
-// are meetings: every rank makes them, and they throw on all ranks or on none.
-
+/// Checkpoints, as safetensors files:
+///
+///     sg::save(model.parameters(), "model.safetensors");
+///     sg::load(model.parameters(), "model.safetensors");
+///
+/// A file holds whole tensors, so any number of ranks can load it. With sharded tensors both calls
+/// are meetings: every rank makes them, and they throw on all ranks or on none.
 namespace shardgrad {
 
 /// A floating type in a file.

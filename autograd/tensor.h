@@ -33,6 +33,16 @@ class Tensor {
   /// An undefined tensor, which stands for an absent one. Using it throws.
   Tensor() = default;
 
+  /// \name Copying a handle
+  /// Assignment rebinds a variable and writes no element, so `x[0] = y` does not compile:
+  /// write `x[0].copy_(y)`.
+  /// @{
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  /// @}
+
   /// Whether this is a tensor at all.
   bool defined() const { return impl_ != nullptr; }
   /// The size of each dimension.
@@ -93,6 +103,10 @@ class Tensor {
   Tensor div_(const Operand& other) const;
   Tensor lerp_(const Tensor& end, double weight) const;
   Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
+  Tensor operator+=(const Operand& other) const { return add_(other); }
+  Tensor operator-=(const Operand& other) const { return sub_(other); }
+  Tensor operator*=(const Operand& other) const { return mul_(other); }
+  Tensor operator/=(const Operand& other) const { return div_(other); }
   /// @}
 
   /// \name The free functions of the same names
@@ -111,6 +125,12 @@ class Tensor {
   Tensor slice(std::int64_t dim, std::int64_t start, std::int64_t end = INT64_MAX,
                std::int64_t step = 1) const;
   Tensor select(std::int64_t dim, std::int64_t index) const;
+  std::vector<Tensor> split(std::int64_t size, std::int64_t dim = 0) const;
+  Tensor gather(std::int64_t dim, const Tensor& index) const;
+  Tensor masked_fill(const Tensor& mask, Scalar value) const;
+  Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
+  Tensor any(const Dims& dims = {}, bool keepdim = false) const;
+  Tensor all(const Dims& dims = {}, bool keepdim = false) const;
   Tensor sum(const Dims& dims = {}, bool keepdim = false) const;
   Tensor mean(const Dims& dims = {}, bool keepdim = false) const;
   Tensor amax(const Dims& dims = {}, bool keepdim = false) const;
@@ -123,12 +143,18 @@ class Tensor {
   Tensor sqrt() const;
   Tensor exp() const;
   Tensor log() const;
+  Tensor sin() const;
+  Tensor cos() const;
   Tensor abs() const;
   Tensor tanh() const;
   Tensor sigmoid() const;
   Tensor relu() const;
+  Tensor softmax(std::int64_t dim) const;
+  Tensor log_softmax(std::int64_t dim) const;
   /// @}
 
+  /// `reshape`, but it throws where that would copy.
+  Tensor view(const Dims& shape) const;
   /// The transpose of a matrix; anything with fewer dimensions as it is.
   Tensor t() const;
   /// `select(0, index)`.

@@ -77,6 +77,22 @@ class AvgPool2d : public Module {
   PoolOptions options_;
 };
 
+/// `max_pool2d`.
+class MaxPool2d : public Module {
+ public:
+  /// Takes the largest value of windows of this size.
+  explicit MaxPool2d(const Dims& kernel_size, const PoolOptions& options = {})
+      : kernel_size_(kernel_size), options_(options) {}
+
+  void visit(Visitor& /*visitor*/) override {}
+  /// Smaller images.
+  Tensor operator()(const Tensor& x) const { return max_pool2d(x, kernel_size_, options_); }
+
+ private:
+  Dims kernel_size_;
+  PoolOptions options_;
+};
+
 /// `upsample_nearest2d`.
 class Upsample : public Module {
  public:

@@ -13,7 +13,7 @@ class Module;
 /// What a module shows its members to.
 class Visitor {
  public:
-  /// A parameter. An undefined tensor, such as an absent bias, is skipped.
+  /// A parameter, which is trained if it requires a gradient. An undefined one is skipped.
   void operator()(std::string_view name, Tensor& parameter);
   /// A submodule.
   void operator()(std::string_view name, Module& module);

@@ -5,7 +5,6 @@
 namespace shardgrad {
 
 namespace detail {
-struct Array;
 class Meeting;
 }  // namespace detail
 
@@ -15,6 +14,7 @@ namespace optim {
 ///
 /// Their state is sharded as the parameters are. A parameter with no gradient is left alone, which
 /// is not the same as a gradient of zeros. A bfloat16 parameter gets a float32 master copy here.
+/// For a rule of your own, use the algebra of `Parameters` instead of deriving from this.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -38,18 +38,12 @@ class Optimizer {
   /// if the parameters are sharded.
   Parameters state();
 
- protected:
+ private:
+  friend class Adam;
+  friend class SGD;
+
   /// One parameter's share of a step: this rank's elements, in float32 or float64.
   struct Update;
-
-  Optimizer() = default;
-  Optimizer(Optimizer&&) = default;
-  Optimizer& operator=(Optimizer&&) = default;
-
-  /// Adds a group whose parameters each get a tensor of zeros for each of the `moments`.
-  void add(const Parameters& parameters, double lr, std::vector<const char*> moments);
-
- private:
   struct Group {
     double lr;
     std::vector<const char*> moments;
@@ -61,6 +55,12 @@ class Optimizer {
     std::vector<Tensor> moments;
   };
 
+  Optimizer() = default;
+  Optimizer(Optimizer&&) = default;
+  Optimizer& operator=(Optimizer&&) = default;
+
+  /// Adds a group whose parameters each get a tensor of zeros for each of the `moments`.
+  void add(const Parameters& parameters, double lr, std::vector<const char*> moments);
   /// Adds a group's other hyperparameters to the step's identity.
   virtual void describe(std::size_t group, detail::Meeting& meeting) const = 0;
   virtual void apply(const Update& update) const = 0;
@@ -86,7 +86,7 @@ class SGD : public Optimizer {
  public:
   /// Starts with one group.
   explicit SGD(const Parameters& parameters, const SGDOptions& options = {});
-  /// Adds parameters that have options of their own.
+  /// Adds parameters with options of their own. Those left out are the defaults, not group 0's.
   void add_param_group(const Parameters& parameters, const SGDOptions& options);
 
  private:
@@ -110,7 +110,7 @@ class Adam : public Optimizer {
   /// Starts with one group.
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {})
       : Adam(parameters, options, false) {}
-  /// Adds parameters that have options of their own.
+  /// Adds parameters with options of their own. Those left out are the defaults, not group 0's.
   void add_param_group(const Parameters& parameters, const AdamOptions& options);
 
  private:

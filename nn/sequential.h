@@ -9,7 +9,8 @@ namespace shardgrad::nn {
 ///     sg::nn::Sequential mlp{sg::nn::Linear(10, 100), sg::relu, sg::nn::Linear(100, 1)};
 ///
 /// A layer is a module or a plain function, from one tensor to one tensor. Modules are held by
-/// value, like members. One that a lambda captures is not seen, and so is not trained.
+/// value, like members. One that a lambda captures is not seen, and so is not trained. An op with
+/// options needs a lambda: `[](const sg::Tensor& x) { return sg::gelu(x); }`.
 /// For a list that does not run in order, show a `std::vector` of modules to the visitor.
 class Sequential : public Module {
  public:

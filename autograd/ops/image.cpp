@@ -3,7 +3,11 @@
 
 #include "shardgrad/autograd/ops/image.h"
 
+#include <cmath>
+
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/border.h"
+#include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/record.h"
 #include "shardgrad/kernels/launch.h"
 #include "shardgrad/kernels/map.h"
@@ -125,6 +129,12 @@ Tensor with_bias(const Tensor& y, const Tensor& bias) {
   return bias.defined() ? y + bias.reshape({bias.numel(), 1, 1}) : y;
 }
 
+Window pooling_window(const char* op, const Images& images, const Dims& kernel_size,
+                      const PoolOptions& options) {
+  const Dims& stride = options.stride.empty() ? kernel_size : options.stride;
+  return laid_over(op, window_of(op, kernel_size, {stride, options.padding}), images);
+}
+
 }  // namespace
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
@@ -177,11 +187,30 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
 Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
   constexpr const char* op = "avg_pool2d";
   const Images images(op, x);
-  const Dims& stride = options.stride.empty() ? kernel_size : options.stride;
-  const Window window =
-      laid_over(op, window_of(op, kernel_size, {stride, options.padding}), images);
+  const Window window = pooling_window(op, images, kernel_size, options);
   return slide(op, x, window, false)
       .mean({1, 2})
+      .reshape(images.with(images.channels, window.height.out, window.width.out));
+}
+
+Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
+  constexpr const char* op = "max_pool2d";
+  const Images images(op, x);
+  Window window = pooling_window(op, images, kernel_size, options);
+  // The kernel that slides pads with zeros, which could be the largest value.
+  std::vector<std::int64_t> widths;
+  for (Window::Side* side : {&window.width, &window.height}) {
+    if (2 * side->padding > side->kernel) {
+      fail("{}: a padding of {} is more than half of the kernel size, {}", op, options.padding,
+           kernel_size);
+    }
+    widths.insert(widths.end(), 2, side->padding);
+    side->size += 2 * side->padding;
+    side->padding = 0;
+  }
+  const Tensor padded = widths.front() + widths.back() > 0 ? pad(x, widths, -INFINITY) : x;
+  const Tensor taps = slide(op, padded, window, false).flatten(1, 2);
+  return gather(taps, 1, taps.argmax(1, true))
       .reshape(images.with(images.channels, window.height.out, window.width.out));
 }
 

@@ -31,14 +31,17 @@ struct ConvTransposeOptions {
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvTransposeOptions& options = {});
 
-/// Options of `avg_pool2d`.
+/// Options of `avg_pool2d` and `max_pool2d`.
 struct PoolOptions {
   Dims stride{};     ///< How far the window moves; by default its own size.
-  Dims padding = 0;  ///< Zeros on each side, which count in the mean.
+  Dims padding = 0;  ///< On each side: zeros, which count in a mean, or −inf for a maximum.
 };
 
 /// The mean of each window.
 Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options = {});
+
+/// The largest value of each window. At a tie the first takes the gradient.
+Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options = {});
 
 /// Repeats each pixel a whole number of times.
 Tensor upsample_nearest2d(const Tensor& x, const Dims& scale_factor);

@@ -17,6 +17,10 @@ Tensor ints(const std::vector<std::int64_t>& values) { return sg::from_vector(va
 /// Reads the result, since a GPU reports a bad index only when it is waited for.
 std::vector<double> read(const Tensor& x) { return x.to_vector<double>(); }
 
+// Assigning to a temporary handle would write nothing, silently.
+static_assert(!std::is_assignable_v<Tensor, Tensor>);
+static_assert(!std::is_assignable_v<sg::Parameters, sg::Parameters>);
+
 }  // namespace
 
 TEST_CASE("bad shapes") {
@@ -31,6 +35,8 @@ TEST_CASE("bad shapes") {
   CHECK_ERROR(sg::linear(x, x, zeros(3)), "linear: a bias of [3]");
   CHECK_ERROR(x.reshape({4, -1}), "reshape: the 6 elements of [2, 3] do not fill [4, -1]");
   CHECK_ERROR(x.reshape({-1, -1}), "reshape: the shape");
+  CHECK_ERROR(x.t().view(6), "view: [3, 2] with strides [1, 3] cannot be seen as [6]");
+  CHECK_ERROR((sg::Parameters{{"x", x}}[1]), "Parameters: there is no position 1 among 1");
   CHECK_ERROR(x.expand({4, 3}), "expand: [2, 3] does not expand to [4, 3]");
   CHECK_ERROR(sg::cat({x, zeros({2, 2})}), "cat: [2, 3] and [2, 2]");
   CHECK_ERROR(sg::cat({x, zeros(2)}, 1), "cat: [2, 3] and [2]");
@@ -181,6 +187,7 @@ TEST_CASE("bad arguments") {
   CHECK_ERROR(sg::conv2d(image, image, {}, {.groups = 0}), "in 0 groups");
   CHECK_ERROR(sg::conv_transpose2d(image, image, {}, {.output_padding = 1}),
               "an output padding of 1");
+  CHECK_ERROR(sg::max_pool2d(image, 2, {.padding = 2}), "max_pool2d: a padding of [2] is more");
   CHECK_ERROR(sg::avg_pool2d(image, {1, 1, 1}), "avg_pool2d: the kernel size is [1, 1, 1]");
   CHECK_ERROR(sg::randint(2, 2, 1), "randint: no integer lies in [2, 2)");
   CHECK_ERROR(sg::bernoulli(image + 2), "bernoulli: the probability 2");

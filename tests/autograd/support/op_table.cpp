@@ -332,6 +332,9 @@ class Table {
     OP("F.avg_pool2d(x, 2)", pictures, avg_pool2d(x, 2));
     OP("F.avg_pool2d(x, (3, 2), (2, 1), 1)", pictures,
        avg_pool2d(x, {3, 2}, {.stride = {2, 1}, .padding = 1}));
+    OP("F.max_pool2d(x, 2)", pictures, max_pool2d(x, 2));
+    OP("F.max_pool2d(x, (3, 2), (2, 1), 1)", pictures,
+       max_pool2d(x, {3, 2}, {.stride = {2, 1}, .padding = 1}));
     OP("F.interpolate(x, scale_factor=(2, 3))", (Shapes{on(s(2, 1, 2, 2)), on(s(0, 1, 2, 2))}),
        upsample_nearest2d(x, {2, 3}));
   }
