@@ -214,7 +214,8 @@ TEST_CASE("Jacobian products agree with the matrix, under NoGrad too") {
   CHECK(distance(sg::hvp([&](const Tensor& t) { return f(t).sum(); }, x, v).second,
                  a.t().matmul(-f(x) * a.matmul(v))) < 1e-14);
   CHECK(distance(sg::hvp([](const Tensor& t) { return t.sum(); }, x, v).second, sg::zeros(3)) == 0);
-  CHECK(distance(sg::jvp([&](const Tensor&) { return u; }, x, v).second, sg::zeros(4)) == 0);
+  CHECK(distance(sg::jvp([&](const Tensor&) { return u.clone(); }, x, v).second, sg::zeros(4)) ==
+        0);
   CHECK(sg::jacobian([](const Tensor& t) { return t.slice(0, 0, 0); }, x).shape() ==
         sg::Dims{0, 3});
 }
