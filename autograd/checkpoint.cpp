@@ -66,6 +66,8 @@ class Region final : public Recomputer {
       for (std::size_t slot = 0; slot < nodes[i]->saved.size(); ++slot) {
         Saved& saved = nodes[i]->saved[slot];
         if (!saved.array.defined() || outside.contains(saved.array.storage.get())) continue;
+        if (saved.claim)
+          continue;  // from outside too, though no kernel read it, as when it is empty
         if (saved.array.storage->version() != saved.version) continue;  // left to fail as stale
         saved.recomputer = region;
         saved.recomputed_index = region->values_.size();
