@@ -8,11 +8,13 @@
 namespace shardgrad {
 
 void Dims::insert(std::size_t i, std::int64_t value) {
+  if (i > size_) detail::fail("insert: there is no position {} in {}", i, *this);
   push_back(value);
   std::rotate(values_.data() + i, values_.data() + size_ - 1, values_.data() + size_);
 }
 
 void Dims::erase(std::size_t i) {
+  if (i >= size_) detail::fail("erase: there is no position {} in {}", i, *this);
   std::copy(values_.data() + i + 1, values_.data() + size_, values_.data() + i);
   --size_;
 }

@@ -35,6 +35,8 @@ TEST_CASE("bad shapes") {
   CHECK_ERROR(sg::linear(x, x, zeros(3)), "linear: a bias of [3]");
   CHECK_ERROR(x.reshape({4, -1}), "reshape: the 6 elements of [2, 3] do not fill [4, -1]");
   CHECK_ERROR(x.reshape({-1, -1}), "reshape: the shape");
+  CHECK_ERROR(sg::Dims().erase(0), "erase: there is no position 0 in []");
+  CHECK_ERROR(sg::Dims(2).insert(2, 1), "insert: there is no position 2 in [2]");
   CHECK_ERROR(x.t().view(6), "view: [3, 2] with strides [1, 3] cannot be seen as [6]");
   CHECK_ERROR((sg::Parameters{{"x", x}}[1]), "Parameters: there is no position 1 among 1");
   CHECK_ERROR(x.expand({4, 3}), "expand: [2, 3] does not expand to [4, 3]");
