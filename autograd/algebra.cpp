@@ -29,6 +29,14 @@ void check_alike(const char* op, const Parameters& a, const Parameters& b) {
   }
 }
 
+void check_floating(const char* op, const Parameters& targets) {
+  for (const auto& [name, target] : targets) {
+    if (!target.defined() || is_floating(target.dtype())) continue;
+    fail("{}: '{}' is {}, not floating; leave it out, as parameters() leaves out buffers", op, name,
+         target.dtype());
+  }
+}
+
 /// `kernel(out, operand)` on each target, where an undefined operand is the number 0.
 template <class Kernel>
 void write_each(const Meeting& meeting, const Parameters& targets, const Parameters* operands,
@@ -42,7 +50,6 @@ void write_each(const Meeting& meeting, const Parameters& targets, const Paramet
     const Tensor operand = operands != nullptr ? operands->begin()[i].second : Tensor();
     if (!target.defined() && !operand.defined()) continue;
     if (!target.defined()) fail("{}: '{}' is undefined; start from sg::zeros_like", op, name);
-    floating_array_of(op, target);
     if (is_grad_enabled() && (!target.is_leaf() || (operand.defined() && !operand.is_leaf()))) {
       fail(
           "{}: '{}' has a graph, and an in-place write cannot be recorded; compute new tensors, "
@@ -147,18 +154,21 @@ void Parameters::copy_(const Parameters& source) const {
 }
 
 void Parameters::add_(const Parameters& other, double alpha) const {
+  check_floating("add_", *this);
   write_each(Meeting("add_").with("alpha", alpha), *this, &other, [&](const Array& out, Input x) {
     map<functors::AddScaled>("add_", out, {out, x, Scalar(alpha)});
   });
 }
 
 void Parameters::mul_(double factor) const {
+  check_floating("mul_", *this);
   write_each(Meeting("mul_").with("factor", factor), *this, nullptr, [&](const Array& out, Input) {
     map<functors::Mul>("mul_", out, {out, Scalar(factor)});
   });
 }
 
 void Parameters::lerp_(const Parameters& end, double weight) const {
+  check_floating("lerp_", *this);
   write_each(Meeting("lerp_").with("weight", weight), *this, &end, [&](const Array& out, Input x) {
     map<functors::Lerp>("lerp_", out, {out, x, Scalar(weight)});
   });

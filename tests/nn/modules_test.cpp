@@ -166,3 +166,13 @@ TEST_CASE("every layer gives the unsharded gradient of a penalty", "[ranks]") {
   CHECK(distance(model.parameters().grads(), plain.parameters().grads()) < 1e-12);
   world.barrier();
 }
+
+TEST_CASE("a state with integer buffers can be copied, but not averaged") {
+  const sg::Parameters state{{"w", sg::zeros(2)}, {"seen", sg::full({}, 0)}};
+  const sg::Parameters other{{"w", sg::ones(2)}, {"seen", sg::full({}, INT64_MAX)}};
+  CHECK_ERROR(state.lerp_(other, 0.5), "lerp_: 'seen' is int64, not floating");
+  CHECK(distance(state["w"], sg::zeros(2)) == 0);
+  state.copy_(other);
+  CHECK(distance(state["w"], sg::ones(2)) == 0);
+  CHECK(state["seen"].item<std::int64_t>() == INT64_MAX);
+}
