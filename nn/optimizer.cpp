@@ -105,6 +105,7 @@ void Optimizer::make_state(const std::vector<std::size_t>& wanted) {
 }
 
 void Optimizer::step() {
+  if (parameters_.empty()) fail("{}: there are no parameters; does visit() show them?", kOp);
   check_trainable_together(kOp, parameters_);
   Meeting meeting(kOp);
   for (std::size_t group = 0; group < groups_.size(); ++group) {

@@ -144,3 +144,7 @@ TEST_CASE("L-BFGS names what it cannot work with") {
   const Tensor narrow = x.detach().to(sg::DType::BFloat16).requires_grad_();
   CHECK_ERROR(optim::LBFGS({{"w", narrow}}).step([&] { return narrow.sum(); }), "'w' is bfloat16");
 }
+
+TEST_CASE("an optimizer of nothing does not pass for one that trains") {
+  CHECK_ERROR(optim::SGD(sg::Parameters()).step(), "optimizer step: there are no parameters");
+}
