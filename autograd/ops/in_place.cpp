@@ -67,9 +67,11 @@ Tensor Tensor::zero_() const {
 
 Tensor Tensor::add_(const Operand& other, Scalar alpha) const {
   check_fits("add_", *this, other);
-  if (alpha.as<double>() != 1) check_fits("add_", *this, alpha);
-  return write(Meeting("add_").with("alpha", alpha.as<double>()), "t = t + alpha * other", *this,
-               other, [&](const Array& out, Input value) {
+  const bool scales = alpha.as<double>() != 1;
+  if (scales) check_fits("add_", *this, alpha);
+  const char* instead = scales ? "t = t + alpha * other" : "t = t + other";
+  return write(Meeting("add_").with("alpha", alpha.as<double>()), instead, *this, other,
+               [&](const Array& out, Input value) {
                  map<AddScaled>("add_", out, {out, value, alpha});
                });
 }
