@@ -16,6 +16,7 @@ struct Key {
   std::int64_t lap = 0;       ///< How often this phase has started over.
   std::int64_t position = 0;  ///< A unit's place in execution order, negated on the way back.
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied `!= 0` for a pointer
   friend auto operator<=>(const Key&, const Key&) = default;
 
   /// For a rank that is reading gradients: nothing may be added to them before it is done.
