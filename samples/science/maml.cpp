@@ -81,7 +81,7 @@ int main(int argc, char** argv) {
     errors = world.all_reduce(errors, sg::ReduceOp::Mean);
     samples::say(world, "squared error on new waves: {:.2f} before a step, {:.2f} after it",
                  errors[0].item<double>(), errors[1].item<double>());
-    samples::say(world, "no model can do better than {:.2f} without one", kBestWithoutAdapting);
+    samples::say(world, "without a step, the least expected error is {:.1f}", kBestWithoutAdapting);
     if (!(errors[1].item<double>() < kBestWithoutAdapting / 2)) {
       throw std::runtime_error("a step does not yet halve that error; take more outer steps");
     }
