@@ -1,7 +1,7 @@
 # The CUDA back end. All that needs NVIDIA's libraries goes into a module, which the library loads
 # when a GPU is first used.
 
-set(SHARDGRAD_CUDA OFF CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it can be built")
+set(SHARDGRAD_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it can be built")
 set(SHARDGRAD_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to compile kernels for")
 set(SHARDGRAD_HAS_CUDA OFF)
 if(SHARDGRAD_CUDA)
