@@ -74,7 +74,6 @@ struct Keep {
 };
 
 constexpr InputRange for_input(std::uint32_t input) { return {input, input}; }
-constexpr InputRange for_inputs(std::uint32_t first, std::uint32_t last) { return {first, last}; }
 
 /// A node with edges to the inputs, or null if nothing is to be recorded.
 std::shared_ptr<Node> begin_node(const char* op, std::initializer_list<Argument> inputs);
