@@ -86,7 +86,8 @@ struct LayerNormCall {
   Span x, weight, bias, statistics;
 };
 
-/// Cross entropy of rows of logits against int64 labels. `log_sums` has each row's logsumexp.
+/// Cross entropy of rows of logits against int64 labels. `log_sums` has each row's logsumexp as two
+/// terms, its largest logit and the rest, since beside a large logit the rest would round away.
 /// It, the losses and their cotangents are float32 for bfloat16 logits.
 struct CrossEntropyCall {
   Rows rows;

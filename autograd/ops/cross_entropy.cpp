@@ -44,7 +44,7 @@ Tensor backward(const Step& s, std::int64_t ignore_index) {
 Tensor row_losses(const Tensor& logits, const Tensor& labels, std::int64_t ignore_index) {
   const Rows rows{logits.size(0), logits.size(1)};
   Array losses = Array::empty(kOp, rows.count, widened(logits.dtype()), logits.device());
-  const Tensor log_sums = wrap(Array::empty(kOp, rows.count, losses.dtype(), losses.device()));
+  const Tensor log_sums = wrap(Array::empty(kOp, {rows.count, 2}, losses.dtype(), losses.device()));
   launch(kOp,
          {reading(array_of(kOp, logits)), reading(array_of(kOp, labels)),
           writing(array_of(kOp, log_sums)), writing(losses)},

@@ -41,15 +41,17 @@ void CpuBackend::cross_entropy(Stream /*stream*/, const CrossEntropyCall& call, 
   const std::int64_t width = call.rows.width;
   each_row(call.logits.dtype, call.rows, [&]<class S>(S, std::int64_t row) {
     const std::int64_t label = call.labels.as<std::int64_t>()[row];
-    losses.as<S>()[row] = call.log_sums.as<S>()[row] = 0;
+    S* terms = call.log_sums.as<S>() + 2 * row;
+    losses.as<S>()[row] = terms[0] = terms[1] = 0;
     if (label == call.ignore_index) return;
     if (label < 0 || label >= width) {
       fail("cross_entropy: label {} in row {} is out of range for {} classes", label, row, width);
     }
     const S* x = call.logits.as<S>() + row * width;
     const Normalizer<S> normalizer = exponentiate<S>(x, width, nullptr);
-    call.log_sums.as<S>()[row] = normalizer.log_sum();
-    losses.as<S>()[row] = normalizer.shift - x[label] + math::log(normalizer.sum);
+    terms[0] = normalizer.shift;
+    terms[1] = math::log(normalizer.sum);
+    losses.as<S>()[row] = terms[0] - x[label] + terms[1];
   });
 }
 
@@ -64,9 +66,10 @@ void CpuBackend::cross_entropy_backward(Stream /*stream*/, const CrossEntropyCal
       return;
     }
     const S* x = call.logits.as<S>() + row * width;
-    const S log_sum = call.log_sums.as<S>()[row];
+    const S shift = call.log_sums.as<S>()[2 * row];
+    const S rest = call.log_sums.as<S>()[2 * row + 1];
     const S scale = g.as<S>()[row];
-    sweep<S>(width, [=](auto at) { at.store(out, scale * math::exp(at.load(x) - log_sum)); });
+    sweep<S>(width, [=](auto at) { at.store(out, scale * math::exp(at.load(x) - shift - rest)); });
     out[label] -= scale;
   });
 }

@@ -62,7 +62,8 @@ struct CrossEntropy {
     if (threadIdx.x != 0) return;
     const std::int64_t label = labels[row];
     const bool counted = label != ignore_index && classes.admit(label);
-    log_sums[row] = counted ? all.log_sum() : 0;
+    log_sums[2 * row] = counted ? all.shift : 0;
+    log_sums[2 * row + 1] = counted ? math::log(all.sum) : 0;
     losses[row] = counted ? math::log(all.sum) - (in(label)-all.shift) : 0;
   }
 };
@@ -80,12 +81,13 @@ struct CrossEntropyBackward {
   __device__ void operator()(std::int64_t row) const {
     const std::int64_t label = labels[row];
     const bool counted = label != ignore_index && label >= 0 && label < width;
-    const S log_sum = log_sums[row];
+    const S shift = log_sums[2 * row];
+    const S rest = log_sums[2 * row + 1];
     const S scale = g[row];
     const T* __restrict__ in = logits + row * width;
     T* __restrict__ out = dlogits + row * width;
     for_row(width, [&](std::int64_t i) {
-      const S slope = math::exp(widen(in[i]) - log_sum) - S(i == label);
+      const S slope = math::exp(widen(in[i]) - shift - rest) - S(i == label);
       out[i] = convert<T>(counted ? scale * slope : 0);
     });
   }

@@ -367,3 +367,12 @@ TEST_CASE("dropout keeps its mask at every order") {
   CHECK_NOTHROW(sg::gradcheck([](const Tensors& x) { return sg::sin(sg::dropout(x[0], 0.4)); },
                               {seeded(12, 1).requires_grad_()}, {.order = 3, .rtol = 1e-6}));
 }
+
+TEST_CASE("the gradient of cross entropy does not depend on an offset of the logits") {
+  for (const double offset : {0.0, 1e6, -1e9}) {
+    const sg::Tensor logits =
+        sg::full({1, 4}, offset, {.dtype = sg::DType::Float32, .requires_grad = true});
+    sg::cross_entropy(logits, sg::from_vector<int>({0})).backward();
+    CHECK(testing::distance(logits.grad()[0], sg::from_vector<float>({-3, 1, 1, 1}) / 4) < 1e-6);
+  }
+}

@@ -276,7 +276,7 @@ TEST_CASE("a bad index touches no memory, and is reported once, when the host ne
   CHECK(values_of(picked) == std::vector<double>{31, 0});
 
   const Array logits = filled({2, 3}, 0, DType::Float32, gpu);
-  const Array log_sums = filled(2, 0, DType::Float32, gpu);
+  const Array log_sums = filled({2, 2}, 0, DType::Float32, gpu);
   launch("test", {reading(logits), reading(indices), writing(log_sums), writing(picked)},
          [&](const Launch& k) {
            k.backend.cross_entropy(k.stream, {{2, 3}, -100, k[0], k[1], k[2]}, k[3]);
@@ -319,16 +319,17 @@ TEST_CASE("softmax and cross entropy, with masked entries and ignored rows") {
   const Array labels = integers(rows.count, rows.width);
   set(labels, 0, 1, -100);
   const auto per_row = [&] { return noise(rows.count, widened(dtype)); };
-  check({x, labels, per_row(), per_row(), per_row(), x}, [&](const Arrays& a) {
-    launch(
-        "test",
-        {reading(a[0]), reading(a[1]), writing(a[2]), writing(a[3]), reading(a[4]), writing(a[5])},
-        [&](const Launch& k) {
-          const CrossEntropyCall call{rows, -100, k[0], k[1], k[2]};
-          k.backend.cross_entropy(k.stream, call, k[3]);
-          k.backend.cross_entropy_backward(k.stream, call, k[4], k[5]);
+  check({x, labels, noise({rows.count, 2}, widened(dtype)), per_row(), per_row(), x},
+        [&](const Arrays& a) {
+          launch("test",
+                 {reading(a[0]), reading(a[1]), writing(a[2]), writing(a[3]), reading(a[4]),
+                  writing(a[5])},
+                 [&](const Launch& k) {
+                   const CrossEntropyCall call{rows, -100, k[0], k[1], k[2]};
+                   k.backend.cross_entropy(k.stream, call, k[3]);
+                   k.backend.cross_entropy_backward(k.stream, call, k[4], k[5]);
+                 });
         });
-  });
 }
 
 TEST_CASE("layer norm and its gradients") {
