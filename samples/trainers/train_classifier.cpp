@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 #include <span>
 
 #include "models/pretrained.h"
@@ -73,12 +72,8 @@ class Shuffled {
     if (epoch_ != position / size) {
       epoch_ = position / size;
       sg::Generator generator{seed_, static_cast<std::uint64_t>(2 * epoch_)};
-      const auto keys =
-          sg::randint(0, INT64_MAX, size, {.device = sg::Device::cpu(), .generator = &generator})
-              .to_vector<std::int64_t>();
-      order_.resize(size);
-      std::iota(order_.begin(), order_.end(), 0);
-      std::sort(order_.begin(), order_.end(), [&](auto a, auto b) { return keys[a] < keys[b]; });
+      order_ = sg::randperm(size, {.device = sg::Device::cpu(), .generator = &generator})
+                   .to_vector<std::size_t>();
     }
     return &examples_[order_[position % size]];
   }
