@@ -101,13 +101,12 @@ struct Heads {
   std::int64_t batch_stride = 0, head_stride = 0, row_stride = 0;
 };
 
-/// softmax(scale q kᵀ) v. `log_sums` is dense [batch, heads, queries]. No size is 0.
+/// softmax(scale q kᵀ) v. No size is 0.
 struct AttentionCall {
   std::int64_t batch = 0, heads = 0, queries = 0, keys = 0, width = 0;
   double scale = 1;
   bool causal = false;  ///< Query i sees keys 0 to i.
   Heads q, k, v, out;
-  Span log_sums;
 };
 
 /// One step of Adam. With g = gradient + coupled_decay × weight, and the moments updated by g:

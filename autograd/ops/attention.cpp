@@ -63,13 +63,14 @@ Heads heads_of(const Array& x, std::byte* data) {
   return {{data, x.dtype()}, x.strides[0], x.strides[1], x.strides[2]};
 }
 
-/// `arrays` and the first `pins` are q, k, v, the output and the rows' log sums.
-AttentionCall call_of(const std::array<Array, 5>& arrays, const Pins& pins, double scale,
-                      bool causal) {
+using Operands = std::array<Array, 4>;
+
+/// `arrays` and the first `pins` are q, k, v and the output.
+AttentionCall call_of(const Operands& arrays, const Pins& pins, double scale, bool causal) {
   const Dims& q = arrays[0].shape;
   const auto heads = [&](std::size_t i) { return heads_of(arrays[i], pins[i]); };
-  return {q[0],   q[1],     q[2],     arrays[1].shape[2], q[3],     scale,
-          causal, heads(0), heads(1), heads(2),           heads(3), {pins[4], arrays[4].dtype()}};
+  return {q[0],   q[1],     q[2],     arrays[1].shape[2], q[3],    scale,
+          causal, heads(0), heads(1), heads(2),           heads(3)};
 }
 
 void composite_backward(Step& s, double scale, bool causal) {
@@ -84,34 +85,31 @@ void composite_backward(Step& s, double scale, bool causal) {
 }
 
 void fused_backward(Step& s, double scale, bool causal) {
-  const std::array<Array, 5> in{walkable(s.saved(0)), walkable(s.saved(1)), walkable(s.saved(2)),
-                                array_of(kOp, s.saved(3)), array_of(kOp, s.saved(4))};
+  const Operands in{walkable(s.saved(0)), walkable(s.saved(1)), walkable(s.saved(2)),
+                    array_of(kOp, s.saved(3))};
   const Array g = walkable(s.cotangent());
   std::array<Array, 3> out{by_position(in[0]), by_position(in[1]), by_position(in[2])};
   {
-    const Pins pins(kOp,
-                    {reading(in[0]), reading(in[1]), reading(in[2]), reading(in[3]), reading(in[4]),
-                     reading(g), writing(out[0]), writing(out[1]), writing(out[2])});
+    const Pins pins(kOp, {reading(in[0]), reading(in[1]), reading(in[2]), reading(in[3]),
+                          reading(g), writing(out[0]), writing(out[1]), writing(out[2])});
     const TraceSpan traced("matmul", kOp);
     backend(g.device())
-        .attention_backward(pins.stream(), call_of(in, pins, scale, causal), heads_of(g, pins[5]),
-                            heads_of(out[0], pins[6]), heads_of(out[1], pins[7]),
-                            heads_of(out[2], pins[8]));
+        .attention_backward(pins.stream(), call_of(in, pins, scale, causal), heads_of(g, pins[4]),
+                            heads_of(out[0], pins[5]), heads_of(out[1], pins[6]),
+                            heads_of(out[2], pins[7]));
   }
   for (std::size_t i = 0; i < out.size(); ++i) s.give(i, wrap(std::move(out[i])));
 }
 
 Tensor fused(const Tensor& q, const Tensor& k, const Tensor& v, double scale, bool causal) {
-  const std::array<Array, 5> arrays{
-      walkable(q), walkable(k), walkable(v), by_position(array_of(kOp, q)),
-      Array::empty(kOp, subshape(q.shape(), 0, 3), widened(q.dtype()), q.device())};
+  const Operands arrays{walkable(q), walkable(k), walkable(v), by_position(array_of(kOp, q))};
   {
-    const Pins pins(kOp, {reading(arrays[0]), reading(arrays[1]), reading(arrays[2]),
-                          writing(arrays[3]), writing(arrays[4])});
+    const Pins pins(
+        kOp, {reading(arrays[0]), reading(arrays[1]), reading(arrays[2]), writing(arrays[3])});
     const TraceSpan traced("matmul", kOp);
     backend(q.device()).attention(pins.stream(), call_of(arrays, pins, scale, causal));
   }
-  return record(kOp, arrays[3], {q, k, v}, {q, k, v, kResult, wrap(arrays[4])}, [=](Step& s) {
+  return record(kOp, arrays[3], {q, k, v}, {q, k, v, kResult}, [=](Step& s) {
     Step::recording() ? composite_backward(s, scale, causal) : fused_backward(s, scale, causal);
   });
 }

@@ -26,15 +26,12 @@ struct Tile {
   }
   Matrix<S> by_query(const Heads& x) const { return {row(x, first), x.row_stride}; }
   Matrix<S> by_key(const Heads& x) const { return {row(x, 0), x.row_stride}; }
-  S& log_sum(std::int64_t i) const {
-    return call.log_sums.as<S>()[head * call.queries + first + i];
-  }
   std::int64_t visible(std::int64_t i) const {
     return call.causal ? std::min(keys, first + i + 1) : keys;
   }
 };
 
-/// Calls `work(gemm, tile, scratch)` with the tile's scores in the first of two scratch matrices.
+/// Calls `work(gemm, tile, scratch)` with the tile's probabilities in the first of two matrices.
 /// A head's tiles come in order, on one thread.
 template <class S, class F>
 void each_tile(const AttentionCall& call, F work) {
@@ -50,6 +47,11 @@ void each_tile(const AttentionCall& call, F work) {
         const Tile<S> tile{call, head, first, queries, keys};
         gemm(queries, keys, call.width, S(call.scale), tile.by_query(call.q),
              tile.by_key(call.k).t(), false, scores, keys);
+        for (std::int64_t i = 0; i < queries; ++i) {
+          S* row = scores + i * keys;
+          softmax_row(row, tile.visible(i), row);
+          std::fill(row + tile.visible(i), row + keys, S(0));
+        }
         work(gemm, tile, scores);
       }
     }
@@ -61,11 +63,6 @@ void each_tile(const AttentionCall& call, F work) {
 void CpuBackend::attention(Stream /*stream*/, const AttentionCall& call) {
   with_real(call.q.span.dtype, [&]<class S>(S) {
     each_tile<S>(call, [&](const Gemm& gemm, const Tile<S>& tile, S* p) {
-      for (std::int64_t i = 0; i < tile.queries; ++i) {
-        S* row = p + i * tile.keys;
-        tile.log_sum(i) = softmax_row(row, tile.visible(i), row).log_sum();
-        std::fill(row + tile.visible(i), row + tile.keys, S(0));
-      }
       gemm(tile.queries, call.width, tile.keys, S(1), Matrix<S>{p, tile.keys}, tile.by_key(call.v),
            false, tile.row(call.out, tile.first), call.out.row_stride);
     });
@@ -89,12 +86,8 @@ void CpuBackend::attention_backward(Stream /*stream*/, const AttentionCall& call
         S* ds_row = ds + i * tile.keys;
         const S mean =
             dot_row(tile.row(g, tile.first + i), tile.row(call.out, tile.first + i), call.width);
-        sweep<S>(tile.visible(i), [=, log_sum = tile.log_sum(i)](auto at) {
-          const auto probability = math::exp(at.load(p_row) - log_sum);
-          at.store(p_row, probability);
-          at.store(ds_row, probability * (at.load(ds_row) - mean));
-        });
-        std::fill(p_row + tile.visible(i), p_row + tile.keys, S(0));
+        sweep<S>(tile.visible(i),
+                 [=](auto at) { at.store(ds_row, at.load(p_row) * (at.load(ds_row) - mean)); });
         std::fill(ds_row + tile.visible(i), ds_row + tile.keys, S(0));
       }
       const Matrix<S> scores{ds, tile.keys};

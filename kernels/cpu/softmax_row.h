@@ -9,8 +9,6 @@ template <class S>
 struct Normalizer {
   S shift;
   S sum;
-
-  S log_sum() const { return shift + math::log(sum); }
 };
 
 /// Finds a row's normalizer, and leaves exp(x − shift) in `out` unless that is null.
@@ -33,10 +31,9 @@ Normalizer<S> exponentiate(const S* x, std::int64_t width, S* out) {
 }
 
 template <class S>
-Normalizer<S> softmax_row(const S* x, std::int64_t width, S* y) {
+void softmax_row(const S* x, std::int64_t width, S* y) {
   const Normalizer<S> normalizer = exponentiate(x, width, y);
   sweep<S>(width, [y, scale = 1 / normalizer.sum](auto at) { at.store(y, at.load(y) * scale); });
-  return normalizer;
 }
 
 template <class S>

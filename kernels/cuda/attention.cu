@@ -26,7 +26,6 @@ struct Weigh {
   using S = Wide<T>;
   ScoreRows<S> rows;
   const S* scores;
-  S* log_sums;
   T* weights;
 
   __device__ void operator()(std::int64_t row) const {
@@ -34,7 +33,6 @@ struct Weigh {
     const std::int64_t seen = rows.seen(row);
     const auto score = [&](std::int64_t i) { return scores[first + i] * rows.scale; };
     const Exponentials<S> all = sum_exponentials(seen, score);
-    if (threadIdx.x == 0) log_sums[row] = all.log_sum();
     const S factor = 1 / all.sum;
     for_row(rows.keys, [&](std::int64_t i) {
       weights[first + i] = convert<T>(i < seen ? math::exp(score(i) - all.shift) * factor : 0);
@@ -48,18 +46,17 @@ struct WeighBackward {
   using S = Wide<T>;
   ScoreRows<S> rows;
   const S* scores;
-  const S* log_sums;
   const S* dweights;
   T* weights;
   T* dscores;
 
   __device__ void operator()(std::int64_t row) const {
     const std::int64_t first = row * rows.keys;
-    const S log_sum = log_sums[row];
     const std::int64_t seen = rows.seen(row);
-    const auto p = [&](std::int64_t i) {
-      return math::exp(scores[first + i] * rows.scale - log_sum);
-    };
+    const auto score = [&](std::int64_t i) { return scores[first + i] * rows.scale; };
+    const Exponentials<S> all = sum_exponentials(seen, score);
+    const S factor = 1 / all.sum;
+    const auto p = [&](std::int64_t i) { return math::exp(score(i) - all.shift) * factor; };
     const S sum = sum_row(seen, [&](std::int64_t i) { return p(i) * dweights[first + i]; });
     for_row(rows.keys, [&](std::int64_t i) {
       const S weight = i < seen ? p(i) : 0;
@@ -147,7 +144,7 @@ void CudaBackend::attention(Stream stream, const AttentionCall& call) {
     const Square<T> weights(stream, call, dtype);
     multiply_heads(*this, stream, call, q, k.t(), scores.heads());
     launch_rows(stream, score_rows(call),
-                Weigh<T>{ScoreRows<S>(call), scores.data(), call.log_sums.as<S>(), weights.data()});
+                Weigh<T>{ScoreRows<S>(call), scores.data(), weights.data()});
     multiply_heads(*this, stream, call, {weights.heads(), call.queries, call.keys}, v, call.out);
   });
 }
@@ -168,8 +165,8 @@ void CudaBackend::attention_backward(Stream stream, const AttentionCall& call, c
     multiply_heads(*this, stream, call, q, k.t(), scores.heads());
     multiply_heads(*this, stream, call, dout, v.t(), dweights.heads());
     launch_rows(stream, score_rows(call),
-                WeighBackward<T>{ScoreRows<S>(call), scores.data(), call.log_sums.as<S>(),
-                                 dweights.data(), weights.data(), dscores.data()});
+                WeighBackward<T>{ScoreRows<S>(call), scores.data(), dweights.data(), weights.data(),
+                                 dscores.data()});
     const Factor p{weights.heads(), call.queries, call.keys};
     const Factor ds{dscores.heads(), call.queries, call.keys};
     multiply_heads(*this, stream, call, ds, k, dq);

@@ -88,8 +88,6 @@ __device__ auto sum_row(std::int64_t width, Term term) {
 template <class S>
 struct Exponentials {
   S shift, sum;
-
-  __device__ S log_sum() const { return shift + math::log(sum); }
 };
 
 template <class Entry>

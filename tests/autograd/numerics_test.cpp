@@ -376,3 +376,14 @@ TEST_CASE("the gradient of cross entropy does not depend on an offset of the log
     CHECK(testing::distance(logits.grad()[0], sg::from_vector<float>({-3, 1, 1, 1}) / 4) < 1e-6);
   }
 }
+
+TEST_CASE("the gradient of attention does not depend on an offset of the scores") {
+  const sg::TensorOptions single{.dtype = DType::Float32};
+  for (const double offset : {0.0, 1e6, -1e9}) {
+    const Tensor value = sg::ones({1, 1, 4, 1}, single).requires_grad_();
+    sg::scaled_dot_product_attention(sg::ones({1, 1, 1, 1}, single),
+                                     sg::full({1, 1, 4, 1}, offset, single), value)
+        .backward();
+    CHECK(testing::distance(value.grad(), sg::full({1, 1, 4, 1}, 0.25, single)) < 1e-6);
+  }
+}
