@@ -171,6 +171,7 @@ int main(int argc, char** argv) {
     }
     succeeded = false;
   }
+  MPI_Barrier(MPI_COMM_WORLD);  // no rank may be finalising while rank 0 aborts
   MPI_Finalize();
   return succeeded ? 0 : 1;
 }
