@@ -343,7 +343,7 @@ TEST_CASE("layer norm and its gradients") {
         [&](const Arrays& a) {
           launch("test",
                  {reading(a[0]), reading(a[1]), reading(a[2]), writing(a[3]), writing(a[4]),
-                  reading(a[5]), writing(a[6]), writing(a[7]), writing(a[8])},
+                  reading(a[5]), writing(a[6]), writing(a[7])},
                  [&](const Launch& k) {
                    const auto given = [&](std::size_t i) { return affine ? k[i] : Span{}; };
                    const LayerNormCall call{rows, 0.01, k[0], given(1), given(2), k[3]};
@@ -363,8 +363,7 @@ TEST_CASE("attention and its gradients, with heads apart or interleaved") {
   const std::int64_t width = 8;
   const auto like_q = [&] { return noise({sizes[0], heads, sizes[2], width}, dtype); };
   const auto like_k = [&] { return noise({sizes[0], heads, sizes[3], width}, dtype); };
-  check({like_q(), like_k(), like_k(), like_q(), like_q(), like_q(), like_k(), like_k(),
-         noise({sizes[0], heads, sizes[2]}, widened(dtype))},
+  check({like_q(), like_k(), like_k(), like_q(), like_q(), like_q(), like_k(), like_k()},
         [&](const Arrays& a) {
           launch("test",
                  {reading(a[0]), reading(a[1]), reading(a[2]), writing(a[3]), reading(a[4]),
@@ -376,7 +375,7 @@ TEST_CASE("attention and its gradients, with heads apart or interleaved") {
                                   interleaved ? heads * width : width};
                    };
                    const AttentionCall call{sizes[0], heads, sizes[2], sizes[3], width, 0.3,
-                                            causal,   at(0), at(1),    at(2),    at(3), k[8]};
+                                            causal,   at(0), at(1),    at(2),    at(3)};
                    k.backend.attention(k.stream, call);
                    k.backend.attention_backward(k.stream, call, at(4), at(5), at(6), at(7));
                  });
