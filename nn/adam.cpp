@@ -7,10 +7,19 @@ using namespace detail;
 
 Adam::Adam(const Parameters& parameters, const AdamOptions& options, bool decoupled)
     : decoupled_(decoupled) {
-  add_param_group(parameters, options);
+  add_group(parameters, options);
 }
 
-void Adam::add_param_group(const Parameters& parameters, const AdamOptions& options) {
+void Adam::add_param_group(const Parameters& parameters, const AdamGroupOptions& options) {
+  const AdamOptions first = options_.front();
+  const auto& [beta1, beta2] = options.betas;
+  add_group(parameters, {options.lr.value_or(first.lr),
+                         {beta1.value_or(first.betas.first), beta2.value_or(first.betas.second)},
+                         options.eps.value_or(first.eps),
+                         options.weight_decay.value_or(*first.weight_decay)});
+}
+
+void Adam::add_group(const Parameters& parameters, const AdamOptions& options) {
   AdamOptions chosen = options;
   chosen.weight_decay = options.weight_decay.value_or(decoupled_ ? 0.01 : 0);
   check_hyperparameter("the first beta", chosen.betas.first, 1);

@@ -81,17 +81,28 @@ struct SGDOptions {
   bool nesterov = false;    ///< Looks ahead along the velocity.
 };
 
+/// What a further group of `SGD` has of its own. The rest is the first group's.
+struct SGDGroupOptions {
+  std::optional<double> lr{};            ///< As in `SGDOptions`.
+  std::optional<double> momentum{};      ///< As in `SGDOptions`.
+  std::optional<double> dampening{};     ///< As in `SGDOptions`.
+  std::optional<double> weight_decay{};  ///< As in `SGDOptions`.
+  std::optional<bool> nesterov{};        ///< As in `SGDOptions`.
+};
+
 /// Stochastic gradient descent.
 class SGD : public Optimizer {
  public:
   /// Starts with one group.
   explicit SGD(const Parameters& parameters, const SGDOptions& options = {});
-  /// Adds parameters with options of their own. Those left out are the defaults, not group 0's.
-  void add_param_group(const Parameters& parameters, const SGDOptions& options);
+  /// Adds parameters that differ from the first group in some options.
+  void add_param_group(const Parameters& parameters, const SGDGroupOptions& options = {});
 
  private:
   void describe(std::size_t group, detail::Meeting& meeting) const override;
   void apply(const Update& update) const override;
+
+  void add_group(const Parameters& parameters, const SGDOptions& options);
 
   std::vector<SGDOptions> options_;
 };
@@ -104,14 +115,22 @@ struct AdamOptions {
   std::optional<double> weight_decay{};         ///< By default 0 in Adam, and 0.01 in AdamW.
 };
 
+/// What a further group of `Adam` or `AdamW` has of its own. The rest is the first group's.
+struct AdamGroupOptions {
+  std::optional<double> lr{};                                       ///< As in `AdamOptions`.
+  std::pair<std::optional<double>, std::optional<double>> betas{};  ///< As in `AdamOptions`.
+  std::optional<double> eps{};                                      ///< As in `AdamOptions`.
+  std::optional<double> weight_decay{};                             ///< As in `AdamOptions`.
+};
+
 /// Adam, whose weight decay is added to the gradient.
 class Adam : public Optimizer {
  public:
   /// Starts with one group.
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {})
       : Adam(parameters, options, false) {}
-  /// Adds parameters with options of their own. Those left out are the defaults, not group 0's.
-  void add_param_group(const Parameters& parameters, const AdamOptions& options);
+  /// Adds parameters that differ from the first group in some options.
+  void add_param_group(const Parameters& parameters, const AdamGroupOptions& options = {});
 
  private:
   friend class AdamW;
@@ -121,6 +140,8 @@ class Adam : public Optimizer {
   void apply(const Update& update) const override;
 
   bool decoupled_;
+  void add_group(const Parameters& parameters, const AdamOptions& options);
+
   std::vector<AdamOptions> options_;
 };
 

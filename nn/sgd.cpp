@@ -7,10 +7,18 @@ namespace shardgrad::optim {
 using namespace detail;
 
 SGD::SGD(const Parameters& parameters, const SGDOptions& options) {
-  add_param_group(parameters, options);
+  add_group(parameters, options);
 }
 
-void SGD::add_param_group(const Parameters& parameters, const SGDOptions& options) {
+void SGD::add_param_group(const Parameters& parameters, const SGDGroupOptions& options) {
+  const SGDOptions first = options_.front();
+  add_group(parameters, {options.lr.value_or(first.lr), options.momentum.value_or(first.momentum),
+                         options.dampening.value_or(first.dampening),
+                         options.weight_decay.value_or(first.weight_decay),
+                         options.nesterov.value_or(first.nesterov)});
+}
+
+void SGD::add_group(const Parameters& parameters, const SGDOptions& options) {
   check_hyperparameter("momentum", options.momentum);
   check_hyperparameter("dampening", options.dampening);
   check_hyperparameter("weight_decay", options.weight_decay);

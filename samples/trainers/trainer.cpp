@@ -32,7 +32,7 @@ sg::optim::AdamW make_optimizer(const sg::Parameters& parameters, double lr) {
     (tensor.dim() > 1 ? matrices : others).add(name, tensor);
   }
   sg::optim::AdamW optimizer(matrices, {.lr = lr, .betas = {0.9, 0.99}, .weight_decay = 0.1});
-  optimizer.add_param_group(others, {.lr = lr, .betas = {0.9, 0.99}, .weight_decay = 0});
+  optimizer.add_param_group(others, {.weight_decay = 0});
   return optimizer;
 }
 

@@ -117,7 +117,9 @@ void use_optimizers() {
   optim::SGD sgd(
       a, optim::SGDOptions{
              .lr = 0.1, .momentum = 0.5, .dampening = 0, .weight_decay = 1, .nesterov = true});
-  sgd.add_param_group(b, {});
+  sgd.add_param_group(
+      b, optim::SGDGroupOptions{
+             .lr = 1, .momentum = 0, .dampening = 0, .weight_decay = 0, .nesterov = false});
   optim::Optimizer& optimizer = sgd;
   optimizer.set_lr(1, 0.25);
   optimizer.step();
@@ -133,7 +135,8 @@ void use_optimizers() {
   const sg::Parameters e = sloped("e");
   optim::Adam(c, options).step();
   optim::AdamW adamw(d, options);
-  adamw.add_param_group(e, {.lr = 0.1});
+  adamw.add_param_group(e, optim::AdamGroupOptions{
+                               .lr = 0.1, .betas = {0.9, 0.99}, .eps = 1e-9, .weight_decay = 0.01});
   adamw.step();
   EXPECT(is(c[0], {0.9}) && is(d[0], {0.8}) && is(e[0], {0.899}));
 

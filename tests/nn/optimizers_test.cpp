@@ -148,3 +148,28 @@ TEST_CASE("L-BFGS names what it cannot work with") {
 TEST_CASE("an optimizer of nothing does not pass for one that trains") {
   CHECK_ERROR(optim::SGD(sg::Parameters()).step(), "optimizer step: there are no parameters");
 }
+
+TEST_CASE("a group takes from the first whatever it does not set") {
+  // Each step's gradient is the weight itself, so every option leaves its mark.
+  const auto train = [](sg::optim::Optimizer& optimizer, const sg::Tensor& weight) {
+    for (int step = 0; step < 3; ++step) {
+      optimizer.zero_grad();
+      (weight.square().sum() / 2).backward();
+      optimizer.step();
+    }
+    return weight;
+  };
+  const auto fresh = [] { return sg::Parameters{{"w", testing::seeded({3}, 1).requires_grad_()}}; };
+
+  const sg::Parameters alone = fresh(), grouped = fresh();
+  sg::optim::AdamW adam(alone, {.lr = 0.3, .betas = {0.5, 0.6}, .eps = 0.1, .weight_decay = 0});
+  sg::optim::AdamW adams(fresh(), {.lr = 0.3, .betas = {0.5, 0.6}, .eps = 0.1, .weight_decay = 1});
+  adams.add_param_group(grouped, {.weight_decay = 0});
+  CHECK(testing::distance(train(adams, grouped[0]), train(adam, alone[0])) == 0);
+
+  sg::optim::SGD sgd(alone, {.lr = 0.2, .momentum = 0.5, .weight_decay = 0.1, .nesterov = true});
+  sg::optim::SGD sgds(fresh(), {.lr = 1, .momentum = 0.5, .weight_decay = 0.1, .nesterov = true});
+  sgds.add_param_group(grouped, {.lr = 0.2});
+  CHECK(testing::distance(train(sgds, grouped[0]), train(sgd, alone[0])) == 0);
+  CHECK(testing::distance(alone, fresh()) > 0.1);
+}
