@@ -48,7 +48,8 @@ GptSource GptSource::read(const fs::path& folder) {
   config.epsilon = model.probability("layer_norm_epsilon", config.epsilon);
   GptSource source{config, ByteBpe(folder), std::nullopt, model.config().dump()};
   model.require_tokens(source.tokenizer.size(), config.vocabulary);
-  const auto end = model.get<std::int64_t>("eos_token_id", model.config().contains("eos_token_id") ? -1 : 50256);
+  const auto end =
+      model.get<std::int64_t>("eos_token_id", model.config().contains("eos_token_id") ? -1 : 50256);
   if (end >= 0 && end < config.vocabulary) source.end_of_text = static_cast<Token>(end);
   return source;
 }

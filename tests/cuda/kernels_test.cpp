@@ -343,7 +343,7 @@ TEST_CASE("layer norm and its gradients") {
         [&](const Arrays& a) {
           launch("test",
                  {reading(a[0]), reading(a[1]), reading(a[2]), writing(a[3]), writing(a[4]),
-                  reading(a[5]), writing(a[6]), writing(a[7])},
+                  reading(a[5]), writing(a[6]), writing(a[7]), writing(a[8])},
                  [&](const Launch& k) {
                    const auto given = [&](std::size_t i) { return affine ? k[i] : Span{}; };
                    const LayerNormCall call{rows, 0.01, k[0], given(1), given(2), k[3]};
@@ -367,7 +367,7 @@ TEST_CASE("attention and its gradients, with heads apart or interleaved") {
         [&](const Arrays& a) {
           launch("test",
                  {reading(a[0]), reading(a[1]), reading(a[2]), writing(a[3]), reading(a[4]),
-                  writing(a[5]), writing(a[6]), writing(a[7]), writing(a[8])},
+                  writing(a[5]), writing(a[6]), writing(a[7])},
                  [&](const Launch& k) {
                    const auto at = [&](std::size_t i) {
                      const std::int64_t head = a[i].shape[2] * width;
