@@ -8,3 +8,6 @@ add_library(docs_blocks OBJECT blocks.cpp)
 target_include_directories(docs_blocks PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(docs_blocks PRIVATE shardgrad MPI::MPI_C)
 target_compile_options(docs_blocks PRIVATE -O0 -Wno-return-type)
+
+add_test(NAME docs_excerpts COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-excerpts ${pages}
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -173,3 +173,22 @@ TEST_CASE("a group takes from the first whatever it does not set") {
   CHECK(testing::distance(train(sgds, grouped[0]), train(sgd, alone[0])) == 0);
   CHECK(testing::distance(alone, fresh()) > 0.1);
 }
+
+TEST_CASE("steps too small for bfloat16 add up in its master, which follows a write", "[ranks]") {
+  const sg::Tensor weight = sg::ones(100, {.dtype = sg::DType::BFloat16, .requires_grad = true});
+  sg::shard({{"weight", weight}}, testing::world());
+  sg::optim::SGD optimizer({{"weight", weight}}, {.lr = 0x1p-10});
+  const auto descend = [&](int steps) {
+    for (int step = 0; step < steps; ++step) {
+      optimizer.zero_grad();
+      weight.sum().backward();
+      optimizer.step();
+    }
+    return weight.to_vector<double>();
+  };
+  CHECK(descend(1) == std::vector(100, 1.0));
+  CHECK(descend(63) == std::vector(100, 1 - 0x1p-4));
+  CHECK(weight.grad().dtype() == sg::DType::Float32);
+  weight.detach().fill_(2);
+  CHECK(descend(64) == std::vector(100, 2 - 0x1p-4));
+}
