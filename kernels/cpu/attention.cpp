@@ -35,7 +35,7 @@ struct Tile {
 /// A head's tiles come in order, on one thread.
 template <class S, class F>
 void each_tile(const AttentionCall& call, F work) {
-  const Gemm gemm;
+  const Gemm gemm(std::is_same_v<S, float>);
   const std::int64_t cost = call.queries * call.keys;
   parallel_for(call.batch * call.heads, cost, [&](std::int64_t begin, std::int64_t end) {
     const Buffer scratch(Device::cpu(), 2 * kTile * call.keys * sizeof(S));

@@ -24,21 +24,21 @@ int host_threads = 1;
 
 }  // namespace
 
-Gemm::Gemm() {
+void Gemm::enter() {
   const std::lock_guard lock(mutex);
   if (users++ > 0) return;
   host_threads = openblas_get_num_threads();
   if (host_threads != 1) openblas_set_num_threads(1);
 }
 
-Gemm::~Gemm() {
+void Gemm::leave() {
   const std::lock_guard lock(mutex);
   if (--users == 0 && host_threads != 1) openblas_set_num_threads(host_threads);
 }
 
 template <class S>
-void Gemm::operator()(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a,
-                      Matrix<S> b, bool accumulate, S* c, std::int64_t c_leading) const {
+void Gemm::general(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a,
+                   Matrix<S> b, bool accumulate, S* c, std::int64_t c_leading) {
   const std::int64_t most = std::max({m, n, k, a.leading, b.leading, c_leading});
   if (most > std::numeric_limits<blasint>::max()) {
     fail("matmul: a size or stride of {} is more than this BLAS can count", most);
@@ -57,12 +57,12 @@ void Gemm::operator()(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, M
 
 #else
 
-Gemm::Gemm() = default;
-Gemm::~Gemm() = default;
+void Gemm::enter() {}
+void Gemm::leave() {}
 
 template <class S>
-void Gemm::operator()(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a,
-                      Matrix<S> b, bool accumulate, S* c, std::int64_t c_leading) const {
+void Gemm::general(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a,
+                   Matrix<S> b, bool accumulate, S* c, std::int64_t c_leading) {
   using Dense = Eigen::Matrix<S, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   using Stride = Eigen::OuterStride<>;
   const auto with = [](Matrix<S> x, std::int64_t rows, std::int64_t columns, auto use) {
@@ -79,9 +79,9 @@ void Gemm::operator()(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, M
 
 #endif
 
-template void Gemm::operator()(std::int64_t, std::int64_t, std::int64_t, float, Matrix<float>,
-                               Matrix<float>, bool, float*, std::int64_t) const;
-template void Gemm::operator()(std::int64_t, std::int64_t, std::int64_t, double, Matrix<double>,
-                               Matrix<double>, bool, double*, std::int64_t) const;
+template void Gemm::general(std::int64_t, std::int64_t, std::int64_t, float, Matrix<float>,
+                            Matrix<float>, bool, float*, std::int64_t);
+template void Gemm::general(std::int64_t, std::int64_t, std::int64_t, double, Matrix<double>,
+                            Matrix<double>, bool, double*, std::int64_t);
 
 }  // namespace shardgrad::detail::cpu

@@ -20,19 +20,46 @@ struct Matrix {
   }
 };
 
+/// Whether `small_gemm` pays on the processor that the kernels were built for.
+extern const bool kHasSmallGemm;
+
+/// What `Gemm` does, without BLAS.
+void small_gemm(std::int64_t m, std::int64_t n, std::int64_t k, float alpha, Matrix<float> a,
+                Matrix<float> b, bool accumulate, float* c, std::int64_t c_leading);
+
 /// Multiplies matrices on the calling thread.
 ///
-/// BLAS has one thread count for the whole process. It is 1 while any of these lives, and
+/// BLAS has one thread count for the whole process. It is 1 while any of these uses BLAS, and
 /// afterwards again what the host had set.
 class Gemm : Immovable {
  public:
-  Gemm();
-  ~Gemm();
+  /// `small` says that the float32 matrices fit the cache. It is decided for a whole kernel, so
+  /// that a result does not depend on how threads divide it.
+  explicit Gemm(bool small) : small_(small && kHasSmallGemm) {
+    if (!small_) enter();
+  }
+  ~Gemm() {
+    if (!small_) leave();
+  }
 
   /// c = alpha a b, or c += alpha a b, for a of [m, k] and b of [k, n].
   template <class S>
   void operator()(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a, Matrix<S> b,
-                  bool accumulate, S* c, std::int64_t c_leading) const;
+                  bool accumulate, S* c, std::int64_t c_leading) const {
+    if constexpr (std::is_same_v<S, float>) {
+      if (small_) return small_gemm(m, n, k, alpha, a, b, accumulate, c, c_leading);
+    }
+    general(m, n, k, alpha, a, b, accumulate, c, c_leading);
+  }
+
+ private:
+  static void enter();
+  static void leave();
+  template <class S>
+  static void general(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a,
+                      Matrix<S> b, bool accumulate, S* c, std::int64_t c_leading);
+
+  bool small_;
 };
 
 }  // namespace shardgrad::detail::cpu

@@ -6,7 +6,9 @@
 namespace shardgrad::detail::cpu {
 
 void CpuBackend::matmul(Stream /*stream*/, const MatmulCall& call) {
-  const Gemm gemm;
+  constexpr std::int64_t small_side = 128;
+  const Gemm gemm(call.c.span.dtype == DType::Float32 &&
+                  std::max({call.m, call.n, call.k}) <= small_side);
   with_real(call.c.span.dtype, [&]<class S>(S) {
     // Threads share the batch or else, in whole bands, the longer side of the result.
     constexpr std::int64_t band = 32;
