@@ -6,6 +6,7 @@ It needs shardgrad_bench in build/bin, and matplotlib for the chart of memory.
 
 import argparse
 import json
+import statistics
 import tempfile
 from collections.abc import Callable
 
@@ -33,9 +34,10 @@ def depth() -> None:
 
 
 def threads() -> None:
-    one, two = (runs.shardgrad("gpt-small", 5, f"--threads={n}", ranks=1) for n in [1, 2])
-    times = f"{one['step_ms']:.0f} ms on one thread, {two['step_ms']:.0f} ms on two"
-    print(f"gpt-small on one rank: {times}, {one['step_ms'] / two['step_ms']:.2f}×")
+    """The medians of three runs of each, in turn."""
+    times = [runs.shardgrad("gpt-small", 4, f"--threads={n}", ranks=1) for n in [1, 2] * 3]
+    one, two = (statistics.median(run["step_ms"] for run in times[i::2]) for i in [0, 1])
+    print(f"gpt-small: {one:.0f} ms on one thread, {two:.0f} ms on two, {one / two:.2f}×")
 
 
 def memory() -> None:
