@@ -46,7 +46,7 @@ def memory() -> None:
     def peak(*flags: str, ranks: int = 2) -> float:
         return runs.shardgrad("gpt2", 1, *flags, ranks=ranks)["peak_rss_mib"]
 
-    by_ranks = {ranks: peak(ranks=ranks) for ranks in [1, 2, 4, 8]}
+    by_ranks = {ranks: peak(ranks=ranks) for ranks in [1, 2, 3, 4]}
     by_budget = {mib: peak(f"--gather-budget={mib}MiB") for mib in [0, 200, 350, 500]}
     print("peak RSS in MiB by ranks:", by_ranks, "and by budget in MiB:", by_budget)
 
