@@ -64,7 +64,12 @@ int main(int argc, char** argv) {
       std::getenv("OMPI_COMM_WORLD_SIZE")) {
     testing::world();
   }
-  const int failures = Catch::Session().run(argc, argv);
+  Catch::Session runner;
+#if SHARDGRAD_CATCH_MAJOR >= 3
+  // By default each rank would shuffle the cases in its own way.
+  runner.configData().runOrder = Catch::TestRunOrder::Declared;
+#endif
+  const int failures = runner.run(argc, argv);
   shared_world.reset();
   return failures;
 }
