@@ -27,13 +27,12 @@ struct Adam {
 void CudaBackend::adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count,
                        Span gradient, Span weight, Span mean, Span variance) {
   const AdamCoefficients& c = coefficients;
-  const auto step = [&]<class S>(S) {
+  with_real(weight.dtype, [&]<class S>(S) {
     launch(stream, count,
            Adam<S>{S(c.beta1), S(1 - c.beta1), S(c.beta2), S(1 - c.beta2), S(c.eps), S(c.step_size),
                    S(c.correction), S(c.coupled_decay), S(c.decay_factor), gradient.as<S>(),
                    weight.as<S>(), mean.as<S>(), variance.as<S>()});
-  };
-  weight.dtype == DType::Float32 ? step(float{}) : step(double{});
+  });
 }
 
 }  // namespace shardgrad::detail::cuda

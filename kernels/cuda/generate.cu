@@ -32,12 +32,10 @@ struct Generate {
 
 void CudaBackend::generate(Stream stream, const Recipe& recipe, std::int64_t first,
                            std::int64_t count, Span out) {
-  const auto fill = [&]<class S>(S) {
+  with_number(out.dtype, [&]<class S>(S) {
     launch(stream, divide_up(first + count, 4) - first / 4,
            Generate<S>{recipe, first, count, out.as<S>()});
-  };
-  if (out.dtype == DType::Int64) return fill(std::int64_t{});
-  out.dtype == DType::Float32 ? fill(float{}) : fill(double{});
+  });
 }
 
 }  // namespace shardgrad::detail::cuda

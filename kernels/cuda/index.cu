@@ -19,15 +19,15 @@ struct Picks {
   }
 };
 
-template <class Bits>
+template <class Piece>
 struct Take {
   Picks picks;
-  const Bits* table;
-  Bits* picked;
+  const Piece* table;
+  Piece* picked;
 
   __device__ void operator()(std::int64_t i) const {
     const std::int64_t source = picks.source_of(i);
-    picked[i] = source < 0 ? Bits{} : table[source];
+    picked[i] = source < 0 ? Piece{} : table[source];
   }
 };
 
@@ -77,15 +77,13 @@ void CudaBackend::take(Stream stream, const IndexCall& call, Span table, Span pi
   const std::size_t row_bytes = static_cast<std::size_t>(picks.inner) * element_size(table.dtype);
   const std::size_t alignment = row_bytes | reinterpret_cast<std::uintptr_t>(table.data) |
                                 reinterpret_cast<std::uintptr_t>(picked.data);
-  const auto copy = [&]<class Bits>(Bits) {
-    picks.inner = static_cast<std::int64_t>(row_bytes / sizeof(Bits));
+  const auto copy = [&]<class Piece>(Piece) {
+    picks.inner = static_cast<std::int64_t>(row_bytes / sizeof(Piece));
     launch(stream, call.axis.outer * call.count * picks.inner,
-           Take<Bits>{picks, table.as<Bits>(), picked.as<Bits>()});
+           Take<Piece>{picks, table.as<Piece>(), picked.as<Piece>()});
   };
   if (!call.per_element && alignment % sizeof(uint4) == 0) return copy(uint4{});
-  if (table.dtype == DType::Bool) return copy(std::uint8_t{});
-  if (table.dtype == DType::BFloat16) return copy(std::uint16_t{});
-  table.dtype == DType::Float32 ? copy(std::uint32_t{}) : copy(std::uint64_t{});
+  with_element(table.dtype, copy);
 }
 
 void CudaBackend::put_add(Stream stream, const IndexCall& call, Span picked, Span table) {

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "shardgrad/kernels/cuda/backend.h"
+#include "shardgrad/kernels/dispatch.h"
 #include "shardgrad/runtime/cuda/gpu.h"
 
 /// A kernel is a struct of its operands, whose call operator does one element's or one block's
@@ -72,19 +73,16 @@ __device__ Wide<T> widen(T value) {
   return convert<Wide<T>>(value);
 }
 
-/// Calls `body` with a value of the C++ type of a floating dtype.
+/// As `with_real`, and for bfloat16 too.
 template <class Body>
 void with_floating(DType dtype, Body body) {
-  if (dtype == DType::BFloat16) return body(BFloat16{});
-  if (dtype == DType::Float32) return body(float{});
-  body(double{});
+  dtype == DType::BFloat16 ? body(BFloat16{}) : with_real(dtype, body);
 }
 
-/// Likewise for a floating dtype or int64.
+/// As `with_number`, and for bfloat16 too.
 template <class Body>
 void with_numeric(DType dtype, Body body) {
-  if (dtype == DType::Int64) return body(std::int64_t{});
-  with_floating(dtype, body);
+  dtype == DType::BFloat16 ? body(BFloat16{}) : with_number(dtype, body);
 }
 
 /// Checks an index inside a kernel, which then skips what a bad one names.

@@ -1,10 +1,11 @@
 // Elementwise kernels wait for memory, not for arithmetic. So the functor and the dtypes are chosen
 // inside the kernel, by branches that all threads take alike: four kernels in place of hundreds.
 
+#include <optional>
+#include <tuple>
+
 #include "shardgrad/kernels/cuda/launch.cuh"
 #include "shardgrad/kernels/functors.h"
-
-#include <tuple>
 
 namespace shardgrad::detail::cuda {
 namespace {
@@ -13,11 +14,11 @@ constexpr int kInputs = MapCall::kMostInputs;
 constexpr int kOperands = 1 + kInputs;
 
 /// `N` neighbouring elements of each input.
-template <class S, int N>
+template <class S, std::size_t N>
 using Inputs = std::array<std::array<S, N>, kInputs>;
 
 template <class F, class S, std::size_t N>
-__device__ __forceinline__ std::array<S, N> apply(const std::array<std::array<S, N>, kInputs>& in) {
+__device__ __forceinline__ std::array<S, N> apply(const Inputs<S, N>& in) {
   std::array<S, N> out{};
   if constexpr (F::kIntegers || !std::is_integral_v<S>) {
 #pragma unroll
@@ -95,7 +96,7 @@ __device__ T& element(std::byte* at) {
 
 /// Calls `body` with a reference to the element at `at`.
 template <class Body>
-__device__ __forceinline__ void with_element(std::byte* at, DType dtype, Body body) {
+__device__ __forceinline__ void visit_element(std::byte* at, DType dtype, Body body) {
   switch (dtype) {
     case DType::Bool:
       return body(element<bool>(at));
@@ -122,37 +123,37 @@ struct MapAny {
     for (int k = 1; k < kOperands; ++k) {
       in[k - 1][0] = plan.numbers[k];
       if (at[k] == nullptr) continue;
-      with_element(at[k], plan.dtypes[k], [&](auto x) { in[k - 1][0] = convert<S>(x); });
+      visit_element(at[k], plan.dtypes[k], [&](auto x) { in[k - 1][0] = convert<S>(x); });
     }
     const S out = apply_nth(functors::All{}, plan.functor, in)[0];
-    with_element(at[0], plan.dtypes[0], [&]<class T>(T& y) { y = convert<T>(out); });
+    visit_element(at[0], plan.dtypes[0], [&]<class T>(T& y) { y = convert<T>(out); });
   }
 };
 
 constexpr int kPack = 4;
 
+/// The plan over packs, if every operand's rows are aligned runs of them or a repeated element.
+std::optional<Plan<float>> in_packs(Plan<float> plan, std::int64_t count) {
+  if (plan.sizes[0] % kPack != 0 || count / kPack > std::numeric_limits<std::uint32_t>::max()) {
+    return std::nullopt;
+  }
+  for (int k = 0; k < kOperands; ++k) {
+    if (plan.data[k] == nullptr) continue;
+    if (widened(plan.dtypes[k]) != DType::Float32) return std::nullopt;
+    if (k > 0 && plan.strides[0][k] == 0) continue;
+    const auto size = static_cast<std::int64_t>(element_size(plan.dtypes[k]));
+    auto offsets = reinterpret_cast<std::intptr_t>(plan.data[k]);
+    for (int d = 1; d < plan.rank; ++d) offsets |= plan.strides[d][k];
+    if (plan.strides[0][k] != size || offsets % (kPack * size) != 0) return std::nullopt;
+  }
+  plan.sizes[0] /= kPack;
+  for (std::int64_t& stride : plan.strides[0]) stride *= kPack;
+  return plan;
+}
+
 /// Four neighbouring float32 or bfloat16 elements a thread, each four moved by one instruction.
 struct MapPacks {
   Plan<float> plan;
-
-  /// The plan over packs, if every operand's rows are aligned runs of them or a repeated element.
-  static bool packs(Plan<float>& plan, std::int64_t count) {
-    if (plan.sizes[0] % kPack != 0 || count / kPack > std::numeric_limits<std::uint32_t>::max()) {
-      return false;
-    }
-    for (int k = 0; k < kOperands; ++k) {
-      if (plan.data[k] == nullptr) continue;
-      if (widened(plan.dtypes[k]) != DType::Float32) return false;
-      if (k > 0 && plan.strides[0][k] == 0) continue;
-      const auto size = static_cast<std::int64_t>(element_size(plan.dtypes[k]));
-      auto offsets = reinterpret_cast<std::intptr_t>(plan.data[k]);
-      for (int d = 1; d < plan.rank; ++d) offsets |= plan.strides[d][k];
-      if (plan.strides[0][k] != size || offsets % (kPack * size) != 0) return false;
-    }
-    plan.sizes[0] /= kPack;
-    for (std::int64_t& stride : plan.strides[0]) stride *= kPack;
-    return true;
-  }
 
   __device__ void operator()(std::int64_t index) const {
     const auto at = plan.locate(static_cast<std::uint32_t>(index));
@@ -199,15 +200,15 @@ struct MapPacks {
 
 void CudaBackend::map(Stream stream, const MapCall& call) {
   const std::int64_t elements = count(call.shape);
-  if (call.compute == DType::Int64) {
-    launch(stream, elements, MapAny<std::int64_t>{Plan<std::int64_t>(call)});
-  } else if (call.compute == DType::Float64) {
-    launch(stream, elements, MapAny<double>{Plan<double>(call)});
-  } else if (Plan<float> plan(call); MapPacks::packs(plan, elements)) {
-    launch(stream, elements / kPack, MapPacks{plan});
-  } else {
-    launch(stream, elements, MapAny<float>{plan});
-  }
+  with_number(call.compute, [&]<class S>(S) {
+    const Plan<S> plan(call);
+    if constexpr (std::is_same_v<S, float>) {
+      if (const auto packed = in_packs(plan, elements)) {
+        return launch(stream, elements / kPack, MapPacks{*packed});
+      }
+    }
+    launch(stream, elements, MapAny<S>{plan});
+  });
 }
 
 }  // namespace shardgrad::detail::cuda

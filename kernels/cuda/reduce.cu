@@ -117,10 +117,9 @@ void CudaBackend::cumsum(Stream stream, Axis axis, bool reversed, Span in, Span 
 
 void CudaBackend::add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) {
   if (count == 0) return;
-  const auto add = [&]<class T>(T) {
+  with_real(a.dtype, [&]<class T>(T) {
     launch_reduction(stream, {1, count, 1}, Dot<T>{{}, a.as<T>(), b.as<T>(), total.as<double>()});
-  };
-  a.dtype == DType::Float32 ? add(float{}) : add(double{});
+  });
 }
 
 }  // namespace shardgrad::detail::cuda
