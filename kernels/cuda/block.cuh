@@ -86,12 +86,13 @@ __device__ auto sum_row(std::int64_t width, Term term) {
 
 /// exp(x − shift) sums to `sum` over a row. For a row of −inf alone they are 0 and 1.
 template <class S>
-struct Exponentials {
+struct Normalizer {
   S shift, sum;
 };
 
-template <class Entry>
-__device__ auto sum_exponentials(std::int64_t width, Entry x) {
+/// The normalizer of the row whose element i is `x(i)`.
+template <class Element>
+__device__ auto normalizer_of(std::int64_t width, Element x) {
   using S = decltype(x(0));
   constexpr S kLowest = -std::numeric_limits<S>::infinity();
   S shift = kLowest;
@@ -99,7 +100,7 @@ __device__ auto sum_exponentials(std::int64_t width, Entry x) {
   shift = reduce_block(shift, Larger{});
   if (shift == kLowest) shift = 0;
   const S sum = sum_row(width, [&](std::int64_t i) { return math::exp(x(i) - shift); });
-  return Exponentials<S>{shift, sum == 0 ? 1 : sum};
+  return Normalizer<S>{shift, sum == 0 ? 1 : sum};
 }
 
 }  // namespace shardgrad::detail::cuda

@@ -15,17 +15,18 @@ struct LayerNorm {
   T* y;
 
   __device__ void operator()(std::int64_t row) const {
-    const auto in = [&](std::int64_t i) { return widen(x[row * width + i]); };
-    const S mean = sum_row(width, in) / S(width);
+    const auto value = [&](std::int64_t i) { return widen(x[row * width + i]); };
+    const S mean = sum_row(width, value) / S(width);
+    const auto centred = [&](std::int64_t i) { return value(i) - mean; };
     const S variance =
-        sum_row(width, [&](std::int64_t i) { return (in(i)-mean) * (in(i)-mean); }) / S(width);
+        sum_row(width, [&](std::int64_t i) { return centred(i) * centred(i); }) / S(width);
     const S scale = 1 / math::sqrt(variance + eps);
     if (threadIdx.x == 0) {
       statistics[2 * row] = mean;
       statistics[2 * row + 1] = scale;
     }
     for_row(width, [&](std::int64_t i) {
-      S out = (in(i)-mean) * scale;
+      S out = centred(i) * scale;
       if (weight != nullptr) out *= widen(weight[i]);
       if (bias != nullptr) out += widen(bias[i]);
       y[row * width + i] = convert<T>(out);

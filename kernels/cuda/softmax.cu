@@ -14,11 +14,11 @@ struct Softmax {
   T* y;
 
   __device__ void operator()(std::int64_t row) const {
-    const auto in = [&](std::int64_t i) { return widen(x[row * width + i]); };
-    const Exponentials<S> all = sum_exponentials(width, in);
+    const auto logit = [&](std::int64_t i) { return widen(x[row * width + i]); };
+    const Normalizer<S> all = normalizer_of(width, logit);
     const S factor = log ? math::log(all.sum) : 1 / all.sum;
     for_row(width, [&](std::int64_t i) {
-      const S shifted = in(i)-all.shift;
+      const S shifted = logit(i) - all.shift;
       y[row * width + i] = convert<T>(log ? shifted - factor : math::exp(shifted) * factor);
     });
   }
@@ -57,14 +57,14 @@ struct CrossEntropy {
   S* losses;
 
   __device__ void operator()(std::int64_t row) const {
-    const auto in = [&](std::int64_t i) { return widen(logits[row * classes.length + i]); };
-    const Exponentials<S> all = sum_exponentials(classes.length, in);
+    const auto logit = [&](std::int64_t i) { return widen(logits[row * classes.length + i]); };
+    const Normalizer<S> all = normalizer_of(classes.length, logit);
     if (threadIdx.x != 0) return;
     const std::int64_t label = labels[row];
     const bool counted = label != ignore_index && classes.admit(label);
     log_sums[2 * row] = counted ? all.shift : 0;
     log_sums[2 * row + 1] = counted ? math::log(all.sum) : 0;
-    losses[row] = counted ? math::log(all.sum) - (in(label)-all.shift) : 0;
+    losses[row] = counted ? math::log(all.sum) - (logit(label) - all.shift) : 0;
   }
 };
 
