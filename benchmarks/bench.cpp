@@ -5,6 +5,7 @@
 
 #include "job/job.h"
 #include "job/progress.h"
+#include "job/refuse.h"
 #include "models/distilbert.h"
 #include "models/gpt.h"
 
@@ -71,8 +72,7 @@ Workload make_workload(const Settings& s) {
                s);
   }
   if (s.workload == "gpt2") return gpt({}, 2, 128, s);
-  if (s.layers > 0 || s.dtype != "float32")
-    throw sg::Error("--layers and --dtype are for the GPTs");
+  if (s.layers > 0 || s.dtype != "float32") refuse("--layers and --dtype are for the GPTs");
   return s.workload == "mlp-penalty" ? penalised_mlp() : penalised_bert();
 }
 

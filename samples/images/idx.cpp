@@ -1,18 +1,18 @@
 #include "images/idx.h"
 
 #include <fmt/core.h>
-#include <shardgrad/runtime/error.h>
 #include <zlib.h>
 
 #include <array>
 #include <cstring>
 #include <memory>
 
+#include "job/refuse.h"
+
 namespace samples {
 namespace {
 
 namespace fs = std::filesystem;
-using shardgrad::Error;
 
 /// The file under any of the names that it is published with.
 fs::path locate(const fs::path& folder, const std::string& stem, int dimensions) {
@@ -23,16 +23,16 @@ fs::path locate(const fs::path& folder, const std::string& stem, int dimensions)
       if (fs::is_regular_file(path)) return path;
     }
   }
-  throw Error(fmt::format(
+  refuse(
       "cannot find {}-idx{}-ubyte, gzipped or not, in {}; --data names the folder of the four IDX "
       "files, such as those of Debian's dataset-fashion-mnist",
-      stem, dimensions, folder.string()));
+      stem, dimensions, folder.string());
 }
 
 /// zlib passes a file that is not gzipped through as it is.
 std::vector<std::uint8_t> inflated(const fs::path& path) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
-  if (!file) throw Error(fmt::format("cannot read {}: {}", path.string(), std::strerror(errno)));
+  if (!file) refuse("cannot read {}: {}", path.string(), std::strerror(errno));
   std::vector<std::uint8_t> bytes;
   std::array<std::uint8_t, 1 << 16> chunk{};
   for (int length = 0; (length = gzread(file.get(), chunk.data(), chunk.size())) > 0;) {
@@ -40,7 +40,7 @@ std::vector<std::uint8_t> inflated(const fs::path& path) {
   }
   int status = Z_OK;
   const char* problem = gzerror(file.get(), &status);
-  if (status != Z_OK) throw Error(fmt::format("cannot unpack {}", problem));
+  if (status != Z_OK) refuse("cannot unpack {}", problem);
   return bytes;
 }
 
@@ -57,12 +57,10 @@ Idx read_idx(const fs::path& path, int dimensions) {
   const std::vector<std::uint8_t>& bytes = idx.values;
   const std::int64_t header = 4 + 4 * dimensions;
   if (std::ssize(bytes) < header) {
-    throw Error(fmt::format("{} is {}", path.string(),
-                            bytes.empty() ? "empty" : "too short for an IDX header"));
+    refuse("{} is {}", path.string(), bytes.empty() ? "empty" : "too short for an IDX header");
   }
   if (bytes[0] != 0 || bytes[1] != 0 || bytes[2] != unsigned_byte || bytes[3] != dimensions) {
-    throw Error(
-        fmt::format("{} is not an IDX file of bytes in {} dimensions", path.string(), dimensions));
+    refuse("{} is not an IDX file of bytes in {} dimensions", path.string(), dimensions);
   }
   double promised = 1;
   for (std::int64_t at = 4; at < header; at += 4) {
@@ -73,11 +71,10 @@ Idx read_idx(const fs::path& path, int dimensions) {
   }
   const std::int64_t held = std::ssize(bytes) - header;
   if (promised != static_cast<double>(held)) {
-    throw Error(fmt::format("{} is too {}: its header promises {:.0f} values, and it holds {}",
-                            path.string(), promised > static_cast<double>(held) ? "short" : "long",
-                            promised, held));
+    refuse("{} is too {}: its header promises {:.0f} values, and it holds {}", path.string(),
+           promised > static_cast<double>(held) ? "short" : "long", promised, held);
   }
-  if (held == 0) throw Error(fmt::format("{} holds no values", path.string()));
+  if (held == 0) refuse("{} holds no values", path.string());
   idx.item_size = held / idx.items;
   idx.values.erase(idx.values.begin(), idx.values.begin() + header);
   return idx;
@@ -91,8 +88,8 @@ Images read_images(const fs::path& folder, const std::string& part) {
   Idx images = read_idx(images_path, 3);
   Idx labels = read_idx(labels_path, 1);
   if (images.items != labels.items) {
-    throw Error(fmt::format("{} has {} images, but {} has {} labels", images_path.string(),
-                            images.items, labels_path.string(), labels.items));
+    refuse("{} has {} images, but {} has {} labels", images_path.string(), images.items,
+           labels_path.string(), labels.items);
   }
   return {images.items, images.item_size, std::move(images.values), std::move(labels.values)};
 }

@@ -6,10 +6,12 @@
 #include <random>
 #include <span>
 #include <sstream>
+#include <utility>
 
 #include "images/idx.h"
 #include "job/job.h"
 #include "job/progress.h"
+#include "job/refuse.h"
 #include "trainers/schedule.h"
 
 namespace samples {
@@ -41,7 +43,7 @@ std::vector<std::int64_t> parse_widths(std::string text) {
     std::int64_t& width = widths.emplace_back();
     const char* end = part.data() + part.size();
     if (std::from_chars(part.data(), end, width).ptr != end || width < 1) {
-      throw sg::Error(fmt::format("--hidden: '{}' is not a list of widths like 256-128-100", text));
+      refuse("--hidden: '{}' is not a list of widths like 256-128-100", text);
     }
   }
   return widths;
@@ -104,8 +106,8 @@ void train(const Settings& s, sg::World& world) {
   const Images training = read_images(s.data, "train");
   const Images test = read_images(s.data, "t10k");
   if (test.pixels != training.pixels) {
-    throw sg::Error(fmt::format("the training images have {} pixels, but the test images {}",
-                                training.pixels, test.pixels));
+    refuse("the training images have {} pixels, but the test images {}", training.pixels,
+           test.pixels);
   }
 
   sg::manual_seed(s.seed);

@@ -1,10 +1,11 @@
 #include "job/flags.h"
 
 #include <fmt/core.h>
-#include <shardgrad/runtime/error.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+
+#include "job/refuse.h"
 
 namespace samples {
 namespace {
@@ -77,9 +78,9 @@ std::optional<std::string> Flags::parse(int argc, char** argv) {
   } catch (const CLI::ParseError& mistake) {
     // A misspelt flag says more than the required one that is missing because of it.
     const std::vector<std::string> unknown = app_->remaining();
-    throw shardgrad::Error(fmt::format(
+    refuse(
         "{}; --help lists the flags",
-        unknown.empty() ? mistake.what() : fmt::format("unknown argument '{}'", unknown.front())));
+        unknown.empty() ? mistake.what() : fmt::format("unknown argument '{}'", unknown.front()));
   }
   return std::nullopt;
 }

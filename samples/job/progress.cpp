@@ -11,6 +11,8 @@
 #include <filesystem>
 #include <utility>
 
+#include "job/refuse.h"
+
 namespace samples {
 namespace {
 
@@ -90,7 +92,7 @@ double Progress::step(std::int64_t step, double loss) {
 Metrics::Metrics(const sg::World& world, std::string path, bool append) : path_(std::move(path)) {
   if (path_.empty() || world.rank() != 0) return;
   file_.reset(std::fopen(path_.c_str(), append ? "a" : "w"));
-  if (!file_) throw sg::Error(fmt::format("cannot write {}: {}", path_, std::strerror(errno)));
+  if (!file_) refuse("cannot write {}: {}", path_, std::strerror(errno));
 }
 
 void Metrics::write(std::initializer_list<std::pair<const char*, double>> values) {
@@ -101,7 +103,7 @@ void Metrics::write(std::initializer_list<std::pair<const char*, double>> values
                         std::isfinite(value) ? fmt::format("{}", value) : "null");
   }
   if (std::fputs((line + "}\n").c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0) {
-    throw sg::Error(fmt::format("cannot write {}: {}", path_, std::strerror(errno)));
+    refuse("cannot write {}: {}", path_, std::strerror(errno));
   }
 }
 

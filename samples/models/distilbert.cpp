@@ -1,6 +1,6 @@
 #include "models/distilbert.h"
 
-#include "text/refuse.h"
+#include "job/refuse.h"
 
 namespace samples {
 namespace {

@@ -1,8 +1,8 @@
 #include "models/gpt.h"
 
-#include <fmt/core.h>
-
 #include <cmath>
+
+#include "job/refuse.h"
 
 namespace samples {
 namespace {
@@ -78,8 +78,7 @@ Gpt::Gpt(const GptConfig& config)
       positions_(config.context, config.width),
       norm_(config.width, {.eps = config.epsilon}) {
   if (config.width % config.heads != 0) {
-    throw sg::Error(
-        fmt::format("a width of {} cannot be divided among {} heads", config.width, config.heads));
+    refuse("a width of {} cannot be divided among {} heads", config.width, config.heads);
   }
   sg::nn::init::normal_(tokens_.weight, 0, kDeviation);
   sg::nn::init::normal_(positions_.weight, 0, kDeviation);

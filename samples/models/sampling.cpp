@@ -1,6 +1,6 @@
 #include "models/sampling.h"
 
-#include "text/refuse.h"
+#include "job/refuse.h"
 #include "text/unicode.h"
 
 namespace samples {

@@ -10,7 +10,7 @@
 #include <cstring>
 #include <memory>
 
-#include "text/refuse.h"
+#include "job/refuse.h"
 #include "text/unicode.h"
 
 namespace samples {

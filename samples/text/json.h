@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "text/refuse.h"
+#include "job/refuse.h"
 
 namespace samples {
 

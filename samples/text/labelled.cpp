@@ -5,8 +5,8 @@
 #include <map>
 #include <optional>
 
+#include "job/refuse.h"
 #include "text/files.h"
-#include "text/refuse.h"
 #include "text/unicode.h"
 
 namespace samples {

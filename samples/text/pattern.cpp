@@ -7,7 +7,7 @@
 #include <cctype>
 #include <limits>
 
-#include "text/refuse.h"
+#include "job/refuse.h"
 
 namespace samples {
 namespace {

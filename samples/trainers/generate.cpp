@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "job/job.h"
+#include "job/refuse.h"
 #include "models/sampling.h"
-#include "text/refuse.h"
 
 namespace samples {
 namespace {

@@ -9,9 +9,9 @@
 #include <cstring>
 #include <utility>
 
+#include "job/refuse.h"
 #include "models/pretrained.h"
 #include "text/files.h"
-#include "text/refuse.h"
 
 namespace samples {
 namespace {

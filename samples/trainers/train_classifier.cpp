@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <span>
 
+#include "job/refuse.h"
 #include "models/pretrained.h"
 #include "text/labelled.h"
-#include "text/refuse.h"
 #include "trainers/trainer.h"
 
 namespace samples {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <span>
 
+#include "job/refuse.h"
 #include "models/sampling.h"
 #include "text/files.h"
-#include "text/refuse.h"
 #include "trainers/trainer.h"
 
 namespace samples {

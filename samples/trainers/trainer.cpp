@@ -3,8 +3,8 @@
 #include <cinttypes>
 #include <sstream>
 
+#include "job/refuse.h"
 #include "text/files.h"
-#include "text/refuse.h"
 #include "trainers/memory_plan.h"
 #include "trainers/schedule.h"
 #include "trainers/stop_signals.h"
