@@ -10,6 +10,7 @@
 
 #include "images/idx.h"
 #include "job/job.h"
+#include "job/metrics.h"
 #include "job/progress.h"
 #include "job/refuse.h"
 #include "trainers/schedule.h"
@@ -135,8 +136,7 @@ void train(const Settings& s, sg::World& world) {
       optimizer.set_lr(s.lr * schedule(step, steps, steps / 50));
       optimizer.step();
       const auto loss = world.all_reduce(share.detach()).item<double>();
-      metrics.write(
-          {{"step", step + 1}, {"loss", loss}, {"step_ms", progress.step(step + 1, loss)}});
+      metrics.write_step(step + 1, loss, progress.step(step + 1, loss));
     }
   }
 

@@ -7,11 +7,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <cstdio>
 #include <filesystem>
 #include <utility>
-
-#include "job/refuse.h"
 
 namespace samples {
 namespace {
@@ -87,24 +85,6 @@ double Progress::step(std::int64_t step, double loss) {
   }
   std::fflush(stdout);
   return milliseconds;
-}
-
-Metrics::Metrics(const sg::World& world, std::string path, bool append) : path_(std::move(path)) {
-  if (path_.empty() || world.rank() != 0) return;
-  file_.reset(std::fopen(path_.c_str(), append ? "a" : "w"));
-  if (!file_) refuse("cannot write {}: {}", path_, std::strerror(errno));
-}
-
-void Metrics::write(std::initializer_list<std::pair<const char*, double>> values) {
-  if (!file_) return;
-  std::string line;
-  for (const auto& [name, value] : values) {
-    line += fmt::format("{}\"{}\": {}", line.empty() ? "{" : ", ", name,
-                        std::isfinite(value) ? fmt::format("{}", value) : "null");
-  }
-  if (std::fputs((line + "}\n").c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0) {
-    refuse("cannot write {}: {}", path_, std::strerror(errno));
-  }
 }
 
 }  // namespace samples

@@ -3,8 +3,7 @@
 #include <shardgrad/shardgrad.h>
 
 #include <chrono>
-#include <cstdio>
-#include <memory>
+#include <cstdint>
 #include <string>
 
 namespace samples {
@@ -36,19 +35,6 @@ class Progress {
   std::string unit_;
   Clock::time_point start_ = Clock::now(), last_step_ = start_, last_shown_ = start_;
   bool bar_open_ = false;
-};
-
-/// Rank 0's file of JSON lines, or nothing for an empty path.
-class Metrics {
- public:
-  Metrics(const shardgrad::World& world, std::string path, bool append = false);
-
-  /// Writes one object. A value that is not finite becomes null.
-  void write(std::initializer_list<std::pair<const char*, double>> values);
-
- private:
-  std::string path_;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
 };
 
 }  // namespace samples

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "job/progress.h"
+
 namespace samples {
 
 void print_memory_plan(const Task& task, const TrainingSettings& settings, const sg::World& world) {

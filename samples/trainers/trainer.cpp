@@ -1,10 +1,10 @@
 #include "trainers/trainer.h"
 
-#include <cinttypes>
-#include <sstream>
+#include <algorithm>
+#include <cmath>
 
+#include "job/progress.h"
 #include "job/refuse.h"
-#include "text/files.h"
 #include "trainers/memory_plan.h"
 #include "trainers/schedule.h"
 #include "trainers/stop_signals.h"
@@ -34,18 +34,6 @@ sg::optim::AdamW make_optimizer(const sg::Parameters& parameters, double lr) {
   sg::optim::AdamW optimizer(matrices, {.lr = lr, .betas = {0.9, 0.99}, .weight_decay = 0.1});
   optimizer.add_param_group(others, {.weight_decay = 0});
   return optimizer;
-}
-
-/// Drops the lines of a metrics file that came after the checkpoint, since they will come again.
-void rewind_metrics(const std::string& path, std::int64_t done) {
-  if (std::error_code absent; !fs::is_regular_file(path, absent)) return;
-  std::istringstream lines(read_bytes(path));
-  std::size_t kept = 0;
-  std::int64_t step = 0;
-  for (std::string line; std::getline(lines, line) && !lines.eof(); kept += line.size() + 1) {
-    if (std::sscanf(line.c_str(), "{\"step\": %" SCNd64, &step) != 1 || step > done) break;
-  }
-  fs::resize_file(path, kept);
 }
 
 /// Backpropagates this rank's share of a step's batch. Returns the whole batch's loss.
@@ -83,8 +71,7 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
     optimizer.step();
     optimizer.zero_grad();
     ++done;
-    const double step_ms = progress.step(done, loss);
-    metrics.write({{"step", done}, {"loss", loss}, {"step_ms", step_ms}});
+    metrics.write_step(done, loss, progress.step(done, loss));
     if (folder == nullptr) continue;
     if (s.save_every > 0 && done % s.save_every == 0)
       folder->save(done, task.parameters, optimizer);
@@ -156,13 +143,12 @@ void train(const Task& task, const TrainingSettings& s, sg::World& world) {
   sg::optim::AdamW optimizer = make_optimizer(task.parameters, s.lr);
   if (saved) {
     folder->load(task.parameters, optimizer);
-    if (world.rank() == 0) rewind_metrics(s.metrics, *saved);
     say(world, "resuming after step {} of {}", *saved, s.steps);
   } else {
     if (s.resume) say(world, "{} has no checkpoint yet, so the run starts at its beginning", s.out);
     if (!s.model.empty()) task.load_pretrained();
   }
-  Metrics metrics(world, s.metrics, saved.has_value());
+  Metrics metrics(world, s.metrics, saved);
   const std::int64_t done =
       run_steps(task, s, saved.value_or(0), optimizer, folder ? &*folder : nullptr, metrics, world);
   if (folder) say(world, "step {} is saved in {}", done, s.out);

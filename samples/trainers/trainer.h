@@ -5,7 +5,7 @@
 #include <string>
 
 #include "job/job.h"
-#include "job/progress.h"
+#include "job/metrics.h"
 #include "trainers/run_folder.h"
 
 // The training loop of train_gpt and train_classifier. A step's batch, dropout and learning rate

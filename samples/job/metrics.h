@@ -1,0 +1,31 @@
+#pragma once
+
+#include <shardgrad/shardgrad.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+namespace samples {
+
+/// Rank 0's file of JSON lines, or nothing for an empty path.
+class Metrics {
+ public:
+  /// Starts the file anew or, for a run that resumes after a step, goes on from that step's line.
+  Metrics(const shardgrad::World& world, std::string path,
+          std::optional<std::int64_t> resumed_after = std::nullopt);
+
+  /// Writes the line of a step, counted from 1.
+  void write_step(std::int64_t step, double loss, double milliseconds);
+  /// Writes one object. A value that is not finite becomes null.
+  void write(std::initializer_list<std::pair<const char*, double>> values);
+
+ private:
+  std::string path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
+};
+
+}  // namespace samples
