@@ -32,8 +32,8 @@ Gpt::Block::Block(const GptConfig& config)
       qkv(config.width, 3 * config.width, kDeviation),
       out(config.width, config.width, residual_deviation(config)),
       mlp_norm(config.width, {.eps = config.epsilon}),
-      up(config.width, config.hidden.value_or(4 * config.width), kDeviation),
-      down(config.hidden.value_or(4 * config.width), config.width, residual_deviation(config)) {}
+      up(config.width, config.hidden_width(), kDeviation),
+      down(config.hidden_width(), config.width, residual_deviation(config)) {}
 
 void Gpt::Block::visit(sg::nn::Visitor& visitor) {
   visitor("ln_1", attention_norm);

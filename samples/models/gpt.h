@@ -19,6 +19,9 @@ struct GptConfig {
   double dropout = 0;
   std::optional<std::int64_t> hidden{};  ///< The width inside each MLP; by default four widths.
   double epsilon = 1e-5;                 ///< Of the layer norms.
+
+  /// `hidden`, or its default.
+  std::int64_t hidden_width() const { return hidden.value_or(4 * width); }
 };
 
 /// The keys and values of the positions that a GPT has seen so far, in one sequence.

@@ -3,10 +3,16 @@
 #include <filesystem>
 #include <string>
 
-#include "models/pretrained.h"
 #include "text/json.h"
 
 namespace samples {
+
+/// The names that transformers gives a model's two files.
+constexpr const char* kConfigFile = "config.json";
+constexpr const char* kWeightsFile = "model.safetensors";
+
+/// Whether a folder has safetensors weights, single or split.
+bool has_weights(const std::filesystem::path& folder);
 
 /// A Hugging Face model's folder, with its configuration read and its weights checked.
 class ModelFolder {

@@ -9,6 +9,23 @@ namespace fs = std::filesystem;
 
 constexpr std::int64_t kMostLayers = 4096;
 
+/// What an architecture's config.json calls the sizes that both have.
+struct SizeKeys {
+  const char *context, *layers, *width, *heads;
+};
+
+/// The default `Config`, with those of the sizes that the folder states.
+template <class Config>
+Config read_sizes(const ModelFolder& model, const SizeKeys& keys) {
+  Config config;
+  config.vocabulary = model.size("vocab_size", config.vocabulary);
+  config.context = model.size(keys.context, config.context);
+  config.layers = model.size(keys.layers, config.layers, kMostLayers);
+  config.width = model.size(keys.width, config.width);
+  config.heads = model.size(keys.heads, config.heads);
+  return config;
+}
+
 /// The tokenizer's files, and a config.json that is `original` with these changes.
 Files exported(Files files, const std::string& original, const Json& changes, sg::DType dtype) {
   Json config = Json::parse(original);
@@ -38,13 +55,9 @@ GptSource GptSource::read(const fs::path& folder) {
   if (model.get<std::string>("activation_function", "") != "gelu_pytorch_tanh") {
     model.require("activation_function", "gelu_new");
   }
-  GptConfig config;
-  config.vocabulary = model.size("vocab_size", config.vocabulary);
-  config.context = model.size("n_positions", config.context);
-  config.layers = model.size("n_layer", config.layers, kMostLayers);
-  config.width = model.size("n_embd", config.width);
-  config.heads = model.size("n_head", config.heads);
-  config.hidden = model.size("n_inner", 4 * config.width);
+  auto config = read_sizes<GptConfig>(
+      model, {.context = "n_positions", .layers = "n_layer", .width = "n_embd", .heads = "n_head"});
+  config.hidden = model.size("n_inner", config.hidden_width());
   config.epsilon = model.probability("layer_norm_epsilon", config.epsilon);
   GptSource source{config, ByteBpe(folder), std::nullopt, model.config().dump()};
   model.require_tokens(source.tokenizer.size(), config.vocabulary);
@@ -62,7 +75,7 @@ Files GptSource::files(sg::DType dtype) const {
                {"n_layer", config.layers},
                {"n_embd", config.width},
                {"n_head", config.heads},
-               {"n_inner", config.hidden.value_or(4 * config.width)},
+               {"n_inner", config.hidden_width()},
                {"layer_norm_epsilon", config.epsilon}};
   // Left out, these would be GPT-2's 50256.
   if (!end_of_text) changes["bos_token_id"] = changes["eos_token_id"] = nullptr;
@@ -84,12 +97,10 @@ DistilBertSource DistilBertSource::read(const fs::path& folder) {
   const ModelFolder model(folder, "distilbert");
   model.require("activation", "gelu");
   model.require("sinusoidal_pos_embds", false);
-  DistilBertConfig config;
-  config.vocabulary = model.size("vocab_size", config.vocabulary);
-  config.context = model.size("max_position_embeddings", config.context);
-  config.layers = model.size("n_layers", config.layers, kMostLayers);
-  config.width = model.size("dim", config.width);
-  config.heads = model.size("n_heads", config.heads);
+  auto config = read_sizes<DistilBertConfig>(model, {.context = "max_position_embeddings",
+                                                     .layers = "n_layers",
+                                                     .width = "dim",
+                                                     .heads = "n_heads"});
   config.hidden = model.size("hidden_dim", config.hidden);
   config.dropout = model.probability("dropout", 0.1);
   config.attention_dropout = model.probability("attention_dropout", 0.1);

@@ -12,13 +12,6 @@
 
 namespace samples {
 
-/// The names that transformers gives a model's two files.
-constexpr const char* kConfigFile = "config.json";
-constexpr const char* kWeightsFile = "model.safetensors";
-
-/// Whether a folder has safetensors weights, single or split.
-bool has_weights(const std::filesystem::path& folder);
-
 /// All of a GPT-2 but its weights.
 struct GptSource {
   GptConfig config;  ///< Without dropout.

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "job/refuse.h"
-#include "models/pretrained.h"
+#include "models/model_folder.h"
 #include "text/files.h"
 
 namespace samples {

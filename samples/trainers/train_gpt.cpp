@@ -121,7 +121,7 @@ std::string sample(const Gpt& model, const GptSource& source, std::uint64_t seed
 /// About what a sequence's graph holds. The counts of tensors are fitted to measured peaks.
 double activation_bytes(const GptConfig& config, const Settings& s) {
   const auto width = static_cast<double>(config.width);
-  const auto hidden = static_cast<double>(config.hidden.value_or(4 * config.width));
+  const auto hidden = static_cast<double>(config.hidden_width());
   const double scores = static_cast<double>(config.heads) * static_cast<double>(s.seq_len);
   double block = 8 * width + 2 * hidden;
   double head = 2 * static_cast<double>(config.vocabulary);

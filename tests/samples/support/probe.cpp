@@ -1,6 +1,7 @@
 #include "tests/samples/support/probe.h"
 
 #include "job/job.h"
+#include "models/model_folder.h"
 #include "models/pretrained.h"
 #include "text/files.h"
 #include "text/json.h"
