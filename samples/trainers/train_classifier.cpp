@@ -16,12 +16,12 @@ namespace {
 constexpr std::int64_t kEpochs = 3;
 
 struct Settings : TrainingSettings {
-  std::int64_t seq_len = 128;
-  double dropout = 0.1;
   bool softmax = false;
 };
 
 void declare(Flags& flags, Settings& s) {
+  s.seq_len = 128;
+  s.dropout = 0.1;
   s.global_batch = 16;
   s.lr = 5e-5;
   s.warm_up = 10;
@@ -59,6 +59,37 @@ bool adopt_classes(LabelledTexts& data, const std::vector<std::string>& classes)
   for (std::int64_t& label : data.labels) label = places[label];
   data.classes = classes;
   return true;
+}
+
+struct Corpus {
+  std::vector<Example> training, held_out;
+  std::int64_t longest = 0;  ///< The most tokens of an example.
+  std::int64_t cut = 0;      ///< How many texts were too long.
+};
+
+/// Cuts each text to `length` tokens, and holds out every tenth.
+Corpus tokenise(const LabelledTexts& data, const WordPiece& tokenizer, std::int64_t length) {
+  Corpus corpus;
+  for (std::size_t i = 0; i < data.texts.size(); ++i) {
+    // One token more shows whether the text is too long.
+    Example example{tokenizer.encode(data.texts[i], length + 1), data.labels[i]};
+    if (std::ssize(example.ids) > length) {
+      example.ids.erase(example.ids.end() - 2);
+      ++corpus.cut;
+    }
+    corpus.longest = std::max<std::int64_t>(corpus.longest, std::ssize(example.ids));
+    (i % 10 == 9 ? corpus.held_out : corpus.training).push_back(std::move(example));
+  }
+  return corpus;
+}
+
+/// The value of --data in a `RunIdentity`.
+std::string identity_of(const LabelledTexts& data) {
+  std::string lines;
+  for (std::size_t i = 0; i < data.texts.size(); ++i) {
+    lines += fmt::format("{}\t{}\n", data.classes[data.labels[i]], data.texts[i]);
+  }
+  return fmt::format("{} texts {}", data.texts.size(), checksum(lines));
 }
 
 /// The training examples in an endless order, shuffled anew for each epoch.
@@ -131,8 +162,8 @@ void evaluate(const DistilBert& model, std::span<const Example> examples, Token 
       rows.push_back(&rest[0]);
     const LabelledBatch batch = padded(rows, {0, std::ssize(rows)}, padding);
     sg::Tensor logits = model(batch.ids, batch.mask).to(sg::DType::Float64);
-    if (!s.softmax)
-      logits = logits * sg::arange(2);  // BCE on logit 1 is cross entropy against a logit of 0.
+    // BCE on logit 1 is cross entropy against a logit of 0.
+    if (!s.softmax) logits = logits * sg::arange(2);
     sums = sums +
            sg::stack({sg::cross_entropy(logits, batch.labels, {.reduction = sg::Reduction::Sum}),
                       (logits.argmax(1) == batch.labels).sum().to(sg::DType::Float64)});
@@ -155,15 +186,11 @@ double activation_bytes(const DistilBertConfig& config, std::int64_t length, con
 }
 
 void run(const Flags& flags, Settings s, sg::World& world) {
-  s.check(flags);
   DistilBertSource source = DistilBertSource::read(s.model);
   DistilBertConfig& config = source.config;
   if (flags.given("--dropout"))
     config.dropout = config.attention_dropout = config.classifier_dropout = s.dropout;
-  if (!flags.given("--seq-len")) s.seq_len = std::min(s.seq_len, config.context);
-  if (s.seq_len > config.context) {
-    refuse("--seq-len is {}, and the model has only {} positions", s.seq_len, config.context);
-  }
+  s.fit_to_context(flags, config.context);
   LabelledTexts data = read_labelled(s.data);
   const bool has_classifier = adopt_classes(data, source.classes);
   if (data.classes.size() < 2)
@@ -172,42 +199,30 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   config.classes = std::ssize(data.classes);
   s.softmax = s.softmax || config.classes > 2;
 
-  std::vector<Example> training, held_out;
-  std::string all;
-  std::int64_t longest = 0, cut = 0;
-  for (std::size_t i = 0; i < data.texts.size(); ++i) {
-    Example example{source.tokenizer.encode(data.texts[i], s.seq_len + 1), data.labels[i]};
-    if (std::ssize(example.ids) > s.seq_len) {
-      example.ids.erase(example.ids.end() - 2);
-      ++cut;
-    }
-    longest = std::max<std::int64_t>(longest, std::ssize(example.ids));
-    all += fmt::format("{}\t{}\n", data.classes[data.labels[i]], data.texts[i]);
-    (i % 10 == 9 ? held_out : training).push_back(std::move(example));
-  }
-  if (!flags.given("--steps")) s.steps = (kEpochs * std::ssize(training) - 1) / s.global_batch + 1;
+  const Corpus corpus = tokenise(data, source.tokenizer, s.seq_len);
+  if (!flags.given("--steps"))
+    s.steps = (kEpochs * std::ssize(corpus.training) - 1) / s.global_batch + 1;
 
   sg::manual_seed(s.seed);
   DistilBert model(config);
   model.to(s.parameter_dtype());
   say(world, "{} parameters, {} texts to train on, {} held out, {} cut to --seq-len",
-      model.parameters().numel(), training.size(), held_out.size(), cut);
+      model.parameters().numel(), corpus.training.size(), corpus.held_out.size(), corpus.cut);
   say(world, "{} classes: {:.200}", config.classes, fmt::to_string(fmt::join(data.classes, ", ")));
 
-  Shuffled order(training, s.seed);
+  Shuffled order(corpus.training, s.seed);
   const Token padding = source.tokenizer.padding();
   const Task task{
       .parameters = model.parameters(),
       .block_bytes = model.block_bytes(),
       .files = source.files(s.parameter_dtype()),
-      .identity = {{"--data", fmt::format("{} texts {}", data.texts.size(), checksum(all))},
-                   {"--seq-len", std::to_string(s.seq_len)},
+      .identity = {{"--data", identity_of(data)},
                    {"--softmax", s.softmax ? "on" : "off"},
                    {"--dropout",
                     flags.given("--dropout") ? fmt::format("{}", s.dropout) : "the model's"}},
       .items = static_cast<double>(s.global_batch),
       .unit = "texts",
-      .activation_bytes = activation_bytes(config, longest, s),
+      .activation_bytes = activation_bytes(config, corpus.longest, s),
       .load_pretrained =
           [&] {
             load_pretrained(model, s.model, has_classifier);
@@ -221,7 +236,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
       .evaluate =
           [&](Metrics& metrics) {
             model.eval();
-            evaluate(model, held_out, padding, s, metrics, world);
+            evaluate(model, corpus.held_out, padding, s, metrics, world);
           }};
   train(task, s, world);
 }
@@ -230,10 +245,8 @@ void run(const Flags& flags, Settings s, sg::World& world) {
 }  // namespace samples
 
 int main(int argc, char** argv) {
-  samples::Settings settings;
-  samples::Flags flags(
-      "Fine-tunes a DistilBERT to classify texts, for three epochs unless --steps is given.");
-  samples::declare(flags, settings);
-  return samples::run_job(argc, argv, flags,
-                          [&](auto& world) { samples::run(flags, settings, world); });
+  return samples::run_trainer(
+      argc, argv,
+      "Fine-tunes a DistilBERT to classify texts, for three epochs unless --steps is given.",
+      samples::declare, samples::run);
 }

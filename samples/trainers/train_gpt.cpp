@@ -14,8 +14,7 @@ namespace {
 using Tokens = std::span<const Token>;
 
 struct Settings : TrainingSettings {
-  std::int64_t layers = 4, width = 128, heads = 4, seq_len = 64;
-  double dropout = 0;
+  std::int64_t layers = 4, width = 128, heads = 4;
 };
 
 void declare(Flags& flags, Settings& s) {
@@ -40,11 +39,7 @@ GptSource choose_model(const Flags& flags, Settings& s) {
   GptSource source = GptSource::read(s.model);
   source.config.dropout = s.dropout;
   if (!flags.given("--lr")) s.lr = 5e-5;
-  if (!flags.given("--seq-len")) s.seq_len = std::min(s.seq_len, source.config.context);
-  if (s.seq_len > source.config.context) {
-    refuse("--seq-len is {}, and the model has only {} positions", s.seq_len,
-           source.config.context);
-  }
+  s.fit_to_context(flags, source.config.context);
   return source;
 }
 
@@ -136,7 +131,6 @@ double activation_bytes(const GptConfig& config, const Settings& s) {
 }
 
 void run(const Flags& flags, Settings s, sg::World& world) {
-  s.check(flags);
   const GptSource source = choose_model(flags, s);
   const std::vector<Token> corpus = read_corpus(source.tokenizer, s);
   const Tokens training = Tokens(corpus).first(corpus.size() - corpus.size() / 10);
@@ -159,7 +153,6 @@ void run(const Flags& flags, Settings s, sg::World& world) {
                    {"--layers", std::to_string(config.layers)},
                    {"--width", std::to_string(config.width)},
                    {"--heads", std::to_string(config.heads)},
-                   {"--seq-len", std::to_string(s.seq_len)},
                    {"--dropout", fmt::format("{}", s.dropout)}},
       .items = static_cast<double>(s.global_batch) * static_cast<double>(s.seq_len),
       .unit = "tokens",
@@ -182,10 +175,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
 }  // namespace samples
 
 int main(int argc, char** argv) {
-  samples::Settings settings;
-  samples::Flags flags(
-      "Trains a GPT-2-shaped model on the bytes of a text file, or fine-tunes a GPT-2.");
-  samples::declare(flags, settings);
-  return samples::run_job(argc, argv, flags,
-                          [&](auto& world) { samples::run(flags, settings, world); });
+  return samples::run_trainer(
+      argc, argv, "Trains a GPT-2-shaped model on the bytes of a text file, or fine-tunes a GPT-2.",
+      samples::declare, samples::run);
 }

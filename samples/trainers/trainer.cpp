@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 RunIdentity identity_of(const Task& task, const TrainingSettings& s) {
   RunIdentity identity = task.identity;
   identity.insert({{"--global-batch", std::to_string(s.global_batch)},
+                   {"--seq-len", std::to_string(s.seq_len)},
                    {"--warm-up", std::to_string(s.warm_up)},
                    {"--seed", std::to_string(s.seed)},
                    {"--dtype", s.dtype},
@@ -117,6 +118,13 @@ void TrainingSettings::check(const Flags& flags) const {
   }
   if (std::error_code absent; !resume && fs::equivalent(out, model, absent)) {
     refuse("--out is the folder of --model, whose weights would be lost; choose another");
+  }
+}
+
+void TrainingSettings::fit_to_context(const Flags& flags, std::int64_t context) {
+  if (!flags.given("--seq-len")) seq_len = std::min(seq_len, context);
+  if (seq_len > context) {
+    refuse("--seq-len is {}, and the model has only {} positions", seq_len, context);
   }
 }
 

@@ -15,17 +15,25 @@ namespace samples {
 
 /// The flags that both trainers have.
 struct TrainingSettings {
-  std::string data, model;  ///< Each trainer declares these two, in its own words.
+  // Each trainer declares these five, in its own words.
+  std::string data, model;
+  std::int64_t seq_len = 64;
+  double dropout = 0, grad_penalty = 0;
+
   std::string out, metrics, dtype = "float32";
   std::int64_t global_batch = 12, steps = 2000, warm_up = 100, accum = 1, seed = 0;
   std::int64_t save_every = 0, stop_after = 0;
-  double lr = 1e-3, clip = 1, grad_penalty = 0;
+  double lr = 1e-3, clip = 1;
   std::optional<std::size_t> gather_budget;
   bool resume = false, overwrite = false, dry_run = false;
 
+  /// Declares the rest.
   void declare(Flags& flags);
   /// Refuses flags that do not go together.
   void check(const Flags& flags) const;
+  /// Cuts the default --seq-len to a model's positions, and refuses a given one that is longer.
+  void fit_to_context(const Flags& flags, std::int64_t context);
+  /// What --dtype names.
   sg::DType parameter_dtype() const {
     return dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
   }
@@ -58,5 +66,19 @@ std::string checksum(std::string_view bytes);
 
 /// Shards the task's model and trains it with AdamW, saving and resuming as the settings say.
 void train(const Task& task, const TrainingSettings& settings, sg::World& world);
+
+/// A trainer's `main`. `declare` adds its flags, and `run` gets the settings once they are checked.
+template <class Settings>
+int run_trainer(int argc, char** argv, const std::string& description,
+                void (*declare)(Flags&, Settings&),
+                void (*run)(const Flags&, Settings, sg::World&)) {
+  Settings settings;
+  Flags flags(description);
+  declare(flags, settings);
+  return run_job(argc, argv, flags, [&](sg::World& world) {
+    settings.check(flags);
+    run(flags, settings, world);
+  });
+}
 
 }  // namespace samples
