@@ -119,8 +119,8 @@ void measure(const Settings& s, sg::World& world) {
   };
   say(world,
       R"({{"workload": "{}", "ranks": {}, "steps": {}, "parameters": {}, "step_ms": {:.4f}, )"
-      R"("peak_rss_mib": {:.0f}, "peak_allocated_mib": {}, "reserved_mib": {}, "gathers": {}, "reductions": {}, )"
-      R"("system_allocations": {}}})",
+      R"("peak_rss_mib": {:.0f}, "peak_allocated_mib": {}, "reserved_mib": {}, )"
+      R"("gathers": {}, "reductions": {}, "system_allocations": {}}})",
       s.workload, world.size(), s.steps, workload.parameters.numel(), median(milliseconds),
       largest(peak_rss_mib(), world), memory.peak_allocated_bytes >> 20,
       memory.reserved_bytes >> 20, per_step(stats.gathers), per_step(stats.reductions),

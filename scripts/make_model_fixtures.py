@@ -37,7 +37,8 @@ def write(name: str, model: transformers.PreTrainedModel, tokenizer: BaseTokeniz
 
 def main() -> None:
     torch.manual_seed(0)
-    corpus = reference.HARD_TEXTS[:-8] + reference.SENTENCES * 3 + ["the theth"]
+    without_long_words = reference.HARD_TEXTS[: -len(reference.SENTENCES) - 1]
+    corpus = without_long_words + reference.SENTENCES * 3 + ["the theth"]
 
     bpe = ByteLevelBPETokenizer()
     bpe.train_from_iterator(corpus, 360, special_tokens=["<|endoftext|>"], show_progress=False)
@@ -47,9 +48,8 @@ def main() -> None:
 
     pieces = BertWordPieceTokenizer()
     pieces.train_from_iterator(corpus, 260, show_progress=False)
-    pieces = BertWordPieceTokenizer(
-        pieces.get_vocab()
-    )  # Only this way does it add [CLS] and [SEP].
+    # Only one that is made from a vocabulary adds [CLS] and [SEP].
+    pieces = BertWordPieceTokenizer(pieces.get_vocab())
     shape = {
         "dim": 12,
         "hidden_dim": 20,

@@ -1,9 +1,7 @@
 #!/usr/bin/env python3
 """Writes what PyTorch computes to tests/fixtures/, so that the tests need no Python.
 
-usage: scripts/make_op_fixtures.py build/bin/test_autograd
-
-That program prints the op table: each row's PyTorch expression and its inputs.
+test_autograd prints the op table: each row's PyTorch expression and its inputs.
 """
 
 import argparse

@@ -20,16 +20,19 @@ class Flags {
   explicit Flags(const std::string& description);
   ~Flags();
 
+  /// A whole number of `least` or more.
   void integer(const char* name, std::int64_t& value, const char* help, std::int64_t least = 1);
   /// A finite number from `least` to `most`.
   void number(const char* name, double& value, const char* help, double least = 0,
               double most = std::numeric_limits<double>::max());
   /// A size, which may have a unit, as in 64MiB.
   void bytes(const char* name, std::optional<std::size_t>& value, const char* help);
-  /// A name without dashes is positional.
+  /// Any text. A name without dashes is positional.
   void text(const char* name, std::string& value, const char* help, bool required = false);
+  /// One of the `choices`.
   void choice(const char* name, std::string& value, const char* help,
               const std::vector<std::string>& choices, bool required = false);
+  /// A flag that takes no value.
   void toggle(const char* name, bool& value, const char* help);
 
   /// Returns the help if that was asked for, and throws for a mistake.

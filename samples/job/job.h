@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <shardgrad/shardgrad.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <functional>
 

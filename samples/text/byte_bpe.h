@@ -14,6 +14,7 @@ class ByteBpe {
   /// The tokenizer of a Hugging Face folder.
   explicit ByteBpe(const std::filesystem::path& folder);
 
+  /// A text's tokens. It must be UTF-8 unless the tokenizer is `bytewise`.
   std::vector<Token> encode(std::string_view text) const;
   /// A token's bytes, which may be part of a character. A number past the vocabulary has none.
   std::string_view decode(Token token) const;

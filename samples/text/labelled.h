@@ -9,8 +9,7 @@ namespace samples {
 
 /// Texts, each of one class.
 struct LabelledTexts {
-  std::vector<std::string>
-      classes;  ///< In the order of their numbers or, for words, of their bytes.
+  std::vector<std::string> classes;  ///< Sorted by number or, for words, by bytes.
   std::vector<std::string> texts;
   std::vector<std::int64_t> labels;  ///< For each text, its place in `classes`.
 };

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <sstream>
 
 #include "tests/samples/fixtures.h"
 #include "tests/support/scratch.h"
