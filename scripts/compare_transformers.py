@@ -3,7 +3,6 @@
 
 import argparse
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -20,13 +19,13 @@ from torch import Tensor
 
 MODELS = ["distilbert/distilgpt2", "openai-community/gpt2", "distilbert/distilbert-base-uncased"]
 FILES = ["config.json", "model.safetensors", "tokenizer*.json", "vocab.*", "merges.txt"]
-MPI_AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+ROOT = Path(__file__).resolve().parents[1]
+LAUNCHER = shlex.join([str(ROOT / "scripts" / "mpirun"), "-n", "2"])
 
 
 def run(args: argparse.Namespace, program: str, *flags: str | Path) -> str:
     command = [*shlex.split(args.launcher), args.bin / program, *flags, "--device", args.device]
-    done = subprocess.run(command, env=os.environ | MPI_AS_ROOT, stdout=subprocess.PIPE, check=True)
-    return done.stdout.decode()
+    return subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.decode()
 
 
 def report(what: str, error: float, limit: float) -> bool:
@@ -86,8 +85,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help="folders, or names on the Hub")
     parser.add_argument("--text", type=Path, action="append", default=[], help="also tokenise this")
-    parser.add_argument("--bin", type=Path, default=Path(__file__).parents[1] / "build" / "bin")
-    parser.add_argument("--launcher", default="mpirun --oversubscribe --bind-to none -n 2")
+    parser.add_argument("--bin", type=Path, default=ROOT / "build" / "bin")
+    parser.add_argument("--launcher", default=LAUNCHER)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     args = parser.parse_args()
     transformers.logging.set_verbosity_error()
