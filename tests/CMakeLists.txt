@@ -2,6 +2,8 @@
 #   (no tag)  no World; run once, without mpirun
 #   [ranks]   run under mpirun on 1, 2, 3 and 4 ranks, all of them in one launch
 #   [cpu]     besides: left out when the tests run on real or emulated GPUs
+#   [long]    besides: left out when jobs/ repeats the sharding tests under other transports
+# Any other tag only names cases that a script or the manual runs alone.
 
 find_package(Catch2 REQUIRED)
 
@@ -29,9 +31,6 @@ endfunction()
 function(shardgrad_add_layer_tests layer)
   file(GLOB cases CONFIGURE_DEPENDS ${layer}/*_test.cpp)
   file(GLOB helpers CONFIGURE_DEPENDS ${layer}/support/*.cpp)
-  if(NOT cases)
-    return()
-  endif()
   add_executable(test_${layer} ${cases} ${helpers})
   target_link_libraries(test_${layer} PRIVATE shardgrad_test_support)
   shardgrad_configure(test_${layer})

@@ -1,7 +1,7 @@
+#include "tests/support/testing.h"
+
 #include <algorithm>
 #include <cmath>
-
-#include "tests/support/testing.h"
 
 namespace testing {
 
