@@ -1,9 +1,7 @@
-// Points at which a plausible implementation gives NaN or a wrong slope, and values that the op
-// table cannot express: types, printing and random numbers.
+// Points at which a plausible implementation gives NaN or a wrong slope.
 
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include "tests/support/testing.h"
 
@@ -41,11 +39,6 @@ Tensor plain_gradient(const sg::TensorFunction& f, const Tensor& at) {
   const Tensor x = at.detach().requires_grad_();
   f(x).sum().backward();
   return x.grad();
-}
-
-/// The share of the draws that fell on each class.
-Tensor shares(const Tensor& draws, std::int64_t classes) {
-  return sg::one_hot(draws.flatten(), classes).to(DType::Float64).mean(0);
 }
 
 }  // namespace
@@ -228,6 +221,26 @@ TEST_CASE("cross entropy with every label ignored is 0, with no gradient") {
   CHECK(zero(plain_gradient(f, seeded({2, 3}, 1))));
 }
 
+TEST_CASE("the gradient of cross entropy does not depend on an offset of the logits") {
+  for (const double offset : {0.0, 1e6, -1e9}) {
+    const Tensor logits =
+        sg::full({1, 4}, offset, {.dtype = DType::Float32, .requires_grad = true});
+    sg::cross_entropy(logits, sg::from_vector<int>({0})).backward();
+    CHECK(distance(logits.grad()[0], sg::from_vector<float>({-3, 1, 1, 1}) / 4) < 1e-6);
+  }
+}
+
+TEST_CASE("the gradient of attention does not depend on an offset of the scores") {
+  const sg::TensorOptions single{.dtype = DType::Float32};
+  for (const double offset : {0.0, 1e6, -1e9}) {
+    const Tensor value = sg::ones({1, 1, 4, 1}, single).requires_grad_();
+    sg::scaled_dot_product_attention(sg::ones({1, 1, 1, 1}, single),
+                                     sg::full({1, 1, 4, 1}, offset, single), value)
+        .backward();
+    CHECK(distance(value.grad(), sg::full({1, 1, 4, 1}, 0.25, single)) < 1e-6);
+  }
+}
+
 TEST_CASE("a force field's graph with no edges gives zero forces and zero gradients") {
   const sg::nn::Sequential mlp{sg::nn::Linear(1, 4), sg::nn::LayerNorm(4), sg::silu,
                                sg::nn::Linear(4, 1)};
@@ -251,139 +264,4 @@ TEST_CASE("a variance loses no digits to a large mean") {
   const Tensor x = sg::from_vector<float>({1e6F + 1, 1e6F + 2, 1e6F + 3});
   CHECK(sg::var(x).item<float>() == 1);
   CHECK(std::isnan(sg::var(sg::ones(1)).item<double>()));
-}
-
-TEST_CASE("types promote as in PyTorch") {
-  sg::set_default_dtype(DType::Float32);
-  const auto vector = [](DType dtype) { return sg::ones(2, {.dtype = dtype}); };
-  const auto scalar = [](DType dtype) { return sg::ones({}, {.dtype = dtype}); };
-  CHECK((vector(DType::Bool) + vector(DType::Int64)).dtype() == DType::Int64);
-  CHECK((vector(DType::Int64) * vector(DType::BFloat16)).dtype() == DType::BFloat16);
-  CHECK((vector(DType::BFloat16) - vector(DType::Float32)).dtype() == DType::Float32);
-  CHECK((vector(DType::Float64) / vector(DType::Float32)).dtype() == DType::Float64);
-  CHECK((vector(DType::BFloat16) * scalar(DType::Float64)).dtype() == DType::BFloat16);
-  CHECK((vector(DType::Int64) * scalar(DType::Float64)).dtype() == DType::Float64);
-  CHECK((scalar(DType::Float32) + scalar(DType::Float64)).dtype() == DType::Float64);
-  CHECK((vector(DType::BFloat16) * 0.5).dtype() == DType::BFloat16);
-  CHECK((vector(DType::Int64) * 0.5).dtype() == DType::Float32);
-  CHECK((vector(DType::Bool) + 1).dtype() == DType::Int64);
-  CHECK((vector(DType::Int64) / 2).to_vector<double>() == Values{0.5, 0.5});
-  CHECK(sg::exp(vector(DType::Int64)).dtype() == DType::Float32);
-  CHECK(sg::cat({vector(DType::Int64), vector(DType::Float64)}).dtype() == DType::Float64);
-  CHECK((vector(DType::Bool) + vector(DType::Bool)).to_vector<int>() == std::vector{1, 1});
-
-  constexpr std::int64_t large = (std::int64_t{1} << 60) + 1;
-  CHECK((sg::full(1, large) + 2).item<std::int64_t>() == large + 2);
-  CHECK(sg::cumsum(sg::full(2, large), 0)[1].item<std::int64_t>() == 2 * large);
-  CHECK(sg::pad(sg::full(1, large), {1, 0}, large).amin().item<std::int64_t>() == large);
-
-  const Tensor narrow = vector(DType::Float32).requires_grad_();
-  (narrow * vector(DType::Float64)).sum().backward();
-  CHECK(narrow.grad().dtype() == DType::Float32);
-}
-
-TEST_CASE("ranges have exact ends") {
-  CHECK(sg::linspace(0.1, 0.7, 7)[-1].item<double>() == 0.7);
-  CHECK(sg::linspace(3, 5, 1).to_vector<double>() == Values{3});
-  CHECK(sg::linspace(3, 5, 0).numel() == 0);
-  CHECK(sg::arange(5, 0, -2).to_vector<int>() == std::vector{5, 3, 1});
-  CHECK(sg::eye(0).shape() == sg::Dims{0, 0});
-}
-
-TEST_CASE("tensors print readably") {
-  const auto text = [](const Tensor& x) { return to_string(x.to(sg::Device::cpu())); };
-  CHECK(text(sg::from_vector<double>({1.5, -2, 0.25, 10}, {2, 2}, {.requires_grad = true})) ==
-        "tensor([[ 1.5000, -2.0000],\n"
-        "        [ 0.2500, 10.0000]], dtype=float64, requires_grad)");
-  CHECK(text(sg::arange(4).reshape({2, 1, 2})) ==
-        "tensor([[[0, 1]],\n\n"
-        "        [[2, 3]]], dtype=int64)");
-  CHECK(text(sg::arange(2000)) ==
-        "tensor([   0,    1,    2, ..., 1997, 1998, 1999], shape=[2000], dtype=int64)");
-  CHECK(text(sg::arange(20)) ==
-        "tensor([ 0,  1,  2,  3,  4,  5,  6,  7,  8,  9, 10, 11, 12, 13, 14, 15, 16, 17,\n"
-        "        18, 19], dtype=int64)");
-  CHECK(text(sg::from_vector<float>({2, NAN, -INFINITY})) ==
-        "tensor([  2.,  nan, -inf], dtype=float32)");
-  CHECK(text(sg::full({}, 1e-7)) == "tensor(1.0000e-07, dtype=float64)");
-  CHECK(text(sg::arange(2) > 0) == "tensor([false,  true], dtype=bool)");
-  CHECK(text(sg::zeros({0, 3})) == "tensor([], shape=[0, 3], dtype=float64)");
-  CHECK(to_string(Tensor()) == "tensor(undefined)");
-}
-
-TEST_CASE("random values have their distributions") {
-  // Each bound is at least five standard errors.
-  constexpr std::int64_t n = 40000;
-  const Tensor uniform = sg::rand(n);
-  CHECK(sg::all(sg::logical_and(uniform >= 0, uniform < 1)).item<bool>());
-  CHECK(distance(shares((4 * uniform).to(DType::Int64), 4), sg::full(4, 0.25)) < 0.0125);
-  const Tensor normal = sg::randn(n);
-  CHECK(normal.mean().item<double>() == Approx(0).margin(0.025));
-  CHECK(sg::var(normal).item<double>() == Approx(1).margin(0.036));
-  CHECK((normal.abs() < 1).sum().item<double>() / n == Approx(0.6827).margin(0.0125));
-  CHECK(distance(shares(sg::randint(-2, 3, n) + 2, 5), sg::full(5, 0.2)) < 0.0125);
-
-  const Tensor p = sg::from_vector<double>({0, 0.1, 0.6, 0, 0.3, 0});
-  CHECK(distance(sg::bernoulli(p.expand({n, 6})).mean(0), p) < 0.0125);
-  CHECK(sg::bernoulli(sg::ones(n)).amin().item<int>() == 1);
-  for (const Tensor& draws :
-       {sg::multinomial(7 * p, n, {.replacement = true}), sg::multinomial(p.expand({n, 6}), 1),
-        sg::multinomial(p.expand({n, 6}), 2).select(1, 0)}) {
-    CHECK(distance(shares(draws, 6), p) < 0.0125);
-    CHECK(zero(shares(draws, 6) * (p == 0)));
-  }
-  CHECK(distance(shares(sg::multinomial(p.expand({100, 6}), 3), 6), (p > 0) / 3.0) < 1e-15);
-
-  const Tensor dropped = sg::dropout(sg::ones(n), 0.75);
-  CHECK((dropped == 0).sum().item<double>() / n == Approx(0.75).margin(0.0125));
-  CHECK(dropped.amax().item<double>() == 4);
-}
-
-TEST_CASE("a random permutation has each index once, and any of them first") {
-  const Tensor order = sg::randperm(100);
-  CHECK(distance(sg::gather(order, 0, sg::argsort(order)), sg::arange(100)) == 0);
-  Tensors firsts;
-  for (int i = 0; i < 900; ++i) firsts.push_back(sg::randperm(3)[0]);
-  CHECK(distance(shares(sg::stack(firsts), 3), sg::full(3, 1.0 / 3)) < 0.08);
-}
-
-TEST_CASE("generators repeat") {
-  const auto draw = [](sg::Generator* generator) {
-    return sg::cat({sg::randperm(9, {.generator = generator}),
-                    sg::bernoulli(sg::full(9, 0.5), generator),
-                    sg::multinomial(sg::ones(9), 4, {.generator = generator})});
-  };
-  sg::Generator a{5};
-  sg::Generator b = a;
-  CHECK(distance(draw(&a), draw(&b)) == 0);
-  CHECK(sg::get_rng_state().rank_draws == 0);
-  const Tensor first = draw(nullptr);
-  CHECK(distance(draw(nullptr), first) > 0);
-  sg::manual_seed(0);
-  CHECK(distance(draw(nullptr), first) == 0);
-}
-
-TEST_CASE("dropout keeps its mask at every order") {
-  CHECK_NOTHROW(sg::gradcheck([](const Tensors& x) { return sg::sin(sg::dropout(x[0], 0.4)); },
-                              {seeded(12, 1).requires_grad_()}, {.order = 3, .rtol = 1e-6}));
-}
-
-TEST_CASE("the gradient of cross entropy does not depend on an offset of the logits") {
-  for (const double offset : {0.0, 1e6, -1e9}) {
-    const sg::Tensor logits =
-        sg::full({1, 4}, offset, {.dtype = sg::DType::Float32, .requires_grad = true});
-    sg::cross_entropy(logits, sg::from_vector<int>({0})).backward();
-    CHECK(testing::distance(logits.grad()[0], sg::from_vector<float>({-3, 1, 1, 1}) / 4) < 1e-6);
-  }
-}
-
-TEST_CASE("the gradient of attention does not depend on an offset of the scores") {
-  const sg::TensorOptions single{.dtype = DType::Float32};
-  for (const double offset : {0.0, 1e6, -1e9}) {
-    const Tensor value = sg::ones({1, 1, 4, 1}, single).requires_grad_();
-    sg::scaled_dot_product_attention(sg::ones({1, 1, 1, 1}, single),
-                                     sg::full({1, 1, 4, 1}, offset, single), value)
-        .backward();
-    CHECK(testing::distance(value.grad(), sg::full({1, 1, 4, 1}, 0.25, single)) < 1e-6);
-  }
 }

@@ -1,7 +1,9 @@
-#include <shardgrad/kernels/philox.h>
+// The CPU kernels: their random bits, their accuracy in float32, and their threads.
 
+#include <array>
 #include <cmath>
 
+#include "shardgrad/kernels/philox.h"
 #include "tests/support/testing.h"
 
 namespace {
@@ -9,6 +11,7 @@ namespace {
 using sg::DType;
 using sg::Tensor;
 using testing::distance;
+using testing::seeded;
 using Words = std::array<std::uint32_t, 4>;
 
 Words philox(std::uint64_t key, std::uint64_t low_counter, std::uint64_t high_counter) {
@@ -26,7 +29,7 @@ double roundings(const sg::TensorFunction& f, double from, double to, double flo
 /// Results and gradients of kernels that are large enough to be split among threads.
 Tensor workload() {
   const auto leaf = [](const sg::Dims& shape) {
-    return testing::seeded(shape, 1).to(DType::Float32).requires_grad_();
+    return seeded(shape, 1).to(DType::Float32).requires_grad_();
   };
   const Tensor x = leaf({4, 4, 150, 67});
   const Tensor gain = leaf(67);
@@ -63,7 +66,8 @@ TEST_CASE("float32 functions are within a few roundings of float64") {
   CHECK(roundings(sg::sigmoid, -60, 60) < 4);
   CHECK(roundings([](const Tensor& x) { return sg::softplus(x); }, -60, 100) < 4);
   CHECK(roundings([](const Tensor& x) { return sg::gelu(x); }, -20, 20, 1) < 8);
-  CHECK(roundings([](const Tensor& x) { return sg::gelu(x, {true}); }, -20, 20, 1) < 8);
+  CHECK(roundings([](const Tensor& x) { return sg::gelu(x, {.approximate = true}); }, -20, 20, 1) <
+        8);
 }
 
 TEST_CASE("float32 functions treat infinities and NaN as float64 does") {
@@ -89,6 +93,45 @@ TEST_CASE("a float32 sum of 10^8 elements stays accurate") {
   CHECK(sg::cumsum(x.slice(0, 0, 10'000'000), 0)[-1].item<double>() ==
         Approx(exact / 10).epsilon(1e-6));
   CHECK(sg::ones(100'000, {.dtype = DType::BFloat16}).mean().item<double>() == 1);
+}
+
+TEST_CASE("float32 products equal float64's at every edge of a block, in every orientation") {
+  for (const std::int64_t m : {1, 3, 4, 33}) {
+    for (const std::int64_t n : {1, 15, 17, 48, 65, 128, 129}) {
+      for (const std::int64_t k : {1, 16, 21, 128}) {
+        const Tensor a = seeded({m, k}, 1), b = seeded({k, n}, 2);
+        const Tensor bias = seeded({n}, 3);
+        const auto single = [](const Tensor& x, bool transposed) {
+          const Tensor narrow = x.to(DType::Float32);
+          return transposed ? narrow.t().contiguous().t() : narrow;
+        };
+        for (const int flips : {0, 1, 2, 3}) {
+          INFO(m << " × " << k << " × " << n << ", flips " << flips);
+          const Tensor left = single(a, flips % 2 == 1), right = single(b, flips / 2 == 1);
+          CHECK(distance(sg::matmul(left, right), sg::matmul(a, b)) < 2e-5);
+          CHECK(distance(sg::addmm(single(bias, false), left, right), sg::addmm(bias, a, b)) <
+                2e-5);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("float32 attention over several tiles equals float64's formula") {
+  const bool causal = GENERATE(false, true);
+  const auto results = [&](DType dtype, const Tensor& mask) {
+    std::vector<Tensor> qkv;
+    for (const int seed : {1, 2, 3}) {
+      qkv.push_back(seeded({1, 2, 150, 20}, seed).to(dtype).requires_grad_());
+    }
+    const Tensor out = sg::scaled_dot_product_attention(qkv[0], qkv[1], qkv[2],
+                                                        {.attn_mask = mask, .is_causal = causal});
+    std::vector<Tensor> all = sg::grad(out.square().sum(), qkv);
+    all.push_back(out);
+    return sg::stack(all);
+  };
+  // Any mask makes the op take its unfused path.
+  CHECK(distance(results(DType::Float32, {}), results(DType::Float64, sg::zeros({}))) < 2e-5);
 }
 
 TEST_CASE("results do not depend on the number of threads") {
