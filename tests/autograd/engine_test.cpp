@@ -150,8 +150,6 @@ TEST_CASE("a custom function's saved parameter takes a claim", "[ranks]") {
   sg::World& world = testing::world();
   const Tensor w = leaf(8, 1);
   sg::shard({{"w", w}}, world, {.gather_budget = 1 << 20});
-  const Tensor other = leaf(8, 2);
-  sg::shard({{"other", other}}, world);
   const Tensor y = cube(right_slope)({w})[0].sum();
   world.barrier();  // which drops every gathered unit that nothing claims
   const auto gathers = world.stats().gathers;

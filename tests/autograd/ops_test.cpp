@@ -60,9 +60,19 @@ sg::Tensor expanded(const sg::Tensor& x) {
   return x.dim() == 0 || x.numel() == 0 ? x : x.slice(0, 0, 1).expand(x.shape());
 }
 
-std::string gradcheck_error(const OpCase& op, const Tensors& inputs) {
-  if (!sg::is_floating(op(inputs).dtype())) return "(nothing was thrown)";
-  return testing::error_of([&] { sg::gradcheck(op, inputs, kThirdOrder); });
+void check_third_order(const OpCase& op, const Tensors& inputs) {
+  if (sg::is_floating(op(inputs).dtype())) CHECK_NOTHROW(sg::gradcheck(op, inputs, kThirdOrder));
+}
+
+/// The result, or an undefined tensor if the op refuses its operands.
+sg::Tensor unless_refused(const OpCase& op, const Tensors& inputs) {
+  try {
+    sg::Tensor result = op(inputs);
+    sg::synchronize();  // A GPU reports a bad index only now.
+    return result;
+  } catch (const sg::Error&) {
+    return {};
+  }
 }
 
 /// Three nested gradients of losses that differ by rank, and then what `backward` leaves.
@@ -121,8 +131,8 @@ TEST_CASE("every op has PyTorch's values and first derivatives, dense and stride
 TEST_CASE("every op matches finite differences to third order, dense and strided") {
   for (const OpCase& op : testing::op_cases()) {
     INFO(op.name());
-    CHECK(gradcheck_error(op, op.inputs()) == "(nothing was thrown)");
-    CHECK(gradcheck_error(op, leaves(op.inputs(), strided)) == "(nothing was thrown)");
+    check_third_order(op, op.inputs());
+    check_third_order(op, leaves(op.inputs(), strided));
   }
 }
 
@@ -151,6 +161,7 @@ TEST_CASE("every op in float32 and bfloat16 is close to float64 on the same inpu
       CHECK(distance(got[i].to(sg::DType::Float64) / scale, expected[i] / scale) <= tolerance);
       if (i > 0) CHECK(got[i].dtype() == dtype);
     }
+    // Against labels, the cross entropy of bfloat16 logits is float32.
     const bool labelled =
         op.name().starts_with("F.cross_entropy") && got[0].dtype() == sg::DType::Float32;
     if (sg::is_floating(expected[0].dtype()) && !labelled) CHECK(got[0].dtype() == dtype);
@@ -164,10 +175,8 @@ TEST_CASE("every op refuses an undefined operand") {
       Tensors inputs = op.inputs();
       inputs[i] = {};
       // An absent bias, weight or mask is no mistake, and then the op gives a result.
-      const std::string message = testing::error_of([&] { op(inputs).shape(); });
-      if (i == 0 || message != "(nothing was thrown)") {
-        CHECK(message.find("undefined") != std::string::npos);
-      }
+      if (i > 0 && unless_refused(op, inputs).defined()) continue;
+      CHECK_ERROR(op(inputs).shape(), "undefined");
     }
   }
 }
@@ -199,12 +208,7 @@ TEST_CASE("every op on any operand throws an Error, or else has gradients of the
       for (const sg::Tensor& operand : operands) {
         Tensors inputs = usual;
         inputs[i] = operand;
-        sg::Tensor y;
-        testing::error_of([&] {
-          const sg::Tensor result = op(inputs);
-          sg::synchronize();  // a GPU reports a bad index only now
-          y = result;
-        });
+        const sg::Tensor y = unless_refused(op, inputs);
         if (!y.defined() || !y.requires_grad() || !operand.requires_grad()) continue;
         INFO(op.name() << ", with operand " << i << " as " << operand.shape());
         for (const bool recorded : {true, false}) {
@@ -222,11 +226,11 @@ TEST_CASE("every op on sharded operands matches finite differences to third orde
   // The ranks share out the rows, so no two ever want the same unit.
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const OpCase& op = testing::op_cases()[i];
-    if (!op.meets && static_cast<int>(i) % testing::world().size() != testing::world().rank())
-      continue;
+    const bool mine = static_cast<int>(i) % testing::world().size() == testing::world().rank();
+    if (!mine && !op.meets) continue;
     INFO(op.name());
     CHECK(inputs[i][0].is_sharded());
-    CHECK(gradcheck_error(op, inputs[i]) == "(nothing was thrown)");
+    check_third_order(op, inputs[i]);
   }
   testing::world().barrier();
 }

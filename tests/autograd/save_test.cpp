@@ -99,7 +99,7 @@ TEST_CASE("load overwrites a new parameter, and makes older graphs stale") {
   const sg::Tensor before = (w * w).sum();
   sg::load({{"w", w}}, folder / "m");
   CHECK(w.to_vector<float>() == std::vector<float>{3, 3});
-  CHECK_THROWS_AS(before.backward(), sg::Error);
+  CHECK_ERROR(before.backward(), "was written after the op ran");
 }
 
 TEST_CASE("floating types convert to the nearest value") {
@@ -207,7 +207,8 @@ TEST_CASE("writers of one path take turns, and reuse what a killed one left") {
   std::thread other(keep_saving, 1);
   keep_saving(2);
   other.join();
-  CHECK(value_in(folder / "m") >= 1);
+  const float last = value_in(folder / "m");
+  CHECK((last == 1 || last == 2));
   CHECK(folder.names() == Names{"m"});
 }
 
