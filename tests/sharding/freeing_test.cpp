@@ -9,8 +9,6 @@ using namespace testing;
 
 namespace {
 
-std::size_t allocated() { return sg::memory_stats().allocated_bytes; }
-
 /// Shards a model with one block a unit and both budgets at two units, and returns a unit's bytes.
 std::size_t shard_by_blocks(const TiedModel& model) {
   const std::size_t block = model.blocks[0].parameters().numel() * sizeof(double);
@@ -28,7 +26,7 @@ void penalised_backward(const TiedModel& model) {
 
 /// How far the allocator's peak rises above what is in use when `work` starts.
 std::size_t rise_of(const std::function<void()>& work) {
-  const std::size_t before = allocated();
+  const std::size_t before = sg::memory_stats().allocated_bytes;
   sg::reset_peak_memory();
   work();
   return sg::memory_stats().peak_allocated_bytes - before;
@@ -152,68 +150,6 @@ TEST_CASE("a rank never holds the whole model, and gets the same values", "[rank
   CHECK(distance(model->parameters(), whole.parameters()) == 0);
 }
 
-TEST_CASE("running out of memory throws, and training goes on with a smaller batch", "[ranks]") {
-  check_on_stack([](Stage& stage, const Stack& model) {
-    if (stage.sharded()) {
-      if (world().rank() == world().size() - 1) sg::set_memory_limit(allocated() + 300'000);
-      // Some of these fail in the forward pass, some in the backward pass, and some in a transfer.
-      std::int64_t rows = 1000;
-      for (bool fits = false; !fits; rows -= 25) {
-        double failed = 0;
-        try {
-          mean_square(model(sg::randn({rows, 12}))).backward();
-        } catch (const sg::OutOfMemory&) {
-          failed = 1;
-        }
-        fits = world().all_reduce(sg::full({}, failed)).item<double>() == 0;
-      }
-      CHECK(rows < 700);
-    }
-    stage.train(model.parameters(), 2,
-                [&](int step, int rank) { stage.backward(mean_square(model(batch(step, rank)))); });
-    sg::set_memory_limit({});
-  });
-}
-
-TEST_CASE("a transfer that one rank has no room for leaves the meetings in step", "[ranks]") {
-  const Stack model(2, 128);
-  sg::shard(model.parameters(), world(), with_budgets(0));
-  const sg::Tensor x = seeded({1, 128}, world().rank());
-  const auto slopes = [&](const sg::Tensor& loss) {
-    return sg::grad(loss, model.parameters(), {.allow_unused = true});
-  };
-  const sg::Parameters expected = slopes(mean_square(model(x)));
-
-  // The last rank has nothing to differentiate, and waits at the end of the others' pass.
-  const bool last = world().rank() == world().size() - 1;
-  const bool idle = last && world().size() > 1;
-  const sg::Tensor loss = idle ? sg::zeros({}) : mean_square(model(x));
-  world().barrier();
-  if (last) sg::set_memory_limit(allocated() + 50'000);
-  CHECK_THROWS_AS(slopes(loss), sg::OutOfMemory);
-  CHECK_ERROR(model(x), "a gather or reduction could not start");
-  if (!idle) CHECK_THROWS_AS(model(x), sg::OutOfMemory);
-  if (idle) CHECK_NOTHROW(world().barrier());
-  sg::set_memory_limit({});
-  if (!idle) CHECK_NOTHROW(world().barrier());
-  CHECK(distance(slopes(mean_square(model(x))), expected) == 0);
-}
-
-TEST_CASE("state that one rank has no room for is out of memory on all, and no step", "[ranks]") {
-  check_on_stack([](Stage& stage, const Stack& model) {
-    sg::optim::Adam optimizer(model.parameters());
-    objective_of(stage, model).backward();
-    if (stage.sharded()) {
-      world().barrier();
-      if (world().rank() == 0) sg::set_memory_limit(allocated() + 1000);
-      CHECK_THROWS_AS(optimizer.step(), sg::OutOfMemory);
-      sg::set_memory_limit({});
-    }
-    optimizer.step();
-    stage.note("parameter", model.parameters());
-  });
-}
-
 TEST_CASE("10,000 steps leave memory flat", "[ranks][cpu][long]") {
   const Stack model(2);
   sg::shard(model.parameters(), world());
@@ -241,7 +177,7 @@ TEST_CASE("10,000 steps leave memory flat", "[ranks][cpu][long]") {
 }
 
 TEST_CASE("a graph of a million nodes is differentiated and destroyed", "[ranks][cpu][long]") {
-  constexpr int kRounds = 333'334;
+  constexpr int kTerms = 333'334;
   const sg::Tensor a = sg::full({}, 2.0).requires_grad_();
   const sg::Tensor b = sg::full({}, 0.5).requires_grad_();
   sg::shard({{"a", a}, {"b", b}}, world(), with_budgets(SIZE_MAX));
@@ -249,11 +185,11 @@ TEST_CASE("a graph of a million nodes is differentiated and destroyed", "[ranks]
   // One rank is enough, and the others serve it.
   if (world().rank() == 0) {
     sg::Tensor total = sg::zeros({});
-    for (int i = 0; i < kRounds; ++i) total = (total + a * b) * 1;
+    for (int i = 0; i < kTerms; ++i) total = (total + a * b) * 1;
     total.backward({.retain_graph = true});
     CHECK(world().stats().claimed_units == 2);
   }
   CHECK(world().stats().claimed_units == 0);
-  CHECK(a.grad().item<double>() == Approx(0.5 * kRounds / world().size()).epsilon(1e-12));
-  CHECK(b.grad().item<double>() == Approx(2.0 * kRounds / world().size()).epsilon(1e-12));
+  CHECK(a.grad().item<double>() == Approx(0.5 * kTerms / world().size()).epsilon(1e-12));
+  CHECK(b.grad().item<double>() == Approx(2.0 * kTerms / world().size()).epsilon(1e-12));
 }

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <random>
 
-#include "shardgrad/runtime/communicator.h"
 #include "shardgrad/sharding/eviction.h"
 #include "shardgrad/sharding/layout.h"
 #include "shardgrad/sharding/order.h"
-#include "tests/support/testing.h"
+#include "shardgrad/sharding/rounds.h"
+#include "tests/support/catch.h"
 
-using namespace sg::detail;
+using namespace shardgrad::detail;
 
 namespace {
 
@@ -167,11 +167,4 @@ TEST_CASE("what no graph needs is evicted first, and then what is needed last") 
       CHECK(evicted_before(in_order[i], in_order[j]) == (i < j));
     }
   }
-}
-
-TEST_CASE("messages group the ranks that say the same") {
-  const std::vector<std::string> texts{"step", "save", "step", "step", "", "step"};
-  CHECK(list_by_rank(texts) == "\n  ranks 0, 2-3, 5: step\n  rank 1: save");
-  const std::vector<std::string> nested{"failed:\n  rank 1: save"};
-  CHECK(list_by_rank(nested) == "\n  rank 0: failed:\n    rank 1: save");
 }

@@ -1,12 +1,12 @@
+// Saving and loading sharded tensors.
+
+#include "tests/sharding/support/models.h"
+#include "tests/sharding/support/stage.h"
 #include "tests/support/scratch.h"
-#include "tests/support/testing.h"
+
+using namespace testing;
 
 namespace {
-
-using testing::distance;
-using testing::seeded;
-using testing::SharedScratch;
-using testing::world;
 
 sg::Parameters awkward(std::uint64_t seed) {
   sg::Parameters tensors{{"matrix", seeded({37, 11}, seed)},
@@ -22,7 +22,7 @@ sg::Parameters awkward(std::uint64_t seed) {
 
 TEST_CASE("a sharded save is the unsharded file, and loads in any layout", "[ranks]") {
   const SharedScratch folder;
-  const testing::Scratch own;
+  const Scratch own;
   const sg::Parameters model = awkward(0);
   sg::shard(model, world(), {.unit_bytes = GENERATE(0U, 1U << 20), .gather_budget = 0});
   sg::save(model, folder / "m");
@@ -79,6 +79,23 @@ TEST_CASE("training goes on from a checkpoint as if it had not stopped", "[ranks
   CHECK(distance(resumed, model) == 0);
 }
 
+TEST_CASE("weights are loaded after a forward pass", "[ranks]") {
+  const SharedScratch folder;
+  const std::string path = folder / "m";
+  if (world().rank() == 0) {
+    sg::manual_seed(1);
+    sg::save(Stack().parameters(), path);
+  }
+  world().barrier();
+  check_on_stack([&](Stage& stage, const Stack& model) {
+    const sg::Tensor earlier = objective_of(stage, model);
+    sg::load(model.parameters(), path);
+    objective_of(stage, model).backward();
+    stage.note("gradient", model.parameters().grads());
+    CHECK_ERROR(earlier.backward(), "was written after the op ran");
+  });
+}
+
 TEST_CASE("a failure on one rank fails the save or the load on all", "[ranks]") {
   const SharedScratch folder;
   const sg::Parameters model{{"w", sg::zeros(1000, {.dtype = sg::DType::Float32})}};
@@ -102,4 +119,23 @@ TEST_CASE("ranks that disagree on a save all throw", "[ranks]") {
   CHECK_ERROR(world().rank() == 0 ? sg::save(model, folder / "m") : world().barrier(), "save on");
   CHECK_ERROR(sg::save(model, folder / std::to_string(world().rank())), "path");
   CHECK(std::filesystem::is_empty(folder / "."));
+}
+
+TEST_CASE("saving on rank 0 alone is a mismatch of meetings", "[ranks]") {
+  const SharedScratch folder;
+  const std::string path = folder / "m";
+  check_on_stack([&](Stage& stage, const Stack& model) {
+    sg::optim::SGD optimizer(model.parameters(), {.lr = 0.1});
+    objective_of(stage, model).backward();
+    if (stage.sharded() && world().size() > 1) {
+      const std::string error = error_of(
+          [&] { world().rank() == 0 ? sg::save(model.parameters(), path) : optimizer.step(); });
+      CAPTURE(error);
+      CHECK(error.find("rank 0: save") != std::string::npos);
+      CHECK(error.find(": optimizer step") != std::string::npos);
+      CHECK_FALSE(std::filesystem::exists(path));
+    }
+    optimizer.step();
+    stage.note("parameter", model.parameters());
+  });
 }

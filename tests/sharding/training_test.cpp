@@ -1,25 +1,12 @@
 // Training loops that write, freeze, fail or differ from rank to rank, against their unsharded
 // runs.
 
-#include <unistd.h>
-
-#include <filesystem>
+#include <array>
 
 #include "tests/sharding/support/models.h"
 #include "tests/sharding/support/stage.h"
 
 using namespace testing;
-
-namespace {
-
-/// One path for all ranks, and another for each job.
-std::filesystem::path shared_path() {
-  const sg::Tensor id = world().broadcast(sg::from_vector<std::int64_t>({getpid()}));
-  return std::filesystem::temp_directory_path() /
-         ("shardgrad-" + std::to_string(id.item<std::int64_t>()) + ".safetensors");
-}
-
-}  // namespace
 
 TEST_CASE("SAM perturbs, takes a second gradient and restores", "[ranks]") {
   check_on_stack([](Stage& stage, const Stack& model) {
@@ -147,24 +134,6 @@ TEST_CASE("ranks have different numbers of micro-batches, and some none", "[rank
   });
 }
 
-TEST_CASE("saving on rank 0 alone is a mismatch of meetings", "[ranks]") {
-  const std::filesystem::path path = shared_path();
-  check_on_stack([&](Stage& stage, const Stack& model) {
-    sg::optim::SGD optimizer(model.parameters(), {.lr = 0.1});
-    objective_of(stage, model).backward();
-    if (stage.sharded() && world().size() > 1) {
-      const std::string error = error_of(
-          [&] { world().rank() == 0 ? sg::save(model.parameters(), path) : optimizer.step(); });
-      CAPTURE(error);
-      CHECK(error.find("rank 0: save") != std::string::npos);
-      CHECK(error.find(": optimizer step") != std::string::npos);
-      CHECK_FALSE(std::filesystem::exists(path));
-    }
-    optimizer.step();
-    stage.note("parameter", model.parameters());
-  });
-}
-
 TEST_CASE("an EMA copy of a sharded model is sharded", "[ranks]") {
   check_on_stack([](Stage& stage, const Stack& model) {
     const Stack average = sg::clone(model);
@@ -191,21 +160,19 @@ TEST_CASE("accumulated gradients are clipped by their global norm", "[ranks]") {
   });
 }
 
-TEST_CASE("weights are loaded after a forward pass", "[ranks]") {
-  const std::filesystem::path path = shared_path();
-  if (world().rank() == 0) {
-    sg::manual_seed(1);
-    sg::save(Stack().parameters(), path);
-  }
-  world().barrier();
-  check_on_stack([&](Stage& stage, const Stack& model) {
-    const sg::Tensor earlier = objective_of(stage, model);
-    sg::load(model.parameters(), path);
-    objective_of(stage, model).backward();
-    stage.note("gradient", model.parameters().grads());
-    CHECK_ERROR(earlier.backward(), "was written after the op ran");
-  });
-  if (world().rank() == 0) std::filesystem::remove(path);
+TEST_CASE("bfloat16 parameters are reduced in float32", "[ranks]") {
+  const sg::Tensor weight = sg::ones(100, {.dtype = sg::DType::BFloat16}).requires_grad_();
+  sg::shard({{"weight", weight}}, world());
+  // 256 + 1 is no bfloat16.
+  for (const double scale : {256.0, 1.0}) (weight.sum() * scale).backward();
+  CHECK(weight.grad().dtype() == sg::DType::Float32);
+  CHECK(distance(weight.grad(), sg::full(100, 257.0)) < 1e-6);
+}
+
+TEST_CASE("an optimizer refuses sharded and plain parameters together", "[ranks]") {
+  const Stack model;
+  sg::shard(model.layers[0].parameters(), world());
+  CHECK_ERROR(sg::optim::SGD(model.parameters()), "would drift apart");
 }
 
 TEST_CASE("an exception is caught in a backward pass, and the next batch is clean", "[ranks]") {

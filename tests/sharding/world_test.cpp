@@ -70,7 +70,8 @@ TEST_CASE("parameters made from data take rank 0's values", "[ranks]") {
 
 TEST_CASE("in-place writes reach every rank, through views too", "[ranks]") {
   check_on_stack([](Stage& stage, const Stack& model) {
-    const sg::Tensor claims = model(batch(0, 0));
+    // Its claims keep gathered copies, which the writes must drop.
+    const sg::Tensor graph = model(batch(0, 0));
     const sg::NoGrad unrecorded;
     model.layers[1].weight.t().slice(0, 3, 9, 2).fill_(0.5);
     model.layers[2].weight.add_(seeded(12, 1)).clamp_(-1, 1);
@@ -115,21 +116,6 @@ TEST_CASE("a reducing grad that fails on one rank throws on all, naming it", "[r
   CHECK_ERROR(sg::grad(model(first() ? tripwire(h) : h).sum(), model.parameters()),
               first() ? "tripped" : "rank 0: tripped");
   CHECK_FALSE(model.layers[3].weight.grad().defined());
-}
-
-TEST_CASE("an optimizer refuses sharded and plain parameters together", "[ranks]") {
-  const Stack model;
-  sg::shard(model.layers[0].parameters(), world());
-  CHECK_ERROR(sg::optim::SGD(model.parameters()), "would drift apart");
-}
-
-TEST_CASE("bfloat16 parameters are reduced in float32", "[ranks]") {
-  const sg::Tensor weight = sg::ones(100, {.dtype = sg::DType::BFloat16}).requires_grad_();
-  sg::shard({{"weight", weight}}, world());
-  // 256 + 1 is no bfloat16.
-  for (const double scale : {256.0, 1.0}) (weight.sum() * scale).backward();
-  CHECK(weight.grad().dtype() == sg::DType::Float32);
-  CHECK(distance(weight.grad(), sg::full(100, 257.0)) < 1e-6);
 }
 
 TEST_CASE("a divergent run repeats bit for bit, however the ranks are delayed", "[ranks]") {
@@ -227,6 +213,9 @@ TEST_CASE("a World on part of the ranks leaves the others and the outer World al
   }
   sg::manual_seed(0);
   CHECK(distance(sg::randn(4), draw) == 0);
+}
+
+TEST_CASE("a World refuses bad options", "[ranks]") {
   CHECK_ERROR(sg::World({.communicator = sg::from_mpi(MPI_COMM_NULL)}), "MPI_COMM_NULL");
   CHECK_ERROR(sg::World({.timeout_seconds = 0}), "must be positive");
 }
