@@ -1,11 +1,314 @@
-#include <cstdlib>
+// A program is a list of actions that all ranks choose alike. Within an action each rank has dice
+// of its own, so the ranks run different ops and agree only on their meetings.
 
-#include "tests/sharding/support/random_program.h"
-#include "tests/support/testing.h"
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "tests/sharding/support/models.h"
+#include "tests/sharding/support/random_net.h"
 
 using namespace testing;
 
 namespace {
+
+struct Model {
+  RandomNet net;
+  sg::optim::SGD optimizer;
+};
+
+/// What one rank keeps from one action to a later one.
+struct Keepsakes {
+  sg::Tensor graph;
+  sg::Tensor gradient;
+  std::optional<RandomNet> net;
+};
+
+class Program {
+ public:
+  Program(std::uint64_t seed, bool sharded)
+      : dice_(seed),
+        width_(dice_.among<int>({3, 7, 12})),
+        options_{.unit_bytes = dice_.among<std::size_t>({0, 0, 1500, 5000, SIZE_MAX}),
+                 .gather_budget = dice_.among<std::size_t>({0, 3000, 8000, kUnlimited}),
+                 .gradient_budget = dice_.among<std::size_t>({0, 3000, 8000, kUnlimited})},
+        stage_(sharded ? Sharding([this](const sg::Parameters&) { return options_; }) : Sharding()),
+        kept_(world().size()) {}
+
+  void run() {
+    using Action = void (Program::*)();
+    const std::vector<Action> actions{
+        &Program::work,       &Program::work,          &Program::work,
+        &Program::work,       &Program::step,          &Program::step,
+        &Program::zero_grad,  &Program::write,         &Program::read_gradients,
+        &Program::freeze,     &Program::reducing_grad, &Program::replace_model,
+        &Program::all_reduce, &Program::disagree,      &Program::failing_grad};
+    add_model();
+    for (int left = 6 + dice_.below(8); left > 0; --left) {
+      std::rotate(models_.begin(), models_.begin() + dice_.below(models_.size()), models_.end());
+      (this->*dice_.among(actions))();
+      check_budgets();
+    }
+    for (const Model& model : models_) {
+      stage_.note("last gradient", model.net.parameters().grads());
+      stage_.note("last parameter", model.net.parameters());
+    }
+    kept_.clear();
+    world().barrier();
+    const sg::WorldStats stats = world().stats();
+    expect(stats.claimed_units == 0, "a claim outlives its graph");
+    expect(stats.gathered_bytes + stats.gradient_bytes == 0, "a buffer outlives its graph");
+    models_.clear();
+  }
+
+  const Stage& stage() const { return stage_; }
+  const std::string& complaint() const { return complaint_; }
+
+ private:
+  static constexpr std::size_t kUnlimited = std::size_t{1} << 40;
+
+  const RandomNet& net() const { return models_.front().net; }
+  const sg::Parameters& parameters() const { return net().parameters(); }
+
+  void expect(bool holds, const char* complaint) {
+    if (!holds && complaint_.empty()) complaint_ = complaint;
+  }
+
+  void check_budgets() {
+    if (!stage_.sharded()) return;
+    const sg::WorldStats stats = world().stats();
+    const std::size_t gathers = shards_ * *options_.gather_budget;
+    const std::size_t gradients = shards_ * *options_.gradient_budget;
+    expect(stats.gathered_bytes <= gathers, "gathered units exceed their budget between ops");
+    expect(stats.gradient_bytes <= gradients, "gradients exceed their budget between ops");
+    // An op pins up to three units, or adds to one, while one more is served to other ranks.
+    expect(stats.peak_gathered_bytes <= gathers + 4 * largest_unit_, "too much was gathered");
+    expect(stats.peak_gradient_bytes <= gradients + 2 * largest_unit_, "too much was unreduced");
+  }
+
+  /// Notes whether `work` throws an error that has one of these words, and passes on any other.
+  void attempt(std::initializer_list<const char*> words, const std::function<void()>& work) {
+    try {
+      work();
+      stage_.note("no error", sg::Tensor());
+    } catch (const sg::Error& error) {
+      const auto found = [&](const char* word) { return std::strstr(error.what(), word); };
+      if (std::none_of(words.begin(), words.end(), found)) throw;
+      stage_.note("an error", sg::Tensor());
+    }
+  }
+
+  /// A function that gives each rank dice of its own.
+  auto deal() {
+    return [seed = dice_.seed()](int rank) { return Dice(seed + rank); };
+  }
+
+  /// A loss on each rank, except that some have nothing to differentiate.
+  sg::Tensor objective() {
+    return stage_.objective([this, dealt = deal()](int rank) {
+      Dice dice = dealt(rank);
+      return dice.one_in(5) ? sg::zeros({}) : net().loss(dice);
+    });
+  }
+
+  void add_model() {
+    const RandomNet made(dice_, width_);
+    stage_.shard(made.parameters());
+    ++shards_;
+    largest_unit_ =
+        std::max(largest_unit_, unit_sizes(made.parameters(), *options_.unit_bytes).front());
+    // With weight decay, a gradient of zeros moves a parameter and an absent one does not.
+    models_.push_back({made, sg::optim::SGD(made.parameters(),
+                                            {.lr = 0.05, .momentum = 0.5, .weight_decay = 0.1})});
+  }
+
+  void work() {
+    stage_.each_rank([this, dealt = deal()](int rank) {
+      Dice dice = dealt(rank);
+      for (int left = dice.below(4); left > 0; --left) {
+        work_alone(dice, kept_[rank]);
+        check_budgets();
+      }
+    });
+  }
+
+  void work_alone(Dice& dice, Keepsakes& kept) {
+    const RandomNet& other = models_[dice.below(models_.size())].net;
+    switch (dice.below(9)) {
+      case 0: {
+        const sg::NoGrad unrecorded;
+        const RandomNet& chosen = kept.net ? *kept.net : other;
+        stage_.note("evaluation", chosen.forward(dice, chosen.input(dice)));
+        if (dice.one_in(2)) kept.net.reset();
+        return;
+      }
+      case 1: {
+        const sg::Tensor loss = other.loss(dice);
+        stage_.backward(loss, true);
+        return stage_.backward(sg::sin(loss));
+      }
+      case 2:
+        return attempt({"tripped"}, [&] { stage_.backward(other.loss(dice, true)); });
+      case 3:
+        return stage_.note("own gradient", sg::grad(other.loss(dice), other.parameters(),
+                                                    {.allow_unused = true, .reduce = false}));
+      case 4:
+      case 5:
+        // A write, or a freeze under a checkpoint, may have come between.
+        if (kept.graph.defined()) {
+          attempt({"written", "ran other ops"}, [&] { stage_.backward(kept.graph); });
+        }
+        kept.graph = other.loss(dice);
+        return;
+      case 6: {
+        const sg::Tensor h = other.forward(dice, other.input(dice).requires_grad_());
+        return stage_.backward(mean_square(net().forward(dice, h)));
+      }
+      default:
+        return stage_.backward(other.loss(dice));
+    }
+  }
+
+  void step() {
+    if (dice_.one_in(2)) stage_.note("norm", sg::nn::clip_grad_norm_(parameters(), 0.5));
+    models_.front().optimizer.step();
+  }
+
+  void zero_grad() { parameters().zero_grad(); }
+
+  void freeze() { dice_.among(parameters().tensors()).requires_grad_(dice_.one_in(2)); }
+
+  void write() {
+    const sg::NoGrad unrecorded;
+    const sg::Tensor target = dice_.among(parameters().tensors());
+    switch (dice_.below(5)) {
+      case 0:
+        target.mul_(0.9);
+        return;
+      case 1:
+        (target.dim() > 0 ? target[1] : target).fill_(0.1);
+        return;
+      case 2:
+        target.add_(seeded(target.shape(), dice_.seed()), 0.1);
+        return;
+      case 3:
+        return parameters().lerp_(sg::randn_like(parameters()), 0.05);
+      default:
+        if (const sg::Tensor gradient = target.grad(); gradient.defined()) gradient.mul_(0.5);
+    }
+  }
+
+  void read_gradients() {
+    if (dice_.one_in(2)) return stage_.note("gradient", parameters().grads());
+    // Only some ranks read, so they are sure of what they see only if the others wait.
+    stage_.each_rank([this, dealt = deal()](int rank) {
+      Dice dice = dealt(rank);
+      if (dice.one_in(2)) return;
+      stage_.note("held gradient", kept_[rank].gradient);
+      kept_[rank].gradient = dice.among(parameters().tensors()).grad();
+      stage_.note("one gradient", kept_[rank].gradient);
+    });
+    world().barrier();
+  }
+
+  void reducing_grad() {
+    const int form = dice_.below(3);
+    const sg::Tensor loss = objective();
+    if (form == 0) {
+      return stage_.note("H v", sg::hvp(loss, parameters(), sg::randn_like(parameters())));
+    }
+    const sg::Parameters slopes =
+        sg::grad(loss, parameters(), {.create_graph = form == 1, .allow_unused = true});
+    stage_.note("mean gradient", slopes);
+    if (form != 1) return;
+    // Each rank gives the mean a cotangent of its own.
+    const sg::Tensor square = slopes.dot(slopes);
+    const sg::Tensor again = stage_.objective([&](int rank) { return sg::sin(square + rank); });
+    if (again.requires_grad()) again.backward();
+  }
+
+  void failing_grad() {
+    const int failing = dice_.below(world().size());
+    const sg::Tensor loss = stage_.objective([&, dealt = deal()](int rank) {
+      Dice dice = dealt(rank);
+      return net().loss(dice, rank == failing);
+    });
+    attempt({"tripped"}, [&] { sg::grad(loss, parameters(), {.allow_unused = true}); });
+  }
+
+  void all_reduce() {
+    const auto dealt = deal();
+    const sg::Tensor total = stage_.all_reduce([&](int rank) {
+      Dice dice = dealt(rank);
+      return net().forward(dice, net().input(dice).requires_grad_());
+    });
+    stage_.note("sum", total);
+    const auto loss = [&](int rank) {
+      Dice dice = dealt(rank + world().size());
+      return mean_square(net().forward(dice, total));
+    };
+    stage_.objective(loss).backward();
+  }
+
+  /// One rank writes another tensor than the rest, which must throw everywhere and write nothing.
+  void disagree() {
+    const bool odd_one = dice_.below(world().size()) == world().rank();
+    if (!stage_.sharded() || world().size() == 1) return;
+    const sg::NoGrad unrecorded;
+    const std::string error =
+        error_of([&] { parameters()[odd_one ? "0.tall" : "1.tall"].mul_(2); });
+    expect(error.find("different meetings") != std::string::npos, "a mismatch went unnoticed");
+  }
+
+  /// Drops a model, which some ranks go on using.
+  void replace_model() {
+    if (models_.size() == 1 && dice_.one_in(2)) return add_model();
+    stage_.each_rank([this, dealt = deal()](int rank) {
+      if (dealt(rank).one_in(2)) kept_[rank].net = net();
+    });
+    models_.erase(models_.begin());
+    if (models_.empty()) add_model();
+  }
+
+  Dice dice_;
+  std::int64_t width_;
+  sg::ShardOptions options_;
+  Stage stage_;
+  std::vector<Model> models_;
+  std::vector<Keepsakes> kept_;
+  std::size_t shards_ = 0;
+  std::size_t largest_unit_ = 0;
+  std::string complaint_;
+};
+
+std::string compare_runs(std::uint64_t seed) {
+  Program unsharded(seed, false);
+  unsharded.run();
+  world().reset_stats();
+  Program sharded(seed, true);
+  sharded.run();
+  const std::string difference = sharded.stage().difference_from(unsharded.stage());
+  return difference.empty() ? sharded.complaint() : difference;
+}
+
+/// Runs the random program of this seed, sharded and unsharded, and returns what went wrong on
+/// this rank: a result that differs, a budget that was exceeded, or something left behind.
+std::string check_random_program(std::uint64_t seed) {
+  world().barrier();
+  const std::size_t units = world().stats().units;
+  const std::size_t bytes = sg::memory_stats().allocated_bytes;
+  std::string complaint = compare_runs(seed);
+  world().barrier();
+  if (complaint.empty() &&
+      (world().stats().units != units || sg::memory_stats().allocated_bytes != bytes)) {
+    complaint =
+        fmt::format("{} units and {} bytes outlive their models", world().stats().units - units,
+                    sg::memory_stats().allocated_bytes - bytes);
+  }
+  return complaint;
+}
 
 std::uint64_t setting(const char* name, std::uint64_t otherwise) {
   const char* value = std::getenv(name);
