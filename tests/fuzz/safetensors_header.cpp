@@ -1,7 +1,7 @@
 // A libFuzzer target for the readers of safetensors headers and indexes. See docs/checkpoints.md.
 
 #include <cstdlib>
-#include <cstring>
+#include <optional>
 
 #include "shardgrad/autograd/files/safetensors.h"
 #include "shardgrad/runtime/error.h"
@@ -26,15 +26,14 @@ void check(const safetensors::Header& header, std::uint64_t data_bytes) {
   require(safetensors::parse_header(written.substr(8), data_bytes) == header);
 }
 
+/// What `read` gives, or nothing if it refuses its input.
 template <class Read>
-void try_header(std::uint64_t data_bytes, Read read) {
-  safetensors::Header header;
+auto accepted(Read read) -> std::optional<decltype(read())> {
   try {
-    header = read();
+    return read();
   } catch (const shardgrad::Error&) {
-    return;
+    return std::nullopt;
   }
-  check(header, data_bytes);
 }
 
 }  // namespace
@@ -42,23 +41,19 @@ void try_header(std::uint64_t data_bytes, Read read) {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   const std::string_view input(data, size);
-  try {
-    const std::uint64_t length =
-        safetensors::header_length(input.substr(0, safetensors::kOpeningBytes), size);
-    require(length + 8 <= size);
-  } catch (const shardgrad::Error&) {
+  const std::string_view opening = input.substr(0, safetensors::kOpeningBytes);
+  if (const auto length = accepted([&] { return safetensors::header_length(opening, size); })) {
+    require(*length + 8 <= size);
   }
-  try {
-    for (const auto& [name, file] : safetensors::parse_index(input)) {
-      require(file.find('/') == std::string::npos);
-    }
-  } catch (const shardgrad::Error&) {
+  if (const auto index = accepted([&] { return safetensors::parse_index(input); })) {
+    for (const auto& [name, file] : *index) require(file.find('/') == std::string::npos);
   }
+  if (input.empty()) return 0;
   // The last byte is the size of the data, so that a mutation of the text keeps it.
-  if (size > 0) {
-    const auto data_bytes = static_cast<unsigned char>(input.back());
-    try_header(data_bytes,
-               [&] { return safetensors::parse_header(input.substr(0, size - 1), data_bytes); });
+  const auto data_bytes = static_cast<unsigned char>(input.back());
+  const std::string_view json = input.substr(0, size - 1);
+  if (const auto header = accepted([&] { return safetensors::parse_header(json, data_bytes); })) {
+    check(*header, data_bytes);
   }
   return 0;
 }
