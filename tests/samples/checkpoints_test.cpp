@@ -114,6 +114,20 @@ TEST_CASE("a run never replaces another's folder unasked") {
   CHECK(place.read("out") == "é");
 }
 
+TEST_CASE("a run does not resume with another tokenizer") {
+  const Workplace place;
+  const std::string command = kClassifier + "--steps 3 --out run --resume ";
+  place.run(command + "--stop-after 1");
+  fs::copy(testing::fixture("distilbert"), place / "other");
+  Json tokenizer = Json::parse(place.read("other/tokenizer.json"));
+  std::swap(tokenizer["model"]["vocab"].at("the"), tokenizer["model"]["vocab"].at("!"));
+  place.write("other/tokenizer.json", tokenizer.dump());
+  place.check_refused(command + "--model other", "its tokenizer.json is not that of --model");
+  CHECK(place.saved_step("run") == 1);
+  place.run(command + "--model run");
+  CHECK(place.saved_step("run") == 3);
+}
+
 TEST_CASE("generate prints transformers' greedy text and nothing else") {
   const Workplace place;
   const Json expected = samples::read_json(testing::fixture("gpt2") / "expected.json");

@@ -93,12 +93,14 @@ TEST_CASE("a mistake gets one message for the whole job") {
   }
 }
 
-TEST_CASE("train_mlp learns from IDX files, and refuses broken ones") {
+TEST_CASE("train_mlp learns from IDX files, and refuses broken ones and bad flags") {
   const Workplace place;
   write_images(place);
   const std::string command = "train_mlp --data . --hidden 8-8 --global-batch 10 --lr 0.02 ";
   place.run(command + "--grad-penalty 0.1", 2);
   CHECK(occurrences(place.read("out"), "test accuracy 100.00%") == 1);
+  place.check_refused(command + "--lr 1e30", "lower --lr");
+  place.check_refused(command + "--hidden 8,x", "'8,x' is not a list of widths");
 
   const std::string labels = place.read("train-labels-idx1-ubyte");
   place.write("train-labels-idx1-ubyte", labels.substr(0, 20));
