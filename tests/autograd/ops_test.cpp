@@ -176,7 +176,7 @@ TEST_CASE("every op refuses an undefined operand") {
       inputs[i] = {};
       // An absent bias, weight or mask is no mistake, and then the op gives a result.
       if (i > 0 && unless_refused(op, inputs).defined()) continue;
-      CHECK_ERROR(op(inputs).shape(), "undefined");
+      CHECK_ERROR(op(inputs), "undefined");
     }
   }
 }

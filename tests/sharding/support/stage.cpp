@@ -101,6 +101,10 @@ std::string Stage::difference_from(const Stage& other) const {
     const auto& [label, value] = notes_[i];
     const auto& [other_label, other_value] = other.notes_[i];
     if (label != other_label) return fmt::format("note {} is {}, not {}", i, label, other_label);
+    // Two runs that have both gone to NaN would agree on anything.
+    if (value.defined() && sg::any(sg::isnan(value)).item<bool>()) {
+      return fmt::format("note {}, {}, holds a NaN", i, label);
+    }
     const double gap = distance(value, other_value);
     if (gap > 1e-10) return fmt::format("note {}, {}, is off by {}", i, label, gap);
   }

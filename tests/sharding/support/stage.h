@@ -38,7 +38,7 @@ class Stage {
   void note(const std::string& label, const sg::Tensor& tensor);
   void note(const std::string& label, const sg::Parameters& tensors);
 
-  /// The first note that differs by more than 1e-10, or nothing.
+  /// The first note that holds a NaN or differs by more than 1e-10, or nothing.
   std::string difference_from(const Stage& other) const;
   /// What taking notes has added to the World's counters.
   const sg::WorldStats& cost_of_notes() const { return cost_of_notes_; }
