@@ -1,7 +1,6 @@
 # The five layers, as one library.
 
 find_package(MPI REQUIRED COMPONENTS C)
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
 find_package(Threads REQUIRED)
@@ -37,16 +36,16 @@ target_include_directories(shardgrad PUBLIC
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
 target_link_libraries(shardgrad PRIVATE
   $<BUILD_INTERFACE:MPI::MPI_C> $<INSTALL_INTERFACE:MPI::MPI_CXX> fmt::fmt Threads::Threads
-  $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+  $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(shardgrad PRIVATE OpenMP::OpenMP_CXX)
 endif()
 
-# Integer arithmetic wraps, as PyTorch's does. Eigen gets a namespace of its own, so that its inline
-# functions never merge with those of a host's Eigen.
+include(${CMAKE_CURRENT_LIST_DIR}/eigen.cmake)
+
+# Integer arithmetic wraps, as PyTorch's does.
 file(GLOB cpu_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cpu/*.cpp)
-set(cpu_flags -fwrapv -fno-math-errno -ffp-contract=fast)
-set(cpu_definitions Eigen=shardgrad_eigen EIGEN_DONT_PARALLELIZE)
+set(cpu_flags -fwrapv -fno-math-errno -ffp-contract=fast ${SHARDGRAD_EIGEN_FLAGS})
 
 # On x86-64 the kernels use the highest of the standard levels that this host has, so that
 # host.cpp can tell exactly which processors they run on. Arm's vectors need no flag.
@@ -69,14 +68,13 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/host.cpp PROPERTIES
 set(SHARDGRAD_HAS_OPENBLAS OFF)
 if(SHARDGRAD_OPENBLAS AND SHARDGRAD_OPENBLAS_LIBRARY AND SHARDGRAD_OPENBLAS_INCLUDE)
   set(SHARDGRAD_HAS_OPENBLAS ON)
-  list(APPEND cpu_definitions SHARDGRAD_HAS_OPENBLAS)
+  list(APPEND cpu_flags -DSHARDGRAD_HAS_OPENBLAS)
   target_include_directories(shardgrad SYSTEM PRIVATE ${SHARDGRAD_OPENBLAS_INCLUDE})
   target_link_libraries(shardgrad PRIVATE
     $<BUILD_INTERFACE:${SHARDGRAD_OPENBLAS_LIBRARY}> $<INSTALL_INTERFACE:shardgrad::openblas>)
 else()
   message(STATUS "shardgrad: multiplying matrices with Eigen, which is slower than OpenBLAS")
 endif()
-set_source_files_properties(${cpu_kernels} PROPERTIES
-  COMPILE_OPTIONS "${cpu_flags}" COMPILE_DEFINITIONS "${cpu_definitions}")
+set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "${cpu_flags}")
 
 include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)

@@ -6,11 +6,11 @@
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #endif
 
-#include <Eigen/Core>
 #include <bit>
 #include <cstring>
 #include <limits>
-#include <unsupported/Eigen/SpecialFunctions>
+#include <shardgrad_eigen/Eigen/Core>
+#include <shardgrad_eigen/unsupported/Eigen/SpecialFunctions>
 
 #include "shardgrad/kernels/math.h"
 
@@ -73,7 +73,7 @@ template <class S, class Step>
 [[gnu::always_inline]] inline void sweep(std::int64_t count, Step step) {
   std::int64_t i = 0;
   for (; i + kLanes<S> <= count; i += kLanes<S>) step(At<S, true>{i, kLanes<S>});
-  if constexpr (kLanes < S >> 1) {
+  if constexpr (kLanes<S> != 1) {
     if (i < count) step(At<S, false>{i, count - i});
   }
 }

@@ -5,5 +5,5 @@ foreach(name pinn force_field maml hessian_spectrum wgan_gp moe)
 endforeach()
 
 # Eigen only solves the small dense problem that Lanczos is checked against.
-target_link_libraries(hessian_spectrum PRIVATE Eigen3::Eigen)
+target_include_directories(hessian_spectrum SYSTEM PRIVATE ${SHARDGRAD_EIGEN_INCLUDE})
 target_compile_options(hessian_spectrum PRIVATE -O0)

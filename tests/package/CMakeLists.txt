@@ -6,11 +6,15 @@ target_include_directories(test_guest SYSTEM PRIVATE ${SHARDGRAD_DLPACK_INCLUDE}
 shardgrad_configure(test_guest)
 add_test(NAME guest COMMAND test_guest)
 
-# Built here too, so that the linter sees it.
-add_executable(test_threads consumer/threads.cpp)
-target_link_libraries(test_threads PRIVATE shardgrad Threads::Threads)
-shardgrad_configure(test_threads)
-add_test(NAME threads COMMAND test_threads)
+# Built here too, so that the linter sees them.
+foreach(program threads neighbour)
+  add_executable(test_${program} consumer/${program}.cpp)
+  target_link_libraries(test_${program} PRIVATE shardgrad Threads::Threads)
+  target_compile_options(test_${program} PRIVATE -O0)
+  shardgrad_configure(test_${program})
+  add_test(NAME ${program} COMMAND test_${program})
+endforeach()
+target_include_directories(test_neighbour SYSTEM PRIVATE ${SHARDGRAD_EIGEN_INCLUDE})
 
 if(TARGET embed_host)
   foreach(ranks 1 4)

@@ -1,10 +1,17 @@
-# A project of its own, which takes shardgrad from an installed package or from a git repository.
+# A project of its own, which takes shardgrad from a package, a git repository or a folder.
 
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
+# This host has an Eigen and settings of its own, and hands them down to every folder.
+find_path(HOST_EIGEN Eigen/Core PATH_SUFFIXES eigen3 REQUIRED)
+add_library(Eigen3::Eigen INTERFACE IMPORTED)
+include_directories(SYSTEM own_eigen ${HOST_EIGEN})
+add_compile_definitions(EIGEN_DONT_VECTORIZE EIGEN_DEFAULT_TO_ROW_MAJOR)
+add_compile_options(-ffast-math)
+
 set(host_settings CMAKE_CXX_FLAGS CMAKE_CXX_STANDARD CMAKE_BUILD_TYPE CMAKE_CXX_COMPILER_LAUNCHER
-    CMAKE_RUNTIME_OUTPUT_DIRECTORY CMAKE_POSITION_INDEPENDENT_CODE BUILD_SHARED_LIBS)
+    CMAKE_RUNTIME_OUTPUT_DIRECTORY CMAKE_POSITION_INDEPENDENT_CODE BUILD_SHARED_LIBS Eigen3_DIR)
 foreach(setting IN LISTS host_settings)
   set(before_${setting} "${${setting}}")
 endforeach()
@@ -13,6 +20,8 @@ if(SHARDGRAD_GIT_URL)
   include(FetchContent)
   FetchContent_Declare(shardgrad GIT_REPOSITORY ${SHARDGRAD_GIT_URL} GIT_TAG ${SHARDGRAD_GIT_TAG})
   FetchContent_MakeAvailable(shardgrad)
+elseif(SHARDGRAD_FOLDER)
+  add_subdirectory(${SHARDGRAD_FOLDER} shardgrad)
 else()
   find_package(shardgrad 0.1 REQUIRED)
 endif()
@@ -35,5 +44,7 @@ endif()
 find_package(Threads REQUIRED)
 add_executable(gradient_penalty ../../../samples/gradient_penalty.cpp)
 target_link_libraries(gradient_penalty PRIVATE shardgrad::shardgrad)
+add_executable(neighbour neighbour.cpp)
+target_link_libraries(neighbour PRIVATE shardgrad::shardgrad)
 add_executable(threads threads.cpp)
 target_link_libraries(threads PRIVATE shardgrad::shardgrad Threads::Threads)
