@@ -1,36 +1,23 @@
 #include "shardgrad/kernels/cpu/parallel.h"
 
 #include <algorithm>
-#include <atomic>
 #include <exception>
 #include <mutex>
 
 #include "shardgrad/kernels/threads.h"
-#include "shardgrad/runtime/fail.h"
 #include "shardgrad/runtime/scoped.h"
 
-namespace shardgrad {
+namespace shardgrad::detail::cpu {
 namespace {
 
-constexpr int kMostThreads = 1024;
 constexpr std::int64_t kLeastWork = 1 << 15;
 
-std::atomic<int> chosen_threads{1};
 thread_local bool in_parallel = false;
 
 }  // namespace
 
-void set_num_threads(int threads) {
-  if (threads < 1 || threads > kMostThreads) {
-    detail::fail("set_num_threads: {} is not between 1 and {}", threads, kMostThreads);
-  }
-  chosen_threads = threads;
-}
-
-int num_threads() { return chosen_threads; }
-
-void detail::cpu::parallel_for(std::int64_t count, std::int64_t cost,
-                               FunctionRef<void(std::int64_t, std::int64_t)> work) {
+void parallel_for(std::int64_t count, std::int64_t cost,
+                  FunctionRef<void(std::int64_t, std::int64_t)> work) {
   const std::int64_t parts =
       std::min({std::int64_t{num_threads()}, count, count * cost / kLeastWork});
   if (parts <= 1 || in_parallel) return work(0, count);
@@ -52,4 +39,4 @@ void detail::cpu::parallel_for(std::int64_t count, std::int64_t cost,
   if (failure) std::rethrow_exception(failure);
 }
 
-}  // namespace shardgrad
+}  // namespace shardgrad::detail::cpu

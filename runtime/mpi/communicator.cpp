@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <numeric>
 #include <thread>
 
@@ -11,40 +10,6 @@ namespace shardgrad::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-bool finalized() {
-  int answer = 0;
-  MPI_Finalized(&answer);
-  return answer != 0;
-}
-
-// All ranks, if this library started MPI on every one of them.
-MPI_Comm leavers = MPI_COMM_NULL;
-
-// Open MPI's launcher can deadlock if one rank aborts while another is inside MPI_Finalize. So a
-// rank that is done waits here, where it can still be ended, until all are.
-void finalize_together() {
-  if (finalized()) return;
-  MPI_Request request = MPI_REQUEST_NULL;
-  if (leavers != MPI_COMM_NULL) MPI_Ibarrier(leavers, &request);
-  for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  MPI_Finalize();
-}
-
-/// Returns whether it was this call that started MPI.
-bool start_mpi() {
-  if (finalized()) fail("World: MPI has been finalised, and cannot be started again");
-  int started = 0;
-  MPI_Initialized(&started);
-  if (started != 0) return false;
-  int provided = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
-  // MPI starts only once in a process, so it stays up for any later World.
-  std::atexit(finalize_together);
-  return true;
-}
 
 // An MPI operator has no closure, so the function that it applies hangs on the datatype.
 int merge_key() {
@@ -63,9 +28,9 @@ void apply_merge(void* from, void* into, int* /*count*/, MPI_Datatype* type) {
   (*merge)(from, into);
 }
 
-class MpiCommunicator final : public Communicator {
+class MpiRanks final : public Communicator {
  public:
-  explicit MpiCommunicator(const Options& options) : options_(options) {
+  explicit MpiRanks(const Options& options) : options_(options) {
     std::array<std::uint8_t, 1> found_running{!start_mpi()};
     MPI_Comm given = options.handle ? MPI_Comm_f2c(*options.handle) : MPI_COMM_WORLD;
     if (given == MPI_COMM_NULL) fail("World: the communicator is MPI_COMM_NULL on this rank");
@@ -80,11 +45,11 @@ class MpiCommunicator final : public Communicator {
     MPI_Comm_free(&host);
     MPI_Op_create(apply_merge, 1, &merge_op_);
     all_reduce(found_running.data(), 1, MPI_UINT8_T, MPI_BOR);
-    if (found_running[0] == 0) MPI_Comm_dup(comm_, &leavers);
+    if (found_running[0] == 0) finalize_together_with(comm_);
   }
 
-  ~MpiCommunicator() override {
-    if (finalized()) return;
+  ~MpiRanks() override {
+    if (mpi_finalized()) return;
     if (merge_type_ != MPI_DATATYPE_NULL) MPI_Type_free(&merge_type_);
     MPI_Op_free(&merge_op_);
     MPI_Comm_free(&comm_);
@@ -179,7 +144,7 @@ class MpiCommunicator final : public Communicator {
   static constexpr auto kLongestSleep = std::chrono::milliseconds(1);
 
   static void require_mpi() {
-    if (finalized()) fail("World: MPI was finalised too early; destroy the World first");
+    if (mpi_finalized()) fail("World: MPI was finalised too early; destroy the World first");
   }
 
   void all_reduce(void* data, std::size_t count, MPI_Datatype type, MPI_Op op) {
@@ -211,7 +176,7 @@ class MpiCommunicator final : public Communicator {
 }  // namespace
 
 std::unique_ptr<Communicator> Communicator::open(const Options& options) {
-  return std::make_unique<MpiCommunicator>(options);
+  return std::make_unique<MpiRanks>(options);
 }
 
 }  // namespace shardgrad::detail

@@ -14,6 +14,14 @@ namespace shardgrad::detail {
 /// Tags below this belong to the roll call, and the rest to transfers.
 inline constexpr int kFirstTransferTag = 3;
 
+/// Starts MPI unless it is running, and returns whether it was this call that did.
+bool start_mpi();
+
+bool mpi_finalized();
+
+/// Makes each of these ranks, which all started MPI themselves, wait for the others at its exit.
+void finalize_together_with(MPI_Comm comm);
+
 /// Prints `reason` with what every other rank says it is doing, and aborts the job.
 [[noreturn]] void call_roll_and_abort(MPI_Comm comm, const std::string& reason);
 

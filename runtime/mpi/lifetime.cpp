@@ -1,0 +1,48 @@
+// MPI starts only once in a process. So if this library starts it, it stays up for any later World,
+// and is finalised when the process exits.
+
+#include <cstdlib>
+#include <thread>
+
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/mpi/mpi_api.h"
+
+namespace shardgrad::detail {
+namespace {
+
+MPI_Comm leavers = MPI_COMM_NULL;
+
+// Open MPI's launcher can deadlock if one rank aborts while another is inside MPI_Finalize. So a
+// rank that is done waits here, where it can still be ended, until all are.
+void finalize() {
+  if (mpi_finalized()) return;
+  MPI_Request request = MPI_REQUEST_NULL;
+  if (leavers != MPI_COMM_NULL) MPI_Ibarrier(leavers, &request);
+  for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  MPI_Finalize();
+}
+
+}  // namespace
+
+bool mpi_finalized() {
+  int answer = 0;
+  MPI_Finalized(&answer);
+  return answer != 0;
+}
+
+bool start_mpi() {
+  if (mpi_finalized()) fail("World: MPI has been finalised, and cannot be started again");
+  int started = 0;
+  MPI_Initialized(&started);
+  if (started != 0) return false;
+  int provided = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  std::atexit(finalize);
+  return true;
+}
+
+void finalize_together_with(MPI_Comm comm) { MPI_Comm_dup(comm, &leavers); }
+
+}  // namespace shardgrad::detail
