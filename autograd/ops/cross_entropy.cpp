@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
@@ -56,6 +57,56 @@ Tensor row_losses(const Tensor& logits, const Tensor& labels, std::int64_t ignor
                 [ignore_index](Step& s) { s.give(0, backward(s, ignore_index)); });
 }
 
+/// −Σ shares log softmax(logits), for classes that come last.
+Tensor soft_losses(const Tensor& logits, const Tensor& shares) {
+  // 0 log 0 = 0, so a class that is masked with −inf costs nothing unless it has a share.
+  const Tensor logs = log_softmax(logits, -1);
+  return -sum(shares * where(logical_or(shares, isfinite(logs)), logs, 0), -1);
+}
+
+Tensor classes_last(Tensor x) {
+  for (std::int64_t dim = 1; dim + 1 < x.dim(); ++dim) x = transpose(x, dim, dim + 1);
+  return x;
+}
+
+Tensor against_probabilities(const Tensor& logits, Tensor shares,
+                             const CrossEntropyOptions& options) {
+  if (const double smoothing = options.label_smoothing; smoothing > 0) {
+    shares = (1 - smoothing) * shares + smoothing / static_cast<double>(logits.size(-1));
+  }
+  if (options.weight.defined()) shares = shares * to(options.weight, shares.dtype());
+  const Tensor losses = soft_losses(logits, shares);
+  if (options.reduction == Reduction::None) return losses;
+  return options.reduction == Reduction::Sum ? sum(losses) : mean(losses);
+}
+
+Tensor against_labels(const Tensor& logits, const Tensor& labels,
+                      const CrossEntropyOptions& options) {
+  const std::int64_t classes = logits.size(-1);
+  const Tensor rows = reshape(logits, {labels.numel(), classes});
+  const Tensor flat = flatten(labels);
+  Tensor losses = row_losses(rows, flat, options.ignore_index);
+  const Tensor counted = flat != options.ignore_index;
+
+  Tensor class_weights, row_weights;
+  if (options.weight.defined()) {
+    class_weights = to(options.weight, losses.dtype());
+    row_weights = where(counted, index_select(class_weights, 0, where(counted, flat, 0)), 0);
+    losses = losses * row_weights;
+  }
+  if (const double smoothing = options.label_smoothing; smoothing > 0) {
+    const Tensor wide = to(rows, losses.dtype());
+    if (!class_weights.defined()) class_weights = ones(1, {wide.dtype(), wide.device()});
+    const Tensor spread = soft_losses(wide, class_weights / classes);
+    losses = (1 - smoothing) * losses + smoothing * where(counted, spread, 0);
+  }
+
+  if (options.reduction == Reduction::None) return reshape(losses, labels.shape());
+  if (options.reduction == Reduction::Sum) return sum(losses);
+  return sum(losses) / (row_weights.defined() ? where(any(counted), sum(row_weights), 1)
+                                              : clamp(sum(counted), 1));
+}
+
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
@@ -73,21 +124,16 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
         shape, row_shape, target.dtype(), target.shape());
   }
 
-  Tensor losses;
-  if (labelled) {
-    Tensor rows = logits;
-    for (std::int64_t dim = classes; dim + 1 < logits.dim(); ++dim)
-      rows = transpose(rows, dim, dim + 1);
-    rows = reshape(rows, {count(row_shape), shape[classes]});
-    losses = reshape(row_losses(rows, flatten(target), options.ignore_index), row_shape);
-  } else {
-    // 0 log 0 = 0, so a class that is masked with −inf costs nothing unless the target has it.
-    const Tensor logs = log_softmax(logits, classes);
-    losses = -sum(target * where(logical_or(target, isfinite(logs)), logs, 0), classes);
+  if (options.weight.defined() &&
+      floating_array_of(kOp, options.weight).shape != Dims{shape[classes]}) {
+    fail("cross_entropy: a weight of {} does not fit {} classes", options.weight.shape(),
+         shape[classes]);
   }
-  if (options.reduction == Reduction::None) return losses;
-  if (options.reduction == Reduction::Sum) return sum(losses);
-  return labelled ? sum(losses) / clamp(sum(target != options.ignore_index), 1) : mean(losses);
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    fail("cross_entropy: a label smoothing of {} is not between 0 and 1", options.label_smoothing);
+  }
+  return labelled ? against_labels(classes_last(logits), target, options)
+                  : against_probabilities(classes_last(logits), classes_last(target), options);
 }
 
 }  // namespace shardgrad

@@ -9,8 +9,10 @@ enum class Reduction : std::uint8_t { Mean, Sum, None };
 
 /// Options of `cross_entropy`.
 struct CrossEntropyOptions {
+  Tensor weight{};                        ///< [classes]: how much each counts; by default 1.
   std::int64_t ignore_index = -100;       ///< Rows of this label count for nothing.
-  Reduction reduction = Reduction::Mean;  ///< The mean is over the rows that count, or else 0.
+  Reduction reduction = Reduction::Mean;  ///< The mean is by the labels' weights, and 0 for none.
+  double label_smoothing = 0;             ///< The share of a target that all classes get equally.
 };
 
 /// The cross entropy of logits of [classes] or [batch, classes, ...]. The target holds int64

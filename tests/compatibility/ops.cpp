@@ -142,7 +142,10 @@ void use_losses() {
   EXPECT(is(sg::huber_loss(x, zeros, huber), {0.5, 4}));
   const sg::BinaryCrossEntropyOptions binary{.reduction = Reduction::Mean, .pos_weight = x};
   EXPECT(is(sg::binary_cross_entropy_with_logits(zeros, zeros + 1, binary).exp(), {4}));
-  const sg::CrossEntropyOptions labels{.ignore_index = 7, .reduction = Reduction::Mean};
+  const sg::CrossEntropyOptions labels{.weight = reals({2, 3}),
+                                       .ignore_index = 7,
+                                       .reduction = Reduction::Mean,
+                                       .label_smoothing = 0};
   EXPECT(is(sg::cross_entropy(sg::stack({x, x}).log(), ints({0, 7}), labels).exp(), {4}));
 }
 

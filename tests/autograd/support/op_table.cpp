@@ -360,6 +360,18 @@ class Table {
        cross_entropy(x, to(y > 0, DType::Int64), {.reduction = Reduction::None}));
     OP("F.cross_entropy(x, y.sigmoid())", (Shapes{alike[0], on(s(3), s(3))}),
        cross_entropy(x, sigmoid(y)));
+    OP("F.cross_entropy(x, (y > 0).long(), label_smoothing=0.25)", labelled,
+       cross_entropy(x, to(y > 0, DType::Int64), {.label_smoothing = 0.25}));
+    OP("F.cross_entropy(x, ints([2, 1, 0, 2]), torch.linspace(1, 2, 3), ignore_index=1, "
+       "label_smoothing=0.25)",
+       on(s(4, 3)),
+       cross_entropy(x, ints({2, 1, 0, 2}), {linspace(1, 2, 3), 1, Reduction::Mean, 0.25}));
+    OP("F.cross_entropy(x, (y > 0).long(), torch.linspace(1, 2, 3), reduction='none')", labelled,
+       cross_entropy(x, to(y > 0, DType::Int64),
+                     {.weight = linspace(1, 2, 3), .reduction = Reduction::None}));
+    OP("F.cross_entropy(x, y.sigmoid(), torch.linspace(1, 2, 3), label_smoothing=0.25)",
+       on(s(2, 3, 2), s(2, 3, 2)),
+       cross_entropy(x, sigmoid(y), {.weight = linspace(1, 2, 3), .label_smoothing = 0.25}));
   }
 
   void transforms() {
