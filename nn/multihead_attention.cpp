@@ -62,9 +62,7 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
   if (!(dropout_ >= 0 && dropout_ <= 1)) {
     fail("{}: the dropout probability {} is not between 0 and 1", kOp, dropout_);
   }
-  // √(6 / (fan in + fan out)).
-  const double bound = std::sqrt(1.5 / static_cast<double>(embed_dim));
-  in_proj_weight = init::uniform_(parameter({3 * embed_dim, embed_dim}), -bound, bound);
+  in_proj_weight = init::xavier_uniform_(parameter({3 * embed_dim, embed_dim}));
   if (!options.bias) return;
   in_proj_bias = parameter(3 * embed_dim);
   init::constant_(out_proj.bias, 0);

@@ -41,6 +41,15 @@ void use_own_module() {
 
   EXPECT(is(nn::init::uniform_(nn::parameter(1000, DType::Float32), 2, 4).mean(), {3}, 0.1));
   EXPECT(is(nn::init::normal_(nn::parameter(1000), 5, 0.1).mean(), {5}, 0.02));
+  const auto has_variance = [](const Tensor& weight, double variance) {
+    return is(weight.square().mean() / variance, {1}, 0.1);
+  };
+  const Tensor wide = nn::parameter({50, 150});
+  EXPECT(has_variance(nn::init::xavier_uniform_(wide), 0.01));
+  EXPECT(has_variance(nn::init::xavier_normal_(wide, 2), 0.04));
+  EXPECT(has_variance(nn::init::kaiming_uniform_(wide, {.mode = nn::init::FanMode::FanOut}), 0.04));
+  const nn::init::KaimingOptions linear{.a = 1, .mode = nn::init::FanMode::FanIn};
+  EXPECT(has_variance(nn::init::kaiming_normal_(wide, linear), 1.0 / 150));
 }
 
 void use_layers() {
