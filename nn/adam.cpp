@@ -1,3 +1,5 @@
+#include "shardgrad/nn/adam.h"
+
 #include "shardgrad/kernels/launch.h"
 #include "shardgrad/nn/optimizer_update.h"
 

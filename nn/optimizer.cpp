@@ -1,3 +1,5 @@
+#include "shardgrad/nn/optimizer.h"
+
 #include "shardgrad/kernels/elementwise.h"
 #include "shardgrad/nn/optimizer_update.h"
 #include "shardgrad/nn/trainable.h"

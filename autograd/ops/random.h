@@ -24,22 +24,6 @@ Tensor randint(std::int64_t low, std::int64_t high, const Dims& shape,
 Tensor rand_like(const Tensor& x, const RandomOptions& options = {});
 /// `randn` in the shape of `x` and, unless the options say otherwise, its type and device.
 Tensor randn_like(const Tensor& x, const RandomOptions& options = {});
-/// The integers from 0 to n − 1, in a random order.
-Tensor randperm(std::int64_t n, const RandomOptions& options = {});
-
-/// 1 with each element's probability, and else 0, in the type of the probabilities.
-Tensor bernoulli(const Tensor& probabilities, Generator* generator = nullptr);
-
-/// Options of `multinomial`.
-struct MultinomialOptions {
-  bool replacement = false;        ///< Whether a class may be drawn again.
-  Generator* generator = nullptr;  ///< By default one that differs from rank to rank.
-};
-
-/// int64 classes of [..., num_samples], drawn in proportion to weights of [..., classes].
-Tensor multinomial(const Tensor& weights, std::int64_t num_samples,
-                   const MultinomialOptions& options = {});
-
 /// In training, zeroes each element with probability `p` and scales the rest by 1 / (1 − p).
 Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
 

@@ -1,4 +1,4 @@
-// Random choices, made of uniform values. Those of random.h that are recipes are in random.cpp.
+#include "shardgrad/autograd/ops/sampling.h"
 
 #include <bit>
 #include <cmath>
@@ -7,7 +7,6 @@
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/index.h"
-#include "shardgrad/autograd/ops/random.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/sort.h"
 #include "shardgrad/autograd/tensor_impl.h"
