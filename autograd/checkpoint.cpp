@@ -1,6 +1,5 @@
 #include "shardgrad/autograd/checkpoint.h"
 
-#include <map>
 #include <set>
 
 #include "shardgrad/autograd/grad_mode.h"
@@ -31,7 +30,7 @@ class DependencyFinder final : public PinWatcher {
     for (const Use& use : uses) {
       if (!use.array->defined()) continue;
       const StoragePtr& storage = use.array->storage;
-      if (seen_.emplace(storage, true).second && use.access == Access::Read) {
+      if (seen_.insert(storage).second && use.access == Access::Read) {
         found.push_back({storage, use.array->shape, storage->version()});
       }
     }
@@ -40,7 +39,7 @@ class DependencyFinder final : public PinWatcher {
   std::vector<Dependency> found;
 
  private:
-  std::map<std::weak_ptr<Storage>, bool, std::owner_less<>> seen_;
+  std::set<std::weak_ptr<Storage>, std::owner_less<>> seen_;
 };
 
 /// A call whose nodes stay in the graph, but get what they saved from a second call.
@@ -66,8 +65,8 @@ class Region final : public Recomputer {
       for (std::size_t slot = 0; slot < nodes[i]->saved.size(); ++slot) {
         Saved& saved = nodes[i]->saved[slot];
         if (!saved.array.defined() || outside.contains(saved.array.storage.get())) continue;
-        if (saved.claim)
-          continue;  // from outside too, though no kernel read it, as when it is empty
+        // From outside too, though no kernel read it, as when it is empty.
+        if (saved.claim) continue;
         if (saved.array.storage->version() != saved.version) continue;  // left to fail as stale
         saved.recomputer = region;
         saved.recomputed_index = region->values_.size();

@@ -76,15 +76,12 @@ const Tensor& Step::cotangent(std::size_t output) const {
   return pass_.slots_[pass_.tasks_[index_].first_slot + output];
 }
 
-bool Step::needs(std::size_t input) const {
-  return pass_.routes_[pass_.tasks_[index_].first_route + input].needed();
-}
+bool Step::needs(std::size_t input) const { return pass_.route(index_, input).needed(); }
 
 void Step::give(std::size_t input, const Tensor& gradient) {
   if (!needs(input) || !gradient.defined()) return;
   if (is_anomaly_enabled()) check_gradient(*node_, input, gradient);
-  pass_.deliver(pass_.routes_[pass_.tasks_[index_].first_route + input], node_->inputs[input],
-                gradient);
+  pass_.deliver(pass_.route(index_, input), node_->inputs[input], gradient);
 }
 
 void Step::write(std::size_t input, Addend gradient) {
@@ -95,8 +92,7 @@ void Step::write(std::size_t input, Addend gradient) {
     gradient(own, true);
     return give(input, wrap(own));
   }
-  pass_.write(pass_.routes_[pass_.tasks_[index_].first_route + input], node_->inputs[input],
-              gradient);
+  pass_.write(pass_.route(index_, input), node_->inputs[input], gradient);
 }
 
 }  // namespace shardgrad::detail

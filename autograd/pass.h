@@ -61,6 +61,9 @@ class Pass : Immovable {
   };
 
   static Key key_of(const Tensor& tensor);
+  const Route& route(std::size_t task, std::size_t input) const {
+    return routes_[tasks_[task].first_route + input];
+  }
   void find_tasks();
   void find_routes();
   Route route_of(const Edge& edge);

@@ -89,7 +89,7 @@ void check_gradient(const Node& node, std::size_t input, const Tensor& gradient)
 
 /// Makes an op's result a tensor and, if an input requires a gradient, records the op.
 ///
-///     return record("exp", elementwise<Exp>("exp", {x}), {x}, {kResult},
+///     return record("exp", pointwise<Exp>("exp", {x}), {x}, {kResult},
 ///                   [](Step& s) { s.give(0, s.cotangent() * s.saved(0)); });
 template <class Derivative>
 Tensor record(const char* op, Array result, std::initializer_list<Argument> inputs,

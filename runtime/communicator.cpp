@@ -5,7 +5,9 @@
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad::detail {
+namespace {
 
+/// "rank 2", or "ranks 0, 2-5", for ranks in ascending order.
 std::string name_ranks(std::span<const int> ranks) {
   std::string out = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0; first < ranks.size();) {
@@ -17,6 +19,8 @@ std::string name_ranks(std::span<const int> ranks) {
   }
   return out;
 }
+
+}  // namespace
 
 std::string list_by_rank(std::span<const std::string> texts) {
   std::string out;

@@ -59,9 +59,6 @@ class Communicator : Immovable {
   Transport* transport = nullptr;
 };
 
-/// "rank 2", or "ranks 0, 2-5", for ranks in ascending order.
-std::string name_ranks(std::span<const int> ranks);
-
 /// One line for each different text, behind the ranks that gave it. Empty texts are left out.
 std::string list_by_rank(std::span<const std::string> texts);
 

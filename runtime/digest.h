@@ -5,6 +5,8 @@
 #include <span>
 #include <string_view>
 
+#include "shardgrad/runtime/dims.h"
+
 namespace shardgrad::detail {
 
 /// A 64-bit summary by which ranks compare values without sending them. It is not cryptographic.
@@ -26,6 +28,11 @@ class Digest {
       if (i % 8 == 7) add(word);
     }
     return add(word).add(bytes.size());
+  }
+
+  Digest& add(const Dims& dims) {
+    for (const std::int64_t value : dims) add(value);
+    return add(dims.size());
   }
 
   Digest& add(std::string_view text) { return add(std::as_bytes(std::span(text))); }

@@ -14,12 +14,8 @@ double checksum(const Digest& digest) { return static_cast<double>(digest.value(
 Meeting& Meeting::on(const Array& array) {
   if (tensors_++ == 0) first_ = &array;
   tensors_digest_.add(owners_of(array).identity(*array.storage));
-  tensors_digest_.add(static_cast<std::uint64_t>(array.dtype()));
-  for (const std::int64_t size : array.shape) tensors_digest_.add(size);
-  if (array.storage->sharded()) {
-    tensors_digest_.add(array.offset);
-    for (const std::int64_t stride : array.strides) tensors_digest_.add(stride);
-  }
+  tensors_digest_.add(static_cast<std::uint64_t>(array.dtype())).add(array.shape);
+  if (array.storage->sharded()) tensors_digest_.add(array.offset).add(array.strides);
   digest_.add(tensors_digest_.value());
   return *this;
 }

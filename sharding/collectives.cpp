@@ -18,9 +18,7 @@ Array on_device(const Array& array, Device device) {
 
 /// Sharded or not, a collective's operand counts only by its shape and type.
 Meeting meeting_on(const char* kind, const Array& array) {
-  Digest shape;
-  for (const std::int64_t size : array.shape) shape.add(size);
-  shape.add(static_cast<std::uint64_t>(array.dtype()));
+  const Digest shape = Digest().add(array.shape).add(static_cast<std::uint64_t>(array.dtype()));
   Meeting meeting(kind);
   meeting.with("elements", static_cast<double>(array.size())).with("shape and dtype", shape);
   return meeting;

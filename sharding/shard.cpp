@@ -53,7 +53,7 @@ Meeting meeting_for(const Parameters& parameters, const ShardOptions& options) {
     model.add(name);
     if (!tensor.defined()) continue;
     model.add(static_cast<std::uint64_t>(tensor.dtype())).add(tensor.requires_grad() ? 1 : 0);
-    for (const std::int64_t size : tensor.shape()) model.add(size);
+    model.add(tensor.shape());
   }
   Meeting meeting("shard");
   meeting.with("tensors", static_cast<double>(parameters.size()));

@@ -6,7 +6,10 @@
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad::detail {
+namespace {
 
+/// PyTorch's rule: tensors with dimensions decide, unless a scalar tensor, or else a number, is of
+/// a higher kind (bool, integer, floating).
 DType promoted(const char* op, std::span<const Argument> operands) {
   std::array<std::optional<DType>, 3> by_priority;
   for (const Argument& operand : operands) {
@@ -22,6 +25,8 @@ DType promoted(const char* op, std::span<const Argument> operands) {
   }
   return result;
 }
+
+}  // namespace
 
 Array pointwise(const char* op, int functor, std::initializer_list<Argument> operands,
                 Yields yields, std::size_t untyped) {

@@ -12,10 +12,6 @@ enum class Yields : std::uint8_t {
   Truth,     ///< A bool, from a comparison in the common type.
 };
 
-/// PyTorch's rule: tensors with dimensions decide, unless a scalar tensor, or else a number, is of
-/// a higher kind (bool, integer, floating).
-DType promoted(const char* op, std::span<const Argument> operands);
-
 /// A functor's result. The first `untyped` operands take no part in promotion.
 Array pointwise(const char* op, int functor, std::initializer_list<Argument> operands,
                 Yields yields, std::size_t untyped);
