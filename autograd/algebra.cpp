@@ -1,10 +1,10 @@
 // Parameters as one long vector.
 
 #include "shardgrad/autograd/keys.h"
+#include "shardgrad/autograd/leaves.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/pointwise.h"
 #include "shardgrad/autograd/parameters.h"
-#include "shardgrad/autograd/update.h"
 #include "shardgrad/kernels/launch.h"
 #include "shardgrad/runtime/fail.h"
 
@@ -94,9 +94,7 @@ Array sum_of_products(const char* op, const std::vector<Tensor>& factors) {
   for (std::size_t i = 0; i < factors.size(); i += 2) {
     const Array& a = floating_array_of(op, factors[i]);
     const Array& b = floating_array_of(op, factors[i + 1]);
-    const bool aligned = a.storage->sharded() && &owners_of(a) == &owners_of(b) && a.whole() &&
-                         b.whole() && owners_of(a).aligned(a, b);
-    std::vector<Tensor>& group = aligned ? in_shards : whole;
+    std::vector<Tensor>& group = sharded_alike(a, b) ? in_shards : whole;
     group.insert(group.end(), {factors[i], factors[i + 1]});
   }
   Owners& owners = meet_on(Meeting(op), in_shards);
@@ -147,6 +145,23 @@ Parameters Parameters::clone() const {
     to[i].requires_grad_(from[i].is_leaf() && from[i].requires_grad());
   }
   return copies;
+}
+
+void Parameters::set_grads(const Parameters& gradients) const {
+  check_alike("set_grads", *this, gradients);
+  for (auto given = gradients.begin(); const auto& [name, tensor] : *this) {
+    const Tensor& gradient = given++->second;
+    if (!gradient.defined()) continue;
+    const TensorImpl& leaf = impl_of("set_grads", tensor);
+    if (!leaf.requires_grad || leaf.node || tensor.is_sharded() != leaf.sharded_leaf) {
+      fail("set_grads: '{}' is frozen, a view or computed, and so keeps no gradient", name);
+    }
+    if (!is_floating(gradient.dtype()) || gradient.device() != tensor.device()) {
+      fail("set_grads: the gradient of '{}' is {} on {}, and must be floating and on {}", name,
+           gradient.dtype(), gradient.device(), tensor.device());
+    }
+  }
+  set_gradients(tensors(), gradients.tensors());
 }
 
 void Parameters::copy_(const Parameters& source) const {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "shardgrad/autograd/update.h"
+#include "shardgrad/autograd/leaves.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad {

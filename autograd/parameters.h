@@ -73,6 +73,9 @@ class Parameters {
   void requires_grad_(bool requires_grad = true) const;
   /// Each tensor's `grad()`.
   Parameters grads() const;
+  /// Makes each tensor's `grad()` a copy of these, for an optimizer to step by. For a sharded
+  /// tensor, a plain one is this rank's own gradient, and `grad()` becomes the ranks' mean.
+  void set_grads(const Parameters& gradients) const;
   /// Makes each tensor's `grad()` undefined.
   void zero_grad() const;
 

@@ -29,10 +29,13 @@ void check_writable(const char* op, const Array& target, const Array& operand) {
 }
 
 bool by_shards(const Array& target, const Array& operand) {
-  if (!sharded(target) || !target.whole()) return false;
-  return !operand.defined() ||
-         (&owners_of(operand) == &owners_of(target) && operand.whole() &&
-          operand.shape == target.shape && owners_of(target).aligned(target, operand));
+  return sharded_alike(target, operand.defined() ? operand : target);
+}
+
+Digest digest_of(const Array& dense) {
+  std::vector<std::byte> bytes(dense.bytes());
+  download(bytes.data(), dense);
+  return Digest().add(dense.shape).add(bytes);
 }
 
 void write_whole(Meeting meeting, const Array& target, const Array& operand, Write write) {
@@ -80,23 +83,9 @@ Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors) {
   return owners;
 }
 
-Array settled_gradient(const TensorImpl& leaf) {
-  return leaf.sharded_leaf ? shard_owners_of(leaf.array).gradient(leaf.array)
-                           : optional_array_of(leaf.grad);
-}
-
-void clear_gradients(std::span<const Tensor> leaves) {
-  common_owners("zero_grad", leaves);
-  std::vector<Array> shards;
-  for (const Tensor& leaf : leaves) {
-    if (leaf.defined() && TensorAccess::impl(leaf)->sharded_leaf) {
-      shards.push_back(optional_array_of(leaf));
-    }
-  }
-  if (!shards.empty()) shard_owners_of(shards.front()).clear_gradients(shards);
-  for (const Tensor& leaf : leaves) {
-    if (leaf.defined()) TensorAccess::impl(leaf)->grad = {};
-  }
+bool sharded_alike(const Array& a, const Array& b) {
+  return sharded(a) && &owners_of(a) == &owners_of(b) && a.whole() && b.whole() &&
+         a.shape == b.shape && owners_of(a).aligned(a, b);
 }
 
 std::vector<Tensor> allocate_like(std::span<const Tensor> models, std::optional<DType> dtype) {
@@ -177,14 +166,6 @@ void initialise(const char* op, std::span<const Tensor> targets, std::span<const
              [](const Array& out, const Array& operand) { assign(out, operand); });
     }
   }
-}
-
-Digest digest_of(const Array& array) {
-  std::vector<std::byte> bytes(array.bytes());
-  download(bytes.data(), densified(array));
-  Digest digest;
-  for (const std::int64_t size : array.shape) digest.add(size);
-  return digest.add(bytes);
 }
 
 }  // namespace shardgrad::detail

@@ -15,11 +15,8 @@ Owners& common_owners(const char* op, std::span<const Tensor> tensors);
 /// The same, after meeting them on those tensors.
 Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors);
 
-/// A leaf's gradient as of the last meeting, or an undefined array.
-Array settled_gradient(const TensorImpl& leaf);
-
-/// Makes each leaf's gradient undefined. A meeting if any is sharded.
-void clear_gradients(std::span<const Tensor> leaves);
+/// Whether both are whole sharded tensors of one shape, of which each rank has the same elements.
+bool sharded_alike(const Array& a, const Array& b);
 
 /// Uninitialised leaves like the models, and sharded like those that are. Follows a meeting.
 std::vector<Tensor> allocate_like(std::span<const Tensor> models, std::optional<DType> dtype);
@@ -36,8 +33,5 @@ void update(const Meeting& meeting, std::span<const Tensor> targets,
 
 /// Makes each target's elements follow its recipe. Nothing is recorded.
 void initialise(const char* op, std::span<const Tensor> targets, std::span<const Recipe> recipes);
-
-/// A summary of an array's shape and values.
-Digest digest_of(const Array& array);
 
 }  // namespace shardgrad::detail

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "shardgrad/autograd/leaves.h"
 #include "shardgrad/autograd/parameters.h"
-#include "shardgrad/autograd/update.h"
 
 namespace shardgrad::detail {
 

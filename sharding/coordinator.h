@@ -81,10 +81,11 @@ class Coordinator final : public ShardOwners, public NodeObserver {
   // gradients.cpp
   Array gradient(const Array& parameter) override;
   void clear_gradients(std::span<const Array> parameters) override;
+  void set_gradients(std::span<const Array> parameters, std::span<const Array> values) override;
   void contribute(const Array& target, Addend addend) override;
   bool close_sum(const Array& sum) override;
 
-  // shards.cpp
+  // pieces.cpp
   std::uint64_t identity(const Storage& storage) const override;
   Range range(const Array& array) const override;
   bool aligned(const Array& a, const Array& b) const override;

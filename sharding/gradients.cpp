@@ -1,7 +1,8 @@
-// Sharded gradients: adding to them within a budget, reading them, and clearing them.
+// Sharded gradients: adding to them within a budget, reading, clearing and setting them.
 
 #include <algorithm>
 
+#include "shardgrad/kernels/map.h"
 #include "shardgrad/sharding/coordinator.h"
 
 namespace shardgrad::detail {
@@ -80,6 +81,19 @@ void Coordinator::clear_gradients(std::span<const Array> parameters) {
     }
     slot.piece = {};
     slot.storage.reset();
+  }
+}
+
+void Coordinator::set_gradients(std::span<const Array> parameters, std::span<const Array> values) {
+  std::vector<Array> pieces;
+  together("copying for set_grads", [&] {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      pieces.push_back(copied(local(values[i]), widened(parameters[i].dtype())));
+    }
+  });
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    const ShardBacking& backing = ShardBacking::of(*parameters[i].storage);
+    units_.gradients_of(*backing.unit)->slots[backing.slot].piece = std::move(pieces[i]);
   }
 }
 

@@ -88,6 +88,8 @@ void use_parameters() {
   EXPECT(is(p.norm(), {3}) && is(sg::norm(p), {3}) && is(sg::dot(p, p), {9}));
   p.dot(p).backward();
   EXPECT(is(p.grads()["a"], {2, 4}));
+  p.set_grads(p);
+  EXPECT(is(p.grads()["a"], {1, 2}));
   p.zero_grad();
   EXPECT(!p["a"].grad().defined());
 

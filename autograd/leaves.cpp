@@ -1,0 +1,49 @@
+#include "shardgrad/autograd/leaves.h"
+
+namespace shardgrad::detail {
+
+Array settled_gradient(const TensorImpl& leaf) {
+  return leaf.sharded_leaf ? shard_owners_of(leaf.array).gradient(leaf.array)
+                           : optional_array_of(leaf.grad);
+}
+
+void clear_gradients(std::span<const Tensor> leaves) {
+  common_owners("zero_grad", leaves);
+  std::vector<Array> shards;
+  for (const Tensor& leaf : leaves) {
+    if (leaf.defined() && TensorAccess::impl(leaf)->sharded_leaf) {
+      shards.push_back(optional_array_of(leaf));
+    }
+  }
+  if (!shards.empty()) shard_owners_of(shards.front()).clear_gradients(shards);
+  for (const Tensor& leaf : leaves) {
+    if (leaf.defined()) TensorAccess::impl(leaf)->grad = {};
+  }
+}
+
+void set_gradients(std::span<const Tensor> leaves, std::span<const Tensor> values) {
+  Owners& owners = common_owners("set_grads", leaves);
+  std::vector<Array> parameters;
+  std::vector<Array> shards;
+  std::vector<std::size_t> terms;
+  Meeting meeting("set_grads");
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    if (!values[i].defined()) continue;
+    const Array& leaf = array_of("set_grads", leaves[i]);
+    const Array& value = array_of("set_grads", values[i]);
+    if (sharded_alike(leaf, value)) {
+      parameters.push_back(leaf);
+      shards.push_back(value);
+      meeting.on(leaf).on(value);
+    } else {
+      terms.push_back(i);
+    }
+  }
+
+  owners.meet(meeting);
+  clear_gradients(leaves);
+  if (!shards.empty()) shard_owners_of(shards.front()).set_gradients(parameters, shards);
+  for (const std::size_t i : terms) leaves[i].backward({.seed = values[i]});
+}
+
+}  // namespace shardgrad::detail
