@@ -1,6 +1,7 @@
 // Fine-tunes a Hugging Face DistilBERT to classify texts, with a gradient penalty.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <span>
