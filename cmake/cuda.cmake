@@ -39,7 +39,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS
      ${PROJECT_SOURCE_DIR}/runtime/cuda/*.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(absent|loader)\\.cpp$")
-add_library(shardgrad_cuda_host OBJECT ${sources} ${PROJECT_SOURCE_DIR}/kernels/backend.cpp)
+add_library(shardgrad_cuda_host OBJECT ${sources})
 shardgrad_configure(shardgrad_cuda_host)
 set_target_properties(shardgrad_cuda_host PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

@@ -126,8 +126,6 @@ class Backend : Immovable {
 
   /// Whether kernels take bfloat16. If not, callers convert for all but `map` and `take`.
   virtual bool takes_bfloat16() const = 0;
-  /// Whether `attention` and its backward exist. If not, the op is made of matmul and softmax.
-  virtual bool fuses_attention() const { return false; }
 
   virtual void map(Stream stream, const MapCall& call) = 0;
   /// Elements `first` to `first + count` of a recipe, as float32, float64 or int64.
@@ -168,9 +166,9 @@ class Backend : Immovable {
   /// dlogits = g (softmax − one-hot) with one g a row, and zeros in ignored rows.
   virtual void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
                                       Span dlogits) = 0;
-  virtual void attention(Stream stream, const AttentionCall& call);
+  virtual void attention(Stream stream, const AttentionCall& call) = 0;
   virtual void attention_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                                  const Heads& dq, const Heads& dk, const Heads& dv);
+                                  const Heads& dq, const Heads& dk, const Heads& dv) = 0;
 
   /// On float32 or float64.
   virtual void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count,

@@ -133,7 +133,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                        key.shape() == value.shape() && query.numel() > 0 && key.numel() > 0 &&
                        key.dim() == 4 &&
                        subshape(query.shape(), 0, 2) == subshape(key.shape(), 0, 2);
-  if (fusable && backend(query.device()).fuses_attention()) {
+  if (fusable) {
     const DType dtype = kernel_dtype(array_of(kOp, query));
     return to(fused(to(query, dtype), to(key, dtype), to(value, dtype), scale, options.is_causal),
               query.dtype());

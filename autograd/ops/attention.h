@@ -17,8 +17,8 @@ struct AttentionOptions {
 };
 
 /// softmax(scale query keyᵀ) value, for tensors of [..., positions, width]. A query that sees no
-/// key gives zeros. On the CPU, [batch, heads, positions, width] with no mask and no dropout never
-/// stores its scores.
+/// key gives zeros. For [batch, heads, positions, width] with no mask and no dropout, the graph
+/// keeps no scores.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 

@@ -10,7 +10,6 @@ namespace shardgrad::detail::cpu {
 class CpuBackend final : public Backend {
  public:
   bool takes_bfloat16() const override { return false; }
-  bool fuses_attention() const override { return true; }
 
   void map(Stream, const MapCall& call) override;
   void generate(Stream, const Recipe& recipe, std::int64_t first, std::int64_t count,

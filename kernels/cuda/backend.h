@@ -9,7 +9,6 @@ namespace shardgrad::detail::cuda {
 class CudaBackend final : public Backend {
  public:
   bool takes_bfloat16() const override { return true; }
-  bool fuses_attention() const override { return true; }
 
   void map(Stream stream, const MapCall& call) override;
   void generate(Stream stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
