@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "shardgrad/autograd/ops/index.h"
-#include "shardgrad/autograd/ops/layer_norm.h"
 #include "shardgrad/autograd/ops/matmul.h"
 #include "shardgrad/autograd/ops/normalization.h"
 #include "shardgrad/autograd/ops/random.h"

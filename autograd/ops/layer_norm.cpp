@@ -2,16 +2,11 @@
 
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/reduce.h"
-#include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/record.h"
 #include "shardgrad/kernels/launch.h"
 #include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
 
-namespace shardgrad {
-
-using namespace detail;
-
+namespace shardgrad::detail {
 namespace {
 
 constexpr const char* kOp = "layer_norm";
@@ -58,6 +53,8 @@ void fused_backward(Step& s, double eps) {
   for (std::size_t i = 0; i < gradients.size(); ++i) s.give(i, wrap(std::move(gradients[i])));
 }
 
+}  // namespace
+
 Tensor normalise_rows(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps) {
   const Array& array = array_of(kOp, x);
   const Rows rows = rows_of(array.shape);
@@ -80,28 +77,4 @@ Tensor normalise_rows(const Tensor& x, const Tensor& weight, const Tensor& bias,
                 });
 }
 
-}  // namespace
-
-Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight,
-                  const Tensor& bias, double eps) {
-  const Dims& shape = floating_array_of(kOp, x).shape;
-  const std::size_t dims = normalized_shape.size();
-  if (dims == 0 || dims > shape.size() ||
-      subshape(shape, shape.size() - dims, shape.size()) != normalized_shape) {
-    fail("layer_norm: the input's shape {} does not end in {}", shape, normalized_shape);
-  }
-  if (!(eps >= 0)) fail("layer_norm: eps is {}, and cannot be negative", eps);
-  for (const Tensor& factor : {weight, bias}) {
-    if (factor.defined() && (factor.shape() != normalized_shape || factor.dtype() != x.dtype())) {
-      fail("layer_norm: the weight and bias must be {} of shape {}, not {} of shape {}", x.dtype(),
-           normalized_shape, factor.dtype(), factor.shape());
-    }
-  }
-  const auto flat = [](const Tensor& factor) {
-    return factor.defined() ? flatten(factor) : factor;
-  };
-  const Tensor rows = flatten(x, -static_cast<std::int64_t>(dims));
-  return reshape(normalise_rows(rows, flat(weight), flat(bias), eps), shape);
-}
-
-}  // namespace shardgrad
+}  // namespace shardgrad::detail

@@ -23,20 +23,38 @@ void check_eps(const char* op, double eps) {
   if (!(eps >= 0)) fail("{}: eps is {}, and cannot be negative", op, eps);
 }
 
+/// x with its last dimensions, which must have `shape`, joined into one.
+Tensor as_rows(const char* op, const Tensor& x, const Dims& shape) {
+  const Dims& whole = floating_array_of(op, x).shape;
+  const std::size_t first = whole.size() - shape.size();
+  if (first >= whole.size() || subshape(whole, first, whole.size()) != shape) {
+    fail("{}: the input's shape {} does not end in {}", op, whole, shape);
+  }
+  return x.flatten(static_cast<std::int64_t>(first));
+}
+
 }  // namespace
+
+Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight,
+                  const Tensor& bias, double eps) {
+  const Tensor rows = as_rows("layer_norm", x, normalized_shape);
+  check_factor("layer_norm", "weight", weight, x, normalized_shape);
+  check_factor("layer_norm", "bias", bias, x, normalized_shape);
+  check_eps("layer_norm", eps);
+  const auto flat = [](const Tensor& factor) {
+    return factor.defined() ? factor.flatten() : factor;
+  };
+  return normalise_rows(rows, flat(weight), flat(bias), eps).reshape(x.shape());
+}
 
 Tensor rms_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight,
                 std::optional<double> eps) {
-  const Dims& shape = floating_array_of("rms_norm", x).shape;
-  const std::size_t first = shape.size() - normalized_shape.size();
-  if (first >= shape.size() || subshape(shape, first, shape.size()) != normalized_shape) {
-    fail("rms_norm: the input's shape {} does not end in {}", shape, normalized_shape);
-  }
+  const Tensor rows = as_rows("rms_norm", x, normalized_shape).to(widened(x.dtype()));
   check_factor("rms_norm", "weight", weight, x, normalized_shape);
   const double floor = eps.value_or(x.dtype() == DType::Float64 ? 0x1p-52 : 0x1p-23);
   check_eps("rms_norm", floor);
-  const Tensor rows = x.flatten(static_cast<std::int64_t>(first)).to(widened(x.dtype()));
-  const Tensor y = (rows * rsqrt(square(rows).mean(-1, true) + floor)).to(x.dtype()).reshape(shape);
+  const Tensor y =
+      (rows * rsqrt(square(rows).mean(-1, true) + floor)).to(x.dtype()).reshape(x.shape());
   return weight.defined() ? y * weight : y;
 }
 
@@ -52,7 +70,7 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight
   check_eps("group_norm", eps);
   const Axis channels = axis_of(shape, 1);
   const std::int64_t group = channels.length / num_groups * channels.inner;
-  Tensor y = layer_norm(x.reshape({channels.outer, num_groups, group}), group, {}, {}, eps)
+  Tensor y = normalise_rows(x.reshape({channels.outer, num_groups, group}), {}, {}, eps)
                  .reshape({channels.outer, channels.length, channels.inner});
   if (weight.defined()) y = y * weight.unsqueeze(1);
   if (bias.defined()) y = y + bias.unsqueeze(1);

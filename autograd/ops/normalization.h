@@ -2,8 +2,13 @@
 
 #include "shardgrad/autograd/tensor.h"
 
-/// The normalisations besides `layer_norm`. None mixes samples, so ranks need not meet.
+/// Normalisations. None mixes samples, so ranks need not meet.
 namespace shardgrad {
+
+/// Gives the last dimensions of x, which have `normalized_shape`, mean 0 and variance 1, and then
+/// applies an optional weight and bias of that shape.
+Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight = {},
+                  const Tensor& bias = {}, double eps = 1e-5);
 
 /// Gives the last dimensions of x, which have `normalized_shape`, a mean square of 1, and then
 /// applies an optional weight of that shape. By default `eps` is the precision of float64 for that

@@ -31,7 +31,6 @@
 #include "shardgrad/autograd/ops/image.h"
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/join.h"
-#include "shardgrad/autograd/ops/layer_norm.h"
 #include "shardgrad/autograd/ops/matmul.h"
 #include "shardgrad/autograd/ops/normalization.h"
 #include "shardgrad/autograd/ops/random.h"
