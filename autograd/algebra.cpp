@@ -15,8 +15,9 @@ using namespace detail;
 namespace {
 
 void check_alike(const char* op, const Parameters& a, const Parameters& b) {
-  if (a.size() != b.size())
+  if (a.size() != b.size()) {
     fail("{}: one side has {} tensors, the other {}", op, a.size(), b.size());
+  }
   for (auto left = a.begin(), right = b.begin(); left != a.end(); ++left, ++right) {
     if (left->first != right->first) {
       fail("{}: one side has '{}' where the other has '{}'", op, left->first, right->first);

@@ -38,8 +38,9 @@ DType dtype_from(DLDataType type) {
 
 /// The number of elements from the first to the last.
 std::int64_t extent(const char* op, const Dims& shape, const Dims& strides) {
-  if (strides.size() != shape.size())
+  if (strides.size() != shape.size()) {
     fail("{}: the strides {} do not fit the shape {}", op, strides, shape);
+  }
   if (checked_count(op, shape) == 0) return 0;
   std::int64_t elements = 1;
   for (std::size_t i = 0; i < shape.size(); ++i) {

@@ -19,8 +19,9 @@ std::vector<Tensor> RankMean::compute(Meeting entry, const std::vector<Array>& m
 
   std::vector<Tensor> means;
   means.reserve(models.size());
-  for (const Array& sum : mean.sums_)
+  for (const Array& sum : mean.sums_) {
     means.push_back(owners.close_sum(sum) ? wrap_new(sum) : Tensor());
+  }
   if (create_graph) mean.record(models, means);
   return means;
 }

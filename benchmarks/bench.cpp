@@ -107,9 +107,10 @@ void measure(const Settings& s, sg::World& world) {
     workload.loss(batch).backward();
     optimizer.step();
     sg::synchronize();
-    if (step >= 0)
+    if (step >= 0) {
       milliseconds.push_back(
           std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+    }
   }
 
   const sg::WorldStats stats = world.stats();

@@ -26,8 +26,9 @@ Tensor fill(const char* op, const Tensor& tensor, Recipe::Kind kind, double a, d
 struct Fans {
   Fans(const char* op, const Tensor& weight) {
     const Dims& shape = array_of(op, weight).shape;
-    if (shape.size() < 2)
+    if (shape.size() < 2) {
       fail("{}: {} has no fans; it needs a weight of [out, in, ...]", op, shape);
+    }
     const Axis axis = axis_of(shape, 1);
     in = std::max(1.0, static_cast<double>(axis.length * axis.inner));
     out = std::max(1.0, static_cast<double>(axis.outer * axis.inner));

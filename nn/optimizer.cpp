@@ -142,8 +142,9 @@ void Optimizer::step() {
                   local_of(slot.master.defined() ? slot.master : parameter),
                   owners_of(gradients[n]).local(gradients[n]),
                   {}};
-    for (std::size_t i = 0; i < slot.moments.size(); ++i)
+    for (std::size_t i = 0; i < slot.moments.size(); ++i) {
       update.moments[i] = local_of(slot.moments[i]);
+    }
     if (slot.master.defined()) {
       // An element that no longer rounds to its parameter's was written from outside, or is new.
       map<functors::MasterOf>(kOp, update.weight, {update.weight, local_of(parameter)});

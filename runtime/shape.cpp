@@ -38,8 +38,9 @@ std::size_t checked_dim(const char* op, std::int64_t dim, const Dims& shape) {
 
 std::size_t checked_new_dim(const char* op, std::int64_t dim, const Dims& shape) {
   const auto places = static_cast<std::int64_t>(shape.size()) + 1;
-  if (shape.size() == Dims::kCapacity)
+  if (shape.size() == Dims::kCapacity) {
     fail("{}: {} has the most dimensions there can be", op, shape);
+  }
   if (dim < -places || dim >= places) {
     fail("{}: dimension {} is out of range for {}; use {} to {}", op, dim, shape, -places,
          places - 1);

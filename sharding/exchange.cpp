@@ -99,8 +99,9 @@ void Coordinator::secure(const Demand& mine, const Demand& merged, Grant& grant)
                 .unit->slots.size();
   }
   grant.confirmation.resize(bits);
-  for (const UnitSet::Entry& entry : merged.gathers)
+  for (const UnitSet::Entry& entry : merged.gathers) {
     grant.gathers.push_back({units_.find(entry.id), {}});
+  }
 
   // Another rank's unit is kept too if there is room, since this rank may be about to need it.
   std::vector<const Unit*> served;

@@ -51,8 +51,9 @@ void at_terminate() {
 void at_exit() {
   for (Coordinator* coordinator : own_coordinators()) {
     const std::optional<std::string> problem = coordinator->shut_down("a call of exit");
-    if (problem && coordinator->size() > 1)
+    if (problem && coordinator->size() > 1) {
       coordinator->ranks().end_job("exits early: " + *problem);
+    }
   }
 }
 

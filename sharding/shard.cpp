@@ -31,8 +31,9 @@ void check_shardable(const Parameters& parameters, Device device) {
   for (const auto& [name, tensor] : parameters) {
     if (!tensor.defined()) fail("shard: '{}' is undefined", name);
     const TensorImpl& impl = impl_of("shard", tensor);
-    if (tensor.is_sharded())
+    if (tensor.is_sharded()) {
       fail("shard: '{}' is sharded already; shard each parameter once", name);
+    }
     if (impl.node || !impl.array.whole() || !storages.insert(impl.array.storage.get()).second) {
       fail("shard: '{}' is a view or has a graph; shard the tensor behind it, or a detached clone",
            name);
@@ -81,8 +82,9 @@ std::size_t default_budget(const std::vector<std::shared_ptr<Unit>>& units, std:
 std::vector<std::shared_ptr<Unit>> plan(const Parameters& parameters, const ShardOptions& options,
                                         const Coordinator& world, std::vector<Member>& members) {
   std::vector<NamedSize> sizes;
-  for (const auto& [name, tensor] : parameters)
+  for (const auto& [name, tensor] : parameters) {
     sizes.push_back({name, array_of("shard", tensor).bytes()});
+  }
   const auto budgets = std::make_shared<Budgets>();
   std::vector<std::shared_ptr<Unit>> units;
   for (const auto& group : form_units(sizes, options.unit_bytes.value_or(kDefaultBytes))) {

@@ -87,8 +87,9 @@ void Sums::land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>
     const Array& piece = unit.slots[slot].piece;
     const Array sum = buffer.part(unit.piece_place(slot, rank_));
     if (landings[slot] == Landing::Assign) map<functors::Mul>("reduce", piece, {sum, share});
-    if (landings[slot] == Landing::Add)
+    if (landings[slot] == Landing::Add) {
       map<functors::AddScaled>("reduce", piece, {piece, sum, share});
+    }
   }
 }
 

@@ -47,8 +47,9 @@ Communicator::Options communicator_options(const WorldOptions& options) {
 std::optional<DeviceType> wanted_device(const WorldOptions& options) {
   const std::string_view name = variable("SHARDGRAD_DEVICE");
   if (options.device || name.empty()) return options.device;
-  if (name != "cpu" && name != "cuda")
+  if (name != "cpu" && name != "cuda") {
     fail("World: SHARDGRAD_DEVICE is '{}', not cpu or cuda", name);
+  }
   return name == "cpu" ? DeviceType::Cpu : DeviceType::Cuda;
 }
 

@@ -54,8 +54,9 @@ std::vector<Delivery> match(const std::vector<Item>& items, const CheckpointRead
     const std::string renamed = options.rename ? options.rename(name) : name;
     if (options.rename && renamed.empty()) continue;
     const auto [first, fresh] = unclaimed.emplace(renamed, name);
-    if (!fresh)
+    if (!fresh) {
       fail("'{}' and '{}' of '{}' both stand for '{}'", first->second, name, path, renamed);
+    }
   }
   std::vector<Delivery> deliveries;
   std::vector<std::string> misshapen;
@@ -86,8 +87,9 @@ std::vector<Delivery> match(const std::vector<Item>& items, const CheckpointRead
   if (options.strict) list_faults(faults, "unexpected", report.unexpected_keys, "'");
   list_faults(faults, "misshapen", misshapen, "");
   list_faults(faults, "of a type that does not convert", mistyped, "");
-  if (!faults.empty())
+  if (!faults.empty()) {
     fail("'{}' does not fit these tensors, so none was changed:{}", path, faults);
+  }
   return deliveries;
 }
 

@@ -72,10 +72,11 @@ class HeaderBuilder final : public Json::json_sax_t {
   }
 
   bool key(std::string& value) override {
-    if (depth_ == 1)
+    if (depth_ == 1) {
       name_ = std::move(value);
-    else if (depth_ == 2)
+    } else if (depth_ == 2) {
       field_ = std::move(value);
+    }
     return true;
   }
 

@@ -108,8 +108,9 @@ Tensor corner(const char* op, Tensor x, const Dims& shape, std::size_t whole) {
   }
   for (std::size_t i = 0; i < shape.size(); ++i) {
     if (i == whole || shape[i] == sizes[i]) continue;
-    if (shape[i] > sizes[i])
+    if (shape[i] > sizes[i]) {
       fail("{}: indices of {} overhang {} in dimension {}", op, shape, sizes, i);
+    }
     x = slice(x, static_cast<std::int64_t>(i), 0, shape[i]);
   }
   return x;

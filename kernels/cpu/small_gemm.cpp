@@ -34,8 +34,9 @@ void pack(Matrix<float> b, std::int64_t depth, std::int64_t columns, Panel& pane
             j < width ? at.load(b.data + (v * kWidth + j) * b.leading) : Floats{});
       }
       Eigen::internal::ptranspose(square);
-      for (std::int64_t i = 0; i < kWidth; ++i)
+      for (std::int64_t i = 0; i < kWidth; ++i) {
         panel[p + i][v] = std::bit_cast<Floats>(square.packet[i]);
+      }
     }
   }
 }
@@ -55,8 +56,9 @@ void multiply(const Block& block, const Panel& panel) {
   for (std::int64_t first = 0; first < block.m; first += kRows) {
     // Past the last row, that row is computed again and not stored.
     std::array<const float*, kRows> rows;
-    for (std::int64_t i = 0; i < kRows; ++i)
+    for (std::int64_t i = 0; i < kRows; ++i) {
       rows[i] = block.a.from(std::min(first + i, block.m - 1), 0).data;
+    }
     std::array<std::array<Floats, kUsed>, kRows> sums{};
     for (std::int64_t p = 0; p < block.depth; ++p) {
 #pragma GCC unroll 4

@@ -80,8 +80,9 @@ class Surrogate {
         stencils_(sg::borrow_buffer(ring.field.data(), {kCells, 3}, {.strides = sg::Dims{1, 1}})),
         changes_(sg::borrow_buffer(ring.change.data(), {kCells})) {
     sg::shard(network_.parameters(), world_, {.unit_bytes = 0, .gather_budget = 0});
-    if (world_.rank() == 0)
+    if (world_.rank() == 0) {
       std::printf("%d learners on %s\n", world_.size(), to_string(world_.device()).c_str());
+    }
   }
 
   void learn(int step) {

@@ -52,8 +52,9 @@ std::vector<std::int64_t> parse_widths(std::string text) {
 
 struct Mlp : sg::nn::Module {
   Mlp(std::int64_t inputs, const std::vector<std::int64_t>& hidden, std::int64_t classes) {
-    for (const std::int64_t width : hidden)
+    for (const std::int64_t width : hidden) {
       layers.emplace_back(std::exchange(inputs, width), width);
+    }
     layers.emplace_back(inputs, classes);
   }
 

@@ -59,8 +59,9 @@ sg::Tensor Gpt::Block::attend(const sg::Tensor& x, const sg::Tensor& cache) cons
     }
     // A causal mask would line the first query up with the first key. One query sees them all.
     options.is_causal = past == 0;
-    if (past > 0 && x.size(1) > 1)
+    if (past > 0 && x.size(1) > 1) {
       options.attn_mask = sg::arange(past, all).unsqueeze(1) >= sg::arange(all);
+    }
   }
   const sg::Tensor mixed = sg::scaled_dot_product_attention(parts[0], parts[1], parts[2], options);
   return out(mixed.transpose(1, 2).flatten(2));

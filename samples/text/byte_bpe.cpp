@@ -147,8 +147,9 @@ std::vector<Token> ByteBpe::encode(std::string_view text) const {
     key = word;
     const std::size_t begin = out.size();
     if (const auto found = seen.find(key); found != seen.end()) {
-      for (std::size_t i = found->second.first; i < found->second.second; ++i)
+      for (std::size_t i = found->second.first; i < found->second.second; ++i) {
         out.push_back(out[i]);
+      }
     } else {
       encode_word(word, out);
       if (seen.size() < kRemembered) seen.emplace(key, std::pair(begin, out.size()));

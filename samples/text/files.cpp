@@ -82,14 +82,16 @@ std::string read_bytes(const std::filesystem::path& path) {
   if (!file) refuse("cannot open {}: {}", path.string(), std::strerror(errno));
   std::string bytes;
   std::error_code unknown;
-  if (const auto size = std::filesystem::file_size(path, unknown); !unknown)
+  if (const auto size = std::filesystem::file_size(path, unknown); !unknown) {
     bytes.reserve(size + 1);
+  }
   std::array<char, 1 << 16> block{};
   while (const std::size_t got = std::fread(block.data(), 1, block.size(), file.get())) {
     bytes.append(block.data(), got);
   }
-  if (std::ferror(file.get()) != 0)
+  if (std::ferror(file.get()) != 0) {
     refuse("cannot read {}: {}", path.string(), std::strerror(errno));
+  }
   return bytes;
 }
 

@@ -71,15 +71,18 @@ struct Columns {
 std::optional<Columns> columns_named(const std::vector<std::string>& fields) {
   const auto find = [&](std::initializer_list<std::string_view> headings) {
     std::size_t i = 0;
-    while (i < fields.size() && std::count(headings.begin(), headings.end(), gist(fields[i])) == 0)
+    while (i < fields.size() &&
+           std::count(headings.begin(), headings.end(), gist(fields[i])) == 0) {
       ++i;
+    }
     return i;
   };
   const std::size_t label = find({"label", "labels", "class", "category", "target", "sentiment"});
   const std::size_t text = find({"text", "sentence", "review", "message", "content", "comment"});
   if (label < fields.size() && text < fields.size()) return Columns{label, text, fields.size()};
-  if (fields.size() != 2 || whole_number(fields[0]) || !(label == 0 || text == 1))
+  if (fields.size() != 2 || whole_number(fields[0]) || !(label == 0 || text == 1)) {
     return std::nullopt;
+  }
   return Columns{};
 }
 

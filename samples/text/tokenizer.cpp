@@ -39,8 +39,9 @@ void add_merge(TokenizerSpec& spec, const std::string& line, const fs::path& fil
 }
 
 void add_token(TokenizerSpec& spec, const Json& token, const Json& id, const fs::path& file) {
-  for (const char* key : {"lstrip", "rstrip", "single_word"})
+  for (const char* key : {"lstrip", "rstrip", "single_word"}) {
     require_setting(token, key, false, file);
+  }
   const auto text = setting<std::string>(token, "content", "", file);
   if (text.empty()) refuse("{}: an added token has no content", file.string());
   const bool normalised = setting(token, "normalized", false, file);
@@ -111,8 +112,9 @@ void read_parts(TokenizerSpec& spec, Kind kind) {
     spec.vocabulary = vocabulary_from(read_json(spec.source), spec.source);
     std::istringstream lines(read_text(folder / "merges.txt"));
     for (std::string line; std::getline(lines, line);) {
-      if (!line.empty() && !line.starts_with("#version"))
+      if (!line.empty() && !line.starts_with("#version")) {
         add_merge(spec, line, folder / "merges.txt");
+      }
     }
     spec.add_prefix_space = setting(config, "add_prefix_space", false, file);
   }

@@ -88,8 +88,9 @@ void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) 
   }
   std::string differences;
   for (const auto& [key, value] : identity_) {
-    if (noted(key) != value)
+    if (noted(key) != value) {
       differences += fmt::format("\n  {} was {}, and is {} now", key, noted(key), value);
+    }
   }
   if (!differences.empty()) {
     refuse("{} holds another run; resume it with its own settings, or choose another --out:{}",

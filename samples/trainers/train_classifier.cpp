@@ -53,8 +53,9 @@ bool adopt_classes(LabelledTexts& data, const std::vector<std::string>& classes)
     for (std::int64_t i = 0; place == std::ssize(classes) && i < std::ssize(classes); ++i) {
       if (name == std::to_string(i)) place = i;
     }
-    if (place == std::ssize(classes) || std::count(places.begin(), places.end(), place) > 0)
+    if (place == std::ssize(classes) || std::count(places.begin(), places.end(), place) > 0) {
       return false;
+    }
     places.push_back(place);
   }
   for (std::int64_t& label : data.labels) label = places[label];
@@ -120,8 +121,9 @@ class Shuffled {
 /// Some rows of a batch, padded to the longest of all its rows: the penalty depends on that length.
 LabelledBatch padded(const std::vector<const Example*>& batch, Share rows, Token padding) {
   std::int64_t length = 0;
-  for (const Example* example : batch)
+  for (const Example* example : batch) {
     length = std::max<std::int64_t>(length, std::ssize(example->ids));
+  }
   std::vector<std::int64_t> ids, sizes, labels;
   for (const Example* example : std::span(batch).subspan(rows.first, rows.count)) {
     ids.insert(ids.end(), example->ids.begin(), example->ids.end());
@@ -138,8 +140,9 @@ LabelledBatch padded(const std::vector<const Example*>& batch, Share rows, Token
 sg::Tensor batch_loss(const DistilBert& model, Shuffled& examples, Token padding, std::int64_t step,
                       Share rows, const Settings& s) {
   std::vector<const Example*> all;
-  for (std::int64_t i = 0; i < s.global_batch; ++i)
+  for (std::int64_t i = 0; i < s.global_batch; ++i) {
     all.push_back(examples.at(step * s.global_batch + i));
+  }
   LabelledBatch batch = padded(all, rows, padding);
   // The shuffles have the even draws.
   sg::Generator generator{static_cast<std::uint64_t>(s.seed),
@@ -159,8 +162,9 @@ void evaluate(const DistilBert& model, std::span<const Example> examples, Token 
   sg::Tensor sums = sg::zeros(2, {.dtype = sg::DType::Float64});
   for (std::span<const Example> rest = examples.subspan(mine.first, mine.count); !rest.empty();) {
     std::vector<const Example*> rows;
-    for (; !rest.empty() && std::ssize(rows) < s.micro_batch(world); rest = rest.subspan(1))
+    for (; !rest.empty() && std::ssize(rows) < s.micro_batch(world); rest = rest.subspan(1)) {
       rows.push_back(&rest[0]);
+    }
     const LabelledBatch batch = padded(rows, {0, std::ssize(rows)}, padding);
     sg::Tensor logits = model(batch.ids, batch.mask).to(sg::DType::Float64);
     // BCE on logit 1 is cross entropy against a logit of 0.
@@ -189,20 +193,23 @@ double activation_bytes(const DistilBertConfig& config, std::int64_t length, con
 void run(const Flags& flags, Settings s, sg::World& world) {
   DistilBertSource source = DistilBertSource::read(s.model);
   DistilBertConfig& config = source.config;
-  if (flags.given("--dropout"))
+  if (flags.given("--dropout")) {
     config.dropout = config.attention_dropout = config.classifier_dropout = s.dropout;
+  }
   s.fit_to_context(flags, config.context);
   LabelledTexts data = read_labelled(s.data);
   const bool has_classifier = adopt_classes(data, source.classes);
-  if (data.classes.size() < 2)
+  if (data.classes.size() < 2) {
     refuse("{} has only the label '{}'; a classifier needs two", s.data, data.classes[0]);
+  }
   source.classes = data.classes;
   config.classes = std::ssize(data.classes);
   s.softmax = s.softmax || config.classes > 2;
 
   const Corpus corpus = tokenise(data, source.tokenizer, s.seq_len);
-  if (!flags.given("--steps"))
+  if (!flags.given("--steps")) {
     s.steps = (kEpochs * std::ssize(corpus.training) - 1) / s.global_batch + 1;
+  }
 
   sg::manual_seed(s.seed);
   DistilBert model(config);

@@ -74,16 +74,19 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
     ++done;
     metrics.write_step(done, loss, progress.step(done, loss));
     if (folder == nullptr) continue;
-    if (s.save_every > 0 && done % s.save_every == 0)
+    if (s.save_every > 0 && done % s.save_every == 0) {
       folder->save(done, task.parameters, optimizer);
+    }
     // A signal may have reached only some ranks.
     stopping = world.all_reduce(sg::full({}, StopSignals::requested() ? 1 : 0)).item<int>() > 0;
     progress.restart_step();
   }
-  if (folder != nullptr && folder->saved_step() != done)
+  if (folder != nullptr && folder->saved_step() != done) {
     folder->save(done, task.parameters, optimizer);
-  if (stopping)
+  }
+  if (stopping) {
     refuse("stopped by a signal, with step {} saved in {}; --resume goes on", done, s.out);
+  }
   return done;
 }
 

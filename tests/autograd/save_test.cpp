@@ -121,8 +121,9 @@ TEST_CASE("floating types convert to the nearest value") {
               "'x' holds 65520, which is too large for F16");
 
   std::string halves;  // Every one from 0 to infinity.
-  for (int bits = 0; bits <= 0x7c00; ++bits)
+  for (int bits = 0; bits <= 0x7c00; ++bits) {
     halves += {static_cast<char>(bits), static_cast<char>(bits >> 8)};
+  }
   const sg::Parameters all{{"x", sg::zeros(0x7c01)}};
   sg::load(all, folder.write(
                     "h", file_of("{" + entry("x", "F16", "[31745]", "[0,63490]") + "}", halves)));
@@ -259,8 +260,9 @@ TEST_CASE("a damaged or mistaken file gets its cause") {
       {two("b", "[3,5]"), "gap of 1 bytes before 'b'"},
       {two("a", "[2,4]"), "lists 'a' twice"},
   };
-  for (const auto& item : cases)
+  for (const auto& item : cases) {
     CHECK_ERROR(sg::load({}, folder.write("m", item.first)), item.second);
+  }
   CHECK_ERROR(sg::load({}, folder / "absent"), "No such file");
   CHECK_ERROR(sg::load({}, folder.path()), "is a folder");
   CHECK_ERROR(sg::save({}, folder.path()), "not a regular file");

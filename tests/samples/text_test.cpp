@@ -102,8 +102,9 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
   CHECK_ERROR(with("/post_processor/type", "RobertaProcessing"), "the post_processor adds tokens");
 
   const Scratch older;
-  for (const char* name : {"vocab.json", "merges.txt"})
+  for (const char* name : {"vocab.json", "merges.txt"}) {
     fs::copy(fixture("gpt2") / name, older / name);
+  }
   older.write("tokenizer_config.json", R"({"add_bos_token": true})");
   CHECK_ERROR(samples::ByteBpe(older.path()), "add_bos_token is true");
 }
@@ -171,6 +172,7 @@ TEST_CASE("a doubtful line of labelled text gets its number and cause") {
       {"v1\tv2\nham\ta\nspam\tb\n", "line 1: the label 'v1' is on no other line"},
       {"label\ttext\n", "has no lines"},
   };
-  for (const auto& item : cases)
+  for (const auto& item : cases) {
     CHECK_ERROR(samples::read_labelled(folder.write("t", item.first)), item.second);
+  }
 }

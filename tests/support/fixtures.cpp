@@ -22,8 +22,9 @@ sg::Tensor parse(std::string field) {
   std::vector<double> values;
   for (std::string word; words >> word;) values.push_back(std::stod(word));
   for (const sg::DType dtype : {sg::DType::Bool, sg::DType::Int64, sg::DType::Float64}) {
-    if (field.starts_with(to_string(dtype)))
+    if (field.starts_with(to_string(dtype))) {
       return sg::from_vector(values, shape, {.dtype = dtype});
+    }
   }
   throw std::runtime_error("a fixture has an unknown type: " + field);
 }

@@ -66,8 +66,9 @@ void multiply(int device, std::int64_t batch, bool tf32, S alpha, const Operand&
     for (std::int64_t j = 0; j < c.columns; ++j) {
       for (std::int64_t p = 0; p < a.columns; ++p) {
         const S factor = right[p + j * b.rows];
-        for (std::int64_t i = 0; i < c.rows; ++i)
+        for (std::int64_t i = 0; i < c.rows; ++i) {
           sums[i + j * c.rows] += left[i + p * a.rows] * factor;
+        }
       }
     }
     c.each(matrix, device, [&]<class T>(T& element, std::int64_t at) {

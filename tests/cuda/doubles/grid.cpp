@@ -82,8 +82,9 @@ void run_warp(unsigned first) {
       threadIdx = {i, 0, 0};
       switch_to(thread);
       shuffling += thread.state == State::AtShuffle ? 1 : 0;
-      if (thread.state == State::Done)
+      if (thread.state == State::Done) {
         spare_fibers[spares++] = std::exchange(thread.fiber, nullptr);
+      }
     }
   }
 }
