@@ -58,6 +58,24 @@ const Json& stage(Json& root, const char* name, const std::string& type, const f
   return root[name];
 }
 
+/// What a post-processor makes of a text "A", or nothing if it is of an unknown type.
+std::string wrapping_of(const Json& processor, const fs::path& file) {
+  const auto type = setting<std::string>(processor, "type", "none", file);
+  if (type == "none" || type == "ByteLevel") return "A";
+  std::string pieces;
+  if (type == "BertProcessing") {
+    pieces = processor.at("cls").at(0).get<std::string>() + "A" +
+             processor.at("sep").at(0).get<std::string>();
+  } else if (type == "TemplateProcessing") {
+    for (const Json& piece : processor.at("single")) {
+      pieces += piece.at(piece.contains("Sequence") ? "Sequence" : "SpecialToken")
+                    .at("id")
+                    .get<std::string>();
+    }
+  }
+  return pieces;
+}
+
 void read_whole(TokenizerSpec& spec, Kind kind) {
   const fs::path& file = spec.source;
   Json root = read_json(file);
@@ -66,6 +84,11 @@ void read_whole(TokenizerSpec& spec, Kind kind) {
   require_setting(model, "type", kind == Kind::ByteBpe ? "BPE" : "WordPiece", file);
   spec.vocabulary = vocabulary_from(model["vocab"], file);
   for (Json& token : root["added_tokens"]) add_token(spec, token, token["id"], file);
+  const bool wraps = kind == Kind::WordPiece;
+  if (wrapping_of(root["post_processor"], file) != (wraps ? "[CLS]A[SEP]" : "A")) {
+    refuse("{}: for this model the post_processor must add {}", file.string(),
+           wraps ? "just [CLS] and [SEP]" : "no token");
+  }
   if (kind == Kind::WordPiece) {
     stage(root, "pre_tokenizer", "BertPreTokenizer", file);
     const Json& normaliser = stage(root, "normalizer", "BertNormalizer", file);
@@ -115,6 +138,9 @@ void read_parts(TokenizerSpec& spec, Kind kind) {
       if (!line.empty() && !line.starts_with("#version")) {
         add_merge(spec, line, folder / "merges.txt");
       }
+    }
+    for (const char* key : {"add_bos_token", "add_eos_token"}) {
+      require_setting(config, key, false, file);
     }
     spec.add_prefix_space = setting(config, "add_prefix_space", false, file);
   }

@@ -98,8 +98,14 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
   const samples::Json start{{"SpecialToken", {{"id", "<|endoftext|>"}}}};
   CHECK_NOTHROW(with("/post_processor", wrapping(samples::Json::array({text}))));
   CHECK_ERROR(with("/post_processor", wrapping(samples::Json::array({start, text}))),
-              "the post_processor adds tokens");
-  CHECK_ERROR(with("/post_processor/type", "RobertaProcessing"), "the post_processor adds tokens");
+              "post_processor must add no token");
+  CHECK_ERROR(with("/post_processor/type", "RobertaProcessing"),
+              "post_processor must add no token");
+
+  samples::Json bare = samples::read_json(fixture("distilbert") / "tokenizer.json");
+  bare["post_processor"] = nullptr;
+  folder.write("tokenizer.json", bare.dump());
+  CHECK_ERROR(samples::WordPiece(folder.path()), "must add just [CLS] and [SEP]");
 
   const Scratch older;
   for (const char* name : {"vocab.json", "merges.txt"}) {
