@@ -85,13 +85,16 @@ Corpus tokenise(const LabelledTexts& data, const WordPiece& tokenizer, std::int6
   return corpus;
 }
 
-/// The value of --data in a `RunIdentity`.
-std::string identity_of(const LabelledTexts& data) {
+/// The value of --data in a `RunIdentity`. It is of the tokens, so the tokenizer counts too.
+std::string identity_of(const Corpus& corpus, const std::vector<std::string>& classes) {
   std::string lines;
-  for (std::size_t i = 0; i < data.texts.size(); ++i) {
-    lines += fmt::format("{}\t{}\n", data.classes[data.labels[i]], data.texts[i]);
+  for (const auto* examples : {&corpus.training, &corpus.held_out}) {
+    for (const Example& example : *examples) {
+      lines += fmt::format("{}\t{}\n", classes[example.label], fmt::join(example.ids, " "));
+    }
   }
-  return fmt::format("{} texts {}", data.texts.size(), checksum(lines));
+  return fmt::format("{} texts with the tokens {}", corpus.training.size() + corpus.held_out.size(),
+                     checksum(lines));
 }
 
 /// The training examples in an endless order, shuffled anew for each epoch.
@@ -224,7 +227,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
       .parameters = model.parameters(),
       .block_bytes = model.block_bytes(),
       .files = source.files(s.parameter_dtype()),
-      .identity = {{"--data", identity_of(data)},
+      .identity = {{"--data", identity_of(corpus, data.classes)},
                    {"--softmax", s.softmax ? "on" : "off"},
                    {"--dropout",
                     flags.given("--dropout") ? fmt::format("{}", s.dropout) : "the model's"}},
