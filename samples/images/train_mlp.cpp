@@ -36,10 +36,11 @@ void declare(Flags& flags, Settings& s) {
   flags.text("--metrics", s.metrics, "A file for a JSON line each step");
 }
 
-std::vector<std::int64_t> parse_widths(std::string text) {
-  std::replace(text.begin(), text.end(), ',', '-');
+std::vector<std::int64_t> parse_widths(const std::string& text) {
+  std::string dashed = text;
+  std::replace(dashed.begin(), dashed.end(), ',', '-');
   std::vector<std::int64_t> widths;
-  std::istringstream parts(text);
+  std::istringstream parts(dashed);
   for (std::string part; std::getline(parts, part, '-');) {
     std::int64_t& width = widths.emplace_back();
     const char* end = part.data() + part.size();
@@ -137,6 +138,7 @@ void train(const Settings& s, sg::World& world) {
       optimizer.set_lr(s.lr * schedule(step, steps, steps / 50));
       optimizer.step();
       const auto loss = world.all_reduce(share.detach()).item<double>();
+      require_finite(loss, step + 1);
       metrics.write_step(step + 1, loss, progress.step(step + 1, loss));
     }
   }

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <numbers>
 
+#include "job/refuse.h"
+
 namespace samples {
 
 /// The share of the peak learning rate at a step, counted from 0: it rises for `warm_up` steps,
@@ -12,6 +14,11 @@ inline double schedule(std::int64_t step, std::int64_t steps, std::int64_t warm_
   if (step < warm_up) return static_cast<double>(step + 1) / static_cast<double>(warm_up);
   const double done = static_cast<double>(step - warm_up) / static_cast<double>(steps - warm_up);
   return 0.1 + 0.45 * (1 + std::cos(std::numbers::pi * done));
+}
+
+/// Ends a run whose loss at a step, counted from 1, shows that the rate was too high.
+inline void require_finite(double loss, std::int64_t step) {
+  if (!std::isfinite(loss)) refuse("the loss is {} at step {}; lower --lr", loss, step);
 }
 
 }  // namespace samples

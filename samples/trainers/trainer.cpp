@@ -1,7 +1,6 @@
 #include "trainers/trainer.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "job/progress.h"
 #include "job/refuse.h"
@@ -66,7 +65,7 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
   bool stopping = false;
   while (done < last && !stopping) {
     const double loss = accumulate(task, done, s, world);
-    if (!std::isfinite(loss)) refuse("the loss is {} at step {}; lower --lr", loss, done + 1);
+    require_finite(loss, done + 1);
     if (s.clip > 0) sg::nn::clip_grad_norm_(task.parameters, s.clip);
     optimizer.set_lr(s.lr * schedule(done, s.steps, s.warm_up));
     optimizer.step();
