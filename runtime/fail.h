@@ -1,6 +1,10 @@
 #pragma once
 
+// Nearly every file includes this one, so it takes the lighter header while that has fmt::format.
 #include <fmt/core.h>
+#if FMT_VERSION >= 110000
+#include <fmt/format.h>
+#endif
 
 #include <string>
 #include <type_traits>

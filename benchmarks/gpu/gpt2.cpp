@@ -1,6 +1,6 @@
 // Times a sharded training step of GPT-2 on GPUs. gpt2.py does the same in PyTorch.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

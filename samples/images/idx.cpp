@@ -1,6 +1,6 @@
 #include "images/idx.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <array>

@@ -1,7 +1,7 @@
 // A program is a list of actions that all ranks choose alike. Within an action each rank has dice
 // of its own, so the ranks run different ops and agree only on their meetings.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

@@ -1,6 +1,6 @@
 #include "tests/sharding/support/stage.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
