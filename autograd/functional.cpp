@@ -53,11 +53,11 @@ void check_direction(const char* op, const Parameters& v, const Parameters& para
   }
 }
 
-/// Σ seedᵀ ∂output/∂x, on this rank alone.
-Tensor pull_back(const std::vector<Tensor>& outputs, const std::vector<Tensor>& seeds,
+/// Σ cotangentᵀ ∂output/∂x, on this rank alone.
+Tensor pull_back(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
                  const Tensor& x, bool create_graph) {
   const Tensor slope = grad(outputs, {x},
-                            {.seeds = seeds,
+                            {.grad_outputs = cotangents,
                              .retain_graph = true,
                              .create_graph = create_graph,
                              .allow_unused = true})[0];
@@ -68,10 +68,10 @@ Tensor pull_back(const std::vector<Tensor>& outputs, const std::vector<Tensor>& 
 std::pair<std::vector<Tensor>, std::vector<Tensor>> paired(const Parameters& gradients,
                                                            const Parameters& v) {
   std::pair<std::vector<Tensor>, std::vector<Tensor>> pairs;
-  for (auto g = gradients.begin(), seed = v.begin(); g != gradients.end(); ++g, ++seed) {
-    if (!g->second.defined() || !seed->second.defined()) continue;
+  for (auto g = gradients.begin(), cotangent = v.begin(); g != gradients.end(); ++g, ++cotangent) {
+    if (!g->second.defined() || !cotangent->second.defined()) continue;
     pairs.first.push_back(g->second);
-    pairs.second.push_back(seed->second);
+    pairs.second.push_back(cotangent->second);
   }
   return pairs;
 }
@@ -80,10 +80,11 @@ std::pair<std::vector<Tensor>, std::vector<Tensor>> paired(const Parameters& gra
 Tensor push_forward(const Tensor& y, const Parameters& inputs, const Parameters& v,
                     bool create_graph) {
   const Tensor u = zeros_like(y, {.requires_grad = true});
-  const auto [slopes, seeds] = paired(
-      grad(y, inputs, {.seeds = {u}, .create_graph = true, .allow_unused = true, .reduce = false}),
+  const auto [slopes, cotangents] = paired(
+      grad(y, inputs,
+           {.grad_outputs = {u}, .create_graph = true, .allow_unused = true, .reduce = false}),
       v);
-  return pull_back(slopes, seeds, u, create_graph);
+  return pull_back(slopes, cotangents, u, create_graph);
 }
 
 }  // namespace
@@ -131,7 +132,7 @@ Tensor jvp(const Tensor& output, const Parameters& parameters, const Parameters&
   return push_forward(output, parameters, v, options.create_graph);
 }
 
-// v seeds the second pass as it is. Differentiating dot(gradient, v) would give the same, but
+// v starts the second pass as it is. Differentiating dot(gradient, v) would give the same, but
 // would hold all of v on every rank.
 Parameters hvp(const Tensor& loss, const Parameters& parameters, const Parameters& v,
                FunctionalOptions options) {
@@ -139,10 +140,10 @@ Parameters hvp(const Tensor& loss, const Parameters& parameters, const Parameter
     fail("hvp: the loss has shape {}, not one element", loss.shape());
   }
   check_direction("hvp", v, parameters);
-  const auto [slopes, seeds] =
+  const auto [slopes, cotangents] =
       paired(grad(loss, parameters, {.create_graph = true, .allow_unused = true}), v);
   Parameters product = grad(slopes, parameters,
-                            {.seeds = seeds,
+                            {.grad_outputs = cotangents,
                              .retain_graph = true,
                              .create_graph = options.create_graph,
                              .allow_unused = true});

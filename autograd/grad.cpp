@@ -14,20 +14,21 @@ using namespace detail;
 
 namespace {
 
-Tensor checked_seed(const char* op, const Tensor& output, const Tensor& seed) {
+Tensor checked_cotangent(const char* op, const Tensor& output, const Tensor& cotangent) {
   const Array& array = array_of(op, output);
-  if (!seed.defined()) {
+  if (!cotangent.defined()) {
     if (array.size() != 1) {
-      fail("{}: the output has shape {}; reduce it to one element, or give a seed", op,
+      fail("{}: the output has shape {}; reduce it to one element, or give its gradient", op,
            array.shape);
     }
     return ones_like(output);
   }
-  if (floating_array_of(op, seed).shape != array.shape || seed.device() != array.device()) {
-    fail("{}: a seed of shape {} on {} does not fit its output, of shape {} on {}", op,
-         seed.shape(), seed.device(), array.shape, array.device());
+  if (floating_array_of(op, cotangent).shape != array.shape ||
+      cotangent.device() != array.device()) {
+    fail("{}: a gradient of shape {} on {} does not fit its output, of shape {} on {}", op,
+         cotangent.shape(), cotangent.device(), array.shape, array.device());
   }
-  return seed;
+  return cotangent;
 }
 
 [[noreturn]] void fail_unrecorded(const char* op) {
@@ -49,12 +50,13 @@ std::vector<Tensor> differentiate(const std::vector<Tensor>& outputs,
   Pass pass({.retain_graph = options.retain_graph.value_or(options.create_graph),
              .create_graph = options.create_graph});
   const auto run = [&](RankMean* mean) {
-    if (!options.seeds.empty() && options.seeds.size() != outputs.size()) {
-      fail("grad: {} seeds were given for {} outputs", options.seeds.size(), outputs.size());
+    if (!options.grad_outputs.empty() && options.grad_outputs.size() != outputs.size()) {
+      fail("grad: {} grad_outputs were given for {} outputs", options.grad_outputs.size(),
+           outputs.size());
     }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor seed = options.seeds.empty() ? Tensor() : options.seeds[i];
-      pass.start_at(outputs[i], checked_seed("grad", outputs[i], seed));
+      const Tensor cotangent = options.grad_outputs.empty() ? Tensor() : options.grad_outputs[i];
+      pass.start_at(outputs[i], checked_cotangent("grad", outputs[i], cotangent));
     }
     // In a mean over ranks, a rank with nothing to differentiate adds zeros.
     const auto recorded = [](const Tensor& output) { return output.requires_grad(); };
@@ -96,7 +98,7 @@ void Tensor::backward() const { backward({}); }
 void Tensor::backward(const BackwardOptions& options) const {
   if (!impl_of("backward", *this).requires_grad) fail_unrecorded("backward");
   Pass pass({.retain_graph = options.retain_graph, .accumulate = true});
-  pass.start_at(*this, checked_seed("backward", *this, options.seed));
+  pass.start_at(*this, checked_cotangent("backward", *this, options.gradient));
   pass.run();
 }
 

@@ -7,7 +7,7 @@ namespace shardgrad {
 /// Options of `grad`.
 struct GradOptions {
   /// The gradient of each output. One that is missing or undefined is 1, for a single element.
-  std::vector<Tensor> seeds{};
+  std::vector<Tensor> grad_outputs{};
   /// Keeps the graph for another pass. By default, whether `create_graph` is set.
   std::optional<bool> retain_graph{};
   /// Records the pass, so that its results can be differentiated in turn.

@@ -43,7 +43,7 @@ void set_gradients(std::span<const Tensor> leaves, std::span<const Tensor> value
   owners.meet(meeting);
   clear_gradients(leaves);
   if (!shards.empty()) shard_owners_of(shards.front()).set_gradients(parameters, shards);
-  for (const std::size_t i : terms) leaves[i].backward({.seed = values[i]});
+  for (const std::size_t i : terms) leaves[i].backward({.gradient = values[i]});
 }
 
 }  // namespace shardgrad::detail

@@ -48,9 +48,9 @@ Pass::Key Pass::key_of(const Tensor& tensor) {
   return impl.node ? Key(impl.node.get(), impl.output) : Key(&impl, 0);
 }
 
-void Pass::start_at(const Tensor& output, const Tensor& seed) {
+void Pass::start_at(const Tensor& output, const Tensor& cotangent) {
   roots_.push_back(Edge::to(output));
-  seeds_.push_back(seed);
+  cotangents_.push_back(cotangent);
 }
 
 void Pass::capture(const Tensor& input) { targets_[key_of(input)]; }
@@ -173,7 +173,7 @@ void Pass::run() {
   start_ = Node::make("backward");
   start_->inputs = std::move(roots_);
   start_->derivative = [this](Step& s) {
-    for (std::size_t i = 0; i < seeds_.size(); ++i) s.give(i, seeds_[i]);
+    for (std::size_t i = 0; i < cotangents_.size(); ++i) s.give(i, cotangents_[i]);
   };
   find_tasks();
   find_routes();

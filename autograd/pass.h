@@ -21,8 +21,8 @@ class Pass : Immovable {
 
   explicit Pass(Options options) : options_(options) {}
 
-  /// Starts the pass from a tensor, whose gradient is `seed`.
-  void start_at(const Tensor& output, const Tensor& seed);
+  /// Starts the pass from a tensor, whose gradient is `cotangent`.
+  void start_at(const Tensor& output, const Tensor& cotangent);
   /// Asks for the gradient of a tensor, which `captured` then gives.
   void capture(const Tensor& input);
   /// Sends the gradient of a sharded leaf to sum `i` of a mean over ranks.
@@ -76,8 +76,8 @@ class Pass : Immovable {
   Options options_;
   bool reduces_ = false;
   std::map<Key, Target> targets_;
-  std::vector<Tensor> seeds_;
-  /// Stands before the outputs, so that seeds travel like any other gradient.
+  std::vector<Tensor> cotangents_;
+  /// Stands before the outputs, so that cotangents travel like any other gradient.
   std::shared_ptr<Node> start_;
   std::vector<Edge> roots_;
   std::vector<Task> tasks_;

@@ -171,7 +171,7 @@ class Tensor {
 
 /// Options of `Tensor::backward`.
 struct BackwardOptions {
-  Tensor seed{};              ///< The gradient of the tensor itself, if it is not one element.
+  Tensor gradient{};          ///< The gradient of the tensor itself, if it is not one element.
   bool retain_graph = false;  ///< Keeps the graph for another pass.
 };
 

@@ -157,7 +157,7 @@ void Optimizer::step() {
   }
 }
 
-Parameters Optimizer::state() {
+Parameters Optimizer::state_dict() {
   check_trainable_together("optimizer state", parameters_);
   std::vector<std::size_t> wanted;
   Digest digest;

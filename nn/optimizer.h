@@ -33,10 +33,10 @@ class Optimizer {
   /// Sets the learning rate of one group.
   void set_lr(std::size_t group, double lr);
 
-  /// Each trainable parameter's state, under "name.exp_avg", "name.step" and so on. These are the
-  /// optimizer's own tensors: save them to keep it, and load into them to restore it. A meeting
-  /// if the parameters are sharded.
-  Parameters state();
+  /// Each trainable parameter's state, under "name.exp_avg", "name.step" and so on, without the
+  /// options. These are the optimizer's own tensors: save them to keep it, and load into them to
+  /// restore it. A meeting if the parameters are sharded.
+  Parameters state_dict();
 
  private:
   friend class Adam;

@@ -135,7 +135,7 @@ void RunFolder::remove_stale_states() const {
 
 void RunFolder::load(const sg::Parameters& parameters, sg::optim::Optimizer& optimizer) const {
   sg::load(parameters, path_ / kWeightsFile);
-  sg::load(optimizer.state(), path_ / optimizer_file_);
+  sg::load(optimizer.state_dict(), path_ / optimizer_file_);
 }
 
 void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
@@ -150,7 +150,7 @@ void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
   options.metadata[kStepKey] = std::to_string(step);
   options.metadata[kOptimizerKey] = name;
   try {
-    sg::save(optimizer.state(), path_ / name);
+    sg::save(optimizer.state_dict(), path_ / name);
     if (world_.rank() == 0 && !std::exchange(files_written_, true)) write_files();
     sg::save(parameters, path_ / kWeightsFile, options);
   } catch (const sg::Error& error) {

@@ -218,7 +218,7 @@ TEST_CASE("misused graphs") {
   CHECK_ERROR(x.mul_(2), "mul_: an in-place write to a tensor of shape [3] cannot be recorded");
   CHECK_ERROR((2 * x).backward(), "backward: the output has shape [3]");
   CHECK_ERROR(factor.sum().backward(), "backward: the output has no graph");
-  CHECK_ERROR(sg::grad(2 * x, {x}, {.seeds = {zeros(2)}}), "grad: a seed of shape [2]");
+  CHECK_ERROR(sg::grad(2 * x, {x}, {.grad_outputs = {zeros(2)}}), "grad: a gradient of shape [2]");
   CHECK_ERROR(sg::grad(x.sum(), {factor}),
               "grad: input 0, a tensor of shape [3], requires no gradient");
   CHECK_ERROR(sg::grad(x.sum(), {x, zeros(2).requires_grad_()}),

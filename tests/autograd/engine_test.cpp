@@ -35,15 +35,15 @@ void check_to_order(const sg::Function& f, int order) {
 
 }  // namespace
 
-TEST_CASE("grad takes several outputs, inputs and seeds, and leaves .grad() alone") {
+TEST_CASE("grad takes several outputs, inputs and cotangents, and leaves .grad() alone") {
   const Tensor a = leaf(3, 1);
   const Tensor b = leaf(3, 2);
   const Tensor unused = leaf(2, 3);
-  const Tensor seed = seeded(3, 4);
+  const Tensor cotangent = seeded(3, 4);
   const Tensor middle = a * b;
   const Tensors slopes = sg::grad({sg::sin(middle), a.sum()}, {a, b, middle, unused, a},
-                                  {.seeds = {seed, {}}, .allow_unused = true});
-  const Tensor through = seed * sg::cos(middle);
+                                  {.grad_outputs = {cotangent, {}}, .allow_unused = true});
+  const Tensor through = cotangent * sg::cos(middle);
   CHECK(distance(slopes[0], through * b + 1) < 1e-15);
   CHECK(distance(slopes[1], through * a) < 1e-15);
   CHECK(distance(slopes[2], through) < 1e-15);
@@ -53,16 +53,16 @@ TEST_CASE("grad takes several outputs, inputs and seeds, and leaves .grad() alon
   CHECK(!a.grad().defined());
 }
 
-TEST_CASE("backward accumulates, and never writes to a seed or to another leaf's gradient") {
+TEST_CASE("backward accumulates, and never writes to a cotangent or to another leaf's gradient") {
   const Tensor a = leaf(3, 1);
   const Tensor b = leaf(3, 2);
-  const Tensor seed = sg::ones(3);
+  const Tensor cotangent = sg::ones(3);
   const Tensor y = a + b + a;
-  y.backward({.seed = seed, .retain_graph = true});
-  y.backward({.seed = seed});
+  y.backward({.gradient = cotangent, .retain_graph = true});
+  y.backward({.gradient = cotangent});
   CHECK(distance(a.grad(), 4 * sg::ones(3)) == 0);
   CHECK(distance(b.grad(), 2 * sg::ones(3)) == 0);
-  CHECK(distance(seed, sg::ones(3)) == 0);
+  CHECK(distance(cotangent, sg::ones(3)) == 0);
 }
 
 TEST_CASE("a chain of 100,000 ops is walked and destroyed without recursion") {
@@ -258,7 +258,7 @@ TEST_CASE("anomaly mode names the op behind the first NaN") {
 
     // This derivative writes straight into the sum of the gradient.
     const Tensor infinite = sg::full({1, 2}, INFINITY);
-    CHECK_ERROR(sg::linear(x + 1, infinite).backward({.seed = sg::zeros(1)}),
+    CHECK_ERROR(sg::linear(x + 1, infinite).backward({.gradient = sg::zeros(1)}),
                 "linear: its derivative gave NaN");
 
     const Tensor w = leaf({3, 2}, 1);

@@ -52,11 +52,12 @@ TEST_CASE("layer norm is right from the third derivative on") {
     return (t - t.mean(-1, true)) /
            sg::sqrt(sg::var(t, -1, {.correction = 0, .keepdim = true}) + 1e-5);
   };
-  // Each order's seed varies along the row, or else it would be zero by symmetry.
+  // Each order's cotangent varies along the row, or else it would be zero by symmetry.
   Tensor got = sg::layer_norm(x, 5);
   Tensor expected = by_formula(x);
   for (int order = 1; order <= 5; ++order) {
-    const sg::GradOptions options{.seeds = {seeded({3, 5}, 10 + order)}, .create_graph = true};
+    const sg::GradOptions options{.grad_outputs = {seeded({3, 5}, 10 + order)},
+                                  .create_graph = true};
     got = sg::grad(got, {x}, options)[0];
     expected = sg::grad(expected, {x}, options)[0];
     CHECK(distance(got, expected) < 1e-9);
@@ -84,7 +85,7 @@ TEST_CASE("fused attention over many positions equals its formula") {
   const auto run = [&](const Tensor& mask) {
     const Tensor y = sg::scaled_dot_product_attention(x[0], x[1], x[2],
                                                       {.attn_mask = mask, .is_causal = causal});
-    Tensors all = sg::grad(y, x, {.seeds = {seeded(y.shape(), 4)}});
+    Tensors all = sg::grad(y, x, {.grad_outputs = {seeded(y.shape(), 4)}});
     all.push_back(y);
     return sg::cat(all, 2);
   };

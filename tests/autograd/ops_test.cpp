@@ -26,7 +26,8 @@ Tensors value_and_gradients(const OpCase& op, const Tensors& inputs) {
   const sg::Tensor y = op(inputs);
   Tensors all{y};
   if (!sg::is_floating(y.dtype())) return all;
-  const Tensors slopes = sg::grad(y, inputs, {.seeds = {cotangent_for(y)}, .allow_unused = true});
+  const Tensors slopes =
+      sg::grad(y, inputs, {.grad_outputs = {cotangent_for(y)}, .allow_unused = true});
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     all.push_back(slopes[i].defined() ? slopes[i] : sg::zeros_like(inputs[i]));
   }

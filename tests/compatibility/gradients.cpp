@@ -10,12 +10,12 @@ void use_passes() {
   const Tensor x = reals({1, 2}).requires_grad_();
   const Tensor y = cube(x);
   EXPECT(x.is_leaf() && !y.is_leaf() && !y.detach().requires_grad() && !x.grad().defined());
-  y.backward(sg::BackwardOptions{.seed = reals({1, 0}), .retain_graph = true});
+  y.backward(sg::BackwardOptions{.gradient = reals({1, 0}), .retain_graph = true});
   y.sum().backward();
   EXPECT(is(x.grad(), {6, 12}));
 
   const Tensor unused = reals({1}).requires_grad_();
-  const sg::GradOptions options{.seeds = {sg::ones(2)},
+  const sg::GradOptions options{.grad_outputs = {sg::ones(2)},
                                 .retain_graph = true,
                                 .create_graph = true,
                                 .allow_unused = true,

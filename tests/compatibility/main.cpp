@@ -106,7 +106,7 @@ void load_format_1(sg::World& world, const std::string& path) {
   sg::optim::AdamW optimizer(model.parameters(), {.lr = 0.001, .weight_decay = 0});
   sg::Parameters all;
   all.add("model", model.state_dict());
-  all.add("optimizer", optimizer.state());
+  all.add("optimizer", optimizer.state_dict());
   sg::load(all, path);
 
   EXPECT(sg::read_header(path).metadata.at("shardgrad_format") == "1");
@@ -115,9 +115,9 @@ void load_format_1(sg::World& world, const std::string& path) {
   EXPECT(is(model.seen, {64}));
   for (const auto& [name, tensor] : model.parameters()) {
     const Tensor gradient = counting(tensor.shape());
-    EXPECT(is(optimizer.state()[name + ".step"], {1}));
-    EXPECT(same(optimizer.state()[name + ".exp_avg"], 0.1 * gradient));
-    EXPECT(same(optimizer.state()[name + ".exp_avg_sq"], 0.001 * gradient * gradient));
+    EXPECT(is(optimizer.state_dict()[name + ".step"], {1}));
+    EXPECT(same(optimizer.state_dict()[name + ".exp_avg"], 0.1 * gradient));
+    EXPECT(same(optimizer.state_dict()[name + ".exp_avg_sq"], 0.001 * gradient * gradient));
   }
 
   // With a gradient of 0 only the loaded moments move it: by (0.09 / 0.19) / √(0.999 / 1.999).

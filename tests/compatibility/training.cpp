@@ -132,7 +132,8 @@ void use_optimizers() {
   optim::Optimizer& optimizer = sgd;
   optimizer.set_lr(1, 0.25);
   optimizer.step();
-  EXPECT(is(a[0], {0.55}) && is(b[0], {0.5}) && is(optimizer.state()["a.momentum_buffer"], {3}));
+  EXPECT(is(a[0], {0.55}) && is(b[0], {0.5}) &&
+         is(optimizer.state_dict()["a.momentum_buffer"], {3}));
   EXPECT(is(nn::clip_grad_norm_(a, 1), {2}) && is(a[0].grad(), {1}));
   optimizer.set_lr(0.5);
   optimizer.zero_grad();

@@ -44,7 +44,7 @@ TEST_CASE("a Hessian-vector product, and a derivative of that", "[ranks]") {
     const sg::Parameters slopes = sg::grad(objective_of(stage, model), p, {.create_graph = true});
     stage.note("by dot", sg::grad(slopes.dot(v), p));
     const sg::Parameters bent = sg::hvp(objective_of(stage, model), p, v, {.create_graph = true});
-    stage.note("by seeds", bent);
+    stage.note("by grad_outputs", bent);
     bent.norm().backward();
     stage.note("third", p.grads());
   });

@@ -71,9 +71,9 @@ TEST_CASE("training goes on from a checkpoint as if it had not stopped", "[ranks
   sg::optim::AdamW resumed_optimizer(resumed, {.lr = 0.1});
   train(model, optimizer);
   sg::save(model, folder / "model");
-  sg::save(optimizer.state(), folder / "optimizer");
+  sg::save(optimizer.state_dict(), folder / "optimizer");
   sg::load(resumed, folder / "model");
-  sg::load(resumed_optimizer.state(), folder / "optimizer");
+  sg::load(resumed_optimizer.state_dict(), folder / "optimizer");
   train(model, optimizer);
   train(resumed, resumed_optimizer);
   CHECK(distance(resumed, model) == 0);
