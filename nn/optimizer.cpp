@@ -54,7 +54,7 @@ void Optimizer::add(const Parameters& parameters, double lr, std::vector<const c
   check_trainable_together("optimizer", all);
   parameters_ = std::move(all);
   slots_.resize(parameters_.size(), {groups_.size(), {}, {}, {}});
-  groups_.push_back({lr, std::move(moments)});
+  groups_.push_back({lr, lr, std::move(moments)});
 }
 
 double Optimizer::lr(std::size_t group) const {
@@ -69,7 +69,21 @@ void Optimizer::set_lr(std::size_t group, double lr) {
 }
 
 void Optimizer::set_lr(double lr) {
-  for (std::size_t group = 0; group < groups_.size(); ++group) set_lr(group, lr);
+  check_hyperparameter("lr", lr);
+  for (const Group& group : groups_) {
+    const Group& first = groups_.front();
+    // A warm-up starts every group at 0, so the initial rates count too.
+    if (group.lr == first.lr && group.initial_lr == first.initial_lr) continue;
+    fail(
+        "set_lr: the groups have learning rates of their own, which this would make equal; call "
+        "set_lr_factor, or set_lr(group, lr)");
+  }
+  for (Group& group : groups_) group.lr = lr;
+}
+
+void Optimizer::set_lr_factor(double factor) {
+  check_hyperparameter("the factor of lr", factor);
+  for (Group& group : groups_) group.lr = factor * group.initial_lr;
 }
 
 void Optimizer::zero_grad() { clear_gradients(parameters_.tensors()); }

@@ -28,10 +28,15 @@ class Optimizer {
 
   /// The learning rate of a group. Groups are numbered in the order they were given.
   double lr(std::size_t group = 0) const;
-  /// Sets the learning rate of every group.
+  /// Sets the learning rate of every group. It throws if their rates differ, which it would undo.
   void set_lr(double lr);
   /// Sets the learning rate of one group.
   void set_lr(std::size_t group, double lr);
+  /// The group comes first, so `set_lr(0.1, 1)` does not compile.
+  template <class T, class = std::enable_if_t<std::is_floating_point_v<T>>>
+  void set_lr(T, double) = delete;
+  /// Sets each group's learning rate to this multiple of the one that it started with.
+  void set_lr_factor(double factor);
 
   /// Each trainable parameter's state, under "name.exp_avg", "name.step" and so on, without the
   /// options. These are the optimizer's own tensors: save them to keep it, and load into them to
@@ -45,7 +50,7 @@ class Optimizer {
   /// One parameter's share of a step: this rank's elements, in float32 or float64.
   struct Update;
   struct Group {
-    double lr;
+    double lr, initial_lr;
     std::vector<const char*> moments;
   };
   struct Slot {

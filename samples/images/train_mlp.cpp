@@ -135,7 +135,7 @@ void train(const Settings& s, sg::World& world) {
       const sg::Tensor share = loss_of(model, batch, s.grad_penalty) / all.count;
       optimizer.zero_grad();
       (share * world.size()).backward();
-      optimizer.set_lr(s.lr * schedule(step, steps, steps / 50));
+      optimizer.set_lr_factor(schedule(step, steps, steps / 50));
       optimizer.step();
       const auto loss = world.all_reduce(share.detach()).item<double>();
       require_finite(loss, step + 1);

@@ -95,9 +95,9 @@ int main(int argc, char** argv) {
 
     for (std::int64_t step = 0; step < steps; ++step) {
       if (step % 100 == 0) report(step);
-      const double rate = options.lr * (1 - static_cast<double>(step) / static_cast<double>(steps));
-      critic_optimizer.set_lr(rate);
-      generator_optimizer.set_lr(rate);
+      const double left = 1 - static_cast<double>(step) / static_cast<double>(steps);
+      critic_optimizer.set_lr_factor(left);
+      generator_optimizer.set_lr_factor(left);
       for (int i = 0; i < kCriticSteps; ++i) {
         const sg::Tensor real = real_images(batch);
         const sg::Tensor fake = generate(batch).detach();

@@ -67,7 +67,7 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
     const double loss = accumulate(task, done, s, world);
     require_finite(loss, done + 1);
     if (s.clip > 0) sg::nn::clip_grad_norm_(task.parameters, s.clip);
-    optimizer.set_lr(s.lr * schedule(done, s.steps, s.warm_up));
+    optimizer.set_lr_factor(schedule(done, s.steps, s.warm_up));
     optimizer.step();
     optimizer.zero_grad();
     ++done;

@@ -135,9 +135,9 @@ void use_optimizers() {
   EXPECT(is(a[0], {0.55}) && is(b[0], {0.5}) &&
          is(optimizer.state_dict()["a.momentum_buffer"], {3}));
   EXPECT(is(nn::clip_grad_norm_(a, 1), {2}) && is(a[0].grad(), {1}));
-  optimizer.set_lr(0.5);
+  optimizer.set_lr_factor(0.5);
   optimizer.zero_grad();
-  EXPECT(optimizer.lr() == 0.5 && optimizer.lr(1) == 0.5 && !a[0].grad().defined());
+  EXPECT(optimizer.lr() == 0.05 && optimizer.lr(1) == 0.5 && !a[0].grad().defined());
 
   const optim::AdamOptions options{.lr = 0.1, .betas = {0.8, 0.9}, .eps = 1e-9, .weight_decay = 1};
   const sg::Parameters c = sloped("c");
@@ -149,6 +149,8 @@ void use_optimizers() {
                                .lr = 0.1, .betas = {0.9, 0.99}, .eps = 1e-9, .weight_decay = 0.01});
   adamw.step();
   EXPECT(is(c[0], {0.9}) && is(d[0], {0.8}) && is(e[0], {0.899}));
+  adamw.set_lr(0.25);
+  EXPECT(adamw.lr(0) == 0.25 && adamw.lr(1) == 0.25);
 
   for (const optim::LineSearch search : {optim::LineSearch::None, optim::LineSearch::StrongWolfe}) {
     const sg::Parameters p = sloped("w");

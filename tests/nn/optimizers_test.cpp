@@ -174,6 +174,28 @@ TEST_CASE("a group takes from the first whatever it does not set") {
   CHECK(testing::distance(alone, fresh()) > 0.1);
 }
 
+template <class Group>
+concept NamesGroup = requires(sg::optim::SGD sgd, Group group) {
+  sgd.set_lr(group, 1);
+};
+static_assert(NamesGroup<int> && !NamesGroup<double>);
+
+TEST_CASE("a schedule keeps the ratio of the groups' learning rates") {
+  const sg::Parameters fast{{"w", sg::zeros(1).requires_grad_()}};
+  const sg::Parameters slow{{"w", sg::zeros(1).requires_grad_()}};
+  sg::optim::SGD optimizer(fast, {.lr = 1});
+  optimizer.add_param_group(slow, {.lr = 0.125});
+  (fast[0] + slow[0]).backward();
+  for (const double factor : {0.0, 0.5, 0.25}) {
+    optimizer.set_lr_factor(factor);
+    CHECK_ERROR(optimizer.set_lr(2), "learning rates of their own");
+    CHECK_ERROR(optimizer.set_lr_factor(-1), "the factor of lr is -1");
+    optimizer.step();
+  }
+  CHECK(fast[0].item<double>() == -0.75);
+  CHECK(slow[0].item<double>() == -0.75 / 8);
+}
+
 TEST_CASE("steps too small for bfloat16 add up in its master, which follows a write", "[ranks]") {
   const sg::Tensor weight = sg::ones(100, {.dtype = sg::DType::BFloat16, .requires_grad = true});
   sg::shard({{"weight", weight}}, testing::world());
