@@ -83,8 +83,8 @@ void Node::save(Scalar number) { saved.emplace_back().number = number; }
 void Node::check(const Saved& slot) const {
   if (slot.released) {
     fail(
-        "{}: an earlier backward pass released this graph; give that one {{.retain_graph = true}}, "
-        "or run the forward pass again",
+        "{}: an earlier backward pass released this graph; if that was a grad whose result is in "
+        "this loss, give it {{.create_graph = true}}, and otherwise {{.retain_graph = true}}",
         name);
   }
   if (slot.recomputer) slot.recomputer->check();

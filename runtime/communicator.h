@@ -57,6 +57,8 @@ class Communicator : Immovable {
   const FunctionRef<std::string()>* waiting_for = nullptr;
   /// The transport that `wait` keeps moving.
   Transport* transport = nullptr;
+  /// Whether the World has ended, after which no rank has to answer.
+  bool ended = false;
 };
 
 /// One line for each different text, behind the ranks that gave it. Empty texts are left out.

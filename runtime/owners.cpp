@@ -1,6 +1,7 @@
 #include "shardgrad/runtime/owners.h"
 
 #include <bit>
+#include <utility>
 
 #include "shardgrad/runtime/fail.h"
 
@@ -12,7 +13,8 @@ double checksum(const Digest& digest) { return static_cast<double>(digest.value(
 }  // namespace
 
 Meeting& Meeting::on(const Array& array) {
-  if (tensors_++ == 0) first_ = &array;
+  if (first_ == nullptr) first_ = &array;
+  if (std::exchange(last_, &array) != &array) ++tensors_;  // a norm names each tensor twice
   tensors_digest_.add(owners_of(array).identity(*array.storage));
   tensors_digest_.add(static_cast<std::uint64_t>(array.dtype())).add(array.shape);
   if (array.storage->sharded()) tensors_digest_.add(array.offset).add(array.strides);

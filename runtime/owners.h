@@ -46,6 +46,7 @@ class Meeting {
   Digest digest_;
   Digest tensors_digest_;
   const Array* first_ = nullptr;
+  const Array* last_ = nullptr;
   std::size_t tensors_ = 0;
   std::vector<Argument> arguments_;
   std::string failure_;

@@ -102,6 +102,7 @@ void Coordinator::close(std::string reason) noexcept {
   units_ = {};
   progress_.reset();
   ranks_->transport = nullptr;
+  ranks_->ended = true;
   transport_.reset();
   trace_.reset();
 }

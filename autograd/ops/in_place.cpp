@@ -21,8 +21,10 @@ Tensor write(Meeting meeting, const char* instead, const Tensor& target, const O
       impl_of(op, target).requires_grad ||
       (!number && impl_of(op, other).requires_grad && is_floating(target.dtype()));
   if (is_grad_enabled() && recorded) {
-    fail("{}: an in-place write to {} cannot be recorded; write `{}`, or hold an sg::NoGrad", op,
-         describe(array_of(op, target)), instead);
+    fail(
+        "{}: an in-place write to {} cannot be recorded; to change a parameter hold an "
+        "sg::NoGrad, and inside a computation write `{}`",
+        op, describe(array_of(op, target)), instead);
   }
   if (number) meeting.with("value", number->as<double>());
   update(meeting, {&target, 1}, {&other, 1}, [&](const Array& out, const Array& values) {

@@ -130,7 +130,7 @@ class MpiRanks final : public Communicator {
   }
 
   [[noreturn]] void end_job(const std::string& reason) override {
-    call_roll_and_abort(comm_, reason);
+    call_roll_and_abort(comm_, reason, ended);
   }
 
   std::unique_ptr<Transport> host_transport() override {

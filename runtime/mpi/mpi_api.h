@@ -23,7 +23,7 @@ bool mpi_finalized();
 void finalize_together_with(MPI_Comm comm);
 
 /// Prints `reason` with what every other rank says it is doing, and aborts the job.
-[[noreturn]] void call_roll_and_abort(MPI_Comm comm, const std::string& reason);
+[[noreturn]] void call_roll_and_abort(MPI_Comm comm, const std::string& reason, bool world_ended);
 
 /// Tells any rank that is calling the roll what this one is doing. Returns whether one was.
 bool answer_roll_call(MPI_Comm comm, FunctionRef<std::string()> doing);

@@ -16,6 +16,9 @@ constexpr int kQuestionTag = 0;
 constexpr int kAnswerTag = 1;
 constexpr int kAskersAnswerTag = 2;
 constexpr auto kGrace = std::chrono::seconds(2);
+constexpr const char* kSilence =
+    "does not answer: it is outside shardgrad, or dead. A rank serves the others only from "
+    "inside the library, so call world.barrier() before blocking elsewhere, as in MPI";
 
 void post(MPI_Comm comm, int peer, int tag, const std::string& message) {
   // The job is about to end, so the message is kept for good instead of being waited for.
@@ -46,7 +49,7 @@ bool answer_roll_call(MPI_Comm comm, FunctionRef<std::string()> doing) {
   return question.has_value();
 }
 
-void call_roll_and_abort(MPI_Comm comm, const std::string& reason) {
+void call_roll_and_abort(MPI_Comm comm, const std::string& reason, bool world_ended) {
   int rank = 0;
   int size = 1;
   MPI_Comm_rank(comm, &rank);
@@ -81,9 +84,7 @@ void call_roll_and_abort(MPI_Comm comm, const std::string& reason) {
 
   for (std::string& line : doing) {
     if (!line.empty()) continue;
-    line =
-        "does not answer: it is outside shardgrad, or dead. A rank serves the others only from "
-        "inside the library, so call world.barrier() before blocking elsewhere, as in MPI";
+    line = world_ended ? "has left its World" : kSilence;
   }
   std::fflush(nullptr);
   std::fputs(text("shardgrad: ending the job{}\n", list_by_rank(doing)).c_str(), stderr);

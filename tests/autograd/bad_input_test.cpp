@@ -209,6 +209,10 @@ TEST_CASE("misused graphs") {
   y.backward();
   CHECK_ERROR(y.backward(), "exp: an earlier backward pass released this graph");
   CHECK(testing::distance(x.grad(), sg::exp(x)) == 0);
+  // With retain_graph this would run, and the penalty would be a constant.
+  const Tensor loss = sg::exp(x).sum();
+  const Tensor penalty = sg::grad(loss, {x})[0].norm();
+  CHECK_ERROR((loss + penalty).backward(), "in this loss, give it {.create_graph = true}");
 
   const Tensor factor = sg::ones(3);
   const Tensor product = (x * factor).sum();
@@ -216,6 +220,7 @@ TEST_CASE("misused graphs") {
   CHECK_ERROR(product.backward(),
               "mul: its derivative needs a tensor of shape [3], which was written");
   CHECK_ERROR(x.mul_(2), "mul_: an in-place write to a tensor of shape [3] cannot be recorded");
+  CHECK_ERROR(x.mul_(2), "to change a parameter hold an sg::NoGrad");
   CHECK_ERROR((2 * x).backward(), "backward: the output has shape [3]");
   CHECK_ERROR(factor.sum().backward(), "backward: the output has no graph");
   CHECK_ERROR(sg::grad(2 * x, {x}, {.grad_outputs = {zeros(2)}}), "grad: a gradient of shape [2]");

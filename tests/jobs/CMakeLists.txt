@@ -27,7 +27,8 @@ set(step "ranks 0, 2: optimizer step")
 shardgrad_add_failing_job(uncaught "rank 1: uncaught exception: the data ran out" ${gather})
 shardgrad_add_failing_job(unwinding "rank 1: the end of its World, after an exception" ${step})
 shardgrad_add_failing_job(exit "rank 1: the end of its World, after a call of exit" ${step})
-shardgrad_add_failing_job(return "rank 1: the end of its World" ${step})
+shardgrad_add_failing_job(return "rank 1: the end of its World" ${step}
+                          "rank 1: has left its World")
 shardgrad_add_failing_job(mismatch "rank 1: barrier" ${step})
 shardgrad_add_failing_job(other_model "rank 1: shard, tensors = 2, elements = 289"
                           "ranks 0, 2: shard, tensors = 2, elements = 272")

@@ -94,6 +94,7 @@ TEST_CASE("meetings that differ in any part throw on every rank and change nothi
   CHECK_ERROR(first() ? world().barrier() : p.zero_grad(), "rank 0: barrier");
   CHECK_ERROR(sg::optim::SGD(p, {.lr = first() ? 0.25 : 0.5}).step(), "lr = 0.25");
   CHECK_ERROR(model.layers[first() ? 0 : 1].parameters().mul_(2), "mul_ on 'layers.1.weight'");
+  CHECK_ERROR(first() ? world().barrier() : void(p.norm()), "'layers.0.weight' and 7 more");
   CHECK_ERROR(weight.detach()[first() ? 0 : 1].zero_(), "different meetings");
   CHECK_ERROR(weight.detach().add_(seeded(12, world().rank())), "must be the same on every rank");
   CHECK_ERROR(world().all_reduce(sg::ones(first() ? 2 : 3)), "elements = 3");
