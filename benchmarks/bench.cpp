@@ -81,12 +81,6 @@ double median(std::vector<double> values) {
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
 }
 
-double largest(double value, sg::World& world) {
-  std::vector<double> values(world.size());
-  values[world.rank()] = value;
-  return world.all_reduce(sg::from_vector(values)).amax().item<double>();
-}
-
 void measure(const Settings& s, sg::World& world) {
   using Clock = std::chrono::steady_clock;
   const Workload workload = make_workload(s);
@@ -115,6 +109,7 @@ void measure(const Settings& s, sg::World& world) {
 
   const sg::WorldStats stats = world.stats();
   const sg::MemoryStats memory = sg::memory_stats();
+  const sg::Tensor peak = world.all_reduce(sg::full({}, peak_rss_mib()), sg::ReduceOp::Max);
   const auto per_step = [&](std::uint64_t count) {
     return static_cast<double>(count) / static_cast<double>(s.steps);
   };
@@ -123,8 +118,8 @@ void measure(const Settings& s, sg::World& world) {
       R"("peak_rss_mib": {:.0f}, "peak_allocated_mib": {}, "reserved_mib": {}, )"
       R"("gathers": {}, "reductions": {}, "system_allocations": {}}})",
       s.workload, world.size(), s.steps, workload.parameters.numel(), median(milliseconds),
-      largest(peak_rss_mib(), world), memory.peak_allocated_bytes >> 20,
-      memory.reserved_bytes >> 20, per_step(stats.gathers), per_step(stats.reductions),
+      peak.item<double>(), memory.peak_allocated_bytes >> 20, memory.reserved_bytes >> 20,
+      per_step(stats.gathers), per_step(stats.reductions),
       per_step(memory.system_allocations - allocations));
 }
 

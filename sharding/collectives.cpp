@@ -1,5 +1,6 @@
-// Sums and broadcasts of plain tensors.
+// The collectives of plain tensors.
 
+#include "shardgrad/autograd/ops/border.h"
 #include "shardgrad/autograd/record.h"
 #include "shardgrad/kernels/elementwise.h"
 #include "shardgrad/runtime/fail.h"
@@ -50,6 +51,15 @@ Tensor all_reduce(const std::shared_ptr<Coordinator>& coordinator, Meeting meeti
   return result;
 }
 
+/// Each rank's elements as a row: the sum of tensors that are zero but for their own rank's row.
+Tensor rows_of_ranks(const std::shared_ptr<Coordinator>& coordinator, const char* kind,
+                     const Tensor& x) {
+  const Meeting meeting = meeting_on(kind, array_of(kind, x));
+  const int rank = coordinator->rank();
+  const Tensor own = pad(x.reshape({1, x.numel()}), {0, 0, rank, coordinator->size() - 1 - rank});
+  return all_reduce(coordinator, meeting, own, 1).to(x.dtype());
+}
+
 }  // namespace
 
 std::pair<Array, bool> Coordinator::sum(Meeting meeting, const Array& values) {
@@ -87,10 +97,27 @@ Tensor World::broadcast(const Tensor& tensor, int root) {
 }
 
 Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
+  if (op == ReduceOp::Max) {
+    return rows_of_ranks(coordinator_, "all_reduce to a maximum", tensor)
+        .amax(0)
+        .reshape(tensor.shape());
+  }
+  if (op == ReduceOp::Min) {
+    return rows_of_ranks(coordinator_, "all_reduce to a minimum", tensor)
+        .amin(0)
+        .reshape(tensor.shape());
+  }
   const Array& array = op == ReduceOp::Mean ? floating_array_of("all_reduce", tensor)
                                             : array_of("all_reduce", tensor);
   return shardgrad::all_reduce(coordinator_, meeting_on("all_reduce", array), tensor,
                                op == ReduceOp::Mean ? 1.0 / size() : 1.0);
+}
+
+Tensor World::all_gather(const Tensor& tensor) {
+  const Tensor rows = rows_of_ranks(coordinator_, "all_gather", tensor);
+  Dims shape = tensor.shape();
+  shape.insert(0, size());
+  return rows.reshape(shape);
 }
 
 }  // namespace shardgrad

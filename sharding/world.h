@@ -42,7 +42,7 @@ struct ShardOptions {
 };
 
 /// How `World::all_reduce` combines the ranks' tensors.
-enum class ReduceOp : std::uint8_t { Sum, Mean };
+enum class ReduceOp : std::uint8_t { Sum, Mean, Max, Min };
 
 /// The ranks of a job, and the owner of all their shards. One thread drives it.
 ///
@@ -71,9 +71,12 @@ class World {
   /// A meeting that does nothing else. Call it before blocking in MPI calls of your own.
   void barrier();
   /// The root's tensor, with no graph. Every rank passes one of the same shape and type.
-  Tensor broadcast(const Tensor& tensor, int root = 0);
-  /// The sum or mean of the ranks' tensors. Its derivative is a meeting too.
-  Tensor all_reduce(const Tensor& tensor, ReduceOp op = ReduceOp::Sum);
+  [[nodiscard]] Tensor broadcast(const Tensor& tensor, int root = 0);
+  /// The ranks' tensors combined into a new one. Its derivative is a meeting too. A maximum or a
+  /// minimum takes the memory of an `all_gather`.
+  [[nodiscard]] Tensor all_reduce(const Tensor& tensor, ReduceOp op = ReduceOp::Sum);
+  /// The ranks' tensors, all of one shape and type, as [ranks, ...]. Its derivative is a meeting.
+  [[nodiscard]] Tensor all_gather(const Tensor& tensor);
 
  private:
   friend void shard(const Parameters& parameters, World& world, const ShardOptions& options);

@@ -94,10 +94,9 @@ int main(int argc, char** argv) {
     train(model, topics, steps, world.rank(), world.rank() + 1);
 
     const Batch batch = topics.batch(steps, world.rank());
-    const sg::Tensor load = sg::zeros({world.size(), kExperts}, {.dtype = sg::DType::Int64});
-    load[world.rank()].copy_(sg::one_hot(model.route(batch.x).indices, kExperts).sum({0, 1}));
+    const sg::Tensor load = sg::one_hot(model.route(batch.x).indices, kExperts).sum({0, 1});
     samples::say(world, "rows that each rank sends to each expert:\n{}",
-                 to_string(world.all_reduce(load)));
+                 to_string(world.all_gather(load)));
     const sg::Tensor missed = sg::mse_loss(model(batch.x), batch.y) / batch.y.square().mean();
     const auto unexplained = world.all_reduce(missed.detach(), sg::ReduceOp::Mean).item<double>();
     samples::say(world, "variance left unexplained: {:.2f}%", 100 * unexplained);

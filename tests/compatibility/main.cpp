@@ -46,6 +46,9 @@ void use_ranks(sg::World& world) {
   EXPECT(is(world.broadcast(own, world.size() - 1), {ranks}));
   EXPECT(is(world.all_reduce(own, sg::ReduceOp::Sum), {ranks * mean}));
   EXPECT(is(world.all_reduce(own, sg::ReduceOp::Mean), {mean}));
+  EXPECT(is(world.all_reduce(own, sg::ReduceOp::Max), {ranks}));
+  EXPECT(is(world.all_reduce(own, sg::ReduceOp::Min), {1}));
+  EXPECT(is(world.all_gather(own)[-1], {ranks}));
 
   const Tensor w = counting(3).requires_grad_();
   sg::shard({{"w", w}}, world,

@@ -2,6 +2,7 @@
 
 #include <shardgrad/sharding/from_mpi.h>
 
+#include <cmath>
 #include <thread>
 
 #include "tests/sharding/support/models.h"
@@ -47,6 +48,43 @@ TEST_CASE("broadcast and all_reduce take any shape and type", "[ranks]") {
   CHECK(half.dtype() == sg::DType::BFloat16);
   CHECK(distance(half, sg::full(3, ranks)) == 0);
   CHECK_ERROR(world().broadcast(half, ranks), "there is no rank");
+}
+
+TEST_CASE("all_gather, a maximum and a minimum keep every value, of any type", "[ranks]") {
+  using sg::DType;
+  for (const DType dtype : {DType::Bool, DType::Int64, DType::BFloat16, DType::Float64}) {
+    for (const sg::Dims& shape : {sg::Dims{}, sg::Dims{0, 2}, sg::Dims{7, 5}}) {
+      CAPTURE(shape, to_string(dtype));
+      std::vector<sg::Tensor> parts;
+      for (int rank = 0; rank < world().size(); ++rank) {
+        sg::Tensor x = (9 * seeded(shape, rank)).relu() - (dtype == DType::Bool ? 0 : 4);
+        if (sg::is_floating(dtype)) x = x.masked_fill(x > 8, rank % 2 == 0 ? -INFINITY : NAN);
+        parts.push_back(x.to(dtype).t());
+      }
+      const sg::Tensor own = parts[world().rank()];
+      const sg::Tensor all = sg::stack(parts);
+      CHECK(world().all_gather(own).dtype() == dtype);
+      CHECK(distance(world().all_gather(own), all) == 0);
+      CHECK(distance(world().all_reduce(own, sg::ReduceOp::Max), all.amax(0)) == 0);
+      CHECK(distance(world().all_reduce(own, sg::ReduceOp::Min), all.amin(0)) == 0);
+    }
+  }
+  if (world().size() == 1) return;
+  const sg::ReduceOp op = first() ? sg::ReduceOp::Max : sg::ReduceOp::Min;
+  CHECK_ERROR(world().all_reduce(sg::ones(2), op), "rank 0: all_reduce to a maximum");
+}
+
+TEST_CASE("all_gather has derivatives of any order, as a contrastive loss needs", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    std::vector<sg::Tensor> own;
+    stage.each_rank([&](int rank) { own.push_back(model(batch(0, rank))); });
+    const sg::Tensor all = stage.sharded() ? world().all_gather(own[0]) : sg::stack(own);
+    const sg::Tensor loss = stage.objective([&](int rank) {
+      return sg::logsumexp(model(batch(1, rank)).matmul(all.flatten(0, 1).t()), 1).mean();
+    });
+    sg::grad(loss, model.parameters(), {.create_graph = true}).norm().backward();
+    stage.note("gradient", model.parameters().grads());
+  });
 }
 
 TEST_CASE("all_reduce has derivatives of any order, as batch statistics need", "[ranks]") {
