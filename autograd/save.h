@@ -67,4 +67,8 @@ struct CheckpointHeader {
 /// Checks a checkpoint and describes it, without reading its tensors. Any one rank may.
 CheckpointHeader read_header(const std::string& path);
 
+/// A file's tensors as new, plain ones on the default device, in the order of their names. Each has
+/// its own type, except that float16 becomes float32. Any one rank may.
+Parameters read_tensors(const std::string& path);
+
 }  // namespace shardgrad

@@ -7,6 +7,7 @@
 #include "shardgrad/autograd/files/elements.h"
 #include "shardgrad/autograd/files/items.h"
 #include "shardgrad/autograd/files/reader.h"
+#include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/save.h"
 #include "shardgrad/kernels/map.h"
 #include "shardgrad/kernels/recipe.h"
@@ -130,6 +131,21 @@ void deliver(Delivery& delivery) {
   std::vector<std::byte>().swap(delivery.staged);
 }
 
+/// A tensor that can take an entry's elements.
+Tensor blank_for(const std::string& name, const safetensors::Entry& entry) {
+  const std::optional<Encoding> encoding = encoding_named(entry.dtype);
+  if (!encoding || entry.shape.size() > Dims::kCapacity) {
+    fail("read_tensors: '{}' is {} in {} dimensions, which no tensor holds; pass over it with load",
+         name, entry.dtype, entry.shape.size());
+  }
+  Dims shape;
+  for (const std::int64_t size : entry.shape) shape.push_back(size);
+  for (const DType dtype : {DType::Bool, DType::Int64, DType::BFloat16, DType::Float64}) {
+    if (encoding_of(dtype) == *encoding) return zeros(shape, {.dtype = dtype});
+  }
+  return zeros(shape, {.dtype = DType::Float32});
+}
+
 }  // namespace
 
 // Every rank has read all of its part before any tensor is written.
@@ -159,6 +175,17 @@ CheckpointHeader read_header(const std::string& path) {
   CheckpointHeader header{{}, checkpoint.metadata()};
   for (const auto& [name, stored] : checkpoint.tensors()) header.shapes[name] = stored.entry.shape;
   return header;
+}
+
+Parameters read_tensors(const std::string& path) {
+  const CheckpointReader checkpoint(path);
+  std::vector<Parameters::Entry> entries;
+  for (const auto& [name, stored] : checkpoint.tensors()) {
+    entries.emplace_back(name, blank_for(name, stored.entry));
+  }
+  Parameters tensors(std::move(entries));
+  load(tensors, path);
+  return tensors;
 }
 
 }  // namespace shardgrad

@@ -86,8 +86,11 @@ TEST_CASE("load gives back every type, shape and view") {
     loaded.add(name, name == "half" ? sg::zeros_like(tensor.t()).t() : sg::zeros_like(tensor));
   }
   sg::load(loaded, folder / "m");
+  const sg::Parameters read = sg::read_tensors(folder / "m");
+  CHECK(testing::distance(read, saved) == 0);
   for (const auto& [name, tensor] : saved) {
     INFO(name);
+    CHECK(read[name].dtype() == tensor.dtype());
     CHECK((loaded[name] != tensor).sum().item<int>() == 0);
   }
 }
@@ -128,6 +131,7 @@ TEST_CASE("floating types convert to the nearest value") {
   sg::load(all, folder.write(
                     "h", file_of("{" + entry("x", "F16", "[31745]", "[0,63490]") + "}", halves)));
   CHECK(all["x"][0x3555].item<float>() == 0x1.554p-2F);
+  CHECK(sg::read_tensors(folder / "h")["x"].dtype() == sg::DType::Float32);
   sg::save(all, folder / "h", {.precision = sg::Precision::Float16});
   CHECK(folder.read("h").ends_with(halves));
 }
@@ -223,6 +227,9 @@ TEST_CASE("the reader takes all that the format allows") {
   const sg::Parameters model{{"x", sg::zeros({})}};
   sg::load(model, folder.write("m", file_of(header, "?\0\0\x80\x3f"s)), {.strict = false});
   CHECK(model["x"].item<float>() == 1);
+  CHECK_ERROR(sg::read_tensors(folder / "m"), "'odd' is U8");
+  folder.write("m", file_of("{" + entry("a", "BOOL", "[1,1,1,1,1,1,1,1,1]", "[0,1]") + "}", "\1"));
+  CHECK_ERROR(sg::read_tensors(folder / "m"), "'a' is BOOL in 9 dimensions");
 }
 
 TEST_CASE("a damaged or mistaken file gets its cause") {

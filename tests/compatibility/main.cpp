@@ -78,6 +78,7 @@ void use_files(const std::string& path) {
     const sg::CheckpointHeader header = sg::read_header(path);
     EXPECT(header.shapes.at("old") == std::vector<std::int64_t>{2});
     EXPECT(header.metadata.at("note") == "kept");
+    EXPECT(is(sg::read_tensors(path)["extra"], {2, 3.5}));
 
     const sg::Parameters target{{"new", sg::zeros(2)}, {"absent", sg::zeros(1)}};
     const auto rename = [](const std::string& name) { return name == "old" ? "new" : name; };

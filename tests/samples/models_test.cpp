@@ -24,7 +24,7 @@ struct Copy : testing::Scratch {
 
   /// Stores the weights under other names, in several files, with some tensors more.
   void rename(const std::function<std::string(std::string)>& renamed, sg::Parameters more) const {
-    for (const auto& [name, tensor] : testing::read_tensors(*this / "model.safetensors")) {
+    for (const auto& [name, tensor] : sg::read_tensors(*this / "model.safetensors")) {
       more.add(renamed(name), tensor);
     }
     sg::save(more, *this / "model.safetensors", {.max_file_bytes = 10'000});
@@ -54,14 +54,14 @@ TEST_CASE("logits, gradients and AdamW's losses are those of transformers", "[ra
   const testing::SharedScratch scratch;
   const sg::Parameters ours =
       testing::probe(folder, folder / "inputs.safetensors", scratch / "out", testing::world());
-  const sg::Parameters theirs = testing::read_tensors(folder / "expected.safetensors");
+  const sg::Parameters theirs = sg::read_tensors(folder / "expected.safetensors");
   CHECK(ours.size() == theirs.size() + 1);
   for (const auto& entry : theirs) {
     INFO(folder << ": " << entry.first);
     CHECK(distance(ours[entry.first], entry.second) < 2e-5);
   }
 
-  const sg::Parameters inputs = testing::read_tensors(folder / "inputs.safetensors");
+  const sg::Parameters inputs = sg::read_tensors(folder / "inputs.safetensors");
   const sg::Tensor again =
       testing::is_classifier(folder)
           ? distilbert_from(scratch / "out")(inputs["ids"][0], inputs["mask"][0])

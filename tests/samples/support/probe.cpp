@@ -65,21 +65,9 @@ bool is_classifier(const fs::path& folder) {
   return samples::read_json(folder / samples::kConfigFile)["model_type"] == "distilbert";
 }
 
-sg::Parameters read_tensors(const std::string& file) {
-  sg::Parameters tensors;
-  for (const auto& [name, shape] : sg::read_header(file).shapes) {
-    const sg::DType dtype = name == "ids" || name == "labels" ? sg::DType::Int64
-                            : name == "mask"                  ? sg::DType::Bool
-                                                              : sg::DType::Float32;
-    tensors.add(name, sg::zeros(shape, {.dtype = dtype}));
-  }
-  sg::load(tensors, file);
-  return tensors;
-}
-
 sg::Parameters probe(const fs::path& folder, const std::string& inputs_file,
                      const fs::path& exported, sg::World& world) {
-  const sg::Parameters inputs = read_tensors(inputs_file);
+  const sg::Parameters inputs = sg::read_tensors(inputs_file);
   const Subject subject =
       (is_classifier(folder) ? classifier : language_model)(folder, inputs, world);
   sg::Parameters results{{"logits", subject.logits().detach()}};

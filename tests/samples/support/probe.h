@@ -17,7 +17,4 @@ shardgrad::Parameters probe(const std::filesystem::path& folder, const std::stri
 /// Whether a folder holds a DistilBERT, and not a GPT-2.
 bool is_classifier(const std::filesystem::path& folder);
 
-/// All the tensors of a file, the floating ones as float32.
-shardgrad::Parameters read_tensors(const std::string& file);
-
 }  // namespace testing
