@@ -37,6 +37,12 @@ Tensor Tensor::select(int64_t dim, int64_t index) const { return sg::select(*thi
 std::vector<Tensor> Tensor::split(int64_t size, int64_t dim) const {
   return sg::split(*this, size, dim);
 }
+std::vector<Tensor> Tensor::chunk(int64_t chunks, int64_t dim) const {
+  return sg::chunk(*this, chunks, dim);
+}
+Tensor Tensor::index_select(int64_t dim, const Tensor& index) const {
+  return sg::index_select(*this, dim, index);
+}
 Tensor Tensor::gather(int64_t dim, const Tensor& index) const {
   return sg::gather(*this, dim, index);
 }

@@ -126,6 +126,8 @@ class Tensor {
                std::int64_t step = 1) const;
   Tensor select(std::int64_t dim, std::int64_t index) const;
   std::vector<Tensor> split(std::int64_t size, std::int64_t dim = 0) const;
+  std::vector<Tensor> chunk(std::int64_t chunks, std::int64_t dim = 0) const;
+  Tensor index_select(std::int64_t dim, const Tensor& index) const;
   Tensor gather(std::int64_t dim, const Tensor& index) const;
   Tensor masked_fill(const Tensor& mask, Scalar value) const;
   Tensor clamp(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;

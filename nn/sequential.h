@@ -9,8 +9,8 @@ namespace shardgrad::nn {
 ///     sg::nn::Sequential mlp{sg::nn::Linear(10, 100), sg::relu, sg::nn::Linear(100, 1)};
 ///
 /// A layer is a module or a plain function, from one tensor to one tensor. Modules are held by
-/// value, like members. One that a lambda captures is not seen, and so is not trained. An op with
-/// options needs a lambda: `[](const sg::Tensor& x) { return sg::gelu(x); }`.
+/// value, like members. One that a lambda captures is not seen, and so is not trained. An op that
+/// takes a number needs a lambda: `[](const sg::Tensor& x) { return sg::leaky_relu(x, 0.2); }`.
 /// For a list that does not run in order, show a `std::vector` of modules to the visitor.
 class Sequential : public Module {
  public:
@@ -25,11 +25,19 @@ class Sequential : public Module {
   /// Adds a layer at the end.
   template <class L>
   void append(L layer) {
+    static_assert(std::is_invocable_r_v<Tensor, L&, const Tensor&>,
+                  "a layer takes one tensor and gives one; wrap anything else in a lambda");
     Module* (*module)(Call&) = nullptr;
     if constexpr (std::is_base_of_v<Module, L>) {
       module = [](Call& call) -> Module* { return call.target<L>(); };
     }
     layers_.push_back({std::move(layer), module});
+  }
+
+  /// Adds an op, such as `gelu`, with its default options.
+  template <class Options, class = std::enable_if_t<std::is_aggregate_v<Options>>>
+  void append(Tensor (*op)(const Tensor&, Options)) {
+    append([op](const Tensor& x) { return op(x, {}); });
   }
 
   /// How many layers there are.

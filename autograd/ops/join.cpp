@@ -76,6 +76,15 @@ std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) 
   return split_with_sizes(x, sizes, dim);
 }
 
+std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {
+  const Dims& shape = array_of("chunk", x).shape;
+  if (chunks < 1 || chunks > INT32_MAX) fail("chunk: cannot make {} chunks", chunks);
+  const std::int64_t length = axis_of(shape, checked_dim("chunk", dim, shape)).length;
+  // Code that takes q, k and v apart must find all three in an empty tensor too.
+  if (length == 0) return std::vector<Tensor>(chunks, x);
+  return split(x, (length - 1) / chunks + 1, dim);
+}
+
 std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int64_t>& sizes,
                                      std::int64_t dim) {
   const Array& array = array_of("split", x);

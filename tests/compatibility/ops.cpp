@@ -87,6 +87,7 @@ void use_views() {
 
   EXPECT(same(sg::cat({row, row + 3}), counting(6)) && same(sg::stack({row, row + 3}, 1), x.t()));
   EXPECT(is(sg::split(row, 2)[1], {3}) && is(x.split(2, 1)[1], {3, 6}));
+  EXPECT(is(sg::chunk(row, 2)[1], {3}) && is(x.chunk(3, 1)[1].index_select(0, ints({1})), {5}));
   EXPECT(is(sg::split_with_sizes(row, {1, 2})[1], {2, 3}));
   EXPECT(is(sg::pad(row, {1, -1}, 9), {9, 1, 2}));
   EXPECT(is(sg::tril(x), {1, 0, 0, 4, 5, 0}) && is(sg::triu(x, 1), {0, 2, 3, 0, 0, 6}));

@@ -139,6 +139,7 @@ TEST_CASE("train and eval reach into sequences, and not into copies") {
   const auto& attention = training.at<nn::MultiheadAttention>(training.size() - 1);
   CHECK(distance(attention(x), attention(x)) > 0.01);
   CHECK(nn::Sequential()(x).is_same(x));
+  CHECK(distance(nn::Sequential{sg::gelu, sg::tanh}(x), sg::tanh(sg::gelu(x))) == 0);
 }
 
 TEST_CASE("layers name bad sizes") {

@@ -220,6 +220,7 @@ class Table {
        cat({x, y, x}, 1));
     OP("torch.stack([x, y], -1)", alike, stack({x, y}, -1));
     OP("x.split(2, 1)[0] * x.split(2, 1)[-1].sum()", block, product_of_ends(split(x, 2, 1)));
+    OP("x.chunk(2, 1)[0] * x.chunk(2, 1)[1].sum()", block, product_of_ends(chunk(x, 2, 1)));
     OP("x.split([1, 0, 2], 1)[2]", matrix, split_with_sizes(x, {1, 0, 2}, 1)[2]);
     OP("F.pad(x, (1, 2, 0, 1), value=0.5)", matrix, pad(x, {1, 2, 0, 1}, 0.5));
     OP("F.pad(x, (-1, 2, 1, -1))", on(s(2, 3, 2)), pad(x, {-1, 2, 1, -1}));
