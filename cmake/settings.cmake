@@ -16,8 +16,9 @@ endif()
 function(shardgrad_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF)
-  # The library counts on NaNs and infinities, whatever flags a host passes down.
-  set(flags -fno-fast-math -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
+  # The library counts on NaNs and infinities, whatever flags a host passes down. Without the
+  # first flag, clang warns that the second overrides the host's.
+  set(flags -ffp-contract=off -fno-fast-math -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
   if(SHARDGRAD_WERROR)
     list(APPEND flags -Werror)
   endif()
