@@ -1,5 +1,7 @@
 #include "shardgrad/autograd/leaves.h"
 
+#include "shardgrad/kernels/map.h"
+
 namespace shardgrad::detail {
 
 Array settled_gradient(const TensorImpl& leaf) {
@@ -24,25 +26,31 @@ void clear_gradients(std::span<const Tensor> leaves) {
 void set_gradients(std::span<const Tensor> leaves, std::span<const Tensor> values) {
   Owners& owners = common_owners("set_grads", leaves);
   std::vector<Array> parameters;
-  std::vector<Array> shards;
+  std::vector<Array> pieces;
   std::vector<std::size_t> terms;
   Meeting meeting("set_grads");
   for (std::size_t i = 0; i < leaves.size(); ++i) {
-    if (!values[i].defined()) continue;
+    if (!leaves[i].defined()) continue;
     const Array& leaf = array_of("set_grads", leaves[i]);
+    meeting.on(leaf);
+    if (!values[i].defined()) continue;
     const Array& value = array_of("set_grads", values[i]);
     if (sharded_alike(leaf, value)) {
       parameters.push_back(leaf);
-      shards.push_back(value);
-      meeting.on(leaf).on(value);
+      pieces.push_back(value);
+      meeting.on(value);
     } else {
       terms.push_back(i);
     }
   }
 
-  owners.meet(meeting);
+  owners.together(meeting, [&] {
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      pieces[i] = copied(owners.local(pieces[i]), widened(parameters[i].dtype()));
+    }
+  });
   clear_gradients(leaves);
-  if (!shards.empty()) shard_owners_of(shards.front()).set_gradients(parameters, shards);
+  if (!pieces.empty()) shard_owners_of(parameters.front()).set_gradients(parameters, pieces);
   for (const std::size_t i : terms) leaves[i].backward({.gradient = values[i]});
 }
 

@@ -1,6 +1,7 @@
 // The collectives of plain tensors.
 
-#include "shardgrad/autograd/ops/border.h"
+#include <functional>
+
 #include "shardgrad/autograd/record.h"
 #include "shardgrad/kernels/elementwise.h"
 #include "shardgrad/runtime/fail.h"
@@ -25,39 +26,55 @@ Meeting meeting_on(const char* kind, const Array& array) {
   return meeting;
 }
 
-// A sum over ranks is its own adjoint. `call` tells the backward passes of two calls apart.
-Tensor all_reduce(const std::shared_ptr<Coordinator>& coordinator, Meeting meeting, const Tensor& x,
-                  double scale) {
-  const Array& array = array_of("all_reduce", x);
-  meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
-  const auto [total, recorded] = coordinator->sum(meeting, array);
-  if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
-  Tensor result = wrap(densified(total, std::max(array.dtype(), DType::Int64)));
-  if (!recorded || !is_grad_enabled()) return result;
+using Ranks = std::shared_ptr<Coordinator>;
 
-  // If any rank's term has a graph, every rank's loss depends on that graph.
-  const std::shared_ptr<Node> node = Node::make("all_reduce");
+Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double scale);
+
+/// Records a collective whose derivative sums the ranks' cotangents, and gives x `own(sum)`.
+/// If any rank's operand has a graph, every rank's loss depends on that graph.
+template <class Own>
+void record_collective(const char* op, const char* backward_kind, const Ranks& ranks,
+                       const Tensor& x, const Tensor& result, double scale, Own own) {
+  const std::shared_ptr<Node> node = Node::make(op);
   node->meets = true;
   node->inputs = {Edge::to(x)};
-  node->derivative = [coordinator, scale, call = coordinator->meetings()](Step& s) {
+  // `call` tells the backward passes of two calls apart.
+  node->derivative = [=, shape = result.shape(), call = ranks->meetings()](Step& s) {
     const Edge& input = s.input(0);
-    const Tensor g = s.cotangent().defined()
-                         ? s.cotangent()
-                         : wrap(filled(input.shape, 0, input.dtype, input.device));
-    const Meeting back = Meeting("backward through all_reduce").with("call", Digest().add(call));
-    s.give(0, all_reduce(coordinator, back, g, scale));
+    const Tensor g =
+        s.cotangent().defined() ? s.cotangent() : wrap(filled(shape, 0, input.dtype, input.device));
+    const Meeting back = Meeting(backward_kind).with("call", Digest().add(call));
+    s.give(0, own(all_reduce(ranks, back, g, scale)));
   };
   Node::attach(node, result);
+}
+
+Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double scale) {
+  const Array& array = array_of("all_reduce", x);
+  meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
+  const auto [total, recorded] = ranks->sum(meeting, array);
+  if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
+  Tensor result = wrap(densified(total, std::max(array.dtype(), DType::Int64)));
+  if (recorded && is_grad_enabled()) {
+    record_collective("all_reduce", "backward through all_reduce", ranks, x, result, scale,
+                      std::identity());
+  }
   return result;
 }
 
-/// Each rank's elements as a row: the sum of tensors that are zero but for their own rank's row.
-Tensor rows_of_ranks(const std::shared_ptr<Coordinator>& coordinator, const char* kind,
-                     const Tensor& x) {
-  const Meeting meeting = meeting_on(kind, array_of(kind, x));
-  const int rank = coordinator->rank();
-  const Tensor own = pad(x.reshape({1, x.numel()}), {0, 0, rank, coordinator->size() - 1 - rank});
-  return all_reduce(coordinator, meeting, own, 1).to(x.dtype());
+/// Each rank's elements as a row.
+Tensor rows_of_ranks(const char* kind, const Ranks& ranks, const Tensor& x) {
+  const Array& array = array_of(kind, x);
+  const auto [rows, recorded] = ranks->gather_rows(
+      meeting_on(kind, array).flag(is_grad_enabled() && x.requires_grad()), array);
+  Tensor result = wrap(rows);
+  if (recorded && is_grad_enabled()) {
+    record_collective("all_gather", "backward through all_gather", ranks, x, result, 1,
+                      [rank = ranks->rank(), shape = array.shape](const Tensor& sum) {
+                        return sum[rank].reshape(shape);
+                      });
+  }
+  return result;
 }
 
 }  // namespace
@@ -82,6 +99,19 @@ std::pair<Array, bool> Coordinator::sum(Meeting meeting, const Array& values) {
           raised};
 }
 
+std::pair<Array, bool> Coordinator::gather_rows(Meeting meeting, const Array& values) {
+  Array rows;
+  const bool raised = together(std::move(meeting), [&] {
+    rows = Array::empty("all_gather", {size_, values.size()}, values.dtype(), device_);
+    assign(rows.selected(0, rank_).as(values.shape), on_device(values, device_));
+  });
+  if (values.size() > 0) {
+    const Pins pins("all_gather", {writing(rows)});
+    transport_->all_gather(pins[0], values.size(), rows.dtype())->finish();
+  }
+  return {on_device(rows, values.device()), raised};
+}
+
 void World::barrier() { coordinator_->meet(Meeting("barrier")); }
 
 Tensor World::broadcast(const Tensor& tensor, int root) {
@@ -98,12 +128,12 @@ Tensor World::broadcast(const Tensor& tensor, int root) {
 
 Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
   if (op == ReduceOp::Max) {
-    return rows_of_ranks(coordinator_, "all_reduce to a maximum", tensor)
+    return rows_of_ranks("all_reduce to a maximum", coordinator_, tensor)
         .amax(0)
         .reshape(tensor.shape());
   }
   if (op == ReduceOp::Min) {
-    return rows_of_ranks(coordinator_, "all_reduce to a minimum", tensor)
+    return rows_of_ranks("all_reduce to a minimum", coordinator_, tensor)
         .amin(0)
         .reshape(tensor.shape());
   }
@@ -114,10 +144,12 @@ Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
 }
 
 Tensor World::all_gather(const Tensor& tensor) {
-  const Tensor rows = rows_of_ranks(coordinator_, "all_gather", tensor);
-  Dims shape = tensor.shape();
+  Dims shape = array_of("all_gather", tensor).shape;
+  if (shape.size() == Dims::kCapacity) {
+    fail("all_gather: {} leaves no dimension for the ranks; flatten it", shape);
+  }
   shape.insert(0, size());
-  return rows.reshape(shape);
+  return rows_of_ranks("all_gather", coordinator_, tensor).reshape(shape);
 }
 
 }  // namespace shardgrad

@@ -81,7 +81,7 @@ class Coordinator final : public ShardOwners, public NodeObserver {
   // gradients.cpp
   Array gradient(const Array& parameter) override;
   void clear_gradients(std::span<const Array> parameters) override;
-  void set_gradients(std::span<const Array> parameters, std::span<const Array> values) override;
+  void set_gradients(std::span<const Array> parameters, std::span<const Array> pieces) override;
   void contribute(const Array& target, Addend addend) override;
   bool close_sum(const Array& sum) override;
 
@@ -103,6 +103,8 @@ class Coordinator final : public ShardOwners, public NodeObserver {
   Array sum(const Array& values) override { return sum(Meeting("sum"), values).first; }
   /// The sum, as float32 for bfloat16, and whether any rank raised the meeting's flag.
   std::pair<Array, bool> sum(Meeting meeting, const Array& values);
+  /// [ranks, elements] of every rank's values, and that flag.
+  std::pair<Array, bool> gather_rows(Meeting meeting, const Array& values);
 
  private:
   class Progress final : public PinWatcher {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "shardgrad/kernels/map.h"
 #include "shardgrad/sharding/coordinator.h"
 
 namespace shardgrad::detail {
@@ -84,16 +83,10 @@ void Coordinator::clear_gradients(std::span<const Array> parameters) {
   }
 }
 
-void Coordinator::set_gradients(std::span<const Array> parameters, std::span<const Array> values) {
-  std::vector<Array> pieces;
-  together("copying for set_grads", [&] {
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      pieces.push_back(copied(local(values[i]), widened(parameters[i].dtype())));
-    }
-  });
+void Coordinator::set_gradients(std::span<const Array> parameters, std::span<const Array> pieces) {
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     const ShardBacking& backing = ShardBacking::of(*parameters[i].storage);
-    units_.gradients_of(*backing.unit)->slots[backing.slot].piece = std::move(pieces[i]);
+    units_.gradients_of(*backing.unit)->slots[backing.slot].piece = pieces[i];
   }
 }
 

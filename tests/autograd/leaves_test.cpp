@@ -71,6 +71,7 @@ TEST_CASE("set_grads keeps the gradient of a bfloat16 leaf in float32", "[ranks]
 TEST_CASE("set_grads changes nothing if it throws", "[ranks]") {
   sg::World& world = testing::world();
   const Parameters p = leaves(true);
+  const Parameters other = leaves(true);
   p.set_grads(p);
   const Tensor a = values(1)["a"];
   CHECK_ERROR(p.set_grads({{"a", a}}), "set_grads: one side has 2 tensors, the other 1");
@@ -79,6 +80,7 @@ TEST_CASE("set_grads changes nothing if it throws", "[ranks]") {
   CHECK_ERROR(values(0).set_grads(values(1)), "'a' is frozen");
   if (world.size() > 1) {
     CHECK_ERROR(p.set_grads(world.rank() == 0 ? p : values(1)), "different meetings");
+    CHECK_ERROR((world.rank() == 0 ? p : other).set_grads(values(1)), "rank 0: set_grads on 'a'");
   }
   CHECK(distance(p.grads(), values(0)) == 0);
   world.barrier();

@@ -60,6 +60,31 @@ TEST_CASE("a transfer that one rank has no room for leaves the meetings in step"
   CHECK(distance(slopes(mean_square(model(x))), expected) == 0);
 }
 
+TEST_CASE("a collective that one rank has no room for is out of memory on all", "[ranks]") {
+  const sg::Tensor x = sg::full(10'000, world().rank());
+  world().barrier();
+  if (world().rank() == 0) leave_room_for(50'000);
+  CHECK_THROWS_AS(world().all_gather(x), sg::OutOfMemory);
+  CHECK_THROWS_AS(world().all_reduce(x, sg::ReduceOp::Max), sg::OutOfMemory);
+  CHECK_THROWS_AS(world().all_reduce(x), sg::OutOfMemory);
+  CHECK_THROWS_AS(world().broadcast(x), sg::OutOfMemory);
+  sg::set_memory_limit({});
+  CHECK(distance(world().all_gather(x).amin(1), sg::arange(world().size())) == 0);
+}
+
+TEST_CASE("gradients that one rank has no room to set leave the old ones", "[ranks]") {
+  const sg::Parameters p{{"w", seeded(10'000, 1).requires_grad_()}};
+  sg::shard(p, world());
+  p.set_grads(p);
+  const sg::Parameters held = p.grads();
+  const sg::Parameters zeros = sg::zeros_like(p);
+  if (world().rank() == 0) leave_room_for(1000);
+  CHECK_THROWS_AS(p.set_grads(zeros), sg::OutOfMemory);
+  sg::set_memory_limit({});
+  CHECK(distance(p.grads(), p) == 0);
+  world().barrier();
+}
+
 TEST_CASE("state that one rank has no room for is out of memory on all, and no step", "[ranks]") {
   check_on_stack([](Stage& stage, const Stack& model) {
     sg::optim::Adam optimizer(model.parameters());

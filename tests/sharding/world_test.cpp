@@ -69,7 +69,11 @@ TEST_CASE("all_gather, a maximum and a minimum keep every value, of any type", "
       CHECK(distance(world().all_reduce(own, sg::ReduceOp::Min), all.amin(0)) == 0);
     }
   }
+  CHECK(std::signbit(world().all_gather(sg::full({}, -0.0))[0].item<double>()));
+  CHECK_ERROR(world().all_gather(sg::ones({1, 1, 1, 1, 1, 1, 1, 1})), "all_gather: [1, 1, 1, 1, ");
   if (world().size() == 1) return;
+  const sg::Tensor total = world().all_gather(sg::ones(2).requires_grad_()).sum();
+  CHECK_ERROR(first() ? total.backward() : world().barrier(), "0: backward through all_gather");
   const sg::ReduceOp op = first() ? sg::ReduceOp::Max : sg::ReduceOp::Min;
   CHECK_ERROR(world().all_reduce(sg::ones(2), op), "rank 0: all_reduce to a maximum");
 }
