@@ -25,7 +25,9 @@ Tensor backward(const Step& s, std::int64_t ignore_index) {
   if (Step::recording()) {
     const Tensor column = unsqueeze(labels, 1);
     const Tensor one_hot = column == arange(logits.size(1), {.device = logits.device()});
-    const Tensor slopes = unsqueeze(s.cotangent(), 1) * (softmax(logits, 1) - one_hot);
+    // In bfloat16 a probability near 1 would cancel against it.
+    const Tensor p = softmax(to(logits, widened(logits.dtype())), 1);
+    const Tensor slopes = unsqueeze(s.cotangent(), 1) * (p - one_hot);
     return where(column == ignore_index, 0, slopes);
   }
   Array dlogits = Array::empty(kOp, logits.shape(), logits.dtype(), logits.device());
@@ -75,7 +77,7 @@ Tensor against_probabilities(const Tensor& logits, Tensor shares,
     shares = (1 - smoothing) * shares + smoothing / static_cast<double>(logits.size(-1));
   }
   if (options.weight.defined()) shares = shares * to(options.weight, shares.dtype());
-  const Tensor losses = soft_losses(logits, shares);
+  Tensor losses = soft_losses(logits, shares);
   if (options.reduction == Reduction::None) return losses;
   return options.reduction == Reduction::Sum ? sum(losses) : mean(losses);
 }

@@ -21,6 +21,15 @@ TEST_CASE("label smoothing passes over a masked class of weight 0") {
   CHECK(loss.item<double>() == Approx(0.75 * std::log(2.0)));
 }
 
+TEST_CASE("a confident bfloat16 row keeps its gradient, also a recorded one") {
+  const Tensor logits = sg::from_vector<double>({7, 0}).to(sg::DType::BFloat16).requires_grad_();
+  for (const bool recorded : {false, true}) {
+    const Tensor loss = sg::cross_entropy(logits, sg::full({}, 0));
+    const Tensor slope = sg::grad(loss, {logits}, {.create_graph = recorded})[0];
+    CHECK(slope[0].item<double>() == Approx(-1 / (1 + std::exp(7))).epsilon(0x1p-7));
+  }
+}
+
 TEST_CASE("cross entropy names a bad weight or smoothing") {
   const Tensor logits = sg::zeros({2, 3});
   CHECK_ERROR(sg::cross_entropy(logits, logits, {.weight = sg::ones(2)}),
