@@ -15,7 +15,7 @@ Adam::Adam(const Parameters& parameters, const AdamOptions& options, bool decoup
 void Adam::add_param_group(const Parameters& parameters, const AdamGroupOptions& options) {
   const AdamOptions first = options_.front();
   const auto& [beta1, beta2] = options.betas;
-  add_group(parameters, {options.lr.value_or(first.lr),
+  add_group(parameters, {options.lr.value_or(groups_.front().base_lr),
                          {beta1.value_or(first.betas.first), beta2.value_or(first.betas.second)},
                          options.eps.value_or(first.eps),
                          options.weight_decay.value_or(*first.weight_decay)});

@@ -65,25 +65,23 @@ double Optimizer::lr(std::size_t group) const {
 void Optimizer::set_lr(std::size_t group, double lr) {
   this->lr(group);
   check_hyperparameter("lr", lr);
-  groups_[group].lr = lr;
+  groups_[group].lr = groups_[group].base_lr = lr;
 }
 
 void Optimizer::set_lr(double lr) {
-  check_hyperparameter("lr", lr);
   for (const Group& group : groups_) {
-    const Group& first = groups_.front();
-    // A warm-up starts every group at 0, so the initial rates count too.
-    if (group.lr == first.lr && group.initial_lr == first.initial_lr) continue;
+    if (group.base_lr == groups_.front().base_lr) continue;
     fail(
-        "set_lr: the groups have learning rates of their own, which this would make equal; call "
-        "set_lr_factor, or set_lr(group, lr)");
+        "set_lr: the groups were given the learning rates {} and {}, which this would make equal; "
+        "call set_lr_factor, or set_lr(group, lr)",
+        groups_.front().base_lr, group.base_lr);
   }
-  for (Group& group : groups_) group.lr = lr;
+  for (std::size_t group = 0; group < groups_.size(); ++group) set_lr(group, lr);
 }
 
 void Optimizer::set_lr_factor(double factor) {
   check_hyperparameter("the factor of lr", factor);
-  for (Group& group : groups_) group.lr = factor * group.initial_lr;
+  for (Group& group : groups_) group.lr = factor * group.base_lr;
 }
 
 void Optimizer::zero_grad() { clear_gradients(parameters_.tensors()); }

@@ -35,7 +35,7 @@ class Optimizer {
   /// The group comes first, so `set_lr(0.1, 1)` does not compile.
   template <class T, class = std::enable_if_t<std::is_floating_point_v<T>>>
   void set_lr(T, double) = delete;
-  /// Sets each group's learning rate to this multiple of the one that it started with.
+  /// Makes each group's learning rate this multiple of the one that its options or `set_lr` gave.
   void set_lr_factor(double factor);
 
   /// Each trainable parameter's state, under "name.exp_avg", "name.step" and so on, without the
@@ -50,7 +50,7 @@ class Optimizer {
   /// One parameter's share of a step: this rank's elements, in float32 or float64.
   struct Update;
   struct Group {
-    double lr, initial_lr;
+    double lr, base_lr;  // with and without the factor
     std::vector<const char*> moments;
   };
   struct Slot {

@@ -14,10 +14,11 @@ SGD::SGD(const Parameters& parameters, const SGDOptions& options) {
 
 void SGD::add_param_group(const Parameters& parameters, const SGDGroupOptions& options) {
   const SGDOptions first = options_.front();
-  add_group(parameters, {options.lr.value_or(first.lr), options.momentum.value_or(first.momentum),
-                         options.dampening.value_or(first.dampening),
-                         options.weight_decay.value_or(first.weight_decay),
-                         options.nesterov.value_or(first.nesterov)});
+  add_group(parameters,
+            {options.lr.value_or(groups_.front().base_lr),
+             options.momentum.value_or(first.momentum), options.dampening.value_or(first.dampening),
+             options.weight_decay.value_or(first.weight_decay),
+             options.nesterov.value_or(first.nesterov)});
 }
 
 void SGD::add_group(const Parameters& parameters, const SGDOptions& options) {

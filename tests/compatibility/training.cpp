@@ -137,7 +137,7 @@ void use_optimizers() {
   EXPECT(is(nn::clip_grad_norm_(a, 1), {2}) && is(a[0].grad(), {1}));
   optimizer.set_lr_factor(0.5);
   optimizer.zero_grad();
-  EXPECT(optimizer.lr() == 0.05 && optimizer.lr(1) == 0.5 && !a[0].grad().defined());
+  EXPECT(optimizer.lr() == 0.05 && optimizer.lr(1) == 0.125 && !a[0].grad().defined());
 
   const optim::AdamOptions options{.lr = 0.1, .betas = {0.8, 0.9}, .eps = 1e-9, .weight_decay = 1};
   const sg::Parameters c = sloped("c");

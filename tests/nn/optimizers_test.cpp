@@ -188,12 +188,25 @@ TEST_CASE("a schedule keeps the ratio of the groups' learning rates") {
   (fast[0] + slow[0]).backward();
   for (const double factor : {0.0, 0.5, 0.25}) {
     optimizer.set_lr_factor(factor);
-    CHECK_ERROR(optimizer.set_lr(2), "learning rates of their own");
+    CHECK_ERROR(optimizer.set_lr(2), "the learning rates 1 and 0.125");
     CHECK_ERROR(optimizer.set_lr_factor(-1), "the factor of lr is -1");
     optimizer.step();
   }
   CHECK(fast[0].item<double>() == -0.75);
   CHECK(slow[0].item<double>() == -0.75 / 8);
+  optimizer.set_lr(1, 4);
+  optimizer.set_lr_factor(0.5);
+  CHECK(optimizer.lr(1) == 2);
+}
+
+TEST_CASE("a group may join in the middle of a schedule") {
+  const auto fresh = [] { return sg::Parameters{{"w", sg::zeros(1).requires_grad_()}}; };
+  sg::optim::Adam optimizer(fresh(), {.lr = 1});
+  optimizer.set_lr(0.5);
+  optimizer.add_param_group(fresh());
+  CHECK(optimizer.lr(1) == 0.5);
+  optimizer.set_lr(0.25);
+  CHECK(optimizer.lr(1) == 0.25);
 }
 
 TEST_CASE("steps too small for bfloat16 add up in its master, which follows a write", "[ranks]") {
