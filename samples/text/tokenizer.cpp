@@ -58,22 +58,30 @@ const Json& stage(Json& root, const char* name, const std::string& type, const f
   return root[name];
 }
 
-/// What a post-processor makes of a text "A", or nothing if it is of an unknown type.
-std::string wrapping_of(const Json& processor, const fs::path& file) {
+constexpr Token kText = -1;
+
+/// The tokens that a post-processor makes of a text, for which `kText` stands.
+std::vector<Token> wrapping_of(const Json& processor, const fs::path& file) {
   const auto type = setting<std::string>(processor, "type", "none", file);
-  if (type == "none" || type == "ByteLevel") return "A";
-  std::string pieces;
+  if (type == "none" || type == "ByteLevel") return {kText};
   if (type == "BertProcessing") {
-    pieces = processor.at("cls").at(0).get<std::string>() + "A" +
-             processor.at("sep").at(0).get<std::string>();
-  } else if (type == "TemplateProcessing") {
-    for (const Json& piece : processor.at("single")) {
-      pieces += piece.at(piece.contains("Sequence") ? "Sequence" : "SpecialToken")
-                    .at("id")
-                    .get<std::string>();
+    return {processor.at("cls").at(1).get<Token>(), kText, processor.at("sep").at(1).get<Token>()};
+  }
+  if (type != "TemplateProcessing") {
+    refuse("{}: the post_processor is {}, which is not supported", file.string(), type);
+  }
+  std::vector<Token> tokens;
+  for (const Json& piece : processor.at("single")) {
+    if (piece.contains("Sequence")) {
+      tokens.push_back(kText);
+      continue;
+    }
+    const auto name = piece.at("SpecialToken").at("id").get<std::string>();
+    for (const Json& id : processor.at("special_tokens").at(name).at("ids")) {
+      tokens.push_back(id.get<Token>());
     }
   }
-  return pieces;
+  return tokens;
 }
 
 void read_whole(TokenizerSpec& spec, Kind kind) {
@@ -85,9 +93,11 @@ void read_whole(TokenizerSpec& spec, Kind kind) {
   spec.vocabulary = vocabulary_from(model["vocab"], file);
   for (Json& token : root["added_tokens"]) add_token(spec, token, token["id"], file);
   const bool wraps = kind == Kind::WordPiece;
-  if (wrapping_of(root["post_processor"], file) != (wraps ? "[CLS]A[SEP]" : "A")) {
+  const std::vector<Token> wanted =
+      wraps ? std::vector{spec.id("[CLS]"), kText, spec.id("[SEP]")} : std::vector{kText};
+  if (wrapping_of(root["post_processor"], file) != wanted) {
     refuse("{}: for this model the post_processor must add {}", file.string(),
-           wraps ? "just [CLS] and [SEP]" : "no token");
+           wraps ? "just the vocabulary's [CLS] and [SEP]" : "no token");
   }
   if (kind == Kind::WordPiece) {
     stage(root, "pre_tokenizer", "BertPreTokenizer", file);

@@ -92,7 +92,9 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
   CHECK_ERROR(with("/model/vocab/a", -1), "invalid id -1");
 
   const auto wrapping = [](const samples::Json& single) {
-    return samples::Json{{"type", "TemplateProcessing"}, {"single", single}};
+    return samples::Json{{"type", "TemplateProcessing"},
+                         {"single", single},
+                         {"special_tokens", {{"<|endoftext|>", {{"ids", {0}}}}}}};
   };
   const samples::Json text{{"Sequence", {{"id", "A"}}}};
   const samples::Json start{{"SpecialToken", {{"id", "<|endoftext|>"}}}};
@@ -100,12 +102,12 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
   CHECK_ERROR(with("/post_processor", wrapping(samples::Json::array({start, text}))),
               "post_processor must add no token");
   CHECK_ERROR(with("/post_processor/type", "RobertaProcessing"),
-              "post_processor must add no token");
+              "post_processor is RobertaProcessing");
 
-  samples::Json bare = samples::read_json(fixture("distilbert") / "tokenizer.json");
-  bare["post_processor"] = nullptr;
-  folder.write("tokenizer.json", bare.dump());
-  CHECK_ERROR(samples::WordPiece(folder.path()), "must add just [CLS] and [SEP]");
+  samples::Json bert = samples::read_json(fixture("distilbert") / "tokenizer.json");
+  bert["post_processor"]["cls"][1] = 9;
+  folder.write("tokenizer.json", bert.dump());
+  CHECK_ERROR(samples::WordPiece(folder.path()), "must add just the vocabulary's [CLS] and [SEP]");
 
   const Scratch older;
   for (const char* name : {"vocab.json", "merges.txt"}) {
