@@ -132,11 +132,16 @@ void deliver(Delivery& delivery) {
 }
 
 /// A tensor that can take an entry's elements.
-Tensor blank_for(const std::string& name, const safetensors::Entry& entry) {
+Tensor blank_for(const std::string& path, const std::string& name,
+                 const safetensors::Entry& entry) {
   const std::optional<Encoding> encoding = encoding_named(entry.dtype);
-  if (!encoding || entry.shape.size() > Dims::kCapacity) {
-    fail("read_tensors: '{}' is {} in {} dimensions, which no tensor holds; pass over it with load",
-         name, entry.dtype, entry.shape.size());
+  if (!encoding) {
+    fail("read_tensors: '{}' of '{}' is {}; save it as I64, BOOL or a floating type", name, path,
+         entry.dtype);
+  }
+  if (entry.shape.size() > Dims::kCapacity) {
+    fail("read_tensors: '{}' of '{}' has {} dimensions, and a tensor at most {}", name, path,
+         entry.shape.size(), Dims::kCapacity);
   }
   Dims shape;
   for (const std::int64_t size : entry.shape) shape.push_back(size);
@@ -181,7 +186,7 @@ Parameters read_tensors(const std::string& path) {
   const CheckpointReader checkpoint(path);
   std::vector<Parameters::Entry> entries;
   for (const auto& [name, stored] : checkpoint.tensors()) {
-    entries.emplace_back(name, blank_for(name, stored.entry));
+    entries.emplace_back(name, blank_for(path, name, stored.entry));
   }
   Parameters tensors(std::move(entries));
   load(tensors, path);

@@ -78,7 +78,9 @@ std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim) 
 
 std::vector<Tensor> chunk(const Tensor& x, std::int64_t chunks, std::int64_t dim) {
   const Dims& shape = array_of("chunk", x).shape;
-  if (chunks < 1 || chunks > INT32_MAX) fail("chunk: cannot make {} chunks", chunks);
+  if (shape.empty() || chunks < 1 || chunks > INT32_MAX) {
+    fail("chunk: cannot make {} chunks of {}", chunks, shape);
+  }
   const std::int64_t length = axis_of(shape, checked_dim("chunk", dim, shape)).length;
   // Code that takes q, k and v apart must find all three in an empty tensor too.
   if (length == 0) return std::vector<Tensor>(chunks, x);

@@ -44,7 +44,8 @@ TEST_CASE("bad shapes") {
   CHECK_ERROR(sg::cat({x, zeros(2)}, 1), "cat: [2, 3] and [2]");
   CHECK_ERROR(sg::stack({x, x.t()}), "stack: the shapes [2, 3] and [3, 2]");
   CHECK_ERROR(sg::split_with_sizes(x, {1, 3}, 1), "split: a part of size 3");
-  CHECK_ERROR(sg::chunk(x, 0), "chunk: cannot make 0 chunks");
+  CHECK_ERROR(sg::chunk(x, 0), "chunk: cannot make 0 chunks of [2, 3]");
+  CHECK_ERROR(sg::chunk(zeros({}), 2), "chunk: cannot make 2 chunks of []");
   CHECK_ERROR(sg::pad(x, {1, 1, 1}),
               "pad: 3 widths are not pairs for the last dimensions of [2, 3]");
   CHECK_ERROR(sg::pad(x, {-2, -2}), "pad: widths of -2 and -2");

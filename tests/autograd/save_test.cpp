@@ -227,9 +227,9 @@ TEST_CASE("the reader takes all that the format allows") {
   const sg::Parameters model{{"x", sg::zeros({})}};
   sg::load(model, folder.write("m", file_of(header, "?\0\0\x80\x3f"s)), {.strict = false});
   CHECK(model["x"].item<float>() == 1);
-  CHECK_ERROR(sg::read_tensors(folder / "m"), "'odd' is U8");
+  CHECK_ERROR(sg::read_tensors(folder / "m"), "'odd' of '" + folder / "m" + "' is U8");
   folder.write("m", file_of("{" + entry("a", "BOOL", "[1,1,1,1,1,1,1,1,1]", "[0,1]") + "}", "\1"));
-  CHECK_ERROR(sg::read_tensors(folder / "m"), "'a' is BOOL in 9 dimensions");
+  CHECK_ERROR(sg::read_tensors(folder / "m"), "has 9 dimensions");
 }
 
 TEST_CASE("a damaged or mistaken file gets its cause") {
