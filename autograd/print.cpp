@@ -6,6 +6,7 @@
 
 #include "shardgrad/autograd/anomaly.h"
 #include "shardgrad/autograd/ops/join.h"
+#include "shardgrad/runtime/classify.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad {
@@ -25,7 +26,7 @@ std::vector<std::string> real_words(const std::vector<double>& values) {
   double largest = 0;
   bool whole = true;
   for (const double value : values) {
-    if (!std::isfinite(value) || value == 0) continue;
+    if (!detail::is_finite(value) || value == 0) continue;
     smallest = std::min(smallest, std::abs(value));
     largest = std::max(largest, std::abs(value));
     whole = whole && value == std::trunc(value);
@@ -35,11 +36,11 @@ std::vector<std::string> real_words(const std::vector<double>& values) {
   std::vector<std::string> words;
   words.reserve(values.size());
   for (const double value : values) {
-    words.push_back(std::isnan(value)   ? "nan"
-                    : std::isinf(value) ? text("{}", value)
-                    : scientific        ? text("{:.4e}", value)
-                    : whole             ? text("{:.0f}.", value)
-                                        : text("{:.4f}", value));
+    words.push_back(detail::is_nan(value)        ? "nan"
+                    : detail::is_infinite(value) ? text("{}", value)
+                    : scientific                 ? text("{:.4e}", value)
+                    : whole                      ? text("{:.0f}.", value)
+                                                 : text("{:.4f}", value));
   }
   return words;
 }

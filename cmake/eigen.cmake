@@ -10,7 +10,9 @@ endfunction()
 
 find_path(SHARDGRAD_EIGEN_INCLUDE unsupported/Eigen/SpecialFunctions PATH_SUFFIXES eigen3
           VALIDATOR shardgrad_eigen_is_recent DOC "The folder of Eigen 3.4 or later")
-if(NOT SHARDGRAD_EIGEN_INCLUDE)
+set(recent TRUE)
+shardgrad_eigen_is_recent(recent ${SHARDGRAD_EIGEN_INCLUDE})  # a folder that was given, too
+if(NOT recent)
   message(FATAL_ERROR "shardgrad needs Eigen 3.4 or later; SHARDGRAD_EIGEN_INCLUDE names its folder")
 endif()
 
@@ -22,6 +24,10 @@ target_include_directories(shardgrad SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/privat
 # In a namespace of its own, its inline functions never merge with the host's.
 get_directory_property(definitions COMPILE_DEFINITIONS)
 get_directory_property(options COMPILE_OPTIONS)
+foreach(type IN LISTS CMAKE_BUILD_TYPE CMAKE_CONFIGURATION_TYPES)
+  string(TOUPPER ${type} type)
+  list(APPEND options ${CMAKE_CXX_FLAGS_${type}})
+endforeach()
 string(REGEX MATCHALL "EIGEN_[A-Z0-9_]+" SHARDGRAD_EIGEN_FLAGS
        "${CMAKE_CXX_FLAGS};${definitions};${options}")
 list(TRANSFORM SHARDGRAD_EIGEN_FLAGS PREPEND -U)

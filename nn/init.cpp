@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/keys.h"
 #include "shardgrad/autograd/update.h"
 #include "shardgrad/kernels/recipe.h"
+#include "shardgrad/runtime/classify.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad::nn {
@@ -43,14 +44,14 @@ Tensor centred(const char* op, const Tensor& weight, Recipe::Kind kind, double v
 }
 
 Tensor xavier(const char* op, const Tensor& weight, Recipe::Kind kind, double gain) {
-  if (!std::isfinite(gain)) fail("{}: the gain cannot be {}", op, gain);
+  if (!is_finite(gain)) fail("{}: the gain cannot be {}", op, gain);
   const Fans fans(op, weight);
   return centred(op, weight, kind, 2 * gain * gain / (fans.in + fans.out));
 }
 
 Tensor kaiming(const char* op, const Tensor& weight, Recipe::Kind kind,
                init::KaimingOptions options) {
-  if (!std::isfinite(options.a)) fail("{}: the slope a cannot be {}", op, options.a);
+  if (!is_finite(options.a)) fail("{}: the slope a cannot be {}", op, options.a);
   const Fans fans(op, weight);
   const double fan = options.mode == init::FanMode::FanIn ? fans.in : fans.out;
   return centred(op, weight, kind, 2 / ((1 + options.a * options.a) * fan));

@@ -13,6 +13,7 @@
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/nn/line_search.h"
 #include "shardgrad/nn/trainable.h"
+#include "shardgrad/runtime/classify.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad::optim {
@@ -179,7 +180,7 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
 
   for (int iteration = 1; iteration <= options_.max_iter; ++iteration) {
     const double steepest = norm_of(here.gradient, INFINITY);
-    if (!std::isfinite(here.loss + steepest)) {
+    if (!is_finite(here.loss + steepest)) {
       fail("LBFGS: the loss is {} and its steepest slope {}; lower lr, or use a line search",
            here.loss, steepest);
     }

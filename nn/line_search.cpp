@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "shardgrad/runtime/classify.h"
+
 namespace shardgrad::detail {
 namespace {
 
@@ -16,7 +18,7 @@ double cubic_minimum(LinePoint a, LinePoint b, double least, double most) {
   const double d2 = std::sqrt(d1 * d1 - a.slope * b.slope);
   const double step =
       b.step - (b.step - a.step) * (b.slope + d2 - d1) / (b.slope - a.slope + 2 * d2);
-  return std::isnan(step) ? (least + most) / 2 : std::clamp(step, least, most);
+  return is_nan(step) ? (least + most) / 2 : std::clamp(step, least, most);
 }
 
 }  // namespace

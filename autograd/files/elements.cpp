@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "shardgrad/runtime/bfloat16.h"
+#include "shardgrad/runtime/classify.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad::detail {
@@ -24,7 +25,7 @@ struct Float16 {
 
   explicit Float16(float value) {
     const float size = std::fabs(value);
-    int magnitude = std::isnan(value) ? 0x7e00 : 0x7c00;
+    int magnitude = is_nan(value) ? 0x7e00 : 0x7c00;
     if (size < 0x1p16F) {
       // The rounded count of the binade's steps holds the implicit bit, and carries into the next.
       const int exponent = size < 0x1p-14F ? -14 : std::ilogb(size);
@@ -64,7 +65,7 @@ void transcode_floats(std::byte* out, Encoding to, std::span<const std::byte> in
     std::memcpy(&stored, &in[i * sizeof(From)], sizeof(From));
     const auto value = static_cast<Native<From>>(stored);
     const auto result = static_cast<To>(static_cast<Native<To>>(value));
-    if (std::isinf(static_cast<Native<To>>(result)) && !std::isinf(value)) {
+    if (is_infinite(static_cast<Native<To>>(result)) && !is_infinite(value)) {
       fail("'{}' holds {}, which is too large for {}; use a wider type", name, value, to);
     }
     std::memcpy(out + i * sizeof(To), &result, sizeof(To));

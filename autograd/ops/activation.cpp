@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/pointwise.h"
+#include "shardgrad/runtime/classify.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad {
@@ -75,7 +76,7 @@ Tensor sigmoid(const Tensor& x) {
 
 Tensor softplus(const Tensor& x, double beta) {
   array_of("softplus", x);
-  if (beta == 0 || !std::isfinite(beta)) fail("softplus: beta cannot be {}", beta);
+  if (beta == 0 || !is_finite(beta)) fail("softplus: beta cannot be {}", beta);
   if (beta != 1) return softplus(x * beta) / beta;
   return from_input<Softplus>("softplus", x,
                               [](const Tensor& g, const Tensor& v) { return g * sigmoid(v); });

@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/launch.h"
 #include "shardgrad/kernels/reduce.h"
+#include "shardgrad/runtime/classify.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad {
@@ -113,7 +114,7 @@ Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
   const auto add_up = [&](const Tensor& terms) { return total("norm", terms, set, keepdim, 1); };
   if (p == 0) return add_up(abs(sign(x)));
   if (p == 1 || reduced_count(x.shape(), set) == 0) return add_up(abs(x));
-  if (std::isinf(p)) return amax(abs(x), dims, keepdim);
+  if (is_infinite(p)) return amax(abs(x), dims, keepdim);
   // An even power is smooth at 0, and must keep its derivatives there.
   const Tensor powers = p == 2                 ? square(x)
                         : std::fmod(p, 2) == 0 ? pow(x, p)

@@ -10,6 +10,7 @@
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/sort.h"
 #include "shardgrad/autograd/tensor_impl.h"
+#include "shardgrad/runtime/classify.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad {
@@ -74,7 +75,7 @@ Tensor multinomial(const Tensor& weights, std::int64_t num_samples,
     return zeros(shape, {.dtype = DType::Int64, .device = weights.device()});
   }
   const Tensor w = weights.detach().to(DType::Float64);
-  if (const auto [low, high] = range_of(w); !(low >= 0 && std::isfinite(high))) {
+  if (const auto [low, high] = range_of(w); !(low >= 0 && is_finite(high))) {
     fail("multinomial: a weight is {}, and all must be finite and not negative",
          low < 0 ? low : high);
   }

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "shardgrad/kernels/cpu/cpu_backend.h"
+#include "shardgrad/runtime/classify.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad::detail::cpu {
@@ -51,7 +52,7 @@ void CpuBackend::put_add(Stream /*stream*/, const IndexCall& call, Span picked, 
 
 void CpuBackend::argsort(Stream /*stream*/, Rows rows, bool descending, Span in, Span order) {
   with_number(in.dtype, [&]<class S>(S) {
-    const auto less = [](S a, S b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+    const auto less = [](S a, S b) { return a < b || (is_nan(b) && !is_nan(a)); };
     parallel_for(rows.count, rows.width, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t row = begin; row < end; ++row) {
         const S* x = in.as<S>() + row * rows.width;

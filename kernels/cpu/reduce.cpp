@@ -1,5 +1,6 @@
 #include "shardgrad/kernels/cpu/cpu_backend.h"
 #include "shardgrad/kernels/cpu/lanes.h"
+#include "shardgrad/runtime/classify.h"
 
 namespace shardgrad::detail::cpu {
 namespace {
@@ -72,7 +73,7 @@ std::int64_t winner(const S* x, Axis axis, bool smallest) {
   std::int64_t best = 0;
   for (std::int64_t i = 0; i < axis.length; ++i) {
     const S value = x[i * axis.inner];
-    if (std::isnan(value)) return i;
+    if (is_nan(value)) return i;
     if (smallest ? value < x[best * axis.inner] : value > x[best * axis.inner]) best = i;
   }
   return best;
