@@ -154,7 +154,7 @@ void Parameters::set_grads(const Parameters& gradients) const {
     const Tensor& gradient = given++->second;
     if (!gradient.defined()) continue;
     const TensorImpl& leaf = impl_of("set_grads", tensor);
-    if (!leaf.requires_grad || leaf.node || tensor.is_sharded() != leaf.sharded_leaf) {
+    if (!leaf.requires_grad || !is_own_leaf(leaf)) {
       fail("set_grads: '{}' is frozen, a view or computed, and so keeps no gradient", name);
     }
     if (!is_floating(gradient.dtype()) || gradient.device() != tensor.device()) {

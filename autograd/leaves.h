@@ -5,6 +5,11 @@
 /// The gradients that leaves keep: in themselves, or if they are sharded with their owners.
 namespace shardgrad::detail {
 
+/// Whether a tensor is its own leaf, and no view of a parameter or result of one.
+inline bool is_own_leaf(const TensorImpl& impl) {
+  return !impl.node && impl.array.storage->sharded() == impl.sharded_leaf;
+}
+
 /// A leaf's gradient as of the last meeting, or an undefined array.
 Array settled_gradient(const TensorImpl& leaf);
 

@@ -9,7 +9,7 @@ void check_trainable_together(const char* op, const Parameters& parameters) {
   const std::string* plain = nullptr;
   for (const auto& [name, tensor] : parameters) {
     const TensorImpl& impl = impl_of(op, tensor);
-    if (impl.node || tensor.is_sharded() != impl.sharded_leaf) {
+    if (!is_own_leaf(impl)) {
       fail("{}: '{}' is a view of a parameter or was computed from one; pass the parameter itself",
            op, name);
     }

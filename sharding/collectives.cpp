@@ -145,10 +145,7 @@ Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
 
 Tensor World::all_gather(const Tensor& tensor) {
   Dims shape = array_of("all_gather", tensor).shape;
-  if (shape.size() == Dims::kCapacity) {
-    fail("all_gather: {} leaves no dimension for the ranks; flatten it", shape);
-  }
-  shape.insert(0, size());
+  shape.insert(checked_new_dim("all_gather", 0, shape), size());
   return rows_of_ranks("all_gather", coordinator_, tensor).reshape(shape);
 }
 

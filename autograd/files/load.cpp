@@ -143,12 +143,10 @@ Tensor blank_for(const std::string& path, const std::string& name,
     fail("read_tensors: '{}' of '{}' has {} dimensions, and a tensor at most {}", name, path,
          entry.shape.size(), Dims::kCapacity);
   }
-  Dims shape;
-  for (const std::int64_t size : entry.shape) shape.push_back(size);
   for (const DType dtype : {DType::Bool, DType::Int64, DType::BFloat16, DType::Float64}) {
-    if (encoding_of(dtype) == *encoding) return zeros(shape, {.dtype = dtype});
+    if (encoding_of(dtype) == *encoding) return zeros(entry.shape, {.dtype = dtype});
   }
-  return zeros(shape, {.dtype = DType::Float32});
+  return zeros(entry.shape, {.dtype = DType::Float32});
 }
 
 }  // namespace

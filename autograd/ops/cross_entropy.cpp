@@ -88,25 +88,25 @@ Tensor against_labels(const Tensor& logits, const Tensor& labels,
   const Tensor rows = reshape(logits, {labels.numel(), classes});
   const Tensor flat = flatten(labels);
   Tensor losses = row_losses(rows, flat, options.ignore_index);
-  const Tensor counted = flat != options.ignore_index;
+  const auto counted = [&] { return flat != options.ignore_index; };  // a plain sum never asks
 
   Tensor class_weights, row_weights;
   if (options.weight.defined()) {
     class_weights = to(options.weight, losses.dtype());
-    row_weights = where(counted, index_select(class_weights, 0, where(counted, flat, 0)), 0);
+    row_weights = where(counted(), index_select(class_weights, 0, where(counted(), flat, 0)), 0);
     losses = losses * row_weights;
   }
   if (const double smoothing = options.label_smoothing; smoothing > 0) {
     const Tensor wide = to(rows, losses.dtype());
     if (!class_weights.defined()) class_weights = ones(1, {wide.dtype(), wide.device()});
     const Tensor spread = soft_losses(wide, class_weights / classes);
-    losses = (1 - smoothing) * losses + smoothing * where(counted, spread, 0);
+    losses = (1 - smoothing) * losses + smoothing * where(counted(), spread, 0);
   }
 
   if (options.reduction == Reduction::None) return reshape(losses, labels.shape());
   if (options.reduction == Reduction::Sum) return sum(losses);
-  return sum(losses) / (row_weights.defined() ? where(any(counted), sum(row_weights), 1)
-                                              : clamp(sum(counted), 1));
+  return sum(losses) / (row_weights.defined() ? where(any(counted()), sum(row_weights), 1)
+                                              : clamp(sum(counted()), 1));
 }
 
 }  // namespace
