@@ -71,7 +71,7 @@ void use_layers() {
   chain.append([](const Tensor& in) { return -in; });
   EXPECT(chain.size() == 3 && same(chain(x), -linear(x).relu()));
   EXPECT(chain.at<nn::Linear>(0).bias.is_same(chain.parameters()["0.bias"]));
-  EXPECT(same(nn::Sequential()(x), x));
+  EXPECT(same(nn::Sequential()(x), x) && same(nn::Sequential{sg::gelu}(x), sg::gelu(x)));
 }
 
 void use_image_layers() {
