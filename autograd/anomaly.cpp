@@ -20,7 +20,7 @@ DetectAnomaly::DetectAnomaly(bool enabled) : mode_(anomaly_enabled, enabled) {}
 void detail::check_result(const char* op, const Tensor& result, std::span<const Argument> inputs) {
   // A derivative may make a NaN and then mask it, so only what it gives is checked. A view of a
   // sharded tensor computes nothing, and is not worth a gather.
-  if (recording_context().order > 0 || result.is_sharded()) return;
+  if (recording_order() > 0 || result.is_sharded()) return;
   const std::int64_t nans = count_nans(result);
   if (nans == 0) return;
   for (std::size_t i = 0; i < inputs.size(); ++i) {

@@ -41,9 +41,19 @@ void write_to_leaf(TensorImpl& leaf, Addend gradient) {
 
 }  // namespace
 
+// A result's gradient is the sum over the copies that regions have made of its node.
+void Pass::add_captured(const Result& result, const Tensor& gradient) {
+  const auto found = captures_.find(result);
+  if (found == captures_.end() || !gradient.defined()) return;
+  found->second = found->second.defined() ? found->second + gradient : gradient;
+}
+
 void Pass::deliver(const Route& route, const Edge& edge, Tensor gradient) {
   gradient = sum_to(gradient, edge.shape);
-  if (route.mean != nullptr) return route.mean->mean->add(route.mean->sum, gradient);
+  if (route.mean != nullptr) {
+    if (route.mean->mean != nullptr) route.mean->mean->add(*route.mean->sum, gradient);
+    return;
+  }
   if (route.leaf) {
     return write_to_leaf(*edge.leaf, [&](const Array& sum, bool fresh) {
       accumulate(sum, array_of("backward", gradient), fresh);
@@ -61,7 +71,7 @@ void Pass::deliver(const Route& route, const Edge& edge, Tensor gradient) {
 }
 
 void Pass::write(const Route& route, const Edge& edge, Addend gradient) {
-  if (route.mean != nullptr) return route.mean->mean->add(route.mean->sum, gradient);
+  if (route.mean != nullptr) return route.mean->mean->add(*route.mean->sum, gradient);
   if (route.leaf) return write_to_leaf(*edge.leaf, gradient);
   if (route.slot->defined() && exclusive(*route.slot)) {
     return gradient(array_of("backward", *route.slot), false);

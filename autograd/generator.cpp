@@ -1,8 +1,8 @@
 #include <atomic>
 
 #include "shardgrad/autograd/keys.h"
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/runtime/digest.h"
-#include "shardgrad/runtime/function_ref.h"
 
 namespace shardgrad {
 namespace {
@@ -11,12 +11,6 @@ std::atomic<std::uint64_t> default_seed{0};
 std::atomic<std::uint64_t> common_draws{0};
 std::atomic<std::uint64_t> rank_draws{0};
 std::atomic<int> own_rank{0};
-
-detail::RandomKey logged(detail::KeyLog* log, detail::FunctionRef<detail::RandomKey()> draw) {
-  if (log == nullptr) return draw();
-  if (log->next == log->keys.size()) log->keys.push_back(logged(log->outer, draw));
-  return log->keys[log->next++];
-}
 
 // Stream 0 is the common one, 1 that of explicit generators, and the ranks' follow.
 detail::RandomKey key(std::uint64_t seed, std::uint64_t stream, std::uint64_t draw) {
@@ -36,21 +30,23 @@ void set_rng_state(const RngState& state) {
 }
 
 detail::RandomKey detail::next_key(Generator* generator) {
-  return logged(key_log(), [&] {
+  return Run::draw([&] {
     return generator != nullptr ? key(generator->seed, 1, generator->draws++)
                                 : key(default_seed, 2 + own_rank, rank_draws++);
   });
 }
 
+detail::Recipe detail::next_dropout(double p) {
+  return {.kind = Recipe::Kind::Bernoulli,
+          .key = next_key(nullptr),
+          .a = 1 - p,
+          .b = p == 1 ? 0 : 1 / (1 - p)};
+}
+
 detail::RandomKey detail::next_common_key() {
-  return logged(key_log(), [] { return key(default_seed, 0, common_draws++); });
+  return Run::draw([] { return key(default_seed, 0, common_draws++); });
 }
 
 int detail::set_random_rank(int rank) { return own_rank.exchange(rank); }
-
-detail::KeyLog*& detail::key_log() {
-  thread_local KeyLog* log = nullptr;
-  return log;
-}
 
 }  // namespace shardgrad

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad::detail {
@@ -12,9 +13,9 @@ std::atomic<std::uint64_t> last_sequence{0};
 
 }  // namespace
 
-RecordingContext& recording_context() {
-  thread_local RecordingContext context;
-  return context;
+std::uint32_t& recording_order() {
+  thread_local std::uint32_t order = 0;
+  return order;
 }
 
 Edge Edge::to(const Tensor& tensor) {
@@ -30,12 +31,11 @@ Edge Edge::to(const Tensor& tensor) {
   return edge;
 }
 
-Node::Node(const char* op)
-    : name(op), sequence(++last_sequence), order(recording_context().order) {}
+Node::Node(const char* op) : name(op), sequence(++last_sequence), order(recording_order()) {}
 
 std::shared_ptr<Node> Node::make(const char* name) {
   std::shared_ptr<Node> node(new Node(name), destroy);
-  if (recording_context().log != nullptr) recording_context().log->push_back(node);
+  Run::note_node(node);
   return node;
 }
 
@@ -87,7 +87,6 @@ void Node::check(const Saved& slot) const {
         "this loss, give it {{.create_graph = true}}, and otherwise {{.retain_graph = true}}",
         name);
   }
-  if (slot.recomputer) slot.recomputer->check();
   if (slot.array.defined() && slot.array.storage->version() != slot.version) {
     fail(
         "{}: its derivative needs {}, which was written after the op ran (version {}, now {}); "
@@ -98,14 +97,15 @@ void Node::check(const Saved& slot) const {
 
 void Node::release() {
   for (Saved& slot : saved) {
-    if (!slot.array.defined() && !slot.recomputer) continue;
+    if (!slot.array.defined() && !slot.dropped()) continue;
     slot.array.storage.reset();
     slot.claim.reset();
     slot.node.reset();
     slot.leaf.reset();
-    slot.recomputer.reset();
+    slot.fingerprint.reset();
     slot.released = true;
   }
+  region.reset();
 }
 
 }  // namespace shardgrad::detail

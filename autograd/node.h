@@ -7,6 +7,7 @@
 
 namespace shardgrad::detail {
 
+class Region;
 class Step;
 
 /// Where a tensor's gradient goes: to a result of an earlier node, to a leaf, or nowhere.
@@ -29,17 +30,6 @@ struct InputRange {
   std::uint32_t last = UINT32_MAX;
 };
 
-/// Computes saved values again, after they were dropped to save memory.
-class Recomputer : Immovable {
- public:
-  virtual ~Recomputer() = default;
-
-  /// Throws if the values would not come out as they were.
-  virtual void check() const = 0;
-  virtual Array value(std::size_t index) = 0;
-  virtual void forget(std::size_t index) = 0;
-};
-
 /// What a node keeps for its derivative. There is no other way for it to keep a tensor, so that
 /// claims, version checks and checkpointing see them all.
 struct Saved {
@@ -55,9 +45,12 @@ struct Saved {
   std::uint32_t output = 0;
   bool own_result = false;
 
-  std::shared_ptr<Recomputer> recomputer;
-  std::size_t recomputed_index = 0;
+  /// Of the values, from when a region first compares or drops them.
+  std::optional<std::uint64_t> fingerprint;
   bool released = false;
+
+  /// Whether the values must be computed again.
+  bool dropped() const { return fingerprint && !array.defined(); }
 };
 
 /// One recorded op.
@@ -80,6 +73,8 @@ class Node : Immovable {
 
   const char* name;
   const std::uint64_t sequence;
+  /// The same, except that a twin has its original's: both stand for one op of the program.
+  std::uint64_t identity = sequence;
   /// 0 for an op of the program, and one more than that of the node whose derivative recorded it.
   const std::uint32_t order;
   std::uint32_t outputs = 0;
@@ -88,6 +83,9 @@ class Node : Immovable {
   std::vector<Edge> inputs;
   std::vector<Saved> saved;
   std::function<void(Step&)> derivative;
+  /// The outermost region that recorded it, if any, and how many nodes that had recorded before.
+  std::shared_ptr<Region> region;
+  std::size_t place = 0;
 
  private:
   explicit Node(const char* op);
@@ -96,13 +94,7 @@ class Node : Immovable {
   Node* next_to_destroy_ = nullptr;
 };
 
-/// What the nodes that this thread records take from their surroundings.
-struct RecordingContext {
-  std::uint32_t order = 0;
-  /// Gets each new node, if not null.
-  std::vector<std::shared_ptr<Node>>* log = nullptr;
-};
-
-RecordingContext& recording_context();
+/// The `order` of the nodes that this thread records.
+std::uint32_t& recording_order();
 
 }  // namespace shardgrad::detail

@@ -19,9 +19,11 @@ struct Schedule {
     /// Whether the node retraces a forward pass from its end, as a first derivative does. A
     /// second derivative retraces that, and so runs from the start.
     bool descending;
+    /// Whether a region reads it, as it runs again. Such reads come in turn, within one step.
+    bool replayed = false;
   };
 
-  std::vector<Event> reads;          ///< Of saved tensors.
+  std::vector<Event> reads;          ///< Of saved tensors, and by regions.
   std::vector<Event> contributions;  ///< To a parameter's gradient, or to a sum.
 };
 

@@ -6,6 +6,7 @@
 #include <queue>
 
 #include "shardgrad/autograd/rank_mean.h"
+#include "shardgrad/autograd/recompute/region.h"
 #include "shardgrad/runtime/trace.h"
 
 namespace shardgrad::detail {
@@ -43,9 +44,8 @@ class Observers : Immovable {
 
 }  // namespace
 
-Pass::Key Pass::key_of(const Tensor& tensor) {
-  const TensorImpl& impl = *TensorAccess::impl(tensor);
-  return impl.node ? Key(impl.node.get(), impl.output) : Key(&impl, 0);
+Pass::Key Pass::key_of(const Edge& edge) {
+  return edge.node ? Key(edge.node.get(), edge.output) : Key(edge.leaf.get(), 0);
 }
 
 void Pass::start_at(const Tensor& output, const Tensor& cotangent) {
@@ -53,14 +53,25 @@ void Pass::start_at(const Tensor& output, const Tensor& cotangent) {
   cotangents_.push_back(cotangent);
 }
 
-void Pass::capture(const Tensor& input) { targets_[key_of(input)]; }
+void Pass::capture(const Tensor& input) {
+  const TensorImpl& impl = *TensorAccess::impl(input);
+  if (impl.node) {
+    captures_[{impl.node->identity, impl.output}];
+  } else {
+    targets_[{&impl, 0}];
+  }
+}
 
 void Pass::send(const Tensor& leaf, RankMean& mean, std::size_t i) {
-  targets_[key_of(leaf)] = {{}, &mean, i};
+  targets_[{TensorAccess::impl(leaf).get(), 0}] = {{}, i, &mean};
   reduces_ = true;
 }
 
-Tensor Pass::captured(const Tensor& input) const { return targets_.at(key_of(input)).gradient; }
+Tensor Pass::captured(const Tensor& input) const {
+  const TensorImpl& impl = *TensorAccess::impl(input);
+  return impl.node ? captures_.at({impl.node->identity, impl.output})
+                   : targets_.at({&impl, 0}).gradient;
+}
 
 // An edge always leads to an older node, so a heap yields each node after all that use it.
 void Pass::find_tasks() {
@@ -77,7 +88,7 @@ void Pass::find_tasks() {
     slots += node->outputs;
     routes += node->inputs.size();
     for (const Edge& edge : node->inputs) {
-      if (edge.node) frontier.emplace(edge.node->sequence, &edge.node);
+      if (covers(edge)) frontier.emplace(edge.node->sequence, &edge.node);
     }
   }
   slots_.resize(slots);
@@ -85,18 +96,20 @@ void Pass::find_tasks() {
 }
 
 Pass::Route Pass::route_of(const Edge& edge) {
-  if (edge.node) {
+  if (covers(edge)) {
     const Task& task = *std::partition_point(tasks_.begin(), tasks_.end(), [&](const Task& t) {
       return (*t.node)->sequence > edge.node->sequence;
     });
     return {.slot = task.runs || task.captures ? &slots_[task.first_slot + edge.output] : nullptr};
   }
-  if (!edge.leaf || !edge.leaf->requires_grad) return {};
-  if (options_.accumulate) return {.leaf = true};
-  const auto found = targets_.find({edge.leaf.get(), 0});
-  if (found == targets_.end()) return {};
+  if (options_.accumulate) {
+    const bool wanted = edge.leaf && edge.leaf->requires_grad;
+    return {.leaf = wanted && (options_.within_op || Run::admits_gradient(edge.leaf))};
+  }
+  const auto found = targets_.find(key_of(edge));
+  if (found == targets_.end() || (edge.leaf && !edge.leaf->requires_grad)) return {};
   Target& target = found->second;
-  return target.mean != nullptr ? Route{.mean = &target} : Route{.slot = &target.gradient};
+  return target.sum ? Route{.mean = &target} : Route{.slot = &target.gradient};
 }
 
 void Pass::find_routes() {
@@ -108,33 +121,51 @@ void Pass::find_routes() {
       routes_[task->first_route + i] = route_of(node.inputs[i]);
       task->runs = task->runs || routes_[task->first_route + i].needed();
     }
-    const auto target = targets_.lower_bound({&node, 0});
-    task->captures = target != targets_.end() && target->first.first == &node;
+    const auto capture = captures_.lower_bound({node.identity, 0});
+    task->captures = capture != captures_.end() && capture->first.first == node.identity;
   }
+}
+
+bool Pass::needs(std::size_t task, const Saved& slot) const {
+  const std::size_t inputs = (*tasks_[task].node)->inputs.size();
+  for (std::size_t i = slot.needed_for.first; i < inputs && i <= slot.needed_for.last; ++i) {
+    if (route(task, i).needed()) return true;
+  }
+  return false;
+}
+
+bool Pass::lacks_values(std::size_t task) const {
+  const std::vector<Saved>& saved = tasks_[task].runner()->saved;
+  return std::any_of(saved.begin(), saved.end(),
+                     [&](const Saved& slot) { return slot.dropped() && needs(task, slot); });
 }
 
 // A stale or released graph throws here, before the pass has changed any gradient.
 Schedule Pass::check_and_schedule() const {
   Schedule schedule;
+  const Region* replayed = nullptr;
   for (std::size_t step = 0; step < tasks_.size(); ++step) {
     if (!tasks_[step].runs) continue;
     const Node& node = **tasks_[step].node;
-    const std::span routes(routes_.data() + tasks_[step].first_route, node.inputs.size());
-    const bool descending = node.order % 2 == 0;
-    for (const Saved& slot : node.saved) {
-      bool needed = false;
-      for (std::size_t i = slot.needed_for.first; i < routes.size() && i <= slot.needed_for.last;
-           ++i) {
-        needed = needed || routes[i].needed();
+    const Region* region = node.region.get();
+    const bool descending = (region != nullptr ? region->order() : node.order) % 2 == 0;
+    if (region != nullptr && region != replayed && (options_.create_graph || lacks_values(step))) {
+      replayed = region;
+      region->check();
+      for (const Storage* storage : region->sharded_reads()) {
+        schedule.reads.push_back({step, storage, descending, true});
       }
-      if (!needed) continue;
+    }
+    for (const Saved& slot : node.saved) {
+      if (!needs(step, slot)) continue;
       node.check(slot);
       if (slot.claim) schedule.reads.push_back({step, slot.array.storage.get(), descending});
     }
-    for (std::size_t i = 0; i < routes.size(); ++i) {
-      const Target* target = routes[i].mean;
-      const Array* sum = target != nullptr ? &target->mean->sum(target->sum)
-                         : routes[i].leaf && node.inputs[i].leaf->sharded_leaf
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const Route& way = route(step, i);
+      const RankMean* mean = way.mean != nullptr ? way.mean->mean : nullptr;
+      const Array* sum = mean != nullptr ? &mean->sum(*way.mean->sum)
+                         : way.leaf && node.inputs[i].leaf->sharded_leaf
                              ? &node.inputs[i].leaf->array
                              : nullptr;
       if (sum != nullptr) schedule.contributions.push_back({step, sum->storage.get(), descending});
@@ -145,27 +176,30 @@ Schedule Pass::check_and_schedule() const {
 
 void Pass::run_task(std::size_t index) {
   const Task& task = tasks_[index];
-  Node& node = **task.node;
+  const Node& node = **task.node;
   const std::span cotangents(slots_.data() + task.first_slot, node.outputs);
   for (std::uint32_t output = 0; task.captures && output < node.outputs; ++output) {
-    const auto target = targets_.find({&node, output});
-    if (target != targets_.end()) target->second.gradient = cotangents[output];
+    add_captured({node.identity, output}, cotangents[output]);
   }
   const bool reached = index == 0 || node.meets ||
                        std::any_of(cotangents.begin(), cotangents.end(),
                                    [](const Tensor& cotangent) { return cotangent.defined(); });
   if (task.runs && reached) {
-    const Scoped order(recording_context().order, node.order + 1);
     const TraceSpan traced("backward", node.name);
-    Step step(*this, index, *task.node);
-    node.derivative(step);
+    // Once for each checkpoint that the node lies in.
+    while (task.runner()->region && lacks_values(index)) recompute(index);
+    const Scoped order(recording_order(), node.order + 1);
+    Step step(*this, index, task.runner());
+    task.runner()->derivative(step);
   }
   std::fill(cotangents.begin(), cotangents.end(), Tensor());
-  if (!task.runs) return;
-  for (const Saved& slot : node.saved) {
-    if (slot.recomputer) slot.recomputer->forget(slot.recomputed_index);
-  }
-  if (!options_.retain_graph) node.release();
+  finish_task(index);
+}
+
+void Pass::finish_task(std::size_t index) {
+  Task& task = tasks_[index];
+  task.twin.reset();
+  if (task.runs && !options_.retain_graph) (*task.node)->release();
 }
 
 void Pass::run() {
@@ -178,10 +212,15 @@ void Pass::run() {
   find_tasks();
   find_routes();
   Observers observers;
-  observers.pass_began(check_and_schedule());
-  for (std::size_t index = 0; index < tasks_.size(); ++index) {
-    run_task(index);
-    observers.step_finished(index);
+  if (!options_.within_op) observers.pass_began(check_and_schedule());
+  for (std::size_t index = 0; index < tasks_.size();) {
+    const Task& task = tasks_[index];
+    if (options_.create_graph && task.runs && (*task.node)->region) {
+      index = record_region(index);
+    } else {
+      run_task(index++);
+    }
+    observers.step_finished(index - 1);
   }
 }
 

@@ -44,8 +44,7 @@ Tensor Step::saved(std::size_t slot) const {
   const Saved& kept = node_->saved[slot];
   node_->check(kept);
   if (recording() && kept.leaf) return TensorAccess::tensor(kept.leaf);
-  Tensor tensor =
-      wrap(kept.recomputer ? kept.recomputer->value(kept.recomputed_index) : kept.array);
+  Tensor tensor = wrap(kept.array);
   if (recording() && (kept.own_result || kept.node)) {
     TensorImpl& impl = *TensorAccess::impl(tensor);
     impl.node = kept.own_result ? node_ : kept.node;

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/kernels/map.h"
 #include "shardgrad/kernels/recipe.h"
 #include "shardgrad/runtime/fail.h"
@@ -113,30 +114,38 @@ void update(const Meeting& meeting, std::span<const Tensor> targets,
   const auto operand_of = [&](std::size_t i) -> const Array& {
     return optional_array_of(operands.empty() ? none : operands[i]);
   };
+  std::vector<std::size_t> by_shard, whole;
   std::vector<Tensor> in_shards;
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    check_writable(op, array_of(op, targets[i]), operand_of(i));
-    if (!by_shards(array_of(op, targets[i]), operand_of(i))) continue;
+    const Array& target = array_of(op, targets[i]);
+    check_writable(op, target, operand_of(i));
+    if (sharded(target) && !Run::admits_write(target)) continue;
+    if (!by_shards(target, operand_of(i))) {
+      whole.push_back(i);
+      continue;
+    }
+    by_shard.push_back(i);
     in_shards.push_back(targets[i]);
     if (!operands.empty()) in_shards.push_back(operands[i]);
   }
   Owners& owners = meet_on(meeting, in_shards);
 
   // Shards come first, while no rank can be adding to a gradient among them.
-  for (std::size_t i = 0; i < targets.size(); ++i) {
+  for (const std::size_t i : by_shard) {
     const Array& target = array_of(op, targets[i]);
-    if (!by_shards(target, operand_of(i))) continue;
     write(owners.local(target), operand_of(i).defined() ? owners.local(operand_of(i)) : Array());
     owners.written(target);
   }
-  for (std::size_t i = 0; i < targets.size(); ++i) {
+  for (const std::size_t i : whole) {
     const Array& target = array_of(op, targets[i]);
     const Array& operand = operand_of(i);
-    if (!sharded(target)) {
-      write(target, operand.storage == target.storage ? copied(operand, operand.dtype()) : operand);
-    } else if (!by_shards(target, operand)) {
+    if (sharded(target)) {
       write_whole(meeting, target, operand, write);
+      continue;
     }
+    Run::write(target, [&] {
+      write(target, operand.storage == target.storage ? copied(operand, operand.dtype()) : operand);
+    });
   }
 }
 

@@ -2,23 +2,14 @@
 
 #include <array>
 
+#include "shardgrad/kernels/attention.h"
 #include "shardgrad/kernels/philox.h"
+#include "shardgrad/kernels/span.h"
 #include "shardgrad/runtime/driver.h"
 #include "shardgrad/runtime/scalar.h"
 #include "shardgrad/runtime/shape.h"
 
 namespace shardgrad::detail {
-
-/// Pinned elements, dense unless strides come with them. Null stands for an absent operand.
-struct Span {
-  std::byte* data = nullptr;
-  DType dtype = DType::Float32;
-
-  template <class T>
-  T* as() const {
-    return reinterpret_cast<T*>(data);
-  }
-};
 
 /// An elementwise kernel. Operands of any dtype are converted to `compute` as they are read, and
 /// the result to the output's dtype. The output may be one of the inputs, with the same strides.
@@ -95,20 +86,6 @@ struct CrossEntropyCall {
   Span logits, labels, log_sums;
 };
 
-/// [batch, heads, rows, width] with the last stride 1.
-struct Heads {
-  Span span;
-  std::int64_t batch_stride = 0, head_stride = 0, row_stride = 0;
-};
-
-/// softmax(scale q kᵀ) v. No size is 0.
-struct AttentionCall {
-  std::int64_t batch = 0, heads = 0, queries = 0, keys = 0, width = 0;
-  double scale = 1;
-  bool causal = false;  ///< Query i sees keys 0 to i.
-  Heads q, k, v, out;
-};
-
 /// One step of Adam. With g = gradient + coupled_decay × weight, and the moments updated by g:
 /// weight = weight × decay_factor − step_size × mean / (sqrt(variance) × correction + eps).
 struct AdamCoefficients {
@@ -140,6 +117,8 @@ class Backend : Immovable {
   virtual void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) = 0;
   /// Adds the sum of a × b, for float32 or float64 operands, to the float64 at `total`.
   virtual void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) = 0;
+  /// Writes the sum of `hash_term` over elements of any dtype to the int64 at `total`.
+  virtual void hash(Stream stream, std::int64_t count, Span in, Span total) = 0;
 
   /// Copies the picked entries of a table of any dtype.
   virtual void take(Stream stream, const IndexCall& call, Span table, Span picked) = 0;
@@ -166,9 +145,13 @@ class Backend : Immovable {
   /// dlogits = g (softmax − one-hot) with one g a row, and zeros in ignored rows.
   virtual void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
                                       Span dlogits) = 0;
-  virtual void attention(Stream stream, const AttentionCall& call) = 0;
+  virtual void attention(Stream stream, const AttentionCall& call, const Heads& out) = 0;
+  /// The gradients for the cotangent `g` of the output.
   virtual void attention_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                                  const Heads& dq, const Heads& dk, const Heads& dv) = 0;
+                                  const HeadGradients& out) = 0;
+  /// The factors by which dropout multiplies a block of the weights, as float32 or float64.
+  virtual void attention_dropout(Stream stream, const AttentionShape& shape,
+                                 const AttentionBlock& block, Span out) = 0;
 
   /// On float32 or float64.
   virtual void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count,
@@ -176,6 +159,12 @@ class Backend : Immovable {
 };
 
 Backend& cpu_backend();
+
+/// The derivative of `attention_backward` on the CPU: from cotangents of its three gradients to
+/// those of q, k, v and `g`. Other devices have no such kernel.
+void attention_double_backward(const AttentionCall& call, const Heads& g,
+                               const HeadGradients& cotangents, const HeadGradients& out,
+                               const Heads& dg);
 
 /// Throws, saying why, if no GPU can be used.
 Backend& cuda_backend();

@@ -27,4 +27,8 @@ class ExternalBacking final : public Backing {
   ExternalBytes bytes_;
 };
 
+inline bool is_external(const Storage& storage) {
+  return dynamic_cast<const ExternalBacking*>(storage.backing()) != nullptr;
+}
+
 }  // namespace shardgrad::detail

@@ -54,15 +54,6 @@ class Meeting {
   bool flagged_ = false;
 };
 
-/// A run of a tensor's elements, in row-major order.
-struct Range {
-  std::int64_t begin = 0;
-  std::int64_t end = 0;
-
-  std::int64_t size() const { return end - begin; }
-  friend bool operator==(Range, Range) = default;
-};
-
 /// Writes a full-size addend into `sum`: over what it holds if `fresh`, and else on top of it.
 using Addend = FunctionRef<void(const Array& sum, bool fresh)>;
 

@@ -22,7 +22,7 @@ inline Use writing(const Array& array) { return {&array, Access::Write}; }
 /// Pinning a sharded operand gathers it if need be, and pinning for a write bumps the version.
 class Pins : Immovable {
  public:
-  static constexpr std::size_t kCapacity = 10;
+  static constexpr std::size_t kCapacity = 12;
 
   /// Throws, naming `op`, if the operands are on different devices.
   Pins(const char* op, std::span<const Use> uses);

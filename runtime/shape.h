@@ -11,6 +11,15 @@ struct Axis {
   std::int64_t inner = 1;
 };
 
+/// A run of indices, such as a tensor's elements in row-major order.
+struct Range {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+
+  constexpr std::int64_t size() const { return end - begin; }
+  friend bool operator==(Range, Range) = default;
+};
+
 /// The product of a shape that is known to be valid.
 inline std::int64_t count(const Dims& shape) {
   std::int64_t product = 1;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -54,6 +55,13 @@ class Storage : Immovable {
   /// Rises with every write, so that a graph can tell when what it saved has changed.
   std::uint64_t version() const { return version_; }
   void bump_version() { ++version_; }
+  /// For whoever has put back the elements that the storage had at that version.
+  void restore_version(std::uint64_t version) { version_ = version; }
+
+  /// Storages are numbered as they are made.
+  std::uint64_t serial() const { return serial_; }
+  /// Higher than that of any storage so far, and no higher than that of any to come.
+  static std::uint64_t next_serial() { return made_; }
 
   /// Null for a storage that owns its bytes.
   Backing* backing() const { return backing_.get(); }
@@ -69,6 +77,9 @@ class Storage : Immovable {
   friend class ExternalBacking;
   friend class Pins;
 
+  static inline std::atomic<std::uint64_t> made_{0};
+
+  std::uint64_t serial_ = made_++;
   std::int64_t size_;
   DType dtype_;
   Device device_;

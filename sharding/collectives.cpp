@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/autograd/record.h"
 #include "shardgrad/kernels/elementwise.h"
 #include "shardgrad/runtime/fail.h"
@@ -52,7 +53,7 @@ void record_collective(const char* op, const char* backward_kind, const Ranks& r
 Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double scale) {
   const Array& array = array_of("all_reduce", x);
   meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
-  const auto [total, recorded] = ranks->sum(meeting, array);
+  const auto [total, recorded] = Run::receive([&] { return ranks->sum(meeting, array); });
   if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
   Tensor result = wrap(densified(total, std::max(array.dtype(), DType::Int64)));
   if (recorded && is_grad_enabled()) {
@@ -65,8 +66,8 @@ Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double s
 /// Each rank's elements as a row.
 Tensor rows_of_ranks(const char* kind, const Ranks& ranks, const Tensor& x) {
   const Array& array = array_of(kind, x);
-  const auto [rows, recorded] = ranks->gather_rows(
-      meeting_on(kind, array).flag(is_grad_enabled() && x.requires_grad()), array);
+  const Meeting meeting = meeting_on(kind, array).flag(is_grad_enabled() && x.requires_grad());
+  const auto [rows, recorded] = Run::receive([&] { return ranks->gather_rows(meeting, array); });
   Tensor result = wrap(rows);
   if (recorded && is_grad_enabled()) {
     record_collective("all_gather", "backward through all_gather", ranks, x, result, 1,
@@ -112,18 +113,23 @@ std::pair<Array, bool> Coordinator::gather_rows(Meeting meeting, const Array& va
   return {on_device(rows, values.device()), raised};
 }
 
-void World::barrier() { coordinator_->meet(Meeting("barrier")); }
+void World::barrier() {
+  Run::receive([&] { return Received({}, coordinator_->meet(Meeting("barrier"))); });
+}
 
 Tensor World::broadcast(const Tensor& tensor, int root) {
   const Array& array = array_of("broadcast", tensor);
   if (root < 0 || root >= size()) fail("broadcast: there is no rank {} among {}", root, size());
-  Array bytes;
-  coordinator_->together(meeting_on("broadcast", array).with("root", root), [&] {
-    bytes = rank() == root ? on_device(copied(array, array.dtype()), Device::cpu())
-                           : Array::empty("broadcast", array.shape, array.dtype(), Device::cpu());
-  });
-  coordinator_->ranks().broadcast({Pins("broadcast", {writing(bytes)})[0], bytes.bytes()}, root);
-  return wrap(on_device(bytes, array.device()));
+  const auto from_root = [&] {
+    Array bytes;
+    coordinator_->together(meeting_on("broadcast", array).with("root", root), [&] {
+      bytes = rank() == root ? on_device(copied(array, array.dtype()), Device::cpu())
+                             : Array::empty("broadcast", array.shape, array.dtype(), Device::cpu());
+    });
+    coordinator_->ranks().broadcast({Pins("broadcast", {writing(bytes)})[0], bytes.bytes()}, root);
+    return Received(on_device(bytes, array.device()), false);
+  };
+  return wrap(Run::receive(from_root).first);
 }
 
 Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {

@@ -15,7 +15,7 @@ void Coordinator::contribute(const Array& target, Addend addend) {
   const ShardBacking& backing = ShardBacking::of(*target.storage);
   check_usable(backing.unit.get());
   const std::shared_ptr<Unit> sums = sums_for(*target.storage);
-  if (!passes_.empty()) order_.retrace(*sums->origin, passes_.back().descending());
+  if (!passes_.empty()) order_.retrace(*sums->origin, passes_.front().descending());
   if (!sums->terms) make_gradient_room(*sums->budgets, sums->bytes());
   sums_.add(*sums, backing.slot, target.shape, addend);
   if (sums->budgets->gradients.fits(0)) return;

@@ -7,9 +7,9 @@ namespace shardgrad::detail {
 
 PassPlan::PassPlan(std::vector<Event> reads, const std::vector<Event>& contributions)
     : reads_(std::move(reads)) {
-  for (const Event& read : reads_) {
-    read_steps_[read.unit.get()].push_back(read.step);
-    directions_.emplace_back(read.step, read.descending);
+  for (std::size_t i = 0; i < reads_.size(); ++i) {
+    reads_of_[reads_[i].unit.get()].push_back(i);
+    directions_.emplace_back(reads_[i].step, reads_[i].descending);
   }
   std::unordered_set<const Unit*> seen;
   for (auto event = contributions.rbegin(); event != contributions.rend(); ++event) {
@@ -28,11 +28,23 @@ void PassPlan::step_finished(std::size_t step) {
   }
 }
 
-std::optional<std::size_t> PassPlan::next_read(const Unit& unit) const {
-  const auto steps = read_steps_.find(&unit);
-  if (steps == read_steps_.end()) return std::nullopt;
-  const auto next = std::lower_bound(steps->second.begin(), steps->second.end(), step_);
-  return next != steps->second.end() ? std::optional(*next) : std::nullopt;
+void PassPlan::note_read(const Unit& unit) {
+  const std::optional<std::size_t> before = reads_before(unit);
+  if (!before) return;
+  const Event& read = reads_[next_read_ + *before];
+  if (read.replayed && read.step == step_) next_read_ += *before;
+}
+
+std::optional<std::size_t> PassPlan::reads_before(const Unit& unit) const {
+  const auto own = reads_of_.find(&unit);
+  if (own == reads_of_.end()) return std::nullopt;
+  const auto next = std::lower_bound(own->second.begin(), own->second.end(), next_read_);
+  return next != own->second.end() ? std::optional(*next - next_read_) : std::nullopt;
+}
+
+bool PassPlan::reads_now(const Unit& unit) const {
+  const std::optional<std::size_t> before = reads_before(unit);
+  return before && reads_[next_read_ + *before].step == step_;
 }
 
 const PassPlan::Event* PassPlan::upcoming() const {

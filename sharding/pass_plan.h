@@ -13,6 +13,7 @@ class PassPlan : Immovable {
     std::size_t step;
     std::shared_ptr<Unit> unit;
     bool descending;
+    bool replayed = false;
   };
 
   /// Opens every unit that the pass adds to.
@@ -23,9 +24,14 @@ class PassPlan : Immovable {
   /// Closes each unit whose last contribution that was.
   void step_finished(std::size_t step);
 
-  /// The step that reads the unit next, which may be the running one.
-  std::optional<std::size_t> next_read(const Unit& unit) const;
-  bool reads_now(const Unit& unit) const { return next_read(unit) == step_; }
+  /// Follows a region through its reads, which all lie in one step.
+  void note_read(const Unit& unit);
+
+  /// How many reads are left, those of the running step included.
+  std::size_t reads_left() const { return reads_.size() - next_read_; }
+  /// How many of them come before the unit's next.
+  std::optional<std::size_t> reads_before(const Unit& unit) const;
+  bool reads_now(const Unit& unit) const;
   /// The next read of a unit that is not pinned, if one comes soon.
   const Event* upcoming() const;
   /// The direction of the running step, or of the last that touched a unit.
@@ -35,7 +41,7 @@ class PassPlan : Immovable {
   std::size_t step_ = 0;
   std::vector<Event> reads_;
   std::size_t next_read_ = 0;
-  std::unordered_map<const Unit*, std::vector<std::size_t>> read_steps_;
+  std::unordered_map<const Unit*, std::vector<std::size_t>> reads_of_;
   std::vector<Event> closings_;  // the last first
   std::vector<std::pair<std::size_t, bool>> directions_;
 };

@@ -38,7 +38,8 @@ std::byte* Coordinator::acquire(Unit& unit) {
     if (passes_.empty()) {
       order_.use(unit.id);
     } else {
-      order_.retrace(unit.id, passes_.back().descending());
+      order_.retrace(unit.id, passes_.front().descending());
+      for (PassPlan& pass : passes_) pass.note_read(unit);
     }
   }
   while (!unit.gathered) demand_gather(unit, working().key);
@@ -67,10 +68,11 @@ void Coordinator::prefetch() {
   Key key;
   if (!passes_.empty()) {
     const PassPlan::Event* read = passes_.back().upcoming();
-    // A pin that the pass did not plan, as in a recomputation, says nothing of what comes next.
+    // A pin that the pass did not plan, as by an inner checkpoint, says nothing of what comes next.
     if (read == nullptr || !passes_.back().reads_now(*last_pinned_)) return;
     next = read->unit;
-    key = order_.key_after_retrace(next->id, read->descending);
+    const bool descending = passes_.size() == 1 ? read->descending : passes_.front().descending();
+    key = order_.key_after_retrace(next->id, descending);
   } else if (const std::optional<UnitId> guess = order_.guess_next()) {
     next = units_.find(*guess);
     key = order_.key_after_use(*guess);
@@ -90,13 +92,15 @@ void Coordinator::pass_began(const Schedule& schedule) {
   check_usable();
   std::vector<PassPlan::Event> reads;
   std::vector<PassPlan::Event> contributions;
-  for (const auto& [step, storage, descending] : schedule.reads) {
+  for (const auto& [step, storage, descending, replayed] : schedule.reads) {
     if (storage->backing()->owners() != this) continue;
-    reads.push_back({step, ShardBacking::of(*storage).unit, descending});
+    const std::shared_ptr<Unit>& unit = ShardBacking::of(*storage).unit;
+    const bool repeats = !reads.empty() && reads.back().step == step && reads.back().unit == unit;
+    if (!repeats || !replayed) reads.push_back({step, unit, descending, replayed});
   }
-  for (const auto& [step, storage, descending] : schedule.contributions) {
-    if (storage->backing()->owners() != this) continue;
-    contributions.push_back({step, sums_for(*storage), descending});
+  for (const Schedule::Event& event : schedule.contributions) {
+    if (event.storage->backing()->owners() != this) continue;
+    contributions.push_back({event.step, sums_for(*event.storage), event.descending});
   }
   passes_.emplace_back(std::move(reads), contributions);
   if (passes_.size() == 1) order_.begin_pass();

@@ -3,6 +3,19 @@
 #include "shardgrad/sharding/eviction.h"
 
 namespace shardgrad::detail {
+namespace {
+
+// An inner pass is one step of the pass around it, and so ends before that reads on.
+std::optional<std::size_t> next_read(const std::list<PassPlan>& passes, const Unit& unit) {
+  std::size_t earlier = 0;
+  for (auto pass = passes.rbegin(); pass != passes.rend(); ++pass) {
+    if (const std::optional<std::size_t> own = pass->reads_before(unit)) return earlier + *own;
+    earlier += pass->reads_left();
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 void Residency::admit(Unit& unit, std::unique_ptr<FullBuffer> copy) {
   units_.push_back(&unit);
@@ -32,9 +45,8 @@ void Residency::make_room(const Budgets& budgets, std::size_t bytes) {
     Prospect worst;
     for (Unit* unit : units_) {
       if (unit->pins > 0 || unit->budgets.get() != &budgets) continue;
-      const Prospect prospect{unit->claimed(),
-                              passes_.empty() ? std::nullopt : passes_.back().next_read(*unit),
-                              unit->last_claim, unit->last_use};
+      const Prospect prospect{unit->claimed(), next_read(passes_, *unit), unit->last_claim,
+                              unit->last_use};
       if (victim == nullptr || evicted_before(prospect, worst)) {
         victim = unit;
         worst = prospect;

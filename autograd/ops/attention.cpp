@@ -1,20 +1,13 @@
+// Checks attention's arguments, and brings them into the one form that attention/ works on.
+
 #include "shardgrad/autograd/ops/attention.h"
 
-#include <limits>
-
-#include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/ops/matmul.h"
-#include "shardgrad/autograd/ops/random.h"
-#include "shardgrad/autograd/ops/reduce.h"
-#include "shardgrad/autograd/ops/softmax.h"
+#include "shardgrad/autograd/keys.h"
+#include "shardgrad/autograd/ops/attention/fused.h"
+#include "shardgrad/autograd/ops/attention/tiled.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/record.h"
 #include "shardgrad/kernels/launch.h"
-#include "shardgrad/kernels/map.h"
 #include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/trace.h"
 
 namespace shardgrad {
 
@@ -22,102 +15,58 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "scaled_dot_product_attention";
-constexpr double kHidden = -std::numeric_limits<double>::infinity();
+constexpr const char* kOp = kAttention;
 
-Tensor mirrored(const Tensor& x) { return transpose(x, -1, -2); }
+/// The dimensions before the heads.
+Dims batch_of(const Dims& shape) {
+  return subshape(shape, 0, std::max<std::size_t>(shape.size(), 3) - 3);
+}
 
-Tensor probabilities(const Tensor& q, const Tensor& k, double scale, bool causal,
-                     const Tensor& mask) {
-  Tensor scores = matmul(q * scale, mirrored(k));
-  if (mask.defined()) {
-    if (!broadcasts_to(mask.shape(), scores.shape())) {
-      fail("{}: a mask of {} does not broadcast to scores of {}", kOp, mask.shape(),
-           scores.shape());
-    }
-    if (mask.dtype() == DType::Int64) fail("{}: the mask is int64, not bool or floating", kOp);
-    scores = mask.dtype() == DType::Bool ? where(mask, scores, kHidden)
-                                         : scores + to(mask, scores.dtype());
+/// A size that counts from the end, or 1 if there is no such dimension.
+std::int64_t size_or_one(const Tensor& x, std::int64_t dim) {
+  return x.dim() >= -dim ? x.size(dim) : 1;
+}
+
+Dims followed_by(Dims shape, const Dims& more) {
+  for (const std::int64_t size : more) shape.push_back(size);
+  return shape;
+}
+
+/// x broadcast to [batch..., heads, rows, columns], with the batch as one dimension.
+Tensor by_heads(const Tensor& x, const Dims& batch, std::int64_t heads) {
+  const Dims last{heads, size_or_one(x, -2), size_or_one(x, -1)};
+  return reshape(expand(x, followed_by(batch, last)), followed_by(count(batch), last));
+}
+
+/// The same for a mask, which stays as small as it is.
+Tensor mask_by_heads(Tensor mask, const Dims& batch) {
+  for (std::int64_t dim = 0; dim < mask.dim() && !mask.requires_grad(); ++dim) {
+    if (array_of(kOp, mask).strides[dim] == 0) mask = slice(mask, dim, 0, 1);
   }
-  if (causal) {
-    const TensorOptions here{.device = q.device()};
-    scores =
-        where(unsqueeze(arange(q.size(-2), here), 1) >= arange(k.size(-2), here), scores, kHidden);
+  return by_heads(mask, count(batch_of(mask.shape())) == 1 ? batch_of(mask.shape()) : batch,
+                  size_or_one(mask, -3));
+}
+
+/// The numbers of query heads and of key heads.
+std::pair<std::int64_t, std::int64_t> count_heads(const Tensor& query, const Tensor& key,
+                                                  const Tensor& value, bool grouped) {
+  const std::int64_t heads = size_or_one(query, -3);
+  const std::int64_t key_heads =
+      broadcast_shapes(kOp, size_or_one(key, -3), size_or_one(value, -3))[0];
+  if (heads == 1 || heads == key_heads) return {key_heads, key_heads};
+  if (key_heads == 1) return {heads, std::min<std::int64_t>(heads, 1)};
+  const bool divides = key_heads > 0 && key_heads < heads && heads % key_heads == 0;
+  if (!grouped || !divides) {
+    fail("{}: a query of {} has {} heads, and a key of {} and a value of {} have {}{}", kOp,
+         query.shape(), heads, key.shape(), value.shape(), key_heads,
+         divides   ? "; to share them, pass {.enable_gqa = true}"
+         : grouped ? ", which does not divide that"
+                   : "");
   }
-  return softmax(scores, -1);
+  return {heads, key_heads};
 }
 
-/// The array itself if the kernel can walk it: rows of adjacent elements that do not overlap.
-Array walkable(const Tensor& x) {
-  const Array& array = array_of(kOp, x);
-  if (array.strides[3] == 1 && array.strides[2] >= array.shape[3]) return array;
-  return copied(array, array.dtype());
-}
-
-/// Like x, with the heads of a position side by side, so that joining them moves nothing.
-Array by_position(const Array& x) {
-  return Array::empty(kOp, x.transposed(1, 2).shape, x.dtype(), x.device()).transposed(1, 2);
-}
-
-Heads heads_of(const Array& x, std::byte* data) {
-  return {{data, x.dtype()}, x.strides[0], x.strides[1], x.strides[2]};
-}
-
-using Operands = std::array<Array, 4>;
-
-/// `arrays` and the first `pins` are q, k, v and the output.
-AttentionCall call_of(const Operands& arrays, const Pins& pins, double scale, bool causal) {
-  const Dims& q = arrays[0].shape;
-  const auto heads = [&](std::size_t i) { return heads_of(arrays[i], pins[i]); };
-  return {q[0],   q[1],     q[2],     arrays[1].shape[2], q[3],    scale,
-          causal, heads(0), heads(1), heads(2),           heads(3)};
-}
-
-void composite_backward(Step& s, double scale, bool causal) {
-  const Tensor& g = s.cotangent();
-  const Tensor p = probabilities(s.saved(0), s.saved(1), scale, causal, {});
-  s.give(2, [&] { return matmul(mirrored(p), g); });
-  if (!s.needs(0) && !s.needs(1)) return;
-  const Tensor dp = matmul(g, mirrored(s.saved(2)));
-  const Tensor ds = p * (dp - sum(dp * p, -1, true)) * scale;
-  s.give(0, [&] { return matmul(ds, s.saved(1)); });
-  s.give(1, [&] { return matmul(mirrored(ds), s.saved(0)); });
-}
-
-void fused_backward(Step& s, double scale, bool causal) {
-  const Operands in{walkable(s.saved(0)), walkable(s.saved(1)), walkable(s.saved(2)),
-                    array_of(kOp, s.saved(3))};
-  const Array g = walkable(s.cotangent());
-  std::array<Array, 3> out{by_position(in[0]), by_position(in[1]), by_position(in[2])};
-  {
-    const Pins pins(kOp, {reading(in[0]), reading(in[1]), reading(in[2]), reading(in[3]),
-                          reading(g), writing(out[0]), writing(out[1]), writing(out[2])});
-    const TraceSpan traced("matmul", kOp);
-    backend(g.device())
-        .attention_backward(pins.stream(), call_of(in, pins, scale, causal), heads_of(g, pins[4]),
-                            heads_of(out[0], pins[5]), heads_of(out[1], pins[6]),
-                            heads_of(out[2], pins[7]));
-  }
-  for (std::size_t i = 0; i < out.size(); ++i) s.give(i, wrap(std::move(out[i])));
-}
-
-Tensor fused(const Tensor& q, const Tensor& k, const Tensor& v, double scale, bool causal) {
-  const Operands arrays{walkable(q), walkable(k), walkable(v), by_position(array_of(kOp, q))};
-  {
-    const Pins pins(
-        kOp, {reading(arrays[0]), reading(arrays[1]), reading(arrays[2]), writing(arrays[3])});
-    const TraceSpan traced("matmul", kOp);
-    backend(q.device()).attention(pins.stream(), call_of(arrays, pins, scale, causal));
-  }
-  return record(kOp, arrays[3], {q, k, v}, {q, k, v, kResult}, [=](Step& s) {
-    Step::recording() ? composite_backward(s, scale, causal) : fused_backward(s, scale, causal);
-  });
-}
-
-}  // namespace
-
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                    const AttentionOptions& options) {
+void check_operands(const Tensor& query, const Tensor& key, const Tensor& value) {
   for (const Tensor& x : {query, key, value}) {
     if (floating_array_of(kOp, x).rank() < 2 || x.dtype() != query.dtype()) {
       fail("{}: needs {} tensors of [..., positions, width], not {} of {}", kOp, query.dtype(),
@@ -128,18 +77,67 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     fail("{}: a query of {}, a key of {} and a value of {} do not fit together", kOp, query.shape(),
          key.shape(), value.shape());
   }
-  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))));
-  const bool fusable = !options.attn_mask.defined() && options.dropout_p == 0 && query.dim() == 4 &&
-                       key.shape() == value.shape() && query.numel() > 0 && key.numel() > 0 &&
-                       key.dim() == 4 &&
-                       subshape(query.shape(), 0, 2) == subshape(key.shape(), 0, 2);
-  if (fusable) {
-    const DType dtype = kernel_dtype(array_of(kOp, query));
-    return to(fused(to(query, dtype), to(key, dtype), to(value, dtype), scale, options.is_causal),
-              query.dtype());
+}
+
+void check_options(const AttentionOptions& options, const Dims& scores) {
+  if (const Tensor& mask = options.attn_mask; mask.defined()) {
+    if (!broadcasts_to(mask.shape(), scores)) {
+      fail("{}: a mask of {} does not broadcast to scores of {}", kOp, mask.shape(), scores);
+    }
+    if (mask.dtype() == DType::Int64) fail("{}: the mask is int64, not bool or floating", kOp);
   }
-  const Tensor p = probabilities(query, key, scale, options.is_causal, options.attn_mask);
-  return matmul(dropout(p, options.dropout_p), value);
+  if (!(options.dropout_p >= 0 && options.dropout_p <= 1)) {
+    fail("{}: the dropout probability {} is not between 0 and 1", kOp, options.dropout_p);
+  }
+  if (options.sliding_window.value_or(1) < 1) {
+    fail("{}: a sliding window of {} shows no key; leave it out to show all", kOp,
+         *options.sliding_window);
+  }
+}
+
+AttentionShape shape_of(const Tensor& q, const Tensor& k, const AttentionOptions& options) {
+  const std::int64_t reach = options.sliding_window.value_or(INT64_MAX) - 1;
+  return {.batch = q.size(0),
+          .heads = q.size(1),
+          .queries = q.size(2),
+          .keys = k.size(2),
+          .group = k.size(1) > 0 ? q.size(1) / k.size(1) : 1,
+          .behind = std::min(reach, q.size(2)),
+          .ahead = options.is_causal ? 0 : std::min(reach, k.size(2)),
+          .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3)))),
+          .dropout = options.dropout_p > 0 ? next_dropout(options.dropout_p) : Recipe()};
+}
+
+}  // namespace
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  check_operands(query, key, value);
+  const auto [heads, key_heads] = count_heads(query, key, value, options.enable_gqa);
+  const Dims batch =
+      broadcast_shapes(kOp, batch_of(query.shape()),
+                       broadcast_shapes(kOp, batch_of(key.shape()), batch_of(value.shape())));
+  Dims rows = batch;
+  if (std::max({query.dim(), key.dim(), value.dim()}) > 2) rows.push_back(heads);
+  rows.push_back(query.size(-2));
+  check_options(options, followed_by(rows, key.size(-2)));
+
+  const DType dtype = kernel_dtype(array_of(kOp, query));
+  const std::vector<Tensor> operands{
+      by_heads(to(query, dtype), batch, heads), by_heads(to(key, dtype), batch, key_heads),
+      by_heads(to(value, dtype), batch, key_heads),
+      options.attn_mask.defined() ? mask_by_heads(options.attn_mask, batch) : Tensor()};
+  const AttentionShape shape = shape_of(operands[0], operands[1], options);
+
+  // Programs `view` the result, so which calls give which layout is kept for good.
+  const bool by_position = !options.attn_mask.defined() && !shape.drops() && query.dim() == 4 &&
+                           key.dim() == 4 && key.shape() == value.shape() &&
+                           query.size(0) == key.size(0) &&
+                           (options.enable_gqa || query.size(1) == key.size(1));
+  const bool empty = operands[0].numel() == 0 || operands[2].numel() == 0;
+  const Tensor out =
+      empty ? attend_at_once(shape, operands) : fused_attention({shape, by_position}, operands);
+  return to(reshape(out, followed_by(rows, value.size(-1))), query.dtype());
 }
 
 }  // namespace shardgrad

@@ -14,11 +14,16 @@ struct AttentionOptions {
   bool is_causal = false;
   /// What scores are multiplied by; by default 1 / √width.
   std::optional<double> scale{};
+  /// Whether the key and the value may have fewer heads than the query, in the dimension before the
+  /// positions. Query head h then uses their head h / (query heads / key heads).
+  bool enable_gqa = false;
+  /// If given, query i sees only the keys that lie less than this far from key i.
+  std::optional<std::int64_t> sliding_window{};
 };
 
 /// softmax(scale query keyᵀ) value, for tensors of [..., positions, width]. A query that sees no
-/// key gives zeros. For [batch, heads, positions, width] with no mask and no dropout, the graph
-/// keeps no scores.
+/// key gives zeros. With any options and at every order of derivative, the scores are never all
+/// held, so memory is linear in the number of positions.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 

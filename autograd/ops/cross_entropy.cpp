@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/cross_entropy_parts.h"
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/softmax.h"
@@ -82,34 +83,56 @@ Tensor against_probabilities(const Tensor& logits, Tensor shares,
   return options.reduction == Reduction::Sum ? sum(losses) : mean(losses);
 }
 
+/// The weight of each label's class, and 0 for an ignored one.
+Tensor label_weights(const Tensor& labels, const Tensor& class_weights, std::int64_t ignore_index) {
+  const Tensor counted = labels != ignore_index;
+  return where(counted, index_select(class_weights, 0, where(counted, labels, 0)), 0);
+}
+
 Tensor against_labels(const Tensor& logits, const Tensor& labels,
                       const CrossEntropyOptions& options) {
   const std::int64_t classes = logits.size(-1);
   const Tensor rows = reshape(logits, {labels.numel(), classes});
   const Tensor flat = flatten(labels);
   Tensor losses = row_losses(rows, flat, options.ignore_index);
-  const auto counted = [&] { return flat != options.ignore_index; };  // a plain sum never asks
 
-  Tensor class_weights, row_weights;
+  Tensor class_weights;
   if (options.weight.defined()) {
     class_weights = to(options.weight, losses.dtype());
-    row_weights = where(counted(), index_select(class_weights, 0, where(counted(), flat, 0)), 0);
-    losses = losses * row_weights;
+    losses = losses * label_weights(flat, class_weights, options.ignore_index);
   }
   if (const double smoothing = options.label_smoothing; smoothing > 0) {
     const Tensor wide = to(rows, losses.dtype());
     if (!class_weights.defined()) class_weights = ones(1, {wide.dtype(), wide.device()});
     const Tensor spread = soft_losses(wide, class_weights / classes);
-    losses = (1 - smoothing) * losses + smoothing * where(counted(), spread, 0);
+    losses = (1 - smoothing) * losses + smoothing * where(flat != options.ignore_index, spread, 0);
   }
 
   if (options.reduction == Reduction::None) return reshape(losses, labels.shape());
-  if (options.reduction == Reduction::Sum) return sum(losses);
-  return sum(losses) / (row_weights.defined() ? where(any(counted()), sum(row_weights), 1)
-                                              : clamp(sum(counted()), 1));
+  const Tensor total = sum(losses);
+  return options.reduction == Reduction::Sum ? total : mean_by_labels(total, flat, options);
 }
 
 }  // namespace
+
+void detail::check_options(const char* op, const CrossEntropyOptions& options,
+                           std::int64_t classes) {
+  if (options.weight.defined() && floating_array_of(op, options.weight).shape != Dims{classes}) {
+    fail("{}: a weight of {} does not fit {} classes", op, options.weight.shape(), classes);
+  }
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    fail("{}: a label smoothing of {} is not between 0 and 1", op, options.label_smoothing);
+  }
+}
+
+Tensor detail::mean_by_labels(const Tensor& total, const Tensor& labels,
+                              const CrossEntropyOptions& options) {
+  const Tensor counted = labels != options.ignore_index;
+  if (!options.weight.defined()) return total / clamp(sum(counted), 1);
+  const Tensor weights =
+      label_weights(labels, to(options.weight, total.dtype()), options.ignore_index);
+  return total / where(any(counted), sum(weights), 1);
+}
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options) {
@@ -125,15 +148,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
         "not {} of {}",
         shape, row_shape, target.dtype(), target.shape());
   }
-
-  if (options.weight.defined() &&
-      floating_array_of(kOp, options.weight).shape != Dims{shape[classes]}) {
-    fail("cross_entropy: a weight of {} does not fit {} classes", options.weight.shape(),
-         shape[classes]);
-  }
-  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
-    fail("cross_entropy: a label smoothing of {} is not between 0 and 1", options.label_smoothing);
-  }
+  check_options(kOp, options, shape[classes]);
   return labelled ? against_labels(classes_last(logits), target, options)
                   : against_probabilities(classes_last(logits), classes_last(target), options);
 }

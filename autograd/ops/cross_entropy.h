@@ -21,4 +21,12 @@ struct CrossEntropyOptions {
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options = {});
 
+/// The cross entropy of the logits `linear(hidden, weight)` against int64 labels, for `hidden` of
+/// [..., width], a weight of [classes, width] and labels of [...].
+///
+/// The logits are computed for a block of rows at a time, at every order of derivative, so memory
+/// does not grow with rows × classes. A block has up to 2²⁴ of them.
+Tensor linear_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
+                            const CrossEntropyOptions& options = {});
+
 }  // namespace shardgrad

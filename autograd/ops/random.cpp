@@ -75,10 +75,7 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   floating_array_of("dropout", x);
   if (!(p >= 0 && p <= 1)) fail("dropout: the probability {} is not between 0 and 1", p);
   if (!training || p == 0) return x;
-  return masked(x, {.kind = Recipe::Kind::Bernoulli,
-                    .key = next_key(nullptr),
-                    .a = 1 - p,
-                    .b = p == 1 ? 0 : 1 / (1 - p)});
+  return masked(x, next_dropout(p));
 }
 
 }  // namespace shardgrad

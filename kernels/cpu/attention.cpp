@@ -1,104 +1,115 @@
-// Attention for a tile of queries at a time. A tile's scores stay in the cache and are never
-// stored, and under a causal mask the keys beyond its last query are skipped.
+// Attention and its first two derivatives, a tile at a time. With s the scale, M the dropout
+// factors, G the output's cotangent, ∘ the elementwise product and Σ the sum of a row:
+//
+//     P = softmax(s Q Kᵀ + mask)      O = (P∘M) V
+//     X = M∘(G Vᵀ)                    dS = P∘(X − Σ P∘X)
+//     dQ = s dS K                     dK = s dSᵀ Q              dV = (P∘M)ᵀ G
 
-#include "shardgrad/kernels/cpu/cpu_backend.h"
-#include "shardgrad/kernels/cpu/gemm.h"
-#include "shardgrad/kernels/cpu/softmax_row.h"
-#include "shardgrad/runtime/allocator.h"
+#include "shardgrad/kernels/cpu/attention_tile.h"
 
-namespace shardgrad::detail::cpu {
+namespace shardgrad::detail {
+namespace cpu {
+
+void CpuBackend::attention(Stream /*stream*/, const AttentionCall& call, const Heads& out) {
+  with_real(call.q.span.dtype, [&]<class S>(S) {
+    AttentionTile<S>::each(call, 1, false, [&](const AttentionTile<S>& tile) {
+      S* p = tile.matrix(0);
+      tile.each_query({}, [&](std::int64_t at, std::int64_t count) { tile.drop(p, at, count); });
+      tile.to_queries(out, 1, p, call.v);
+    });
+  });
+}
+
+void CpuBackend::attention_backward(Stream /*stream*/, const AttentionCall& call, const Heads& g,
+                                    const HeadGradients& out) {
+  with_real(call.q.span.dtype, [&]<class S>(S) {
+    AttentionTile<S>::each(call, 2, true, [&](const AttentionTile<S>& tile) {
+      S* p = tile.matrix(0);
+      S* x = tile.matrix(1);
+      tile.pair(x, 1, g, call.v);
+      tile.each_query({x}, [&](std::int64_t at, std::int64_t count) {
+        tile.drop(x, at, count);
+        sweep<S>(count, [ps = p + at, xs = x + at, mean = dot_row(p + at, x + at, count)](auto i) {
+          i.store(xs, i.load(ps) * (i.load(xs) - mean));
+        });
+        tile.drop(p, at, count);
+      });
+      tile.to_queries(out.q, S(call.scale), x, call.k);
+      tile.to_keys(out.k, S(call.scale), x, call.q);
+      tile.to_keys(out.v, 1, p, g);
+    });
+  });
+}
+
+void CpuBackend::attention_dropout(Stream /*stream*/, const AttentionShape& shape,
+                                   const AttentionBlock& block, Span out) {
+  const Rows rows{block.heads.size() * block.queries.size(), block.keys.size()};
+  each_row(out.dtype, rows, [&]<class S>(S, std::int64_t row) {
+    const std::int64_t first = shape.first_weight(block.heads.begin + row / block.queries.size(),
+                                                  block.queries.begin + row % block.queries.size());
+    cook_run(shape.dropout, first + block.keys.begin, rows.width, out.as<S>() + row * rows.width);
+  });
+}
+
 namespace {
 
-constexpr std::int64_t kTile = 64;
-
-/// Some queries of one head, with the keys that they can see.
+/// One query's part of the second derivative: from X, W and M∘(G Cᵀ) to dS, Z and R.
 template <class S>
-struct Tile {
-  const AttentionCall& call;
-  std::int64_t head;
-  std::int64_t first;
-  std::int64_t queries;
-  std::int64_t keys;
-
-  S* row(const Heads& x, std::int64_t i) const {
-    return x.span.as<S>() + head / call.heads * x.batch_stride + head % call.heads * x.head_stride +
-           i * x.row_stride;
-  }
-  Matrix<S> by_query(const Heads& x) const { return {row(x, first), x.row_stride}; }
-  Matrix<S> by_key(const Heads& x) const { return {row(x, 0), x.row_stride}; }
-  std::int64_t visible(std::int64_t i) const {
-    return call.causal ? std::min(keys, first + i + 1) : keys;
-  }
-};
-
-/// Calls `work(gemm, tile, scratch)` with the tile's probabilities in the first of two matrices.
-/// A head's tiles come in order, on one thread.
-template <class S, class F>
-void each_tile(const AttentionCall& call, F work) {
-  const Gemm gemm(std::is_same_v<S, float>);
-  const std::int64_t cost = call.queries * call.keys;
-  parallel_for(call.batch * call.heads, cost, [&](std::int64_t begin, std::int64_t end) {
-    const Buffer scratch(Device::cpu(), 2 * kTile * call.keys * sizeof(S));
-    S* scores = reinterpret_cast<S*>(scratch.data());
-    for (std::int64_t head = begin; head < end; ++head) {
-      for (std::int64_t first = 0; first < call.queries; first += kTile) {
-        const std::int64_t queries = std::min(kTile, call.queries - first);
-        const std::int64_t keys = call.causal ? std::min(call.keys, first + queries) : call.keys;
-        const Tile<S> tile{call, head, first, queries, keys};
-        gemm(queries, keys, call.width, S(call.scale), tile.by_query(call.q),
-             tile.by_key(call.k).t(), false, scores, keys);
-        for (std::int64_t i = 0; i < queries; ++i) {
-          S* row = scores + i * keys;
-          softmax_row(row, tile.visible(i), row);
-          std::fill(row + tile.visible(i), row + keys, S(0));
-        }
-        work(gemm, tile, scores);
-      }
-    }
+void bend_row(std::int64_t count, const S* p, S* x, S* w, S* t) {
+  const S x_mean = dot_row(p, x, count);
+  const S w_mean = dot_row(p, w, count);
+  Lanes<S> sums{};
+  sweep<S>(count, [&](auto i) {
+    const auto centred = i.load(x) - x_mean;
+    const auto z = i.load(p) * (i.load(w) - w_mean);
+    const auto term = z * centred + i.load(p) * i.load(t);
+    i.store(x, i.load(p) * centred);
+    i.store(w, z);
+    i.store(t, term);
+    sums += term;
   });
+  sweep<S>(count, [=, sum = total(sums)](auto i) { i.store(t, i.load(t) - i.load(p) * sum); });
 }
 
 }  // namespace
+}  // namespace cpu
 
-void CpuBackend::attention(Stream /*stream*/, const AttentionCall& call) {
+// For cotangents A, B and C of dQ, dK and dV:
+//
+//     W = s (A Kᵀ + Q Bᵀ)                       Z = P∘(W − Σ P∘W)
+//     T = Z∘(X − Σ P∘X) + P∘M∘(G Cᵀ)            R = T − P Σ T
+//
+// and the gradients of Q, K, V and G are
+//
+//     s (R K + dS B)      s (Rᵀ Q + dSᵀ A)      (Z∘M)ᵀ G      (Z∘M) V + (P∘M) C
+void attention_double_backward(const AttentionCall& call, const Heads& g,
+                               const HeadGradients& cotangents, const HeadGradients& out,
+                               const Heads& dg) {
   with_real(call.q.span.dtype, [&]<class S>(S) {
-    each_tile<S>(call, [&](const Gemm& gemm, const Tile<S>& tile, S* p) {
-      gemm(tile.queries, call.width, tile.keys, S(1), Matrix<S>{p, tile.keys}, tile.by_key(call.v),
-           false, tile.row(call.out, tile.first), call.out.row_stride);
+    const S scale = S(call.scale);
+    cpu::AttentionTile<S>::each(call, 4, true, [&](const cpu::AttentionTile<S>& tile) {
+      S* p = tile.matrix(0);
+      S* x = tile.matrix(1);
+      S* w = tile.matrix(2);
+      S* t = tile.matrix(3);
+      tile.pair(x, 1, g, call.v);
+      tile.pair(w, scale, cotangents.q, call.k);
+      tile.pair(w, scale, call.q, cotangents.k, true);
+      tile.pair(t, 1, g, cotangents.v);
+      tile.each_query({x, w, t}, [&](std::int64_t at, std::int64_t count) {
+        for (S* factored : {x, t}) tile.drop(factored, at, count);
+        cpu::bend_row(count, p + at, x + at, w + at, t + at);
+        for (S* factored : {w, p}) tile.drop(factored, at, count);
+      });
+      tile.to_queries(out.q, scale, t, call.k);
+      tile.to_queries(out.q, scale, x, cotangents.k, true);
+      tile.to_keys(out.k, scale, t, call.q);
+      tile.to_keys(out.k, scale, x, cotangents.q);
+      tile.to_keys(out.v, 1, w, g);
+      tile.to_queries(dg, 1, w, call.v);
+      tile.to_queries(dg, 1, p, cotangents.v, true);
     });
   });
 }
 
-// With p the probabilities: ds = p (g vᵀ − g·out), dq = scale ds k, dk = scale dsᵀ q, dv = pᵀ g.
-void CpuBackend::attention_backward(Stream /*stream*/, const AttentionCall& call, const Heads& g,
-                                    const Heads& dq, const Heads& dk, const Heads& dv) {
-  with_real(call.q.span.dtype, [&]<class S>(S) {
-    each_tile<S>(call, [&](const Gemm& gemm, const Tile<S>& tile, S* p) {
-      for (std::int64_t key = 0; tile.first == 0 && key < call.keys; ++key) {
-        std::fill_n(tile.row(dk, key), call.width, S(0));
-        std::fill_n(tile.row(dv, key), call.width, S(0));
-      }
-      S* ds = p + tile.queries * tile.keys;
-      gemm(tile.queries, tile.keys, call.width, S(1), tile.by_query(g), tile.by_key(call.v).t(),
-           false, ds, tile.keys);
-      for (std::int64_t i = 0; i < tile.queries; ++i) {
-        S* p_row = p + i * tile.keys;
-        S* ds_row = ds + i * tile.keys;
-        const S mean =
-            dot_row(tile.row(g, tile.first + i), tile.row(call.out, tile.first + i), call.width);
-        sweep<S>(tile.visible(i),
-                 [=](auto at) { at.store(ds_row, at.load(p_row) * (at.load(ds_row) - mean)); });
-        std::fill(ds_row + tile.visible(i), ds_row + tile.keys, S(0));
-      }
-      const Matrix<S> scores{ds, tile.keys};
-      gemm(tile.queries, call.width, tile.keys, S(call.scale), scores, tile.by_key(call.k), false,
-           tile.row(dq, tile.first), dq.row_stride);
-      gemm(tile.keys, call.width, tile.queries, S(call.scale), scores.t(), tile.by_query(call.q),
-           true, tile.row(dk, 0), dk.row_stride);
-      gemm(tile.keys, call.width, tile.queries, S(1), Matrix<S>{p, tile.keys}.t(), tile.by_query(g),
-           true, tile.row(dv, 0), dv.row_stride);
-    });
-  });
-}
-
-}  // namespace shardgrad::detail::cpu
+}  // namespace shardgrad::detail

@@ -18,6 +18,7 @@ class CpuBackend final : public Backend {
   void reduce(Stream, Reducer kind, Axis axis, Span in, Span out) override;
   void cumsum(Stream, Axis axis, bool reversed, Span in, Span out) override;
   void add_dot(Stream, std::int64_t count, Span a, Span b, Span total) override;
+  void hash(Stream, std::int64_t count, Span in, Span total) override;
   void take(Stream, const IndexCall& call, Span table, Span picked) override;
   void put_add(Stream, const IndexCall& call, Span picked, Span table) override;
   void argsort(Stream, Rows rows, bool descending, Span in, Span order) override;
@@ -30,9 +31,11 @@ class CpuBackend final : public Backend {
                            Span dbias) override;
   void cross_entropy(Stream, const CrossEntropyCall& call, Span losses) override;
   void cross_entropy_backward(Stream, const CrossEntropyCall& call, Span g, Span dlogits) override;
-  void attention(Stream, const AttentionCall& call) override;
-  void attention_backward(Stream, const AttentionCall& call, const Heads& g, const Heads& dq,
-                          const Heads& dk, const Heads& dv) override;
+  void attention(Stream, const AttentionCall& call, const Heads& out) override;
+  void attention_backward(Stream, const AttentionCall& call, const Heads& g,
+                          const HeadGradients& out) override;
+  void attention_dropout(Stream, const AttentionShape& shape, const AttentionBlock& block,
+                         Span out) override;
   void adam(Stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
             Span weight, Span mean, Span variance) override;
 };

@@ -18,6 +18,7 @@ class CudaBackend final : public Backend {
   void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) override;
   void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) override;
   void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) override;
+  void hash(Stream stream, std::int64_t count, Span in, Span total) override;
 
   void take(Stream stream, const IndexCall& call, Span table, Span picked) override;
   void put_add(Stream stream, const IndexCall& call, Span picked, Span table) override;
@@ -33,9 +34,11 @@ class CudaBackend final : public Backend {
   void cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) override;
   void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
                               Span dlogits) override;
-  void attention(Stream stream, const AttentionCall& call) override;
-  void attention_backward(Stream stream, const AttentionCall& call, const Heads& g, const Heads& dq,
-                          const Heads& dk, const Heads& dv) override;
+  void attention(Stream stream, const AttentionCall& call, const Heads& out) override;
+  void attention_backward(Stream stream, const AttentionCall& call, const Heads& g,
+                          const HeadGradients& out) override;
+  void attention_dropout(Stream stream, const AttentionShape& shape, const AttentionBlock& block,
+                         Span out) override;
 
   void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
             Span weight, Span mean, Span variance) override;

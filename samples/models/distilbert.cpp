@@ -99,7 +99,10 @@ sg::Tensor DistilBert::embed(const sg::Tensor& words) const {
 
 sg::Tensor DistilBert::classify(sg::Tensor embedded, const sg::Tensor& mask) const {
   const sg::Tensor keys = mask.defined() ? mask.unsqueeze(1).unsqueeze(1) : mask;
-  for (const Block& block : blocks_) embedded = block(embedded, keys);
+  for (const Block& block : blocks_) {
+    const auto apply = [&block, keys](const sg::Tensor& x) { return block(x, keys); };
+    embedded = config_.recompute ? sg::checkpoint(apply, embedded) : apply(embedded);
+  }
   return classifier_(classifier_dropout_(sg::relu(pre_classifier_(embedded.select(1, 0)))));
 }
 

@@ -22,6 +22,7 @@ struct DistilBertConfig {
   double attention_dropout = 0;
   double classifier_dropout = 0;
   std::optional<std::int64_t> padding{};  ///< The token whose vector gets no gradient.
+  bool recompute = false;                 ///< Whether each block is a checkpoint.
 };
 
 /// DistilBERT with a classifier on its first position, under transformers' parameter names.

@@ -97,11 +97,20 @@ std::size_t Gpt::block_bytes() const {
   return blocks_.front().parameters().numel() * sg::element_size(tokens_.weight.dtype());
 }
 
-sg::Tensor Gpt::logits(const sg::Tensor& embeddings) const {
+sg::Tensor Gpt::hidden(const sg::Tensor& embeddings) const {
   sg::Tensor x = embeddings + positions_(sg::arange(embeddings.size(1)));
   x = sg::dropout(x, config_.dropout, is_training());
-  for (const Block& block : blocks_) x = block(x);
-  return sg::linear(norm_(x), tokens_.weight);
+  for (const Block& block : blocks_) x = config_.recompute ? sg::checkpoint(block, x) : block(x);
+  return norm_(x);
+}
+
+sg::Tensor Gpt::logits(const sg::Tensor& embeddings) const {
+  return sg::linear(hidden(embeddings), tokens_.weight);
+}
+
+sg::Tensor Gpt::total_loss(const sg::Tensor& embeddings, const sg::Tensor& labels) const {
+  return sg::linear_cross_entropy(hidden(embeddings), tokens_.weight, labels,
+                                  {.reduction = sg::Reduction::Sum});
 }
 
 sg::Tensor Gpt::next_logits(const std::vector<std::int64_t>& ids, KvCache& cache) const {
@@ -120,9 +129,7 @@ sg::Tensor Gpt::next_logits(const std::vector<std::int64_t>& ids, KvCache& cache
 
 GptLoss gpt_loss(const Gpt& model, const sg::Tensor& ids, bool with_penalty) {
   const sg::Tensor embeddings = model.embed(ids.slice(1, 0, -1));
-  const sg::Tensor total =
-      sg::cross_entropy(model.logits(embeddings).flatten(0, 1), ids.slice(1, 1).flatten(),
-                        {.reduction = sg::Reduction::Sum});
+  const sg::Tensor total = model.total_loss(embeddings, ids.slice(1, 1));
   GptLoss loss{total / embeddings.size(1), {}};
   if (with_penalty) {
     // Sequences do not mix, so one pass gives each the gradient of its own loss.

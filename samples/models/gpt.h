@@ -19,6 +19,7 @@ struct GptConfig {
   double dropout = 0;
   std::optional<std::int64_t> hidden{};  ///< The width inside each MLP; by default four widths.
   double epsilon = 1e-5;                 ///< Of the layer norms.
+  bool recompute = false;                ///< Whether each block is a checkpoint.
 
   /// `hidden`, or its default.
   std::int64_t hidden_width() const { return hidden.value_or(4 * width); }
@@ -46,6 +47,8 @@ class Gpt : public sg::nn::Module {
   /// From input embeddings to logits of [batch, positions, vocabulary].
   sg::Tensor logits(const sg::Tensor& embeddings) const;
   sg::Tensor operator()(const sg::Tensor& ids) const { return logits(embed(ids)); }
+  /// The sum of the cross entropies of those logits, which are never all held, against labels.
+  sg::Tensor total_loss(const sg::Tensor& embeddings, const sg::Tensor& labels) const;
   /// The logits of the token after `ids`, which follow those in the cache and join them there.
   sg::Tensor next_logits(const std::vector<std::int64_t>& ids, KvCache& cache) const;
 
@@ -73,6 +76,9 @@ class Gpt : public sg::nn::Module {
     sg::nn::LayerNorm mlp_norm;
     Projection up, down;
   };
+
+  /// What the output layer is applied to.
+  sg::Tensor hidden(const sg::Tensor& embeddings) const;
 
   GptConfig config_;
   sg::nn::Embedding tokens_, positions_;

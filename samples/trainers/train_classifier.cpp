@@ -199,6 +199,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   if (flags.given("--dropout")) {
     config.dropout = config.attention_dropout = config.classifier_dropout = s.dropout;
   }
+  config.recompute = s.recompute;
   s.fit_to_context(flags, config.context);
   LabelledTexts data = read_labelled(s.data);
   const bool has_classifier = adopt_classes(data, source.classes);

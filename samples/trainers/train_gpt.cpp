@@ -131,7 +131,8 @@ double activation_bytes(const GptConfig& config, const Settings& s) {
 }
 
 void run(const Flags& flags, Settings s, sg::World& world) {
-  const GptSource source = choose_model(flags, s);
+  GptSource source = choose_model(flags, s);
+  source.config.recompute = s.recompute;
   const std::vector<Token> corpus = read_corpus(source.tokenizer, s);
   const Tokens training = Tokens(corpus).first(corpus.size() - corpus.size() / 10);
   const Tokens held_out = Tokens(corpus).subspan(training.size());

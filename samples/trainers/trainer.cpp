@@ -97,6 +97,7 @@ void TrainingSettings::declare(Flags& flags) {
   flags.number("--lr", lr, "The peak learning rate; 5e-05 by default with --model");
   flags.integer("--warm-up", warm_up, "Steps in which the learning rate rises to its peak", 0);
   flags.integer("--accum", accum, "Micro-batches that a rank splits its share into");
+  flags.toggle("--recompute", recompute, "Compute each block's activations again, to save memory");
   flags.number("--clip", clip, "The largest gradient norm; 0 does not clip");
   flags.bytes("--gather-budget", gather_budget, "Gathered parameters to keep, such as 64MiB");
   flags.choice("--dtype", dtype, "The type of the parameters", {"float32", "bf16"});

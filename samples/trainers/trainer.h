@@ -25,7 +25,7 @@ struct TrainingSettings {
   std::int64_t save_every = 0, stop_after = 0;
   double lr = 1e-3, clip = 1;
   std::optional<std::size_t> gather_budget;
-  bool resume = false, overwrite = false, dry_run = false;
+  bool recompute = false, resume = false, overwrite = false, dry_run = false;
 
   /// Declares the rest.
   void declare(Flags& flags);

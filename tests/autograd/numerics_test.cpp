@@ -65,33 +65,6 @@ TEST_CASE("layer norm is right from the third derivative on") {
   }
 }
 
-TEST_CASE("fused attention has a second derivative") {
-  const sg::Dims shape{1, 2, 5, 3};
-  const bool causal = GENERATE(false, true);
-  CHECK_NOTHROW(sg::gradcheck(
-      [&](const Tensors& x) {
-        return sg::scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = causal});
-      },
-      {seeded(shape, 1).requires_grad_(), seeded(shape, 2).requires_grad_(),
-       seeded(shape, 3).requires_grad_()},
-      {.order = 2, .atol = 1e-6, .rtol = 1e-6}));
-}
-
-TEST_CASE("fused attention over many positions equals its formula") {
-  const bool causal = GENERATE(false, true);
-  const Tensors x{seeded({2, 2, 301, 7}, 1).requires_grad_(),
-                  seeded({2, 2, 270, 7}, 2).requires_grad_(),
-                  seeded({2, 2, 270, 7}, 3).requires_grad_()};
-  const auto run = [&](const Tensor& mask) {
-    const Tensor y = sg::scaled_dot_product_attention(x[0], x[1], x[2],
-                                                      {.attn_mask = mask, .is_causal = causal});
-    Tensors all = sg::grad(y, x, {.grad_outputs = {seeded(y.shape(), 4)}});
-    all.push_back(y);
-    return sg::cat(all, 2);
-  };
-  CHECK(distance(run({}), run(sg::zeros({}))) < 1e-12);
-}
-
 TEST_CASE("a norm at 0 is 0, and so is every derivative") {
   const double p = GENERATE(1.0, 1.5, 2.0, 3.0, 4.0, INFINITY);
   for (const Tensor& d :

@@ -12,3 +12,12 @@ foreach(ranks 1 2)
     ${CMAKE_CURRENT_SOURCE_DIR}/format-1.safetensors
     ${CMAKE_CURRENT_BINARY_DIR}/saved-on-${ranks}.safetensors)
 endforeach()
+
+# Names that came later, as a program for each file.
+foreach(names long_sequences)
+  add_executable(test_compatibility_${names} ${names}.cpp)
+  target_link_libraries(test_compatibility_${names} PRIVATE shardgrad)
+  shardgrad_configure(test_compatibility_${names})
+  target_compile_options(test_compatibility_${names} PRIVATE -O0)
+  add_test(NAME compatibility_${names} COMMAND test_compatibility_${names})
+endforeach()

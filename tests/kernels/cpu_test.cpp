@@ -117,23 +117,6 @@ TEST_CASE("float32 products equal float64's at every edge of a block, in every o
   }
 }
 
-TEST_CASE("float32 attention over several tiles equals float64's formula") {
-  const bool causal = GENERATE(false, true);
-  const auto results = [&](DType dtype, const Tensor& mask) {
-    std::vector<Tensor> qkv;
-    for (const int seed : {1, 2, 3}) {
-      qkv.push_back(seeded({1, 2, 150, 20}, seed).to(dtype).requires_grad_());
-    }
-    const Tensor out = sg::scaled_dot_product_attention(qkv[0], qkv[1], qkv[2],
-                                                        {.attn_mask = mask, .is_causal = causal});
-    std::vector<Tensor> all = sg::grad(out.square().sum(), qkv);
-    all.push_back(out);
-    return sg::stack(all);
-  };
-  // Any mask makes the op take its unfused path.
-  CHECK(distance(results(DType::Float32, {}), results(DType::Float64, sg::zeros({}))) < 2e-5);
-}
-
 TEST_CASE("results do not depend on the number of threads") {
   const Tensor alone = workload();
   for (const int threads : {2, 3}) {

@@ -61,6 +61,9 @@ TEST_CASE("train_gpt's losses depend on neither the ranks, the micro-batches nor
   CHECK((on_three - penalised).abs().amax().item<double>() < 1e-4);
   CHECK(testing::distance(losses("--grad-penalty 0.5 --accum 2 --gather-budget 0", 3), on_three) ==
         0);
+
+  const std::string dropping = "--grad-penalty 0.5 --dropout 0.1 ";
+  CHECK(testing::distance(losses(dropping + "--recompute", 2), losses(dropping, 2)) < 1e-4);
 }
 
 TEST_CASE("a rank may get no sequence at all") {

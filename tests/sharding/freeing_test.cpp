@@ -24,14 +24,6 @@ void penalised_backward(const TiedModel& model) {
   (loss + sg::grad(loss, {x}, {.create_graph = true})[0].square().sum()).backward();
 }
 
-/// How far the allocator's peak rises above what is in use when `work` starts.
-std::size_t rise_of(const std::function<void()>& work) {
-  const std::size_t before = sg::memory_stats().allocated_bytes;
-  sg::reset_peak_memory();
-  work();
-  return sg::memory_stats().peak_allocated_bytes - before;
-}
-
 /// What `malloc` has handed out, which includes all the bookkeeping.
 std::size_t heap_bytes() {
   const struct mallinfo2 heap = mallinfo2();

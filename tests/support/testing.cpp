@@ -38,6 +38,13 @@ std::string error_of(const std::function<void()>& work) {
   return "(nothing was thrown)";
 }
 
+std::size_t rise_of(const std::function<void()>& work) {
+  const std::size_t before = sg::memory_stats().allocated_bytes;
+  sg::reset_peak_memory();
+  work();
+  return sg::memory_stats().peak_allocated_bytes - before;
+}
+
 sg::Tensor seeded(const sg::Dims& shape, std::uint64_t seed) {
   sg::Generator generator{seed};
   return sg::randn(shape, {.generator = &generator});

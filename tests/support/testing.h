@@ -26,6 +26,9 @@ double distance(const sg::Parameters& a, const sg::Parameters& b);
 /// The message of the `sg::Error` that `work` throws, or "(nothing was thrown)".
 std::string error_of(const std::function<void()>& work);
 
+/// How far the allocator's peak rises above what is in use when `work` starts.
+std::size_t rise_of(const std::function<void()>& work);
+
 /// Normal values that depend on the seed alone, and so are the same on every rank.
 sg::Tensor seeded(const sg::Dims& shape, std::uint64_t seed);
 

@@ -5,6 +5,9 @@
 
 #include <cmath>
 
+#include "shardgrad/autograd/keys.h"
+#include "shardgrad/autograd/ops/cross_entropy_parts.h"
+
 namespace testing {
 namespace {
 
@@ -36,6 +39,24 @@ Tensor heads(const Tensor& query, const Tensor& key, const Tensor& weight,
   attention.out_proj.weight = weight.slice(0, 11, 15);
   attention.out_proj.bias = weight[0];
   return attention(query, key, key, masks);
+}
+
+/// Attention that drops the same weights in every call, and on every rank.
+Tensor with_fixed_dropout(const Tensor& query, const Tensor& key, const Tensor& value) {
+  const int rank = detail::set_random_rank(0);
+  const RngState state = get_rng_state();
+  const auto restore = [&](void*) {
+    set_rng_state(state);
+    detail::set_random_rank(rank);
+  };
+  const std::shared_ptr<void> restored(nullptr, restore);
+  manual_seed(1);
+  return scaled_dot_product_attention(query, key, value, {.dropout_p = 0.5, .scale = 1});
+}
+
+/// `linear_cross_entropy` in blocks of two rows of three classes.
+Tensor by_blocks(const Tensor& hidden, const Tensor& weight, const CrossEntropyOptions& options) {
+  return detail::cross_entropy_by_blocks(hidden, weight, ints({2, 1, 0}), options, 6);
 }
 
 Tensor product_of_ends(const Tensors& parts) { return parts.front() * parts.back().sum(); }
@@ -79,6 +100,7 @@ class Table {
     attention();
     images();
     losses();
+    linear_losses();
     transforms();
   }
 
@@ -302,6 +324,19 @@ class Table {
     OP("sdpa(x, y, y, z)", masked, scaled_dot_product_attention(x, y, y, {.attn_mask = z}));
     OP("sdpa(x, y, y, z > -0.5)", masked,
        scaled_dot_product_attention(x, y, y, {.attn_mask = z > -0.5}));
+    OP("sdpa(x, y, y, (z > -0.5).expand(1, 1, 1, 4))", on(s(1, 2, 3, 2), s(1, 2, 4, 2), s(4)),
+       scaled_dot_product_attention(x, y, y, {.attn_mask = z > -0.5}));
+    OP("sdpa(x, y, z, is_causal=True, enable_gqa=True)",
+       (Shapes{on(s(1, 4, 2, 2), s(1, 2, 3, 2), s(1, 2, 3, 1)),
+               on(s(2, 2, 2), s(1, 2, 2), s(1, 2, 2))}),
+       scaled_dot_product_attention(x, y, z, {.is_causal = true, .enable_gqa = true}));
+    const Shapes longer{on(s(1, 1, 5, 2), s(1, 1, 3, 2), s(1, 1, 3, 2))};
+    OP("sdpa(x, y, z, torch.ones(5, 3).tril().triu(-1) > 0)", longer,
+       scaled_dot_product_attention(x, y, z, {.is_causal = true, .sliding_window = 2}));
+    OP("sdpa(x, y, z, torch.ones(5, 3).tril(1).triu(-1) > 0)", longer,
+       scaled_dot_product_attention(x, y, z, {.sliding_window = 2}));
+    OP("((x @ y.mT).softmax(-1) * ints([0, 1, 0, 1, 1, 1, 0, 1, 1]).reshape(3, 3) * 2) @ z",
+       on(s(3, 2), s(3, 2), s(3, 2)), with_fixed_dropout(x, y, z));
     OP("heads(x, x, y, attn_mask=torch.ones(3, 3).triu(1) > 0)", on(s(1, 3, 4), s(15, 4)),
        heads(x, x, y, {.is_causal = true}));
     OP("heads(x, y, z, key_padding_mask=torch.eye(3)[:2] > 0, attn_mask=torch.eye(3)[1:] > 0)",
@@ -373,6 +408,21 @@ class Table {
     OP("F.cross_entropy(x, y.sigmoid(), torch.linspace(1, 2, 3), label_smoothing=0.25)",
        on(s(2, 3, 2), s(2, 3, 2)),
        cross_entropy(x, sigmoid(y), {.weight = linspace(1, 2, 3), .label_smoothing = 0.25}));
+  }
+
+  void linear_losses() {
+    OP("F.cross_entropy(F.linear(x, y).movedim(-1, min(1, x.dim() - 1)), (z > 0).long())",
+       (Shapes{on(s(2, 2, 2), s(3, 2), s(2, 2)), on(s(2), s(3, 2), s())}),
+       linear_cross_entropy(x, y, to(z > 0, DType::Int64)));
+    const Shapes rows{on(s(3, 2), s(3, 2))};
+    OP("F.cross_entropy(x @ y.T, ints([2, 1, 0]), ignore_index=1)", rows,
+       by_blocks(x, y, {.ignore_index = 1}));
+    OP("F.cross_entropy(x @ y.T, ints([2, 1, 0]), reduction='none')", rows,
+       by_blocks(x, y, {.reduction = Reduction::None}));
+    OP("F.cross_entropy(x @ y.T, ints([2, 1, 0]), reduction='sum', label_smoothing=0.25)", rows,
+       by_blocks(x, y, {.reduction = Reduction::Sum, .label_smoothing = 0.25}));
+    OP("F.cross_entropy(x @ y.T, ints([2, 1, 0]), torch.linspace(1, 2, 3))", rows,
+       by_blocks(x, y, {.weight = linspace(1, 2, 3)}));
   }
 
   void transforms() {

@@ -52,6 +52,18 @@ sg::Tensor RandomNet::apply(const Layer& layer, int form, const sg::Tensor& x) {
   }
 }
 
+RandomNet::Step RandomNet::step(Dice& dice, const Layer& layer, int nesting) const {
+  if (nesting == 0 || !dice.one_in(nesting == 2 ? 4 : 2)) {
+    return std::bind_front(apply, layer, dice.below(kForms));
+  }
+  Step inner = step(dice, layer, nesting - 1);
+  if (dice.one_in(2)) {
+    inner = [first = inner, second = step(dice, dice.among(layers_), nesting - 1)](
+                const sg::Tensor& h) { return h + second(first(h)); };
+  }
+  return [inner](const sg::Tensor& h) { return sg::checkpoint(inner, h); };
+}
+
 sg::Tensor RandomNet::forward(Dice& dice, sg::Tensor x, bool trips) const {
   const int length = 1 + dice.below(5);
   const int trap = trips ? dice.below(length) : -1;
@@ -60,10 +72,7 @@ sg::Tensor RandomNet::forward(Dice& dice, sg::Tensor x, bool trips) const {
     if (i == trap) x = tripwire(x);
     if (dice.one_in(6)) continue;
     const Layer& layer = layers_[in_order ? i % layers_.size() : dice.below(layers_.size())];
-    const auto step = [layer, form = dice.below(kForms)](const sg::Tensor& h) {
-      return apply(layer, form, h);
-    };
-    const sg::Tensor y = dice.one_in(6) ? sg::checkpoint(step, x) : step(x);
+    const sg::Tensor y = step(dice, layer, 2)(x);
     x = dice.one_in(4) ? x + y : y;
   }
   return x;

@@ -40,7 +40,10 @@ class RandomNet {
   struct Layer {
     sg::Tensor weight, bias, gain, tall;
   };
+  using Step = std::function<sg::Tensor(const sg::Tensor&)>;
   static sg::Tensor apply(const Layer& layer, int form, const sg::Tensor& x);
+  /// A use of the layer, or a checkpoint around that and perhaps another, up to `nesting` deep.
+  Step step(Dice& dice, const Layer& layer, int nesting) const;
 
   std::int64_t width_;
   std::vector<Layer> layers_;

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "shardgrad/autograd/tensor.h"
+#include "shardgrad/kernels/attention.h"
+
+namespace shardgrad::detail {
+
+struct FusedAttention {
+  AttentionShape shape;
+  /// Whether the heads of a position lie side by side in the results, so that joining them moves
+  /// nothing. If not, the results are dense.
+  bool by_position;
+};
+
+/// Attention by its kernels, on the operands of tiled.h, none of them empty. Its derivatives use
+/// kernels as far as there are any, and tiles from there on.
+Tensor fused_attention(const FusedAttention& op, const std::vector<Tensor>& operands);
+
+}  // namespace shardgrad::detail

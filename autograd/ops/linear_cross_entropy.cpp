@@ -1,0 +1,168 @@
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/cross_entropy_parts.h"
+#include "shardgrad/autograd/ops/matmul.h"
+#include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/autograd/recompute/tiling.h"
+#include "shardgrad/kernels/elementwise.h"
+#include "shardgrad/runtime/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+constexpr const char* kOp = "linear_cross_entropy";
+constexpr std::int64_t kBlockLogits = std::int64_t{1} << 24;
+
+/// The places of the operands.
+enum Place : std::uint8_t { Hidden, Weight, Labels, ClassWeights, Places };
+
+/// The loss of some rows, which start at row `first` of the batch.
+Tensor block_loss(const Tensors& operands, std::int64_t first, CrossEntropyOptions options) {
+  const Tensor logits = linear(operands[Hidden], operands[Weight]);
+  options.weight = operands[ClassWeights];
+  try {
+    return cross_entropy(logits, operands[Labels], options);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& cause) {
+    fail("{}, counting rows from {}: {}", kOp, first, cause.what());
+  }
+}
+
+/// Each row's loss, or their sum, by blocks of nearly equal size.
+Tiling tiling_of(std::int64_t rows, std::int64_t classes, std::int64_t block,
+                 CrossEntropyOptions options) {
+  constexpr std::int64_t kRow = 0;
+  constexpr std::int64_t kUncut = Tiling::kUncut;
+  options.weight = {};
+  if (options.reduction == Reduction::Mean) options.reduction = Reduction::Sum;
+  // Each order above the first holds more arrays of a block's size, so its blocks are halved.
+  const auto cut = [=](std::size_t order, FunctionRef<void(const Tiling::Tile&)> visit) {
+    const std::int64_t logits = block >> (std::clamp<std::size_t>(order, 1, 5) - 1);
+    Tiling::cut_evenly(rows, logits / classes, visit);
+  };
+  return {kOp,
+          {{kRow, kUncut}, {kUncut, kUncut}, {kRow}, {kUncut}},
+          options.reduction == Reduction::None ? Dims{kRow} : Dims(),
+          cut,
+          [options](const Tiling::Tile& tile, const Tensors& windows) {
+            return block_loss(windows, tile[kRow].begin, options);
+          }};
+}
+
+Array zero_losses(const Dims& shape, const Tensor& hidden) {
+  return filled(shape, 0, widened(hidden.dtype()), hidden.device());
+}
+
+/// The derivative of a sum of losses, whose node has saved the slopes of some operands after them.
+void scale_slopes(const Tiling& tiling, Step& s) {
+  std::vector<bool> unknown = needed_inputs(s);
+  std::vector<bool> known(Places);
+  std::vector<Array> slopes(Places);
+  for (std::size_t i = 0; i < Places; ++i) {
+    if (s.needs(i)) slopes[i] = optional_array_of(s.saved(Places + i));
+    known[i] = slopes[i].defined();
+    unknown[i] = unknown[i] && !known[i];
+  }
+  tiling.differentiate(s, unknown);
+
+  const Tensor& g = s.cotangent();
+  if (Step::recording()) {
+    Tensors operands = operands_and_cotangents(s);
+    operands.back() = ones_like(g);
+    const Tensors recorded = tiling.derivative(known).record(operands, slopes);
+    for (std::size_t i = 0; i < Places; ++i) {
+      if (known[i]) s.give(i, recorded[i] * g);
+    }
+    return;
+  }
+  for (std::size_t i = 0; i < Places; ++i) {
+    if (!known[i]) continue;
+    s.write(i, [&](const Array& sum, bool fresh) {
+      if (fresh) return map<functors::Mul>(kOp, sum, {slopes[i], array_of(kOp, g)});
+      map<functors::AddScaled>(kOp, sum, {sum, slopes[i], array_of(kOp, g)});
+    });
+  }
+}
+
+/// The sum of the losses. Its gradients differ from its slopes only by a factor, so the slopes are
+/// found while each block's logits are at hand, and backward need not compute those again.
+Tensor total_loss(const Tiling& tiling, const Tensors& operands) {
+  const Tensor& hidden = operands[Hidden];
+  std::vector<bool> wanted(Places);
+  wanted[Hidden] = is_grad_enabled() && hidden.requires_grad();
+  // Unless the weight's slope would take more room than all the logits and their gradient.
+  wanted[Weight] =
+      is_grad_enabled() && operands[Weight].requires_grad() && hidden.size(1) <= 2 * hidden.size(0);
+
+  const Array total = zero_losses({}, hidden);
+  std::vector<Array> slopes(Places);
+  if (wanted[Hidden] || wanted[Weight]) {
+    Tensors seeded = operands;
+    seeded.push_back(ones_like(wrap(total)));
+    const Tiling derivative = tiling.derivative(wanted);
+    slopes = derivative.zero_gradients(seeded);
+    derivative.add_to(total, slopes, seeded);
+  } else {
+    tiling.add_to(total, {}, operands);
+  }
+  return record_all(kOp, operands, {total}, std::bind_front(scale_slopes, tiling), slopes)[0];
+}
+
+void check_operands(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
+  const Dims& shape = floating_array_of(kOp, hidden).shape;
+  if (floating_array_of(kOp, weight).rank() != 2 || shape.empty() ||
+      shape.back() != weight.size(1)) {
+    fail("{}: hidden states of {} do not fit a weight of {}, which is [classes, width]", kOp, shape,
+         weight.shape());
+  }
+  if (hidden.dtype() != weight.dtype()) {
+    fail("{}: the hidden states are {} and the weight is {}; convert one with to(dtype)", kOp,
+         hidden.dtype(), weight.dtype());
+  }
+  const Dims rows = subshape(shape, 0, shape.size() - 1);
+  if (array_of(kOp, labels).dtype() != DType::Int64 || labels.shape() != rows) {
+    fail("{}: hidden states of {} need int64 labels of {}, not {} of {}", kOp, shape, rows,
+         labels.dtype(), labels.shape());
+  }
+}
+
+}  // namespace
+
+Tensor detail::cross_entropy_by_blocks(const Tensor& hidden, const Tensor& weight,
+                                       const Tensor& labels, const CrossEntropyOptions& options,
+                                       std::int64_t block) {
+  check_operands(hidden, weight, labels);
+  const std::int64_t rows = labels.numel();
+  const std::int64_t classes = weight.size(0);
+  check_options(kOp, options, classes);
+  const Tensors operands{reshape(hidden, {rows, weight.size(1)}), weight, flatten(labels),
+                         options.weight};
+  const bool each_row = options.reduction == Reduction::None;
+  if (classes == 0 || rows <= block / classes) {
+    const Tensor loss = block_loss(operands, 0, options);
+    return each_row ? reshape(loss, labels.shape()) : loss;
+  }
+
+  const Tiling tiling = tiling_of(rows, classes, block, options);
+  if (each_row) {
+    const Array losses = zero_losses(rows, hidden);
+    tiling.add_to(losses, {}, operands);
+    return reshape(tiling.record(operands, {losses})[0], labels.shape());
+  }
+  const Tensor total = total_loss(tiling, operands);
+  return options.reduction == Reduction::Sum ? total
+                                             : mean_by_labels(total, operands[Labels], options);
+}
+
+Tensor linear_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
+                            const CrossEntropyOptions& options) {
+  return cross_entropy_by_blocks(hidden, weight, labels, options, kBlockLogits);
+}
+
+}  // namespace shardgrad

@@ -1,0 +1,129 @@
+// How a pass gets through the nodes of a region.
+//
+// One that is not recorded runs their twins. A recorded one would then save the twins' values for
+// good. So it hands the twins to an inner pass, and makes the replay and that pass a region in
+// turn. The new region has a copy of the function's nodes to itself, so a later pass finishes with
+// them at once, and only what crosses the boundary is ever kept.
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "shardgrad/autograd/pass.h"
+#include "shardgrad/autograd/recompute/region.h"
+
+namespace shardgrad::detail {
+
+/// A recorded pass through some nodes of a region, as a function that can run again.
+struct Pass::Derivative {
+  struct Start {
+    std::size_t node;
+    std::uint32_t output;
+    Tensor cotangent;
+  };
+  struct Exit {
+    Edge edge;
+    Target target;
+  };
+
+  std::shared_ptr<Region> region;
+  std::vector<Original> originals;
+  std::vector<Start> starts;
+  std::vector<Exit> exits;
+  std::vector<Result> captures;
+  bool reduces = false;
+
+  /// The gradient of each exit that is no mean, and then of each capture.
+  std::vector<Tensor> operator()() {
+    const std::vector<std::shared_ptr<Node>> twins = region->twins_of(originals);
+    Pass pass({.retain_graph = true, .create_graph = true});
+    pass.floor_ = twins.back()->sequence;
+    pass.reduces_ = reduces;
+    for (const auto& [node, output, cotangent] : starts) {
+      Edge& root = pass.roots_.emplace_back(Edge::to(cotangent));
+      root.node = twins[node];
+      root.leaf.reset();
+      root.output = output;
+      pass.cotangents_.push_back(cotangent);
+    }
+    for (Exit& exit : exits) {
+      pass.targets_[key_of(exit.edge)] = exit.target;
+      exit.target.mean = nullptr;  // only the first run adds to it
+    }
+    for (const Result& result : captures) pass.captures_[result];
+    pass.run();
+
+    std::vector<Tensor> gradients;
+    gradients.reserve(exits.size() + captures.size());
+    for (const Exit& exit : exits) gradients.push_back(pass.targets_[key_of(exit.edge)].gradient);
+    for (const Result& result : captures) gradients.push_back(pass.captures_[result]);
+    return gradients;
+  }
+};
+
+std::size_t Pass::end_of_region(std::size_t index) const {
+  const std::shared_ptr<Region>& region = tasks_[index].runner()->region;
+  while (index < tasks_.size() && tasks_[index].runner()->region == region) ++index;
+  return index;
+}
+
+void Pass::recompute(std::size_t index) {
+  const std::shared_ptr<Region> region = tasks_[index].runner()->region;
+  std::vector<Original> originals;
+  std::vector<Task*> running;
+  for (Task& task : std::span(tasks_).subspan(index, end_of_region(index) - index)) {
+    if (!task.runs) continue;
+    originals.emplace_back(task.runner());
+    running.push_back(&task);
+  }
+  std::vector<std::shared_ptr<Node>> twins = region->twins_of(originals);
+  for (std::size_t i = 0; i < twins.size(); ++i) running[i]->twin = std::move(twins[i]);
+}
+
+std::size_t Pass::record_region(std::size_t first) {
+  const std::size_t end = end_of_region(first);
+  Derivative derivative{(*tasks_[first].node)->region, {}, {}, {}, {}, reduces_};
+  std::unordered_set<const Node*> inside;
+  for (std::size_t index = first; index < end; ++index) inside.insert(tasks_[index].node->get());
+
+  std::set<Key> known_exits;
+  std::vector<Route> exit_routes;
+  for (std::size_t index = first; index < end; ++index) {
+    const Node& node = **tasks_[index].node;
+    derivative.originals.emplace_back(*tasks_[index].node);
+    for (std::uint32_t output = 0; output < node.outputs; ++output) {
+      Tensor cotangent = std::move(slots_[tasks_[index].first_slot + output]);
+      if (cotangent.defined() || node.meets) {
+        derivative.starts.push_back({index - first, output, std::move(cotangent)});
+      }
+      if (captures_.contains({node.identity, output})) {
+        derivative.captures.emplace_back(node.identity, output);
+      }
+    }
+    for (std::size_t input = 0; input < node.inputs.size(); ++input) {
+      const Edge& edge = node.inputs[input];
+      const Route& way = route(index, input);
+      if (!way.needed() || inside.contains(edge.node.get())) continue;
+      if (!known_exits.insert(key_of(edge)).second) continue;
+      derivative.exits.push_back({edge, way.mean != nullptr ? *way.mean : Target()});
+      exit_routes.push_back(way);
+    }
+  }
+  // Copies of one node share its identity.
+  std::vector<Result>& captures = derivative.captures;
+  std::sort(captures.begin(), captures.end());
+  captures.erase(std::unique(captures.begin(), captures.end()), captures.end());
+
+  if (!derivative.starts.empty()) {
+    const Scoped order(recording_order(), derivative.region->order() + 1);
+    const std::vector<Tensor> gradients = Region::run(derivative);
+    auto gradient = gradients.begin();
+    for (std::size_t i = 0; i < exit_routes.size(); ++i, ++gradient) {
+      if (gradient->defined()) deliver(exit_routes[i], derivative.exits[i].edge, *gradient);
+    }
+    for (const Result& result : captures) add_captured(result, *gradient++);
+  }
+  for (std::size_t index = first; index < end; ++index) finish_task(index);
+  return end;
+}
+
+}  // namespace shardgrad::detail

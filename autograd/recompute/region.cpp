@@ -1,0 +1,217 @@
+#include "shardgrad/autograd/recompute/region.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/kernels/fingerprint.h"
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/pins.h"
+
+namespace shardgrad::detail {
+namespace {
+
+using Nodes = std::vector<std::shared_ptr<Node>>;
+
+/// Gives a fingerprint to each of the slots that has none yet.
+void fingerprint(std::vector<Saved*> slots) {
+  std::erase_if(slots, [](const Saved* slot) { return slot->fingerprint.has_value(); });
+  std::vector<Array> values;
+  values.reserve(slots.size());
+  for (const Saved* slot : slots) values.push_back(slot->array);
+  const std::vector<std::uint64_t> results = fingerprints(values);
+  for (std::size_t i = 0; i < slots.size(); ++i) slots[i]->fingerprint = results[i];
+}
+
+/// The slots in which the nodes have saved what the run computed.
+std::vector<Saved*> own_values(const Nodes& nodes, const Run& run) {
+  std::vector<Saved*> own;
+  for (const std::shared_ptr<Node>& node : nodes) {
+    for (Saved& slot : node->saved) {
+      // An edge keeps a leaf's values anyway, and a sharded tensor's belong to its owners.
+      if (!slot.array.defined() || slot.leaf || slot.claim) continue;
+      const Storage& storage = *slot.array.storage;
+      // One that was written after it was saved stays, to fail as stale.
+      if (!run.outside(storage) && storage.version() == slot.version) own.push_back(&slot);
+    }
+  }
+  return own;
+}
+
+bool in_region(const std::shared_ptr<Node>& node) { return node->region != nullptr; }
+
+[[noreturn]] void fail_other_ops() {
+  fail(
+      "checkpoint: the function ran other ops the second time; its control flow, training mode "
+      "and frozen parameters must not change before the backward pass");
+}
+
+/// Throws unless each twin is the same op as its original, with the values that it dropped.
+void compare(std::span<const Original> originals, const Nodes& twins) {
+  std::vector<Saved*> recomputed;
+  std::vector<std::pair<const char*, const Saved*>> dropped;
+  for (std::size_t i = 0; i < twins.size(); ++i) {
+    const Node& node = *originals[i].node;
+    Node* twin = twins[i].get();
+    if (twin == nullptr || twin->name != node.name || twin->outputs != node.outputs ||
+        twin->saved.size() != node.saved.size()) {
+      fail_other_ops();
+    }
+    for (std::size_t slot = 0; slot < twin->saved.size(); ++slot) {
+      if (!originals[i].saved[slot].dropped()) continue;
+      if (!twin->saved[slot].array.defined() && !twin->saved[slot].dropped()) fail_other_ops();
+      recomputed.push_back(&twin->saved[slot]);
+      dropped.emplace_back(node.name, &originals[i].saved[slot]);
+    }
+  }
+  fingerprint(recomputed);
+  // The originals come latest first, and the earliest difference is nearest to the cause.
+  for (std::size_t i = dropped.size(); i-- > 0;) {
+    const auto& [op, slot] = dropped[i];
+    if (recomputed[i]->fingerprint == slot->fingerprint) continue;
+    fail(
+        "checkpoint: the function computed other values the second time, first in a tensor of "
+        "shape {} that {} needs; what it captured has changed since, so capture loop variables, "
+        "tensors and numbers by value",
+        slot->array.shape, op);
+  }
+}
+
+/// Makes each twin a copy of its original in all but the recomputed values.
+void rewire(std::span<const Original> originals, const Nodes& twins) {
+  std::unordered_map<const Node*, std::size_t> index_of;
+  for (std::size_t i = 0; i < twins.size(); ++i) index_of[originals[i].node.get()] = i;
+  const auto redirect = [&](std::shared_ptr<Node>& node) {
+    if (const auto found = index_of.find(node.get()); found != index_of.end()) {
+      node = twins[found->second];
+    }
+  };
+  for (std::size_t i = 0; i < twins.size(); ++i) {
+    const Node& node = *originals[i].node;
+    Node& twin = *twins[i];
+    twin.identity = node.identity;
+    twin.derivative = node.derivative;
+    twin.inputs = originals[i].inputs;
+    for (Edge& edge : twin.inputs) redirect(edge.node);
+    for (std::size_t k = 0; k < twin.saved.size(); ++k) {
+      Saved slot = originals[i].saved[k];
+      redirect(slot.node);
+      if (slot.dropped()) {
+        slot.array = std::move(twin.saved[k].array);
+        slot.version = twin.saved[k].version;
+      }
+      twin.saved[k] = std::move(slot);
+    }
+  }
+}
+
+}  // namespace
+
+class Region::DependencyFinder final : public PinWatcher {
+ public:
+  DependencyFinder(Region& region, const Run& run) : region_(region), run_(run) {}
+
+  void pinning(std::span<const Use> uses) override {
+    for (const Use& use : uses) {
+      const StoragePtr& storage = use.array->storage;
+      if (!storage || !run_.outside(*storage)) continue;
+      if (use.access == Access::Write) written_.insert(storage->serial());
+      if (seen_.insert(storage->serial()).second) {
+        region_.dependencies_.push_back({storage, use.array->shape, storage->version(), {}});
+      }
+      if (storage->sharded()) sharded_reads_.push_back(storage);
+    }
+  }
+
+  /// Keeps what a replay will depend on, and claims what is sharded for the node of this number.
+  void finish(std::uint64_t sequence) {
+    // A sharded tensor is written without a pin.
+    for (const Overwritten& state : region_.transcript_.overwritten) {
+      written_.insert(state.target.storage->serial());
+    }
+    // A replay does not depend on the present values of what the function writes.
+    std::erase_if(region_.dependencies_, [&](const Dependency& dependency) {
+      const StoragePtr storage = dependency.storage.lock();
+      return !storage || written_.contains(storage->serial());
+    });
+    for (Dependency& dependency : region_.dependencies_) {
+      const StoragePtr storage = dependency.storage.lock();
+      if (storage->sharded()) dependency.claim = observer_of(*storage).saved(*storage, sequence);
+    }
+    for (const std::weak_ptr<Storage>& read : sharded_reads_) {
+      if (const StoragePtr storage = read.lock()) region_.sharded_reads_.push_back(storage.get());
+    }
+  }
+
+ private:
+  Region& region_;
+  const Run& run_;
+  std::unordered_set<std::uint64_t> seen_;
+  std::unordered_set<std::uint64_t> written_;
+  std::vector<std::weak_ptr<Storage>> sharded_reads_;
+};
+
+std::vector<Tensor> Region::run(Function function) {
+  const std::shared_ptr<Region> region(new Region(std::move(function)));
+  std::vector<std::weak_ptr<Node>> recorded;
+  const auto on_node = [&](const std::shared_ptr<Node>& node) { recorded.push_back(node); };
+  const Run run(Run::Kind::First, region->transcript_, on_node);
+  DependencyFinder finder(*region, run);
+  std::vector<Tensor> results = region->function_();
+
+  Nodes nodes;
+  for (const std::weak_ptr<Node>& node : recorded) {
+    if (!node.expired()) nodes.push_back(node.lock());
+  }
+  const std::vector<Saved*> own = own_values(nodes, run);
+  if (own.empty() && std::none_of(nodes.begin(), nodes.end(), in_region)) return results;
+  fingerprint(own);
+  finder.finish(nodes.back()->sequence);
+
+  // An inner checkpoint's nodes are taken over, which frees its inputs.
+  region->nodes_ = recorded.size();
+  for (std::size_t place = 0; place < recorded.size(); ++place) {
+    if (const std::shared_ptr<Node> node = recorded[place].lock()) {
+      node->region = region;
+      node->place = place;
+    }
+  }
+  for (Saved* slot : own) slot->array.storage.reset();
+  return results;
+}
+
+void Region::check() const {
+  for (const Dependency& dependency : dependencies_) {
+    const StoragePtr storage = dependency.storage.lock();
+    if (storage && storage->version() == dependency.version) continue;
+    fail("checkpoint: {}, which the function read, has since been {}, so it cannot run again",
+         storage ? describe({storage, dependency.shape, {}, 0}) : "a tensor",
+         storage ? "written" : "dropped");
+  }
+}
+
+Nodes Region::twins_of(std::span<const Original> originals) {
+  check();
+  std::unordered_map<std::size_t, std::size_t> index_at;
+  for (std::size_t i = 0; i < originals.size(); ++i) index_at[originals[i].place] = i;
+  Nodes twins(originals.size());
+  std::size_t place = 0;
+  const auto on_node = [&](const std::shared_ptr<Node>& node) {
+    if (const auto found = index_at.find(place++); found != index_at.end()) {
+      twins[found->second] = node;
+    }
+  };
+  {
+    const EnableGrad recorded;
+    const Scoped order(recording_order(), order_);
+    const Run replay(Run::Kind::Replay, transcript_, on_node);
+    function_();
+  }
+  if (place != nodes_) fail_other_ops();
+  compare(originals, twins);
+  rewire(originals, twins);
+  return twins;
+}
+
+}  // namespace shardgrad::detail

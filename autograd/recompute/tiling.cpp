@@ -1,0 +1,188 @@
+#include "shardgrad/autograd/recompute/tiling.h"
+
+#include <algorithm>
+#include <list>
+
+#include "shardgrad/autograd/pass.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/pins.h"
+
+namespace shardgrad::detail {
+namespace {
+
+Array window(Array array, const Tiling::Axes& axes, const Tiling::Tile& tile) {
+  for (std::size_t dim = 0; dim < array.rank(); ++dim) {
+    if (axes[dim] == Tiling::kUncut || array.shape[dim] == 1) continue;
+    const Range range = tile[axes[dim]];
+    array = array.sliced(dim, range.begin, range.size());
+  }
+  return array;
+}
+
+Array zero_gradient(const Tensor& operand) {
+  return filled(operand.shape(), 0, widened(operand.dtype()), operand.device());
+}
+
+}  // namespace
+
+void Tiling::cut_evenly(std::int64_t length, std::int64_t most,
+                        FunctionRef<void(const Tile&)> visit) {
+  const std::int64_t tiles = (length - 1) / std::max<std::int64_t>(most, 1) + 1;
+  const std::int64_t size = (length - 1) / tiles + 1;
+  for (std::int64_t first = 0; first < length; first += size) {
+    visit({{{first, std::min(first + size, length)}}});
+  }
+}
+
+Tiling::Tiling(const char* op, std::vector<Axes> operands, const Axes& result, Cut cut, Part part)
+    : op_(op),
+      operands_(std::move(operands)),
+      results_{result},
+      value_(result),
+      cut_(std::move(cut)),
+      part_(std::move(part)) {}
+
+Tiling Tiling::derivative(std::vector<bool> wanted) const {
+  Tiling next = *this;
+  next.operands_.insert(next.operands_.end(), results_.begin(), results_.end());
+  next.results_ = operands_;
+  next.wanted_.push_back(std::move(wanted));
+  return next;
+}
+
+void Tiling::add_tile(const Tile& tile, const Array& value, const std::vector<Array>& gradients,
+                      const Tensors& operands) const {
+  Tensors leaves;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    leaves.push_back(wrap(window(optional_array_of(operands[i]), operands_[i], tile)));
+    for (const std::vector<bool>& wanted : wanted_) {
+      if (i < wanted.size() && wanted[i]) leaves[i].requires_grad_();
+    }
+  }
+  Tensors results{part_(tile, leaves)};
+  if (value.defined()) accumulate(window(value, value_, tile), array_of(op_, results[0]), false);
+  if (wanted_.empty()) return;
+
+  // The cotangents of an order follow the operands that it is taken for.
+  const auto start = [&](Pass& pass, std::size_t first_cotangent) {
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Tensor& cotangent = leaves[first_cotangent + i];
+      if (results[i].defined() && cotangent.defined()) pass.start_at(results[i], cotangent);
+    }
+    results.clear();
+  };
+  for (const std::vector<bool>& wanted : std::span(wanted_).first(wanted_.size() - 1)) {
+    Pass pass({.retain_graph = true, .create_graph = true, .within_op = true});
+    start(pass, wanted.size());
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (wanted[i]) pass.capture(leaves[i]);
+    }
+    pass.run();
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      results.push_back(wanted[i] ? pass.captured(leaves[i]) : Tensor());
+    }
+  }
+
+  // A dense window of a sum serves as its leaf's gradient, so a weight's is never made twice.
+  Pass pass({.accumulate = true, .within_op = true});
+  start(pass, gradients.size());
+  std::vector<Array> sums;
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    const Array& sum = sums.emplace_back(window(gradients[i], operands_[i], tile));
+    if (leaves[i].defined()) leaves[i].requires_grad_(sum.defined());
+    if (sum.defined() && sum.dense()) impl_of(op_, leaves[i]).grad = wrap(sum);
+  }
+  pass.run();
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    if (!sums[i].defined() || sums[i].dense() || !leaves[i].grad().defined()) continue;
+    accumulate(sums[i], array_of(op_, leaves[i].grad()), false);
+  }
+}
+
+void Tiling::add_to(const Array& value, const std::vector<Array>& gradients,
+                    const Tensors& operands) const {
+  // A sharded operand is gathered once, however many tiles there are.
+  std::list<Pins> pins;
+  for (const Tensor& operand : operands) {
+    pins.emplace_back(op_, std::initializer_list<Use>{reading(optional_array_of(operand))});
+  }
+  const EnableGrad recorded;
+  cut_(wanted_.size(), [&](const Tile& tile) { add_tile(tile, value, gradients, operands); });
+}
+
+std::vector<Array> Tiling::zero_gradients(const Tensors& operands) const {
+  std::vector<Array> sums(results_.size());
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    if (wanted_.back()[i]) sums[i] = zero_gradient(operands[i]);
+  }
+  return sums;
+}
+
+Tiling::Tensors Tiling::record(const Tensors& operands, const std::vector<Array>& results) const {
+  return record_all(op_, operands, results,
+                    [*this](Step& s) { differentiate(s, needed_inputs(s)); });
+}
+
+void Tiling::differentiate(Step& s, std::vector<bool> wanted) const {
+  if (std::find(wanted.begin(), wanted.end(), true) == wanted.end()) return;
+  const Tensors operands = operands_and_cotangents(s);
+  const Tiling next = derivative(wanted);
+  if (Step::recording()) {
+    const std::vector<Array> sums = next.zero_gradients(operands);
+    next.add_to({}, sums, operands);
+    const Tensors gradients = next.record(operands, sums);
+    for (std::size_t i = 0; i < gradients.size(); ++i) s.give(i, gradients[i]);
+    return;
+  }
+
+  // The largest gradient, which is a weight's if there is one, goes straight to where it is summed.
+  std::size_t largest = std::find(wanted.begin(), wanted.end(), true) - wanted.begin();
+  for (std::size_t i = largest; i < wanted.size(); ++i) {
+    if (wanted[i] && operands[i].numel() > operands[largest].numel()) largest = i;
+  }
+  wanted[largest] = false;
+  std::vector<Array> sums = derivative(wanted).zero_gradients(operands);
+  s.write(largest, [&](const Array& sum, bool fresh) {
+    const bool wide = sum.dtype() == widened(sum.dtype());
+    if (wide && fresh) assign(sum, Scalar(0));
+    sums[largest] = wide ? sum : zero_gradient(operands[largest]);
+    next.add_to({}, sums, operands);
+    if (!wide) accumulate(sum, sums[largest], fresh);
+    sums[largest] = {};
+  });
+  for (std::size_t i = 0; i < sums.size(); ++i) s.give(i, wrap(std::move(sums[i])));
+}
+
+std::vector<bool> needed_inputs(const Step& s) {
+  std::vector<bool> needed(s.node().inputs.size());
+  for (std::size_t i = 0; i < needed.size(); ++i) needed[i] = s.needs(i);
+  return needed;
+}
+
+std::vector<Tensor> operands_and_cotangents(const Step& s) {
+  std::vector<Tensor> all;
+  for (std::size_t i = 0; i < s.node().inputs.size(); ++i) all.push_back(s.saved(i));
+  for (std::size_t i = 0; i < s.node().outputs; ++i) all.push_back(s.cotangent(i));
+  return all;
+}
+
+std::vector<Tensor> record_all(const char* op, const std::vector<Tensor>& operands,
+                               const std::vector<Array>& results,
+                               std::function<void(Step&)> derivative,
+                               const std::vector<Array>& more) {
+  std::vector<Tensor> tensors;
+  for (const Array& result : results) {
+    tensors.push_back(wrap(result));
+    if (!is_anomaly_enabled() || !result.defined()) continue;
+    check_result(op, tensors.back(), std::vector<Argument>(operands.begin(), operands.end()));
+  }
+  if (const std::shared_ptr<Node> node = begin_node(op, operands)) {
+    node->derivative = std::move(derivative);
+    for (const Tensor& result : tensors) Node::attach(node, result);
+    for (const Tensor& operand : operands) node->save(operand);
+    for (const Array& array : more) node->save(wrap(array));
+  }
+  return tensors;
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,26 @@
+#include "shardgrad/kernels/cuda/reduce.cuh"
+#include "shardgrad/kernels/hash.h"
+
+namespace shardgrad::detail::cuda {
+namespace {
+
+template <class Word>
+struct Hash : Summing<std::uint64_t> {
+  const Word* words;
+  std::uint64_t* total;
+
+  __device__ Value load(std::int64_t at, std::int64_t /*position*/) const {
+    return hash_term(words[at], at);
+  }
+  __device__ void store(std::int64_t /*at*/, Value sum) const { *total = sum; }
+};
+
+}  // namespace
+
+void CudaBackend::hash(Stream stream, std::int64_t count, Span in, Span total) {
+  with_words(in.data, in.dtype, count, [&]<class Word>(const Word* words, std::int64_t length) {
+    launch_reduction(stream, {1, length, 1}, Hash<Word>{{}, words, total.as<std::uint64_t>()});
+  });
+}
+
+}  // namespace shardgrad::detail::cuda

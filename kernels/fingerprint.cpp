@@ -1,0 +1,55 @@
+#include "shardgrad/kernels/fingerprint.h"
+
+#include <unordered_map>
+
+#include "shardgrad/kernels/backend.h"
+#include "shardgrad/kernels/map.h"
+#include "shardgrad/runtime/digest.h"
+#include "shardgrad/runtime/external.h"
+#include "shardgrad/runtime/pins.h"
+#include "shardgrad/runtime/trace.h"
+
+namespace shardgrad::detail {
+namespace {
+
+constexpr const char* kOp = "fingerprint";
+
+Array hash_of(const Array& dense) {
+  if (dense.size() == 0) return filled({}, 0, DType::Int64, Device::cpu());
+  Array hash = Array::empty(kOp, {}, DType::Int64, dense.device());
+  const Pins pins(kOp, {reading(dense), writing(hash)});
+  const TraceSpan traced("kernel", kOp);
+  backend(dense.device())
+      .hash(pins.stream(), dense.size(), {pins[0], dense.dtype()}, {pins[1], DType::Int64});
+  return hash;
+}
+
+}  // namespace
+
+std::vector<std::uint64_t> fingerprints(std::span<const Array> arrays) {
+  // Every kernel is enqueued before the first result is read, so a GPU runs dry only once.
+  std::vector<Array> hashes;
+  std::unordered_map<const Storage*, Array> of_storage;
+  for (const Array& array : arrays) {
+    // Between the elements of a borrowed array, the host may keep other things.
+    if (is_external(*array.storage)) {
+      hashes.push_back(hash_of(densified(array)));
+      continue;
+    }
+    Array& hash = of_storage[array.storage.get()];
+    if (!hash.defined()) hash = hash_of(Array::over(array.storage, array.storage->size()));
+    hashes.push_back(hash);
+  }
+
+  std::vector<std::uint64_t> results;
+  for (const Array& array : arrays) {
+    std::uint64_t hash = 0;
+    download(&hash, hashes[results.size()]);
+    Digest digest;
+    digest.add(hash).add(static_cast<std::uint64_t>(array.dtype()));
+    results.push_back(digest.add(array.shape).add(array.strides).add(array.offset).value());
+  }
+  return results;
+}
+
+}  // namespace shardgrad::detail

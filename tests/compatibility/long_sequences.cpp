@@ -1,0 +1,34 @@
+// The names for long sequences: attention's further options, and linear_cross_entropy.
+
+#include <cstdio>
+
+#include "expect.h"
+
+namespace {
+
+int failures = 0;
+
+}  // namespace
+
+void expect(bool holds, const char* what, const char* file, int line) {
+  if (holds) return;
+  ++failures;
+  std::fprintf(stderr, "%s:%d: does not hold: %s\n", file, line, what);
+}
+
+int main() {
+  sg::set_default_dtype(DType::Float64);
+  // Equal scores make each result the mean of the values that its query sees.
+  const sg::AttentionOptions options{.is_causal = true, .enable_gqa = true, .sliding_window = 2};
+  const Tensor mixed = sg::scaled_dot_product_attention(sg::zeros({4, 3, 1}), sg::zeros({2, 3, 1}),
+                                                        counting({2, 3, 1}), options);
+  EXPECT(is(mixed, {1, 1.5, 2.5, 1, 1.5, 2.5, 4, 4.5, 5.5, 4, 4.5, 5.5}));
+
+  const Tensor hidden = counting({2, 3});
+  const Tensor weight = sg::zeros({4, 3});
+  EXPECT(is(sg::linear_cross_entropy(hidden, weight, ints({0, 3})), {std::log(4)}));
+  EXPECT(is(sg::linear_cross_entropy(hidden, weight, ints({0, 3}),
+                                     {.ignore_index = 3, .reduction = sg::Reduction::None}),
+            {std::log(4), 0}));
+  return failures == 0 ? 0 : 1;
+}
