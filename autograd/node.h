@@ -86,6 +86,8 @@ class Node : Immovable {
   /// The outermost region that recorded it, if any, and how many nodes that had recorded before.
   std::shared_ptr<Region> region;
   std::size_t place = 0;
+  /// For the twin of a node that meets: that node.
+  std::shared_ptr<Node> meeting;
 
  private:
   explicit Node(const char* op);

@@ -198,8 +198,10 @@ void Pass::run_task(std::size_t index) {
 
 void Pass::finish_task(std::size_t index) {
   Task& task = tasks_[index];
-  task.twin.reset();
-  if (task.runs && !options_.retain_graph) (*task.node)->release();
+  const std::shared_ptr<Node> twin = std::move(task.twin);
+  if (!task.runs || options_.retain_graph) return;
+  (*task.node)->release();
+  if (twin) twin->release();  // the function may have stored a tensor that leads to it
 }
 
 void Pass::run() {

@@ -89,7 +89,6 @@ class Pass : Immovable {
   void finish_task(std::size_t index);
 
   // recompute/passing.cpp
-  std::size_t end_of_region(std::size_t index) const;
   /// Gives twins to the tasks of a region, from this one on.
   void recompute(std::size_t index);
   /// Runs the tasks of a region, from this one on, in a recorded pass. Returns the next task.

@@ -5,7 +5,6 @@
 #include "shardgrad/kernels/backend.h"
 #include "shardgrad/kernels/map.h"
 #include "shardgrad/runtime/digest.h"
-#include "shardgrad/runtime/external.h"
 #include "shardgrad/runtime/pins.h"
 #include "shardgrad/runtime/trace.h"
 
@@ -29,15 +28,11 @@ Array hash_of(const Array& dense) {
 std::vector<std::uint64_t> fingerprints(std::span<const Array> arrays) {
   // Every kernel is enqueued before the first result is read, so a GPU runs dry only once.
   std::vector<Array> hashes;
-  std::unordered_map<const Storage*, Array> of_storage;
+  std::unordered_map<const Storage*, Array> of_whole;
   for (const Array& array : arrays) {
-    // Between the elements of a borrowed array, the host may keep other things.
-    if (is_external(*array.storage)) {
-      hashes.push_back(hash_of(densified(array)));
-      continue;
-    }
-    Array& hash = of_storage[array.storage.get()];
-    if (!hash.defined()) hash = hash_of(Array::over(array.storage, array.storage->size()));
+    Array own;
+    Array& hash = array.whole() ? of_whole[array.storage.get()] : own;
+    if (!hash.defined()) hash = hash_of(densified(array.unexpanded()));
     hashes.push_back(hash);
   }
 
@@ -45,9 +40,8 @@ std::vector<std::uint64_t> fingerprints(std::span<const Array> arrays) {
   for (const Array& array : arrays) {
     std::uint64_t hash = 0;
     download(&hash, hashes[results.size()]);
-    Digest digest;
-    digest.add(hash).add(static_cast<std::uint64_t>(array.dtype()));
-    results.push_back(digest.add(array.shape).add(array.strides).add(array.offset).value());
+    const auto dtype = static_cast<std::uint64_t>(array.dtype());
+    results.push_back(Digest().add(hash).add(dtype).add(array.shape).value());
   }
   return results;
 }

@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdint>
+#include <tuple>
 
 #include "shardgrad/runtime/poison.h"
 
@@ -31,7 +33,8 @@ std::byte* map_pages(std::size_t bytes) {
 void Arena::add_gap(std::byte* data, std::size_t bytes) {
   if (bytes == 0) return;
   gaps_.emplace(data, bytes);
-  gaps_by_size_.emplace(bytes, data);
+  const auto& [start, run] = *std::prev(runs_.upper_bound(data));
+  if (data + bytes != start + run.bytes) gaps_by_size_.emplace(bytes, data);
 }
 
 std::size_t Arena::remove_gap(std::map<std::byte*, std::size_t>::iterator gap) {
@@ -41,16 +44,33 @@ std::size_t Arena::remove_gap(std::map<std::byte*, std::size_t>::iterator gap) {
   return bytes;
 }
 
-std::byte* Arena::allocate(std::size_t bytes) {
-  if (gaps_by_size_.empty() || gaps_by_size_.rbegin()->first < bytes) {
-    std::size_t length = std::max(whole_pages(bytes), kRunBytes);
-    std::byte* start = map_pages(length);
-    if (start == nullptr) start = map_pages(length = whole_pages(bytes));
-    if (start == nullptr) return nullptr;
-    runs_.emplace(start, Run{length});
-    add_gap(start, length);
+std::byte* Arena::find_gap(std::size_t bytes) const {
+  const auto between_blocks = gaps_by_size_.lower_bound({bytes, nullptr});
+  if (between_blocks != gaps_by_size_.end()) return between_blocks->second;
+  std::byte* best = nullptr;
+  std::size_t fewest_new = SIZE_MAX;
+  for (const auto& [start, run] : runs_) {
+    const auto after = gaps_.lower_bound(start + run.bytes);
+    if (after == gaps_.begin()) continue;
+    const auto& [data, length] = *std::prev(after);
+    if (data + length != start + run.bytes || length < bytes) continue;
+    const std::size_t reach = data + bytes - start;
+    const std::size_t new_bytes = reach - std::min(reach, run.touched);
+    if (new_bytes < fewest_new) std::tie(best, fewest_new) = std::pair(data, new_bytes);
   }
-  std::byte* data = gaps_by_size_.lower_bound({bytes, nullptr})->second;
+  return best;
+}
+
+std::byte* Arena::allocate(std::size_t bytes) {
+  std::byte* data = find_gap(bytes);
+  if (data == nullptr) {
+    std::size_t length = std::max(whole_pages(bytes), kRunBytes);
+    data = map_pages(length);
+    if (data == nullptr) data = map_pages(length = whole_pages(bytes));
+    if (data == nullptr) return nullptr;
+    runs_.emplace(data, Run{length});
+    add_gap(data, length);
+  }
   add_gap(data + bytes, remove_gap(gaps_.find(data)) - bytes);
 
   auto& [start, run] = *std::prev(runs_.upper_bound(data));

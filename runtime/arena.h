@@ -28,13 +28,16 @@ class Arena : Immovable {
     std::size_t touched = 0;
   };
 
+  /// The smallest gap between blocks that fits, or else the end of the run where the fewest new
+  /// pages would be touched, or else null.
+  std::byte* find_gap(std::size_t bytes) const;
   void add_gap(std::byte* data, std::size_t bytes);
   /// Returns its size.
   std::size_t remove_gap(std::map<std::byte*, std::size_t>::iterator gap);
 
   std::map<std::byte*, Run> runs_;
   std::map<std::byte*, std::size_t> gaps_;
-  std::set<std::pair<std::size_t, std::byte*>> gaps_by_size_;
+  std::set<std::pair<std::size_t, std::byte*>> gaps_by_size_;  // but for the ends of runs
   std::size_t touched_ = 0;
 };
 

@@ -60,6 +60,14 @@ Array Array::expanded(const Dims& to) const {
   return out;
 }
 
+Array Array::unexpanded() const {
+  Array out = *this;
+  for (std::size_t i = 0; i < rank(); ++i) {
+    if (strides[i] == 0 && shape[i] > 1) out.shape[i] = 1;
+  }
+  return out;
+}
+
 Array Array::permuted(const Dims& order) const {
   Array out = *this;
   for (std::size_t i = 0; i < rank(); ++i) {

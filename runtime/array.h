@@ -40,6 +40,8 @@ struct Array {
   /// A dense array as one row.
   Array flat() const { return as(size()); }
   Array expanded(const Dims& to) const;
+  /// With a size of 1 in each dimension that only repeats its elements.
+  Array unexpanded() const;
   Array permuted(const Dims& order) const;
   Array transposed(std::size_t a, std::size_t b) const;
   Array sliced(std::size_t dim, std::int64_t start, std::int64_t length,

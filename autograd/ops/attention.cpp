@@ -7,6 +7,7 @@
 #include "shardgrad/autograd/ops/attention/tiled.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/launch.h"
+#include "shardgrad/runtime/external.h"
 #include "shardgrad/runtime/fail.h"
 
 namespace shardgrad {
@@ -39,12 +40,25 @@ Tensor by_heads(const Tensor& x, const Dims& batch, std::int64_t heads) {
 }
 
 /// The same for a mask, which stays as small as it is.
-Tensor mask_by_heads(Tensor mask, const Dims& batch) {
-  for (std::int64_t dim = 0; dim < mask.dim() && !mask.requires_grad(); ++dim) {
-    if (array_of(kOp, mask).strides[dim] == 0) mask = slice(mask, dim, 0, 1);
-  }
+Tensor mask_by_heads(const Tensor& mask, const Dims& batch) {
   return by_heads(mask, count(batch_of(mask.shape())) == 1 ? batch_of(mask.shape()) : batch,
                   size_or_one(mask, -3));
+}
+
+/// A constant mask without its repeats. A program may fill one that is added to the scores again
+/// before the backward pass, so a graph gets a copy, unless that would outweigh the operands. A
+/// write is then an error, which cannot be noticed in the host's memory.
+Tensor constant_mask(const Tensor& mask, std::span<const Tensor> operands) {
+  const Tensor distinct = wrap(array_of(kOp, mask).unexpanded());
+  std::int64_t room = 0;
+  bool recorded = false;
+  for (const Tensor& x : operands) {
+    room += x.numel();
+    recorded = recorded || (is_grad_enabled() && x.requires_grad());
+  }
+  const bool copies = recorded && is_floating(mask.dtype()) &&
+                      (distinct.numel() <= room || is_external(*array_of(kOp, mask).storage));
+  return copies ? clone(distinct) : distinct;
 }
 
 /// The numbers of query heads and of key heads.
@@ -123,10 +137,12 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   check_options(options, followed_by(rows, key.size(-2)));
 
   const DType dtype = kernel_dtype(array_of(kOp, query));
-  const std::vector<Tensor> operands{
-      by_heads(to(query, dtype), batch, heads), by_heads(to(key, dtype), batch, key_heads),
-      by_heads(to(value, dtype), batch, key_heads),
-      options.attn_mask.defined() ? mask_by_heads(options.attn_mask, batch) : Tensor()};
+  std::vector<Tensor> operands{by_heads(to(query, dtype), batch, heads),
+                               by_heads(to(key, dtype), batch, key_heads),
+                               by_heads(to(value, dtype), batch, key_heads)};
+  Tensor mask = options.attn_mask;
+  if (mask.defined() && !mask.requires_grad()) mask = constant_mask(mask, operands);
+  operands.push_back(mask.defined() ? mask_by_heads(mask, batch) : mask);
   const AttentionShape shape = shape_of(operands[0], operands[1], options);
 
   // Programs `view` the result, so which calls give which layout is kept for good.

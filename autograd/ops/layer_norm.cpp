@@ -102,6 +102,8 @@ Tensor normalise_rows(const Tensor& x, const Tensor& weight, const Tensor& bias,
              call.backend.layer_norm(call.stream, {rows, eps, call[0], call[1], call[2], call[3]},
                                      call[4]);
            });
+  } else {
+    assign(array_of(kOp, statistics), Scalar(0));  // a checkpoint compares them
   }
   return record(kOp, std::move(y), {x, weight, bias}, {x, {weight, for_input(0)}, statistics},
                 [eps](Step& s) {

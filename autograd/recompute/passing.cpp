@@ -60,18 +60,13 @@ struct Pass::Derivative {
   }
 };
 
-std::size_t Pass::end_of_region(std::size_t index) const {
-  const std::shared_ptr<Region>& region = tasks_[index].runner()->region;
-  while (index < tasks_.size() && tasks_[index].runner()->region == region) ++index;
-  return index;
-}
-
 void Pass::recompute(std::size_t index) {
   const std::shared_ptr<Region> region = tasks_[index].runner()->region;
   std::vector<Original> originals;
   std::vector<Task*> running;
-  for (Task& task : std::span(tasks_).subspan(index, end_of_region(index) - index)) {
+  for (Task& task : std::span(tasks_).subspan(index)) {
     if (!task.runs) continue;
+    if (task.runner()->region != region) break;
     originals.emplace_back(task.runner());
     running.push_back(&task);
   }
@@ -80,10 +75,12 @@ void Pass::recompute(std::size_t index) {
 }
 
 std::size_t Pass::record_region(std::size_t first) {
-  const std::size_t end = end_of_region(first);
   Derivative derivative{(*tasks_[first].node)->region, {}, {}, {}, {}, reduces_};
   std::unordered_set<const Node*> inside;
-  for (std::size_t index = first; index < end; ++index) inside.insert(tasks_[index].node->get());
+  std::size_t end = first;
+  for (; end < tasks_.size() && (*tasks_[end].node)->region == derivative.region; ++end) {
+    inside.insert(tasks_[end].node->get());
+  }
 
   std::set<Key> known_exits;
   std::vector<Route> exit_routes;
@@ -92,6 +89,10 @@ std::size_t Pass::record_region(std::size_t first) {
     derivative.originals.emplace_back(*tasks_[index].node);
     for (std::uint32_t output = 0; output < node.outputs; ++output) {
       Tensor cotangent = std::move(slots_[tasks_[index].first_slot + output]);
+      // It may be the caller's own, and be filled again before the new region has run.
+      if (cotangent.defined() && cotangent.is_leaf() && !cotangent.is_sharded()) {
+        cotangent = cotangent.clone();
+      }
       if (cotangent.defined() || node.meets) {
         derivative.starts.push_back({index - first, output, std::move(cotangent)});
       }

@@ -41,6 +41,16 @@ std::vector<Saved*> own_values(const Nodes& nodes, const Run& run) {
 
 bool in_region(const std::shared_ptr<Node>& node) { return node->region != nullptr; }
 
+/// A pass must meet as often on this rank as on one that made no twins. So once a twin of a
+/// meeting has served the pass that it was made for, whatever led to it leads to the original.
+void bypass_twin_meetings(Node& node) {
+  const auto bypass = [](std::shared_ptr<Node>& target) {
+    while (target && target->meeting) target = target->meeting;
+  };
+  for (Edge& edge : node.inputs) bypass(edge.node);
+  for (Saved& slot : node.saved) bypass(slot.node);
+}
+
 [[noreturn]] void fail_other_ops() {
   fail(
       "checkpoint: the function ran other ops the second time; its control flow, training mode "
@@ -91,6 +101,7 @@ void rewire(std::span<const Original> originals, const Nodes& twins) {
     const Node& node = *originals[i].node;
     Node& twin = *twins[i];
     twin.identity = node.identity;
+    if (node.meets) twin.meeting = originals[i].node;
     twin.derivative = node.derivative;
     twin.inputs = originals[i].inputs;
     for (Edge& edge : twin.inputs) redirect(edge.node);
@@ -164,6 +175,7 @@ std::vector<Tensor> Region::run(Function function) {
   for (const std::weak_ptr<Node>& node : recorded) {
     if (!node.expired()) nodes.push_back(node.lock());
   }
+  for (const std::shared_ptr<Node>& node : nodes) bypass_twin_meetings(*node);
   const std::vector<Saved*> own = own_values(nodes, run);
   if (own.empty() && std::none_of(nodes.begin(), nodes.end(), in_region)) return results;
   fingerprint(own);

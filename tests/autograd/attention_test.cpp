@@ -217,6 +217,24 @@ TEST_CASE("attention's result can be viewed by position, or with a mask as it is
   CHECK_NOTHROW(sg::scaled_dot_product_attention(x[0], x[0], x[0]).view(-1));
 }
 
+TEST_CASE("a mask of numbers may be filled again before the backward pass", "[cpu]") {
+  const Tensors x = leaves({{1, 1, 9, 1}});
+  const auto attend = [&](const Tensor& mask) {
+    return sg::scaled_dot_product_attention(x[0], x[0], x[0], {.attn_mask = mask}).square().sum();
+  };
+  std::vector<double> host = seeded({9, 9}, 5).to_vector<double>();
+  for (const Tensor& mask : {seeded(9, 5), sg::borrow_buffer(host.data(), {9, 9})}) {
+    const Tensor expected = sg::grad(attend(mask), x)[0];
+    const Tensor loss = attend(mask);
+    mask.zero_();
+    CHECK(distance(sg::grad(loss, x)[0], expected) == 0);
+  }
+  const Tensor large = seeded({9, 9}, 5);
+  const Tensor loss = attend(large);
+  large.zero_();
+  CHECK_ERROR(loss.backward(), "was written after the op ran");
+}
+
 TEST_CASE("attention names what is wrong with its options") {
   const Tensor q = sg::zeros({1, 6, 3, 2});
   const auto attend = [&](std::int64_t key_heads, const sg::AttentionOptions& options) {

@@ -247,6 +247,57 @@ TEST_CASE("a checkpoint runs twice for a gradient, and four times under a penalt
   CHECK(calls == 4);
 }
 
+TEST_CASE("an inner checkpoint runs three times, however many of its ops a pass skips") {
+  const Tensor w = leaf({3, 3}, 1);
+  int calls = 0;
+  const Block inner = [&](Tensor h) {
+    ++calls;
+    for (int i = 0; i < 8; ++i) h = sg::tanh(h.matmul(w.t()));
+    return h;
+  };
+  const Tensor x = leaf({2, 3}, 2);
+  sg::grad(sg::checkpoint(std::bind_front(checkpointed, inner), x).sum(), {x});
+  CHECK(calls == 3);
+}
+
+TEST_CASE("only the values that a checkpoint saved must repeat") {
+  Tensor table;
+  const Block f = [&](const Tensor& h) {
+    if (!table.defined() || table.size(0) < h.size(0)) table = sg::cos(sg::arange(h.size(0)) * 1.0);
+    return sg::sin(h * table.slice(0, 0, h.size(0)));
+  };
+  const Tensor x = leaf(3, 1);
+  const Tensor loss = sg::checkpoint(f, x).sum();
+  f(seeded(7, 2));
+  CHECK(distance(sg::grad(loss, {x})[0], sg::grad(f(x).sum(), {x})[0]) == 0);
+
+  const Block empty = [](const Tensor& h) { return sg::layer_norm(sg::sin(h), 0); };
+  const Tensor none = leaf({5, 0}, 1);
+  CHECK(sg::grad(sg::checkpoint(empty, none).sum(), {none})[0].shape() == none.shape());
+}
+
+TEST_CASE("one cotangent may be filled again for each row of a checkpoint's Jacobian") {
+  check_program(2, [](const Call& call, const Tensors& x) {
+    const Tensor y = call([w = x[1]](const Tensor& h) { return 2 * layer(w)(h); }, x[0]);
+    const Tensor v = sg::zeros_like(y);
+    Tensor total = sg::zeros({});
+    for (int row = 0; row < 2; ++row) {
+      v.zero_()[row].fill_(1);
+      total = total + sg::grad(y, {x[0]}, {.grad_outputs = {v}, .create_graph = true})[0].square();
+    }
+    return total;
+  });
+}
+
+TEST_CASE("a tensor that a replay stores does not keep its activations") {
+  Tensor stored;
+  const Block f = [&](const Tensor& h) { return stored = sg::sin(sg::sin(sg::sin(h))).sum(); };
+  const Tensor x = leaf(1000, 1);
+  const std::size_t before = sg::memory_stats().allocated_bytes;
+  sg::grad(sg::checkpoint(f, x), {x});
+  CHECK(sg::memory_stats().allocated_bytes == before + sizeof(double));
+}
+
 TEST_CASE("32 checkpointed blocks under a penalty take under 60 MiB", "[cpu]") {
   const Deep model(32);
   const Tensor x = rows(2048);

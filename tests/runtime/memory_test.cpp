@@ -3,6 +3,7 @@
 #include <numeric>
 #include <thread>
 
+#include "shardgrad/runtime/arena.h"
 #include "shardgrad/runtime/pins.h"
 #include "tests/support/testing.h"
 
@@ -106,4 +107,17 @@ TEST_CASE("only a pin for a write bumps the version") {
   CHECK(array.storage->version() == version);
   upload(array.selected(0, 0), row.data());
   CHECK(array.storage->version() == version + 1);
+}
+
+TEST_CASE("a freed gap is used before untouched memory, even if that would fit more closely") {
+  constexpr std::size_t kMiB = std::size_t{1} << 20;
+  sg::detail::Arena arena;
+  std::byte* large = arena.allocate(700 * kMiB);
+  std::byte* last = arena.allocate(kMiB);
+  arena.free(large, 700 * kMiB);
+  CHECK(arena.allocate(kMiB) == large);
+  CHECK(arena.touched() == 701 * kMiB);
+  arena.free(large, kMiB);
+  arena.free(last, kMiB);
+  arena.trim();
 }

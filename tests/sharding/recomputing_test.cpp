@@ -92,6 +92,31 @@ TEST_CASE("collectives in a checkpoint meet once, whichever ranks recompute", "[
   world().barrier();
 }
 
+TEST_CASE("ranks may use a collective's result in different ways inside checkpoints", "[ranks]") {
+  const auto f = [](const sg::Tensor& x) {
+    const sg::Tensor h = sg::sin(x);
+    const sg::Tensor all = world().all_reduce(h.square());
+    // Only the first of these has a derivative that depends on the sum.
+    return world().rank() == 0 ? sg::tanh(h * all) : sg::tanh(h) + all;
+  };
+  const auto slope = [&](int nesting) {
+    std::function<sg::Tensor(const sg::Tensor&)> call = f;
+    for (int i = 0; i < nesting; ++i) {
+      call = [call](const sg::Tensor& t) { return sg::checkpoint(call, t); };
+    }
+    const sg::Tensor x = seeded(3, world().rank()).requires_grad_();
+    sg::Tensor loss = mean_square(call(x));
+    for (int order = 0; order < 2; ++order) {
+      loss = loss + mean_square(sg::grad(loss, {x}, {.create_graph = true})[0]);
+    }
+    return sg::grad(loss, {x})[0];
+  };
+  const sg::Tensor expected = slope(0);
+  CHECK(distance(slope(1), expected) < 1e-11);
+  CHECK(distance(slope(2), expected) < 1e-11);
+  CHECK(distance(slope(world().rank() % 3), expected) < 1e-11);
+}
+
 TEST_CASE("a sharded buffer that a checkpoint writes is written once", "[ranks]") {
   const sg::Tensor count = sg::zeros(5);
   sg::shard({{"count", count}}, world());
