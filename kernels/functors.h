@@ -88,6 +88,9 @@ SHARDGRAD_FUNCTOR(Gelu, Real<1>, (V x), return S(0.5) * x * (one + math::erf(x *
 SHARDGRAD_FUNCTOR(GeluBackward, Real<2>, (V g, V x),
                   const V density = S(kRsqrt2Pi) * math::exp(S(-0.5) * x * x);
                   return g * (S(0.5) * (one + math::erf(x * S(kRsqrt2))) + x * density));
+// h g (x Φ)″.
+SHARDGRAD_FUNCTOR(GeluCurvature, Real<3>, (V h, V g, V x),
+                  return h * g * math::exp(S(-0.5) * x * x) * ((S(2) - x * x) * S(kRsqrt2Pi)));
 
 // x (1 + tanh u) / 2 = x sigmoid(2u), where u = sqrt(2 / π) (x + 0.044715 x³).
 SHARDGRAD_FUNCTOR(GeluTanh, Real<1>, (V x),
@@ -98,6 +101,13 @@ SHARDGRAD_FUNCTOR(GeluTanhBackward, Real<2>, (V g, V x),
                   const V slope = S(4 * kRsqrt2Pi) * (one + S(3 * kGeluCubic) * x * x);
                   const V s = one / (one + math::exp(-twice_u));
                   return g * (s + s * (one - s) * x * slope));
+SHARDGRAD_FUNCTOR(GeluTanhCurvature, Real<3>, (V h, V g, V x), const V x2 = x * x;
+                  const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x2);
+                  const V slope = S(4 * kRsqrt2Pi) * (one + S(3 * kGeluCubic) * x2);
+                  const V s = one / (one + math::exp(-twice_u));
+                  return h * g * s * (one - s) *
+                         (S(2) * slope + x * (one - S(2) * s) * slope * slope +
+                          S(24 * kRsqrt2Pi * kGeluCubic) * x2));
 
 #undef SHARDGRAD_FUNCTOR
 // NOLINTEND(bugprone-macro-parentheses, misc-redundant-expression)
@@ -117,6 +127,6 @@ struct List {
 using All = List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, Lerp, Pow, Sqrt, Rsqrt, Exp, Log, Log1p,
                  Sin, Cos, Tanh, Erf, Abs, Sign, Maximum, Minimum, Where, Equal, NotEqual, Less,
                  LessEqual, IsFinite, Relu, ReluBackward, Sigmoid, Softplus, Gelu, GeluBackward,
-                 GeluTanh, GeluTanhBackward, MasterOf>;
+                 GeluCurvature, GeluTanh, GeluTanhBackward, GeluTanhCurvature, MasterOf>;
 
 }  // namespace shardgrad::detail::functors

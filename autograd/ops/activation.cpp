@@ -13,13 +13,18 @@ using namespace detail::functors;
 
 namespace {
 
-/// Records g f′(x) as the one kernel `F`. `curvature(h, x)` is h f″(x), in differentiable ops.
-template <class F, class Curvature>
+/// Records g f′(x) as the one kernel `F`. `curvature(h, x)` is h f″(x), in differentiable ops. The
+/// kernel `Fused` stands in for its many temporaries in a pass that is not recorded.
+template <class F, class Fused, class Curvature>
 Tensor fused_slope(const char* op, const Tensor& g, const Tensor& x, Curvature curvature) {
   return record(
       op, pointwise<F>(op, {g, x}), {g, x}, {{g, for_input(1)}, x}, [op, curvature](Step& s) {
-        s.give(0, [&] { return fused_slope<F>(op, s.cotangent(), s.saved(1), curvature); });
-        s.give(1, [&] { return curvature(s.cotangent() * s.saved(0), s.saved(1)); });
+        const Tensor& h = s.cotangent();
+        s.give(0, [&] { return fused_slope<F, Fused>(op, h, s.saved(1), curvature); });
+        s.give(1, [&] {
+          return Step::recording() ? curvature(h * s.saved(0), s.saved(1))
+                                   : wrap(pointwise<Fused>(op, {h, s.saved(0), s.saved(1)}));
+        });
       });
 }
 
@@ -90,11 +95,11 @@ Tensor silu(const Tensor& x) {
 Tensor gelu(const Tensor& x, GeluOptions options) {
   if (options.approximate) {
     return from_input<GeluTanh>("gelu", x, [](const Tensor& g, const Tensor& v) {
-      return fused_slope<GeluTanhBackward>("gelu", g, v, &gelu_tanh_curvature);
+      return fused_slope<GeluTanhBackward, GeluTanhCurvature>("gelu", g, v, &gelu_tanh_curvature);
     });
   }
   return from_input<Gelu>("gelu", x, [](const Tensor& g, const Tensor& v) {
-    return fused_slope<GeluBackward>("gelu", g, v, &gelu_curvature);
+    return fused_slope<GeluBackward, GeluCurvature>("gelu", g, v, &gelu_curvature);
   });
 }
 

@@ -65,6 +65,15 @@ TEST_CASE("layer norm is right from the third derivative on") {
   }
 }
 
+TEST_CASE("gelu's second derivative makes no temporaries") {
+  const Tensor x = seeded(1000, 1).requires_grad_();
+  for (const bool approximate : {false, true}) {
+    const Tensor slope =
+        sg::grad(sg::gelu(x, {approximate}).sum(), {x}, {.create_graph = true})[0].sum();
+    CHECK(testing::rise_of([&] { sg::grad(slope, {x}); }) < 1100 * sizeof(double));
+  }
+}
+
 TEST_CASE("a norm at 0 is 0, and so is every derivative") {
   const double p = GENERATE(1.0, 1.5, 2.0, 3.0, 4.0, INFINITY);
   for (const Tensor& d :
