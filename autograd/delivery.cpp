@@ -32,7 +32,7 @@ bool exclusive(const Tensor& tensor) {
 
 void write_to_leaf(TensorImpl& leaf, Addend gradient) {
   const Array& array = leaf.array;
-  if (leaf.sharded_leaf) return shard_owners_of(array).contribute(array, gradient);
+  if (leaf.sharded_leaf) return gradient_owners_of(array).contribute(array, gradient);
   if (leaf.grad.defined()) return gradient(array_of("backward", leaf.grad), false);
   Array sum = Array::empty("backward", array.shape, widened(array.dtype()), array.device());
   gradient(sum, true);

@@ -5,7 +5,7 @@
 namespace shardgrad::detail {
 
 Array settled_gradient(const TensorImpl& leaf) {
-  return leaf.sharded_leaf ? shard_owners_of(leaf.array).gradient(leaf.array)
+  return leaf.sharded_leaf ? gradient_owners_of(leaf.array).gradient(leaf.array)
                            : optional_array_of(leaf.grad);
 }
 
@@ -17,7 +17,7 @@ void clear_gradients(std::span<const Tensor> leaves) {
       shards.push_back(optional_array_of(leaf));
     }
   }
-  if (!shards.empty()) shard_owners_of(shards.front()).clear_gradients(shards);
+  if (!shards.empty()) gradient_owners_of(shards.front()).clear_gradients(shards);
   for (const Tensor& leaf : leaves) {
     if (leaf.defined()) TensorAccess::impl(leaf)->grad = {};
   }
@@ -50,7 +50,7 @@ void set_gradients(std::span<const Tensor> leaves, std::span<const Tensor> value
     }
   });
   clear_gradients(leaves);
-  if (!pieces.empty()) shard_owners_of(parameters.front()).set_gradients(parameters, pieces);
+  if (!pieces.empty()) gradient_owners_of(parameters.front()).set_gradients(parameters, pieces);
   for (const std::size_t i : terms) leaves[i].backward({.gradient = values[i]});
 }
 

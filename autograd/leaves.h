@@ -1,5 +1,6 @@
 #pragma once
 
+#include "shardgrad/autograd/gradient_owners.h"
 #include "shardgrad/autograd/update.h"
 
 /// The gradients that leaves keep: in themselves, or if they are sharded with their owners.

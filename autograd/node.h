@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "shardgrad/autograd/observer.h"
+#include "shardgrad/autograd/gradient_owners.h"
 #include "shardgrad/autograd/tensor_impl.h"
 
 namespace shardgrad::detail {

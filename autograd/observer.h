@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "shardgrad/runtime/owners.h"
+#include "shardgrad/runtime/storage.h"
 
 namespace shardgrad::detail {
 
@@ -41,10 +41,5 @@ class NodeObserver {
  protected:
   ~NodeObserver() = default;
 };
-
-/// The observer of a sharded storage.
-inline NodeObserver& observer_of(const Storage& storage) {
-  return dynamic_cast<NodeObserver&>(*storage.backing()->owners());
-}
 
 }  // namespace shardgrad::detail

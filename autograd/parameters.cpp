@@ -99,7 +99,7 @@ Parameters Parameters::grads() const {
     if (!tensor.defined()) continue;
     const TensorImpl& impl = impl_of("grads", tensor);
     if (impl.sharded_leaf && &owners_of(impl.array) != settled) {
-      shard_owners_of(impl.array).settle();
+      gradient_owners_of(impl.array).settle();
       settled = &owners_of(impl.array);
     }
     tensor = wrap(settled_gradient(impl));

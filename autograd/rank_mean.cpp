@@ -8,7 +8,7 @@ namespace shardgrad::detail {
 
 std::vector<Tensor> RankMean::compute(Meeting entry, const std::vector<Array>& models,
                                       bool create_graph, FunctionRef<void(RankMean&)> work) {
-  ShardOwners& owners = shard_owners_of(models.front());
+  GradientOwners& owners = gradient_owners_of(models.front());
   for (const Array& model : models) {
     if (&owners_of(model) != &owners) fail("grad: its inputs are sharded in different Worlds");
     entry.on(model);

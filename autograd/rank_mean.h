@@ -18,12 +18,12 @@ class RankMean : Immovable {
   const Array& sum(std::size_t i) const { return sums_[i]; }
 
  private:
-  RankMean(ShardOwners& owners, const std::vector<Array>& models)
+  RankMean(GradientOwners& owners, const std::vector<Array>& models)
       : owners_(owners), sums_(owners.allocate_sums(models)) {}
 
   void record(const std::vector<Array>& models, const std::vector<Tensor>& means);
 
-  ShardOwners& owners_;
+  GradientOwners& owners_;
   std::vector<Array> sums_;
   // The terms' graphs are kept, but not their values, which would be the whole model.
   std::vector<Edge> terms_;

@@ -1,9 +1,9 @@
 #include "shardgrad/autograd/tensor.h"
 
+#include "shardgrad/autograd/gradient_owners.h"
 #include "shardgrad/autograd/tensor_impl.h"
 #include "shardgrad/kernels/map.h"
 #include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/owners.h"
 #include "shardgrad/runtime/pins.h"
 
 namespace shardgrad {
@@ -71,7 +71,7 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
 Tensor Tensor::grad() const {
   const TensorImpl& impl = impl_of("grad", *this);
   if (!impl.sharded_leaf) return impl.grad;
-  ShardOwners& owners = shard_owners_of(impl.array);
+  GradientOwners& owners = gradient_owners_of(impl.array);
   owners.settle();
   return wrap(owners.gradient(impl.array));
 }

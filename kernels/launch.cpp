@@ -21,6 +21,7 @@ void launch(const char* op, std::initializer_list<Use> uses,
   });
   if (!writes) return;
 
+  Pins::check_count(op, uses.size());
   std::list<Array> copies;
   std::array<Use, Pins::kCapacity> staged;
   std::copy(uses.begin(), uses.end(), staged.begin());

@@ -55,7 +55,6 @@ void map(const char* op, int functor, DType compute, const Array& out,
   call.functor = functor;
   call.compute = compute;
   Arrays arrays{&out};
-  // The output comes last, so that a watcher sees an operand that is updated as read first.
   std::array<Use, 1 + MapCall::kMostInputs> uses;
   std::size_t used = 0;
   for (const Input& input : inputs) {

@@ -43,7 +43,7 @@ class Communicator : Immovable {
   virtual void any(std::span<std::uint8_t> bits) = 0;
   virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
   /// Every rank's text, in rank order.
-  virtual std::vector<std::string> exchange(const std::string& mine) = 0;
+  virtual std::vector<std::string> gather_texts(const std::string& mine) = 0;
 
   /// Waits for `done`, keeping MPI and transfers moving, and ends the job at the timeout.
   virtual void wait(FunctionRef<bool()> done) = 0;

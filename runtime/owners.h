@@ -2,60 +2,13 @@
 
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "shardgrad/runtime/array.h"
-#include "shardgrad/runtime/digest.h"
 #include "shardgrad/runtime/function_ref.h"
+#include "shardgrad/runtime/meeting.h"
 
 namespace shardgrad::detail {
-
-/// An operation that needs every rank. Ranks go on only if theirs are the same in every part.
-class Meeting {
- public:
-  explicit Meeting(const char* kind) : kind_(kind) { digest_.add(kind); }
-
-  /// Adds a tensor that the operation works on. It must outlive the meeting.
-  Meeting& on(const Array& array);
-  /// Adds a scalar argument.
-  Meeting& with(const char* name, double value);
-  /// Adds something bulky, which a mismatch shows only as a checksum.
-  Meeting& with(const char* name, const Digest& digest);
-  /// Attends as failed, so that every rank throws `cause`.
-  Meeting& failed(const std::exception& cause);
-  /// Raises a flag that is no part of the identity. Every rank learns whether any raised it.
-  Meeting& flag(bool raised);
-
-  const char* kind() const { return kind_; }
-  std::uint64_t identity() const { return digest_.value(); }
-  const std::string& failure() const { return failure_; }
-  bool out_of_memory() const { return out_of_memory_; }
-  bool flagged() const { return flagged_; }
-  /// Such as "optimizer step on 'fc1.weight' and 5 more, lr = 0.001".
-  std::string describe() const;
-
- private:
-  struct Argument {
-    const char* name;
-    double value;
-    bool checksum;
-  };
-
-  const char* kind_;
-  Digest digest_;
-  Digest tensors_digest_;
-  const Array* first_ = nullptr;
-  const Array* last_ = nullptr;
-  std::size_t tensors_ = 0;
-  std::vector<Argument> arguments_;
-  std::string failure_;
-  bool out_of_memory_ = false;
-  bool flagged_ = false;
-};
-
-/// Writes a full-size addend into `sum`: over what it holds if `fresh`, and else on top of it.
-using Addend = FunctionRef<void(const Array& sum, bool fresh)>;
 
 /// Those who together hold a tensor's elements: the ranks of a World, or this process alone.
 ///
@@ -93,35 +46,8 @@ class Owners : Immovable, public std::enable_shared_from_this<Owners> {
                                            std::optional<DType> dtype);
 };
 
-/// The owners of a sharded tensor, which also keep sums over ranks, such as its gradient.
-class ShardOwners : public Owners {
- public:
-  /// Waits until every rank is reading or at a meeting, and all sums are complete. No meeting.
-  virtual void settle() = 0;
-  /// The gradient of a parameter as of the last meeting or `settle`; undefined if it has none.
-  virtual Array gradient(const Array& parameter) = 0;
-  /// A meeting after which the parameters have no gradients. Ones that are held keep their values.
-  virtual void clear_gradients(std::span<const Array> parameters) = 0;
-
-  /// Right after `clear_gradients`, makes these this rank's parts of the parameters' gradients.
-  virtual void set_gradients(std::span<const Array> parameters, std::span<const Array> pieces) = 0;
-  /// New sums, empty so far, that are aligned with `models`.
-  virtual std::vector<Array> allocate_sums(std::span<const Array> models) = 0;
-  /// Adds this rank's term to a mean over ranks: to `target` if that came from `allocate_sums`,
-  /// and else to its gradient. Any one rank may do so, at any time.
-  virtual void contribute(const Array& target, Addend addend) = 0;
-  /// Makes a sum, after the meeting that completed it, an ordinary sharded tensor. Returns whether
-  /// any rank contributed to it; if not, it has no elements and must be dropped.
-  virtual bool close_sum(const Array& sum) = 0;
-};
-
 /// Whoever holds the array's storage.
 Owners& owners_of(const Array& array);
-
-/// The owners of a sharded array.
-inline ShardOwners& shard_owners_of(const Array& array) {
-  return static_cast<ShardOwners&>(owners_of(array));
-}
 
 /// The owner of everything that is not sharded.
 Owners& sole_owner();

@@ -1,6 +1,7 @@
 #include "shardgrad/runtime/pins.h"
 
 #include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/progress.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -24,9 +25,17 @@ bool has_elements(const Use& use) { return use.array->defined() && use.array->si
 
 }  // namespace
 
+void Pins::check_count(const char* op, std::size_t operands) {
+  if (operands > kCapacity) fail("{}: a kernel takes up to {} operands, not {}", op, kCapacity, operands);
+}
+
 Pins::Pins(const char* op, std::span<const Use> uses) : stream_{common_device(op, uses)} {
-  for (PinWatcher* watcher = watchers; watcher != nullptr; watcher = watcher->next_) {
-    watcher->pinning(uses);
+  check_count(op, uses.size());
+  Progress::advance();
+  for (PinWatcher* watcher = watchers; watcher != nullptr; watcher = watcher->innermost_.previous()) {
+    for (const Use& use : uses) {
+      if (use.array->defined() && !use.array->storage->internal()) watcher->pinning(use);
+    }
   }
   try {
     for (const Use& use : uses) {
@@ -52,15 +61,7 @@ void Pins::release() noexcept {
   while (held_count_ > 0) held_[--held_count_]->release();
 }
 
-PinWatcher::PinWatcher() : next_(std::exchange(watchers, this)) {}
-
-Scoped<PinWatcher*> PinWatcher::pause() { return {watchers, nullptr}; }
-
-PinWatcher::~PinWatcher() {
-  PinWatcher** link = &watchers;
-  while (*link != nullptr && *link != this) link = &(*link)->next_;
-  if (*link != nullptr) *link = next_;
-}
+PinWatcher::PinWatcher() : innermost_(watchers, this) {}
 
 void upload(const Array& to, const void* from) {
   const Pins pins("upload", {writing(to)});

@@ -24,7 +24,10 @@ class Pins : Immovable {
  public:
   static constexpr std::size_t kCapacity = 12;
 
-  /// Throws, naming `op`, if the operands are on different devices.
+  /// Throws, naming `op`, if there are more operands than that.
+  static void check_count(const char* op, std::size_t operands);
+
+  /// Throws, naming `op`, if the operands are too many, or are on different devices.
   Pins(const char* op, std::span<const Use> uses);
   Pins(const char* op, std::initializer_list<Use> uses)
       : Pins(op, std::span(uses.begin(), uses.size())) {}
@@ -44,21 +47,19 @@ class Pins : Immovable {
   Stream stream_;
 };
 
-/// Is shown every op's operands on the thread that made it, for as long as it lives.
+/// Is shown every op's operands on the thread that made it, until the end of its scope. Storages that
+/// are marked internal are left out.
 class PinWatcher : Immovable {
  public:
   PinWatcher();
-  virtual ~PinWatcher();
+  virtual ~PinWatcher() = default;
 
-  /// Called before the operands are pinned.
-  virtual void pinning(std::span<const Use> uses) = 0;
-
-  /// Hides this thread's pins from all watchers, for work that is not the program's own.
-  static Scoped<PinWatcher*> pause();
+  /// Called before an operand is pinned.
+  virtual void pinning(const Use& use) = 0;
 
  private:
   friend class Pins;
-  PinWatcher* next_;
+  Scoped<PinWatcher*> innermost_;
 };
 
 /// Fills a dense array from the host's memory.

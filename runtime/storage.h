@@ -63,6 +63,11 @@ class Storage : Immovable {
   /// Higher than that of any storage so far, and no higher than that of any to come.
   static std::uint64_t next_serial() { return made_; }
 
+  /// Whether it is the library's own, such as a rank's piece of a sharded tensor. Work on it is not
+  /// the program's, even if it happens in the middle of an op.
+  bool internal() const { return internal_; }
+  void mark_internal() { internal_ = true; }
+
   /// Null for a storage that owns its bytes.
   Backing* backing() const { return backing_.get(); }
   /// Whether the elements are split among ranks.
@@ -84,6 +89,7 @@ class Storage : Immovable {
   DType dtype_;
   Device device_;
   std::uint64_t version_ = 0;
+  bool internal_ = false;
   Buffer buffer_;
   std::unique_ptr<Backing> backing_;
 };

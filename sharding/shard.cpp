@@ -6,7 +6,8 @@
 #include "shardgrad/autograd/tensor_impl.h"
 #include "shardgrad/kernels/recipe.h"
 #include "shardgrad/runtime/fail.h"
-#include "shardgrad/sharding/coordinator.h"
+#include "shardgrad/sharding/policy/grouping.h"
+#include "shardgrad/sharding/tensors/shards.h"
 #include "shardgrad/sharding/world.h"
 
 namespace shardgrad {
@@ -18,11 +19,11 @@ namespace {
 constexpr std::size_t kDefaultBytes = std::size_t{32} << 20;
 constexpr std::int64_t kBroadcastElements = std::int64_t{1} << 20;
 
-/// A parameter, and the slot that it gets.
-struct Member {
+/// A parameter, and the member that it becomes.
+struct Newcomer {
   TensorImpl* impl;
   std::shared_ptr<Unit> unit;
-  std::size_t slot;
+  std::size_t index;
   bool changed = false;  ///< Whether rank 0's values may differ from those that this rank had.
 };
 
@@ -77,15 +78,15 @@ std::size_t default_budget(const std::vector<std::shared_ptr<Unit>>& units, std:
   return std::max(kDefaultBytes, std::accumulate(sizes.begin(), sizes.end(), std::size_t{0}));
 }
 
-/// Forms the units, with room for this rank's pieces. Frozen parameters go in units of their own,
-/// so that no gradient is moved for them.
+/// Forms the units, with no pieces yet. Frozen parameters go in units of their own, so that no
+/// gradient is moved for them.
 std::vector<std::shared_ptr<Unit>> plan(const Parameters& parameters, const ShardOptions& options,
-                                        const Coordinator& world, std::vector<Member>& members) {
+                                        const std::shared_ptr<const Placement>& placement,
+                                        std::vector<Newcomer>& newcomers) {
   std::vector<NamedSize> sizes;
   for (const auto& [name, tensor] : parameters) {
     sizes.push_back({name, array_of("shard", tensor).bytes()});
   }
-  const auto budgets = std::make_shared<Budgets>();
   std::vector<std::shared_ptr<Unit>> units;
   for (const auto& group : form_units(sizes, options.unit_bytes.value_or(kDefaultBytes))) {
     std::map<std::pair<DType, bool>, std::vector<const Parameters::Entry*>> kinds;
@@ -96,23 +97,23 @@ std::vector<std::shared_ptr<Unit>> plan(const Parameters& parameters, const Shar
     for (const auto& [kind, entries] : kinds) {
       const auto& unit = units.emplace_back(std::make_shared<Unit>());
       std::vector<std::int64_t> counts;
-      for (const Parameters::Entry* entry : entries) counts.push_back(entry->second.numel());
-      unit->dtype = kind.first;
-      unit->device = world.device();
-      unit->layout = std::make_shared<Layout>(counts, world.size());
-      unit->budgets = budgets;
       for (const Parameters::Entry* entry : entries) {
-        const std::size_t slot = unit->slots.size();
-        const std::int64_t share = unit->layout->share(slot, world.rank()).size();
-        unit->slots.push_back(
-            {entry->first, Array::empty("shard", share, unit->dtype, unit->device), {}});
-        members.push_back({&impl_of("shard", entry->second), unit, slot});
+        counts.push_back(entry->second.numel());
+        newcomers.push_back({&impl_of("shard", entry->second), unit, unit->members.size()});
+        unit->members.emplace_back(entry->first);
       }
+      unit->dtype = kind.first;
+      unit->placement = placement;
+      unit->layout = std::make_shared<Layout>(counts, placement->holders);
     }
   }
-  budgets->gathers.limit = options.gather_budget.value_or(default_budget(units, 3, false));
-  budgets->gradients.limit = options.gradient_budget.value_or(default_budget(units, 2, true));
   return units;
+}
+
+ShardOptions resolved(const ShardOptions& options, const std::vector<std::shared_ptr<Unit>>& units) {
+  return {options.unit_bytes.value_or(kDefaultBytes),
+          options.gather_budget.value_or(default_budget(units, 3, false)),
+          options.gradient_budget.value_or(default_budget(units, 2, true))};
 }
 
 bool same(const std::optional<Recipe>& own, const Recipe& root) {
@@ -121,10 +122,10 @@ bool same(const std::optional<Recipe>& own, const Recipe& root) {
 }
 
 /// Fills a piece from rank 0's tensor, a bounded number of elements at a time.
-void broadcast_values(Member& member, Communicator& ranks) {
-  const Array flat = member.impl->array.flat();
-  const Array& piece = member.unit->slots[member.slot].piece;
-  const Range share = member.unit->layout->share(member.slot, ranks.rank());
+void broadcast_values(Newcomer& newcomer, Communicator& ranks) {
+  const Array flat = newcomer.impl->array.flat();
+  const Array& piece = newcomer.unit->members[newcomer.index].piece();
+  const Range wanted = newcomer.unit->own_elements(newcomer.index);
   // Only a graph or a view could tell that the values changed.
   const bool compares = ranks.rank() != 0 && flat.storage.use_count() > 2;
   for (std::int64_t at = 0; at < flat.size(); at += kBroadcastElements) {
@@ -133,11 +134,11 @@ void broadcast_values(Member& member, Communicator& ranks) {
     if (ranks.rank() == 0 || compares) download(own.data(), chunk);
     std::vector<std::byte> root = own;
     ranks.broadcast(root, 0);
-    member.changed = member.changed || root != own;
-    const std::int64_t begin = std::max(at, share.begin);
-    const std::int64_t end = std::min(at + chunk.size(), share.end);
+    newcomer.changed = newcomer.changed || root != own;
+    const std::int64_t begin = std::max(at, wanted.begin);
+    const std::int64_t end = std::min(at + chunk.size(), wanted.end);
     if (begin >= end) continue;
-    upload(piece.sliced(0, begin - share.begin, end - begin),
+    upload(piece.sliced(0, begin - wanted.begin, end - begin),
            root.data() + (begin - at) * element_size(flat.dtype()));
   }
 }
@@ -145,40 +146,55 @@ void broadcast_values(Member& member, Communicator& ranks) {
 }  // namespace
 
 void shard(const Parameters& parameters, World& world, const ShardOptions& options) {
-  Coordinator& coordinator = *world.coordinator_;
-  std::vector<Member> members;
+  Shards& shards = *world.shards_;
+  Coordinator& coordinator = shards.coordinator();
+  std::vector<Newcomer> newcomers;
   std::vector<std::shared_ptr<Unit>> units;
-  coordinator.together(meeting_for(parameters, options), [&] {
+  shards.together(meeting_for(parameters, options), [&] {
     check_shardable(parameters, world.device());
-    units = plan(parameters, options, coordinator, members);
+    units = plan(parameters, options, coordinator.everyone(), newcomers);
+    const ShardOptions chosen = resolved(options, units);
+    const auto budgets =
+        std::make_shared<Budgets>(Budgets{{*chosen.gather_budget}, {*chosen.gradient_budget}});
+    for (const Newcomer& newcomer : newcomers) {
+      Unit& unit = *newcomer.unit;
+      unit.budgets = budgets;
+      unit.members[newcomer.index].set_piece(unit.new_piece("shard", newcomer.index));
+    }
   });
 
   // Where rank 0 has a recipe, it is enough to send that.
   std::vector<std::optional<Recipe>> recipes;
-  recipes.reserve(members.size());
-  for (const Member& member : members) recipes.push_back(recipe_of(*member.impl->array.storage));
+  recipes.reserve(newcomers.size());
+  for (const Newcomer& newcomer : newcomers) recipes.push_back(recipe_of(*newcomer.impl->array.storage));
   static_assert(std::is_trivially_copyable_v<std::optional<Recipe>>);
   coordinator.ranks().broadcast(std::as_writable_bytes(std::span(recipes)), 0);
-  for (std::size_t i = 0; i < members.size(); ++i) {
-    if (!recipes[i]) broadcast_values(members[i], coordinator.ranks());
+  for (std::size_t i = 0; i < newcomers.size(); ++i) {
+    if (!recipes[i]) broadcast_values(newcomers[i], coordinator.ranks());
   }
-  coordinator.together("shard", [&] {
-    for (std::size_t i = 0; i < members.size(); ++i) {
+  shards.together("shard", [&] {
+    for (std::size_t i = 0; i < newcomers.size(); ++i) {
       if (!recipes[i]) continue;
-      Member& member = members[i];
-      member.changed = !same(recipe_of(*member.impl->array.storage), *recipes[i]);
-      generate(*recipes[i], member.unit->layout->share(member.slot, world.rank()).begin,
-               member.unit->slots[member.slot].piece);
+      Newcomer& newcomer = newcomers[i];
+      newcomer.changed = !same(recipe_of(*newcomer.impl->array.storage), *recipes[i]);
+      generate(*recipes[i], newcomer.unit->own_elements(newcomer.index).begin,
+               newcomer.unit->members[newcomer.index].piece());
     }
   });
 
-  for (const std::shared_ptr<Unit>& unit : units) coordinator.add(unit);
-  for (const Member& member : members) {
-    const StoragePtr& storage = member.impl->array.storage;
-    if (member.changed) storage->bump_version();
-    coordinator.bind(storage, member.unit, member.slot);
-    member.impl->sharded_leaf = true;
+  for (const std::shared_ptr<Unit>& unit : units) coordinator.units().add(unit);
+  for (const Newcomer& newcomer : newcomers) {
+    const StoragePtr& storage = newcomer.impl->array.storage;
+    if (newcomer.changed) storage->bump_version();
+    shards.bind(storage, newcomer.unit, newcomer.index);
+    newcomer.impl->sharded_leaf = true;
   }
+}
+
+ShardOptions resolve_shard_options(const Parameters& parameters, const World& world,
+                                   const ShardOptions& options) {
+  std::vector<Newcomer> unused;
+  return resolved(options, plan(parameters, options, world.shards_->coordinator().everyone(), unused));
 }
 
 }  // namespace shardgrad

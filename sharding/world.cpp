@@ -6,8 +6,8 @@
 
 #include "shardgrad/autograd/keys.h"
 #include "shardgrad/runtime/fail.h"
-#include "shardgrad/sharding/coordinator.h"
-#include "shardgrad/sharding/exits.h"
+#include "shardgrad/sharding/process/exits.h"
+#include "shardgrad/sharding/tensors/shards.h"
 
 namespace shardgrad {
 
@@ -71,7 +71,7 @@ Device choose_device(Communicator& ranks, std::optional<DeviceType> wanted) {
   if (lacking == 0) return Device::cuda(ranks.local_rank() % gpus);
   if (demanded == 0) return Device::cpu();
   if (!fits && obstacle.empty()) obstacle = "its host has fewer GPUs than ranks";
-  fail("World: cuda was asked for, but cannot be used:{}", list_by_rank(ranks.exchange(obstacle)));
+  fail("World: cuda was asked for, but cannot be used:{}", list_by_rank(ranks.gather_texts(obstacle)));
 }
 
 }  // namespace
@@ -80,34 +80,35 @@ World::World(const WorldOptions& options) : outer_device_(default_device()) {
   const std::optional<DeviceType> wanted = wanted_device(options);
   std::unique_ptr<Communicator> ranks = Communicator::open(communicator_options(options));
   const Device device = choose_device(*ranks, wanted);
-  coordinator_ = std::make_shared<Coordinator>(std::move(ranks), device,
+  shards_ = std::make_shared<Shards>(std::move(ranks), device,
                                                std::string(variable("SHARDGRAD_TRACE")));
   set_default_device(device);
   outer_rank_ = set_random_rank(rank());
-  watch_exits(*coordinator_);
+  watch_exits(shards_->coordinator());
 }
 
 World::~World() {
+  Coordinator& coordinator = shards_->coordinator();
   // A destructor cannot throw, and the World's own thread may be inside MPI just now.
-  if (!coordinator_->on_own_thread()) {
-    coordinator_->ranks().end_job("its World was destroyed by a thread that did not make it");
+  if (!coordinator.on_own_thread()) {
+    coordinator.ranks().end_job("its World was destroyed by a thread that did not make it");
   }
   // If the others are elsewhere they all throw, naming this rank, so it has nothing to report.
-  coordinator_->shut_down(std::uncaught_exceptions() > 0 ? "an exception" : nullptr);
-  unwatch_exits(*coordinator_);
-  coordinator_->disconnect();
+  coordinator.shut_down(std::uncaught_exceptions() > 0 ? "an exception" : nullptr);
+  unwatch_exits(coordinator);
+  coordinator.disconnect();
   set_default_device(outer_device_);
   set_random_rank(outer_rank_);
 }
 
-int World::rank() const { return coordinator_->rank(); }
+int World::rank() const { return shards_->rank(); }
 
-int World::size() const { return coordinator_->size(); }
+int World::size() const { return shards_->size(); }
 
-Device World::device() const { return coordinator_->device(); }
+Device World::device() const { return shards_->coordinator().everyone()->device; }
 
-WorldStats World::stats() const { return coordinator_->stats(); }
+WorldStats World::stats() const { return shards_->coordinator().stats(); }
 
-void World::reset_stats() { coordinator_->reset_stats(); }
+void World::reset_stats() { shards_->coordinator().reset_stats(); }
 
 }  // namespace shardgrad

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -9,7 +10,7 @@
 namespace shardgrad {
 
 namespace detail {
-class Coordinator;
+class Shards;
 }
 
 /// An MPI communicator of the host's. `from_mpi`, in <shardgrad/sharding/from_mpi.h>, makes one.
@@ -70,6 +71,10 @@ class World {
 
   /// A meeting that does nothing else. Call it before blocking in MPI calls of your own.
   void barrier();
+  /// Runs `work` on every rank, between two meetings. If it throws on any, then all throw one
+  /// `Error` with the cause that came first, and can go on in step. A rank that has thrown serves
+  /// the others, until their next meeting tells them.
+  void together(const std::function<void()>& work);
   /// The root's tensor, with no graph. Every rank passes one of the same shape and type.
   [[nodiscard]] Tensor broadcast(const Tensor& tensor, int root = 0);
   /// The ranks' tensors combined into a new one. Its derivative is a meeting too. A maximum or a
@@ -80,8 +85,10 @@ class World {
 
  private:
   friend void shard(const Parameters& parameters, World& world, const ShardOptions& options);
+  friend ShardOptions resolve_shard_options(const Parameters& parameters, const World& world,
+                                            const ShardOptions& options);
 
-  std::shared_ptr<detail::Coordinator> coordinator_;
+  std::shared_ptr<detail::Shards> shards_;
   Device outer_device_;
   int outer_rank_ = 0;
 };
@@ -91,5 +98,10 @@ class World {
 /// They stay the same tensors, of the same shapes, and take rank 0's values. Ops gather them when
 /// they need them, and `backward` gives them the mean of the ranks' gradients.
 void shard(const Parameters& parameters, World& world, const ShardOptions& options = {});
+
+/// The options that `shard` would use, with every default filled in. It allocates nothing, and is
+/// no meeting.
+ShardOptions resolve_shard_options(const Parameters& parameters, const World& world,
+                                   const ShardOptions& options = {});
 
 }  // namespace shardgrad

@@ -6,27 +6,19 @@
 #include "shardgrad/kernels/map.h"
 #include "shardgrad/runtime/error.h"
 #include "shardgrad/runtime/external.h"
-#include "shardgrad/runtime/pins.h"
 
 namespace shardgrad::detail {
 namespace {
 
 thread_local Run* innermost = nullptr;
 
-/// Copies that a run makes for itself are not what the function reads.
-Array private_copy(const Array& array) {
-  const auto hidden = PinWatcher::pause();
-  return copied(array, array.dtype());
-}
-
 Overwritten present_state(const Array& target) {
-  return {target, target.storage->sharded() ? Array() : private_copy(target),
+  return {target, target.storage->sharded() ? Array() : copied(target, target.dtype()),
           target.storage->version()};
 }
 
 void put_back(const Overwritten& state) {
   if (!state.values.defined()) return;
-  const auto hidden = PinWatcher::pause();
   assign(state.target, state.values);
   state.target.storage->restore_version(state.version);
 }
@@ -73,7 +65,7 @@ Received Run::receive(FunctionRef<Received()> collective) {
   if (innermost == nullptr) return collective();
   const auto [values, raised] =
       next_of(innermost, &Transcript::received, &Run::received_read_, collective);
-  return {values.defined() ? private_copy(values) : values, raised};
+  return {values.defined() ? copied(values, values.dtype()) : values, raised};
 }
 
 void Run::note_write(const Array& target) {

@@ -50,7 +50,7 @@ void require_distinct_gpus(Communicator& ranks, Device device) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, device.index), "identify a device");
   const std::vector<std::string> ids =
-      ranks.exchange(std::string(properties.uuid.bytes, sizeof properties.uuid.bytes));
+      ranks.gather_texts(std::string(properties.uuid.bytes, sizeof properties.uuid.bytes));
   for (auto id = ids.begin(); id != ids.end(); ++id) {
     const auto first = std::find(ids.begin(), id, *id);
     if (first == id) continue;

@@ -12,19 +12,19 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // An MPI operator has no closure, so the function that it applies hangs on the datatype.
-int merge_key() {
-  static const int key = [] {
+int merge_attribute() {
+  static const int attribute = [] {
     int made = MPI_KEYVAL_INVALID;
     MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, MPI_TYPE_NULL_DELETE_FN, &made, nullptr);
     return made;
   }();
-  return key;
+  return attribute;
 }
 
 void apply_merge(void* from, void* into, int* /*count*/, MPI_Datatype* type) {
   Communicator::Merge* merge = nullptr;
   int found = 0;
-  MPI_Type_get_attr(*type, merge_key(), static_cast<void*>(&merge), &found);
+  MPI_Type_get_attr(*type, merge_attribute(), static_cast<void*>(&merge), &found);
   (*merge)(from, into);
 }
 
@@ -67,7 +67,7 @@ class MpiRanks final : public Communicator {
       merge_ = fold;
       MPI_Type_contiguous(static_cast<int>(bytes), MPI_BYTE, &merge_type_);
       MPI_Type_commit(&merge_type_);
-      MPI_Type_set_attr(merge_type_, merge_key(), static_cast<void*>(&merge_));
+      MPI_Type_set_attr(merge_type_, merge_attribute(), static_cast<void*>(&merge_));
     }
     all_reduce(value, 1, merge_type_, merge_op_);
   }
@@ -85,7 +85,7 @@ class MpiRanks final : public Communicator {
     }
   }
 
-  std::vector<std::string> exchange(const std::string& mine) override {
+  std::vector<std::string> gather_texts(const std::string& mine) override {
     const auto length = static_cast<int>(mine.size());
     std::vector<int> lengths(size_);
     MPI_Request request = MPI_REQUEST_NULL;

@@ -23,7 +23,7 @@ void add_to(std::byte* sum, const std::byte* addend, std::size_t bytes) {
 }
 
 /// The messages of one transfer.
-struct Exchange {
+struct Messages {
   int tag = 0;
   std::vector<MPI_Request> requests;
   std::size_t completed = 0;
@@ -46,16 +46,16 @@ struct Exchange {
 
 class MpiTransfer final : public Transfer {
  public:
-  MpiTransfer(Communicator& ranks, std::shared_ptr<Exchange> exchange)
-      : ranks_(ranks), exchange_(std::move(exchange)) {}
+  MpiTransfer(Communicator& ranks, std::shared_ptr<Messages> messages)
+      : ranks_(ranks), messages_(std::move(messages)) {}
 
   void finish() override {
-    ranks_.wait([&] { return exchange_->done(); });
+    ranks_.wait([&] { return messages_->done(); });
   }
 
  private:
   Communicator& ranks_;
-  std::shared_ptr<Exchange> exchange_;
+  std::shared_ptr<Messages> messages_;
 };
 
 class MpiTransport final : public Transport {
@@ -70,28 +70,28 @@ class MpiTransport final : public Transport {
   std::unique_ptr<Transfer> all_gather(std::byte* buffer, std::int64_t section,
                                        DType dtype) override {
     const std::size_t bytes = static_cast<std::size_t>(section) * element_size(dtype);
-    auto exchange = begin();
+    auto messages = begin();
     for (int step = 1; step < ranks_.size(); ++step) {
       const int from = peer(step);
-      post(*exchange, MPI_Irecv, buffer + from * bytes, bytes, message_bytes_, from);
-      post(*exchange, MPI_Isend, buffer + peer(0) * bytes, bytes, message_bytes_, peer(-step));
+      post(*messages, MPI_Irecv, buffer + from * bytes, bytes, message_bytes_, from);
+      post(*messages, MPI_Isend, buffer + peer(0) * bytes, bytes, message_bytes_, peer(-step));
     }
-    return std::make_unique<MpiTransfer>(ranks_, exchange);
+    return std::make_unique<MpiTransfer>(ranks_, messages);
   }
 
   std::unique_ptr<Transfer> reduce_scatter(std::byte* buffer, std::int64_t section,
                                            DType dtype) override {
     const std::size_t bytes = static_cast<std::size_t>(section) * element_size(dtype);
-    auto exchange = begin();
+    auto messages = begin();
     for (int step = 1; step < ranks_.size(); ++step) {
-      post(*exchange, MPI_Isend, buffer + peer(-step) * bytes, bytes, chunk_bytes_, peer(-step));
+      post(*messages, MPI_Isend, buffer + peer(-step) * bytes, bytes, chunk_bytes_, peer(-step));
     }
-    exchange->sum = buffer + peer(0) * bytes;
-    exchange->section_bytes = bytes;
-    exchange->dtype = dtype;
-    exchange->peers_left = bytes == 0 ? 0 : ranks_.size() - 1;
-    if (exchange->peers_left > 0) reductions_.push_back(exchange);
-    return std::make_unique<MpiTransfer>(ranks_, exchange);
+    messages->sum = buffer + peer(0) * bytes;
+    messages->section_bytes = bytes;
+    messages->dtype = dtype;
+    messages->peers_left = bytes == 0 ? 0 : ranks_.size() - 1;
+    if (messages->peers_left > 0) reductions_.push_back(messages);
+    return std::make_unique<MpiTransfer>(ranks_, messages);
   }
 
   void advance() override {
@@ -104,39 +104,39 @@ class MpiTransport final : public Transport {
  private:
   int peer(int step) const { return (ranks_.rank() + step + ranks_.size()) % ranks_.size(); }
 
-  std::shared_ptr<Exchange> begin() {
-    auto exchange = active_.emplace_back(std::make_shared<Exchange>());
-    exchange->tag = kFirstTransferTag + static_cast<int>(started_++ % kTags);
-    return exchange;
+  std::shared_ptr<Messages> begin() {
+    auto messages = active_.emplace_back(std::make_shared<Messages>());
+    messages->tag = kFirstTransferTag + static_cast<int>(started_++ % kTags);
+    return messages;
   }
 
   template <class Start>
-  void post(Exchange& exchange, Start start, std::byte* data, std::size_t bytes, std::size_t limit,
+  void post(Messages& messages, Start start, std::byte* data, std::size_t bytes, std::size_t limit,
             int other) {
     for (std::size_t at = 0; at < bytes; at += limit) {
-      start(data + at, static_cast<int>(std::min(limit, bytes - at)), MPI_BYTE, other, exchange.tag,
-            comm_, &exchange.requests.emplace_back());
+      start(data + at, static_cast<int>(std::min(limit, bytes - at)), MPI_BYTE, other, messages.tag,
+            comm_, &messages.requests.emplace_back());
     }
   }
 
-  bool receive_chunk(Exchange& exchange) {
-    const std::size_t bytes = std::min(chunk_bytes_, exchange.section_bytes - exchange.received);
+  bool receive_chunk(Messages& messages) {
+    const std::size_t bytes = std::min(chunk_bytes_, messages.section_bytes - messages.received);
     if (chunk_request_ == MPI_REQUEST_NULL) {
-      MPI_Irecv(chunk_.data(), static_cast<int>(bytes), MPI_BYTE, peer(-exchange.peers_left),
-                exchange.tag, comm_, &chunk_request_);
+      MPI_Irecv(chunk_.data(), static_cast<int>(bytes), MPI_BYTE, peer(-messages.peers_left),
+                messages.tag, comm_, &chunk_request_);
     }
     int arrived = 0;
     MPI_Test(&chunk_request_, &arrived, MPI_STATUS_IGNORE);
     if (arrived == 0) return false;
 
-    const auto add = exchange.dtype == DType::Float32   ? add_to<float>
-                     : exchange.dtype == DType::Float64 ? add_to<double>
+    const auto add = messages.dtype == DType::Float32   ? add_to<float>
+                     : messages.dtype == DType::Float64 ? add_to<double>
                                                         : add_to<std::uint64_t>;
-    add(exchange.sum + exchange.received, chunk_.data(), bytes);
-    exchange.received += bytes;
-    if (exchange.received == exchange.section_bytes) {
-      exchange.received = 0;
-      --exchange.peers_left;
+    add(messages.sum + messages.received, chunk_.data(), bytes);
+    messages.received += bytes;
+    if (messages.received == messages.section_bytes) {
+      messages.received = 0;
+      --messages.peers_left;
     }
     return true;
   }
@@ -148,8 +148,8 @@ class MpiTransport final : public Transport {
   Buffer chunk_;
   MPI_Request chunk_request_ = MPI_REQUEST_NULL;
   std::uint64_t started_ = 0;
-  std::deque<std::shared_ptr<Exchange>> active_;
-  std::deque<std::shared_ptr<Exchange>> reductions_;
+  std::deque<std::shared_ptr<Messages>> active_;
+  std::deque<std::shared_ptr<Messages>> reductions_;
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/sharding/coordinator.h"
+#include "shardgrad/sharding/tensors/shards.h"
 #include "tests/sharding/support/stage.h"
 
 using namespace testing;
@@ -114,7 +114,7 @@ class SimulatedRank final : public Communicator {
   std::unique_ptr<Transport> host_transport() override { return std::make_unique<IdleTransport>(); }
 
   void broadcast(std::span<std::byte>, int) override { std::abort(); }
-  std::vector<std::string> exchange(const std::string&) override { std::abort(); }
+  std::vector<std::string> gather_texts(const std::string&) override { std::abort(); }
   void wait(FunctionRef<bool()>) override { std::abort(); }
   [[noreturn]] void end_job(const std::string&) override { std::abort(); }
 
@@ -124,7 +124,7 @@ class SimulatedRank final : public Communicator {
 };
 
 /// Layers of one element, laid out as for one rank so that a buffer stays small.
-sg::Parameters simulated_layers(Coordinator& coordinator) {
+sg::Parameters simulated_layers(Shards& shards) {
   const auto layout = std::make_shared<Layout>(std::vector<std::int64_t>{1}, 1);
   const std::size_t bytes = layout->size() * sizeof(float);
   const auto budgets = std::make_shared<Budgets>();
@@ -134,14 +134,14 @@ sg::Parameters simulated_layers(Coordinator& coordinator) {
   for (int i = 0; i < kUnits; ++i) {
     const sg::TensorOptions options{.dtype = sg::DType::Float32, .device = sg::Device::cpu()};
     const Array whole = array_of("layer", sg::ones(1, options));
-    const Array piece =
-        array_of("layer", sg::ones(layout->share(0, coordinator.rank()).size(), options));
     const auto unit = std::make_shared<Unit>();
+    unit->placement = shards.coordinator().everyone();
     unit->layout = layout;
     unit->budgets = budgets;
-    unit->slots.push_back({std::to_string(i), piece, {}});
-    coordinator.add(unit);
-    coordinator.bind(whole.storage, unit, 0);
+    unit->members.emplace_back(std::to_string(i))
+        .set_piece(array_of("layer", sg::ones(unit->own_elements(0).size(), options)));
+    shards.coordinator().units().add(unit);
+    shards.bind(whole.storage, unit, 0);
     layers.add(std::to_string(i), wrap_new(whole).requires_grad_());
   }
   return layers;
@@ -155,11 +155,11 @@ Traffic simulated_traffic(int ranks, double drop, int steps) {
   threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
-      const auto coordinator = std::make_shared<Coordinator>(
+      const auto shards = std::make_shared<Shards>(
           std::make_unique<SimulatedRank>(table, rank), sg::Device::cpu(), "");
-      results[rank] = traffic(simulated_layers(*coordinator), rank, drop, steps,
-                              [&] { return coordinator->stats(); });
-      coordinator->shut_down(nullptr);
+      results[rank] = traffic(simulated_layers(*shards), rank, drop, steps,
+                              [&] { return shards->coordinator().stats(); });
+      shards->coordinator().shut_down(nullptr);
     });
   }
   for (std::thread& thread : threads) thread.join();

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <random>
 
-#include "shardgrad/sharding/eviction.h"
-#include "shardgrad/sharding/layout.h"
-#include "shardgrad/sharding/order.h"
-#include "shardgrad/sharding/rounds.h"
+#include "shardgrad/sharding/policy/eviction.h"
+#include "shardgrad/sharding/policy/grouping.h"
+#include "shardgrad/sharding/units/layout.h"
+#include "shardgrad/sharding/policy/order.h"
+#include "shardgrad/sharding/policy/demand.h"
 #include "tests/support/catch.h"
 
 using namespace shardgrad::detail;
@@ -22,9 +23,9 @@ Ids ids_of(const UnitSet& units) {
   return ids;
 }
 
-Demand wanting(Key key, UnitId gather, std::uint64_t flags = Demand::Working) {
+Demand wanting(Standing standing, UnitId gather, std::uint64_t flags = Demand::Working) {
   Demand demand;
-  demand.key = key;
+  demand.standing = standing;
   demand.gathers.insert({gather, 0});
   demand.flags = flags;
   return demand;
@@ -53,21 +54,21 @@ TEST_CASE("a name may be both a leaf and a branch") {
   CHECK(form_units(model, 0) == Groups{{0}, {1}, {2}, {3}});
 }
 
-TEST_CASE("the ranks' shares tile each tensor") {
+TEST_CASE("the ranks' pieces tile each tensor") {
   const int ranks = GENERATE(1, 2, 3, 7, 1000);
   const std::vector<std::int64_t> sizes{1, 0, 100, 33, (std::int64_t{1} << 33) + 5};
   const Layout layout(sizes, ranks);
   CHECK(layout.size() == layout.section() * ranks);
   std::int64_t end = 0;
-  for (std::size_t slot = 0; slot < sizes.size(); ++slot) {
-    CHECK(layout.place(slot).begin >= end);
-    end = layout.place(slot).end;
+  for (std::size_t member = 0; member < sizes.size(); ++member) {
+    CHECK(layout.place(member).begin >= end);
+    end = layout.place(member).end;
     std::int64_t covered = 0;
     for (int rank = 0; rank < ranks; ++rank) {
-      REQUIRE(layout.share(slot, rank).begin == covered);
-      covered = layout.share(slot, rank).end;
+      REQUIRE(layout.piece(member, rank).begin == covered);
+      covered = layout.piece(member, rank).end;
     }
-    CHECK(covered == sizes[slot]);
+    CHECK(covered == sizes[member]);
   }
   CHECK(end <= layout.size());
 }
@@ -78,12 +79,12 @@ TEST_CASE("a round grants the laggard, and all that tie with it") {
   CHECK(ids_of(merge(ahead, behind).gathers) == Ids{8});
   CHECK(ids_of(merge(wanting({0, 0, 4}, 12), behind).gathers) == Ids{8, 12});
   CHECK(ids_of(merge(wanting({1, 0, -9}, 2), ahead).gathers) == Ids{10});
-  CHECK(ids_of(merge(wanting(Key::first(), 3), behind).gathers) == Ids{3});
+  CHECK(ids_of(merge(wanting(Standing::first(), 3), behind).gathers) == Ids{3});
 }
 
 TEST_CASE("a meeting is settled only when no rank works and nothing is due") {
   Demand waiting;
-  waiting.key = Key::last();
+  waiting.standing = Standing::last();
   CHECK(merge(waiting, waiting).settled());
   CHECK_FALSE(merge(waiting, wanting({}, 0)).settled());
   Demand owing = waiting;
@@ -125,23 +126,23 @@ TEST_CASE("positions follow execution order, and alternatives share one") {
 TEST_CASE("keys rise through a step, and start over at a meeting") {
   Order order;
   const Ids units{0, 2, 4, 6, 8, 10, 12, 14};
-  std::vector<Key> keys;
+  std::vector<Standing> keys;
   for (int pass = 0; pass < 2; ++pass) {
     for (const UnitId unit : units) {
       order.use(unit);
-      keys.push_back(order.key());
+      keys.push_back(order.standing());
     }
   }
   order.begin_pass();
   for (auto unit = units.rbegin(); unit != units.rend(); ++unit) {
     order.retrace(*unit, true);
-    keys.push_back(order.key());
+    keys.push_back(order.standing());
   }
   order.end_pass();
-  keys.push_back(order.key());
+  keys.push_back(order.standing());
   CHECK(std::adjacent_find(keys.begin(), keys.end(), std::greater_equal<>()) == keys.end());
   order.meet();
-  CHECK(order.key() < keys.front());
+  CHECK(order.standing() < keys.front());
 }
 
 TEST_CASE("the guess at the next unit tells the two uses of a tied weight apart") {

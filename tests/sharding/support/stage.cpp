@@ -6,7 +6,8 @@
 
 #include "shardgrad/autograd/keys.h"
 #include "shardgrad/runtime/scoped.h"
-#include "shardgrad/sharding/layout.h"
+#include "shardgrad/sharding/policy/grouping.h"
+#include "shardgrad/sharding/units/layout.h"
 
 namespace testing {
 namespace {

@@ -1,0 +1,87 @@
+#include "shardgrad/sharding/policy/order.h"
+
+#include <algorithm>
+
+namespace shardgrad::detail {
+namespace {
+
+// A step back this short is a layer returning to one of its own units, such as merged norms.
+constexpr std::int64_t kWithinLayer = 4;
+constexpr std::int64_t kBeforeAll = INT64_MIN / 2;
+
+Standing moved_to(Standing standing, std::int64_t position) {
+  if (position >= standing.position) return {standing.phase, standing.lap, position};
+  return standing.position - position > kWithinLayer ? Standing{standing.phase, standing.lap + 1, position} : standing;
+}
+
+}  // namespace
+
+std::int64_t Order::position(UnitId unit) const {
+  const auto place = places_.find(unit);
+  return place != places_.end() ? place->second.position : 0;
+}
+
+std::int64_t Order::position_after_use(UnitId unit) const {
+  const auto place = places_.find(unit);
+  const bool again = place != places_.end() && place->second.sweep == sweep_;
+  return again ? place->second.position : std::max(position(unit), standing_.position + 1);
+}
+
+Standing Order::standing_after_use(UnitId unit) const { return moved_to(standing_, position_after_use(unit)); }
+
+void Order::use(UnitId unit) {
+  if (unit == current_) return;
+  const std::int64_t position = position_after_use(unit);
+  const Standing standing = moved_to(standing_, position);
+  if (standing.lap != standing_.lap) ++sweep_;
+  standing_ = standing;
+  Place& place = places_[unit];
+  place.position = position;
+  place.sweep = sweep_;
+  follow(unit);
+}
+
+std::optional<UnitId> Order::guess_next() const {
+  const auto place = places_.find(current_);
+  if (place == places_.end()) return std::nullopt;
+  const auto& [latest, other] = place->second.successors;
+  const UnitId next =
+      (latest.before != previous_ && other.before == previous_ ? other : latest).after;
+  return next != kNone ? std::optional(next) : std::nullopt;
+}
+
+Standing Order::standing_after_retrace(UnitId unit, bool descending) const {
+  return moved_to(standing_, descending ? -position(unit) : position(unit));
+}
+
+void Order::follow(UnitId next) {
+  if (const auto place = places_.find(current_); place != places_.end()) {
+    auto& [latest, other] = place->second.successors;
+    if (latest.before != previous_) other = latest;
+    latest = {previous_, next};
+  }
+  previous_ = current_;
+  current_ = next;
+}
+
+void Order::start_phase(std::int64_t phase) {
+  follow(kNone);
+  previous_ = kNone;
+  standing_ = {phase, 0, phase % 2 == 0 ? 0 : kBeforeAll};
+  ++sweep_;
+}
+
+void Order::begin_pass() { start_phase(standing_.phase + 1); }
+
+void Order::end_pass() { start_phase(standing_.phase + 1); }
+
+void Order::meet() { start_phase(standing_.phase % 2); }
+
+void Order::hear(const UnitSet& granted) {
+  for (const UnitSet::Entry& entry : granted) {
+    std::int64_t& position = places_[entry.id].position;
+    position = std::max(position, entry.position);
+  }
+}
+
+}  // namespace shardgrad::detail

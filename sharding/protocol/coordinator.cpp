@@ -1,0 +1,147 @@
+#include "shardgrad/sharding/protocol/coordinator.h"
+
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/sharding/tensors/shard_backing.h"
+
+namespace shardgrad::detail {
+
+Coordinator::Coordinator(std::unique_ptr<Communicator> ranks, Device device,
+                         const std::string& trace_path)
+    : ranks_(std::move(ranks)),
+      trace_(TraceFile::open(*ranks_, trace_path)),
+      everyone_(std::make_shared<Placement>(
+          Placement{.holders = ranks_->size(),
+                    .section = ranks_->rank(),
+                    .transport = driver(device).connect(*ranks_, device),
+                    .contributors = ranks_->size(),
+                    .device = device})) {
+  ranks_->transport = everyone_->transport.get();
+  progress_.emplace(*everyone_->transport);
+}
+
+WorldStats Coordinator::stats() const {
+  WorldStats stats = stats_;
+  stats.units = units_.all().size();
+  stats.claimed_units = residency_.claimed_units();
+  return stats;
+}
+
+void Coordinator::reset_stats() {
+  stats_.rounds = stats_.gathers = stats_.evictions = stats_.reductions = 0;
+  stats_.peak_gathered_bytes = stats_.gathered_bytes;
+  stats_.peak_gradient_bytes = stats_.gradient_bytes;
+}
+
+void Coordinator::check_usable(const Unit* unit) const {
+  const auto what = [unit] { return unit != nullptr ? unit->describe() : "sharded tensors"; };
+  if (!on_own_thread()) {
+    fail("{}: only the thread that made a World may use what is sharded in it", what());
+  }
+  if (closed_) fail("{}: {}", what(), *closed_);
+}
+
+Meetings::Outcome Coordinator::attend(const Meeting& meeting, bool leaving) {
+  check_usable();
+  Meetings::Outcome outcome = meetings_.attend(meeting, leaving);
+  gathering_.restart();
+  if (outcome.mismatch && outcome.leaving) {
+    close("its World has ended, since " + *outcome.mismatch);
+    throw Error(*outcome.mismatch);
+  }
+  return outcome;
+}
+
+bool Coordinator::meet(const Meeting& meeting) {
+  const Meetings::Outcome outcome = attend(meeting);
+  if (outcome.mismatch) throw Error(*outcome.mismatch);
+  // All ranks must take the same handler, or they could not go on together.
+  if (outcome.failure && outcome.out_of_memory) throw OutOfMemory(*outcome.failure);
+  if (outcome.failure) throw Error(*outcome.failure);
+  return outcome.raised;
+}
+
+void Coordinator::settle() {
+  check_usable();
+  meetings_.settle();
+}
+
+Claim Coordinator::saved(const Storage& storage, std::uint64_t sequence) {
+  const Unit& unit = *ShardBacking::of(storage).unit;
+  check_usable(&unit);
+  return residency_.claim(unit, sequence);
+}
+
+void Coordinator::pass_began(const Schedule& schedule) {
+  check_usable();
+  const auto own_unit = [this](const Schedule::Event& event) {
+    const Unit* unit = ShardBacking::of(*event.storage).unit.get();
+    return &observer_of(*event.storage) == this ? unit : nullptr;
+  };
+  std::vector<PassPlan::Event> reads;
+  for (const Schedule::Event& event : schedule.reads) {
+    const Unit* unit = own_unit(event);
+    if (unit == nullptr) continue;
+    const bool repeats =
+        !reads.empty() && reads.back().step == event.step && reads.back().unit == unit->id;
+    if (repeats && event.replayed) continue;
+    reads.push_back({event.step, unit->id, event.descending, event.replayed});
+  }
+  std::vector<PassPlan::Event> contributions;
+  for (const Schedule::Event& event : schedule.contributions) {
+    const Unit* unit = own_unit(event);
+    if (unit == nullptr) continue;
+    contributions.push_back({event.step, reducing_.sums_for(*unit).id, event.descending});
+  }
+  passes_.begin({std::move(reads), contributions});
+  if (passes_.depth() == 1) order_.begin_pass();
+  gathering_.restart();
+}
+
+void Coordinator::step_finished(std::size_t step) {
+  passes_.innermost().step_finished(step);
+  reducing_.step_finished();
+}
+
+void Coordinator::pass_ended() noexcept {
+  passes_.end();
+  if (passes_.depth() == 0) order_.end_pass();
+  gathering_.restart();
+}
+
+std::optional<std::string> Coordinator::shut_down(const char* how) noexcept {
+  std::optional<std::string> problem;
+  while (!closed_) {
+    try {
+      Meeting meeting("the end of its World");
+      if (how != nullptr) meeting.failed(Error(how));
+      attend(meeting, true);
+      if (trace_) trace_->write(*ranks_);
+    } catch (const OutOfMemory&) {
+      continue;  // whoever asked for that transfer has thrown too, and may ask for less
+    } catch (const std::exception& cause) {
+      problem = cause.what();
+    }
+    close(
+        "its World has ended, and the shards with it; make the World before the model is "
+        "sharded, and keep it as long");
+  }
+  return problem;
+}
+
+void Coordinator::close(std::string reason) noexcept {
+  if (closed_) return;
+  closed_ = std::move(reason);
+  sums_.discard();
+  for (const std::shared_ptr<Unit>& unit : units_.all()) {
+    residency_.forget(*unit);
+    for (Member& member : unit->members) member.set_piece({});
+  }
+  units_ = {};
+  progress_.reset();
+  ranks_->transport = nullptr;
+  ranks_->ended = true;
+  everyone_->transport.reset();
+  trace_.reset();
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <thread>
+
+#include "shardgrad/runtime/progress.h"
+#include "shardgrad/sharding/process/trace_file.h"
+#include "shardgrad/sharding/protocol/gathering.h"
+#include "shardgrad/sharding/protocol/reducing.h"
+
+namespace shardgrad::detail {
+
+/// One rank's side of a World: the parts of the protocol, their lifetime, and the engine's news.
+///
+///     Gathering, Reducing, Meetings    decide what this rank asks for
+///     Rounds                           agrees on that with the others, and starts the transfers
+///     Residency, Sums                  keep the gathered copies, and the unreduced gradients
+///
+/// Each part uses only those below it, and all decide by program order alone.
+class Coordinator final : public NodeObserver, Immovable {
+ public:
+  /// Writes a trace to `trace_path` at the shutdown, unless that is empty.
+  Coordinator(std::unique_ptr<Communicator> ranks, Device device, const std::string& trace_path);
+
+  /// Those who agree: every rank of the World.
+  Communicator& ranks() const { return *ranks_; }
+  /// The placement in which every rank is a holder and a contributor.
+  const std::shared_ptr<Placement>& everyone() const { return everyone_; }
+  Units& units() { return units_; }
+  Residency& residency() { return residency_; }
+  Gathering& gathering() { return gathering_; }
+  Reducing& reducing() { return reducing_; }
+
+  WorldStats stats() const;
+  void reset_stats();
+  bool on_own_thread() const { return std::this_thread::get_id() == thread_; }
+  /// Throws on another thread, or after the shutdown.
+  void check_usable(const Unit* unit = nullptr) const;
+
+  /// Attends a meeting. If another rank is leaving instead, that ends the World, and throws.
+  Meetings::Outcome attend(const Meeting& meeting) { return attend(meeting, false); }
+  /// The same, but throws unless all went well. Returns whether any rank raised the flag.
+  bool meet(const Meeting& meeting);
+  void settle();
+  std::uint64_t meetings() const { return meetings_.count(); }
+
+  Claim saved(const Storage& storage, std::uint64_t sequence) override;
+  void pass_began(const Schedule& schedule) override;
+  void step_finished(std::size_t step) override;
+  void pass_ended() noexcept override;
+
+  /// Serves the others until they have all come to a meeting, and frees every shard. Returns what
+  /// went wrong if theirs was not the shutdown.
+  std::optional<std::string> shut_down(const char* how) noexcept;
+  /// Ends all use of MPI.
+  void disconnect() noexcept { ranks_.reset(); }
+
+ private:
+  Meetings::Outcome attend(const Meeting& meeting, bool leaving);
+  void close(std::string reason) noexcept;
+
+  std::unique_ptr<Communicator> ranks_;
+  std::thread::id thread_ = std::this_thread::get_id();
+  std::unique_ptr<TraceFile> trace_;
+  std::shared_ptr<Placement> everyone_;
+  std::optional<Progress> progress_;
+  std::optional<std::string> closed_;
+
+  WorldStats stats_;
+  Units units_;
+  Order order_;
+  Passes passes_;
+  Residency residency_{stats_, passes_};
+  Sums sums_{stats_, passes_};
+  Rounds rounds_{*ranks_, stats_, units_, order_, residency_, sums_};
+  Meetings meetings_{*ranks_, rounds_, units_, order_, residency_, sums_};
+  Gathering gathering_{rounds_, meetings_, units_, order_, passes_, residency_};
+  Reducing reducing_{rounds_, units_, order_, passes_, sums_};
+};
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "shardgrad/runtime/meeting.h"
+#include "shardgrad/sharding/protocol/rounds.h"
+
+namespace shardgrad::detail {
+
+/// Waiting for every rank. A rank that waits goes on with rounds, and so serves the others.
+class Meetings : Immovable {
+ public:
+  /// How a meeting went, which is the same on every rank.
+  struct Outcome {
+    /// If the ranks were at different meetings, an error that lists them.
+    std::optional<std::string> mismatch;
+    /// If they were at the same, and any attended as failed, an error that lists the causes.
+    std::optional<std::string> failure;
+    bool out_of_memory = false;
+    /// Whether any rank raised the meeting's flag.
+    bool raised = false;
+    /// Whether any rank's meeting was the end of its World.
+    bool leaving = false;
+  };
+
+  Meetings(Communicator& ranks, Rounds& rounds, Units& units, Order& order, Residency& residency,
+           Sums& sums)
+      : ranks_(ranks), rounds_(rounds), units_(units), order_(order), residency_(residency), sums_(sums) {}
+
+  /// Waits until every rank is at a meeting. Afterwards every sum is complete, no transfer is under
+  /// way, and the units that every rank has dropped are retired.
+  Outcome attend(const Meeting& meeting, bool leaving);
+  /// Waits until every rank is reading or at a meeting, and every sum is complete. No meeting.
+  void settle();
+  /// How many meetings there have been, which is the same on every rank.
+  std::uint64_t count() const { return count_; }
+
+ private:
+  Demand wait_for_all(Demand mine, FunctionRef<std::string()> waiting_for);
+  void retire(Units::InUse in_use);
+  Outcome outcome_of(const Meeting& meeting, const Demand& merged);
+
+  Communicator& ranks_;
+  Rounds& rounds_;
+  Units& units_;
+  Order& order_;
+  Residency& residency_;
+  Sums& sums_;
+  std::uint64_t count_ = 0;
+};
+
+}  // namespace shardgrad::detail

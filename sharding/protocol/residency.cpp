@@ -1,0 +1,104 @@
+#include "shardgrad/sharding/protocol/residency.h"
+
+#include <algorithm>
+
+#include "shardgrad/sharding/policy/eviction.h"
+
+namespace shardgrad::detail {
+
+const Residency::Tenant* Residency::find(UnitId unit) const {
+  const auto found = tenants_.find(unit);
+  return found != tenants_.end() ? &found->second : nullptr;
+}
+
+void Residency::pin(const Unit& unit) { ++tenants_[unit.id].pins; }
+
+void Residency::unpin(const Unit& unit) noexcept {
+  if (--tenants_[unit.id].pins == 0) make_room(*unit.budgets, 0);
+}
+
+bool Residency::pinned(UnitId unit) const {
+  const Tenant* tenant = find(unit);
+  return tenant != nullptr && tenant->pins > 0;
+}
+
+FullBuffer* Residency::use(const Unit& unit) {
+  Tenant& tenant = tenants_[unit.id];
+  tenant.last_use = ++clock_;
+  return tenant.copy.get();
+}
+
+bool Residency::gathered(const Unit& unit) const {
+  const Tenant* tenant = find(unit.id);
+  return tenant != nullptr && tenant->copy;
+}
+
+Claim Residency::claim(const Unit& unit, std::uint64_t sequence) {
+  Tenant& tenant = tenants_[unit.id];
+  tenant.last_claim = sequence;
+  return tenant.claims;
+}
+
+std::size_t Residency::claimed_units() const {
+  return static_cast<std::size_t>(std::count_if(
+      tenants_.begin(), tenants_.end(), [](const auto& entry) { return entry.second.claimed(); }));
+}
+
+void Residency::admit(const Unit& unit, std::unique_ptr<FullBuffer> copy) {
+  Tenant& tenant = tenants_[unit.id];
+  gathered_.push_back(&tenant);
+  tenant.unit = &unit;
+  tenant.copy = std::move(copy);
+}
+
+void Residency::drop(const Unit& unit) {
+  if (!gathered(unit)) return;
+  Tenant& tenant = tenants_[unit.id];
+  tenant.copy.reset();
+  std::erase(gathered_, &tenant);
+}
+
+void Residency::forget(const Unit& unit) {
+  drop(unit);
+  if (!pinned(unit.id)) tenants_.erase(unit.id);
+}
+
+void Residency::settle() {
+  for (Tenant* tenant : gathered_) tenant->copy->finish();
+  std::erase_if(gathered_, [](Tenant* tenant) {
+    if (tenant->pins == 0 && !tenant->claimed()) tenant->copy.reset();
+    return !tenant->copy;
+  });
+}
+
+void Residency::make_room(const Budgets& budgets, std::size_t bytes) {
+  while (!budgets.gathers.fits(bytes)) {
+    const Unit* victim = nullptr;
+    Prospect worst;
+    for (const Tenant* tenant : gathered_) {
+      if (tenant->pins > 0 || tenant->unit->budgets.get() != &budgets) continue;
+      const Prospect prospect{tenant->claimed(), passes_.reads_before(tenant->unit->id),
+                              tenant->last_claim, tenant->last_use};
+      if (victim == nullptr || evicted_before(prospect, worst)) {
+        victim = tenant->unit;
+        worst = prospect;
+      }
+    }
+    if (victim == nullptr) return;
+    victim->trace("evict", worst.claimed ? "claimed" : "unclaimed");
+    drop(*victim);
+    ++stats_.evictions;
+  }
+}
+
+bool Residency::could_fit(const Budgets& budgets, std::size_t bytes) const {
+  if (budgets.gathers.fits(bytes)) return true;
+  Budget pinned{budgets.gathers.limit};
+  for (const Tenant* tenant : gathered_) {
+    const Unit& unit = *tenant->unit;
+    if (tenant->pins > 0 && unit.budgets.get() == &budgets) pinned.used += unit.bytes();
+  }
+  return pinned.fits(bytes);
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "shardgrad/autograd/observer.h"
+#include "shardgrad/sharding/policy/pass_plan.h"
+#include "shardgrad/sharding/units/full_buffer.h"
+
+namespace shardgrad::detail {
+
+/// The gathered copies of units on this rank, and their pins and claims. It talks to no other rank.
+///
+/// A pinned unit stays, even over budget. The rest stay while they fit, and go in the order of
+/// policy/eviction.h.
+class Residency : Immovable {
+ public:
+  Residency(WorldStats& stats, const Passes& passes) : stats_(stats), passes_(passes) {}
+
+  void pin(const Unit& unit);
+  /// Evicts whatever the pin had kept over budget.
+  void unpin(const Unit& unit) noexcept;
+  bool pinned(UnitId unit) const;
+  /// Notes a use of the unit, and returns its copy, or null.
+  FullBuffer* use(const Unit& unit);
+  bool gathered(const Unit& unit) const;
+  /// For the node of this sequence number.
+  Claim claim(const Unit& unit, std::uint64_t sequence);
+  std::size_t claimed_units() const;
+
+  void admit(const Unit& unit, std::unique_ptr<FullBuffer> copy);
+  /// Drops the unit's copy, if it has one.
+  void drop(const Unit& unit);
+  /// The same for a unit that retires.
+  void forget(const Unit& unit);
+  /// Waits for every gather, and drops every copy that is neither pinned nor claimed.
+  void settle();
+
+  /// Evicts until `bytes` more fit the budget, or only pinned units are left.
+  void make_room(const Budgets& budgets, std::size_t bytes);
+  /// Whether `make_room` would succeed.
+  bool could_fit(const Budgets& budgets, std::size_t bytes) const;
+
+ private:
+  struct Tenant {
+    const Unit* unit = nullptr;
+    std::unique_ptr<FullBuffer> copy;
+    int pins = 0;
+    Claim claims = std::make_shared<char>();
+    std::uint64_t last_claim = 0;
+    std::uint64_t last_use = 0;
+
+    bool claimed() const { return claims.use_count() > 1; }
+  };
+
+  const Tenant* find(UnitId unit) const;
+
+  WorldStats& stats_;
+  const Passes& passes_;
+  std::unordered_map<UnitId, Tenant> tenants_;
+  std::vector<Tenant*> gathered_;  // the oldest first
+  std::uint64_t clock_ = 0;
+};
+
+}  // namespace shardgrad::detail

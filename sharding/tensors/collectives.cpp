@@ -1,0 +1,161 @@
+// The collectives of plain tensors.
+
+#include "shardgrad/sharding/tensors/collectives.h"
+
+#include <functional>
+
+#include "shardgrad/autograd/record.h"
+#include "shardgrad/kernels/elementwise.h"
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/sharding/world.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+Array on_device(const Array& array, Device device) {
+  return array.device() == device ? array : moved(array, device);
+}
+
+/// Sharded or not, a collective's operand counts only by its shape and type.
+Meeting meeting_on(const char* kind, const Array& array) {
+  const Digest shape = Digest().add(array.shape).add(static_cast<std::uint64_t>(array.dtype()));
+  Meeting meeting(kind);
+  meeting.with("elements", static_cast<double>(array.size())).with("shape and dtype", shape);
+  return meeting;
+}
+
+/// Meets, and gives [ranks, elements] of every rank's values.
+Received gather_rows(Shards& world, Meeting meeting, const Array& values) {
+  const Placement& everyone = *world.coordinator().everyone();
+  Array rows;
+  const bool raised = world.together(std::move(meeting), [&] {
+    rows = Array::empty("all_gather", {world.size(), values.size()}, values.dtype(), everyone.device);
+    assign(rows.selected(0, world.rank()).as(values.shape), on_device(values, everyone.device));
+  });
+  if (values.size() > 0) {
+    const Pins pins("all_gather", {writing(rows)});
+    everyone.transport->all_gather(pins[0], values.size(), rows.dtype())->finish();
+  }
+  return {on_device(rows, values.device()), raised};
+}
+
+using Ranks = std::shared_ptr<Shards>;
+
+Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double scale);
+
+/// Records a collective whose derivative sums the ranks' cotangents, and gives x `own(sum)`.
+/// If any rank's operand has a graph, every rank's loss depends on that graph.
+template <class Own>
+void record_collective(const char* op, const char* backward_kind, const Ranks& ranks,
+                       const Tensor& x, const Tensor& result, double scale, Own own) {
+  const std::shared_ptr<Node> node = Node::make(op);
+  node->meets = true;
+  node->inputs = {Edge::to(x)};
+  // `call` tells the backward passes of two calls apart.
+  node->derivative = [=, shape = result.shape(), call = ranks->coordinator().meetings()](Step& s) {
+    const Edge& input = s.input(0);
+    const Tensor g =
+        s.cotangent().defined() ? s.cotangent() : wrap(filled(shape, 0, input.dtype, input.device));
+    const Meeting back = Meeting(backward_kind).with("call", Digest().add(call));
+    s.give(0, own(all_reduce(ranks, back, g, scale)));
+  };
+  Node::attach(node, result);
+}
+
+Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double scale) {
+  const Array& array = array_of("all_reduce", x);
+  meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
+  const auto [total, recorded] = Run::receive([&] { return sum_over_ranks(*ranks, meeting, array); });
+  if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
+  Tensor result = wrap(densified(total, std::max(array.dtype(), DType::Int64)));
+  if (recorded && is_grad_enabled()) {
+    record_collective("all_reduce", "backward through all_reduce", ranks, x, result, scale,
+                      std::identity());
+  }
+  return result;
+}
+
+/// Each rank's elements as a row.
+Tensor rows_of_ranks(const char* kind, const Ranks& ranks, const Tensor& x) {
+  const Array& array = array_of(kind, x);
+  const Meeting meeting = meeting_on(kind, array).flag(is_grad_enabled() && x.requires_grad());
+  const auto [rows, recorded] = Run::receive([&] { return gather_rows(*ranks, meeting, array); });
+  Tensor result = wrap(rows);
+  if (recorded && is_grad_enabled()) {
+    record_collective("all_gather", "backward through all_gather", ranks, x, result, 1,
+                      [rank = ranks->rank(), shape = array.shape](const Tensor& sum) {
+                        return sum[rank].reshape(shape);
+                      });
+  }
+  return result;
+}
+
+}  // namespace
+
+Received detail::sum_over_ranks(Shards& world, Meeting meeting, const Array& values) {
+  const Placement& everyone = *world.coordinator().everyone();
+  const std::int64_t section = (values.size() + world.size() - 1) / world.size();
+  Array buffer;
+  Array total;
+  const bool raised = world.together(std::move(meeting), [&] {
+    buffer = filled(section * world.size(), 0, compute_dtype(values.dtype()), everyone.device);
+    total = buffer.sliced(0, 0, values.size()).as(values.shape);
+    assign(total, on_device(values, everyone.device));
+  });
+  if (section > 0) {
+    const Pins pins("all_reduce", {writing(buffer)});
+    everyone.transport->reduce_scatter(pins[0], section, buffer.dtype())->finish();
+    everyone.transport->all_gather(pins[0], section, buffer.dtype())->finish();
+  }
+  return {total.whole() && values.device() == everyone.device
+              ? total
+              : on_device(copied(total, total.dtype()), values.device()),
+          raised};
+}
+
+void World::barrier() {
+  Run::receive([&] { return Received({}, shards_->meet(Meeting("barrier"))); });
+}
+
+Tensor World::broadcast(const Tensor& tensor, int root) {
+  const Array& array = array_of("broadcast", tensor);
+  if (root < 0 || root >= size()) fail("broadcast: there is no rank {} among {}", root, size());
+  const auto from_root = [&] {
+    Array bytes;
+    shards_->together(meeting_on("broadcast", array).with("root", root), [&] {
+      bytes = rank() == root ? on_device(copied(array, array.dtype()), Device::cpu())
+                             : Array::empty("broadcast", array.shape, array.dtype(), Device::cpu());
+    });
+    shards_->coordinator().ranks().broadcast({Pins("broadcast", {writing(bytes)})[0], bytes.bytes()}, root);
+    return Received(on_device(bytes, array.device()), false);
+  };
+  return wrap(Run::receive(from_root).first);
+}
+
+Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
+  if (op == ReduceOp::Max) {
+    return rows_of_ranks("all_reduce to a maximum", shards_, tensor)
+        .amax(0)
+        .reshape(tensor.shape());
+  }
+  if (op == ReduceOp::Min) {
+    return rows_of_ranks("all_reduce to a minimum", shards_, tensor)
+        .amin(0)
+        .reshape(tensor.shape());
+  }
+  const Array& array = op == ReduceOp::Mean ? floating_array_of("all_reduce", tensor)
+                                            : array_of("all_reduce", tensor);
+  return shardgrad::all_reduce(shards_, meeting_on("all_reduce", array), tensor,
+                               op == ReduceOp::Mean ? 1.0 / size() : 1.0);
+}
+
+Tensor World::all_gather(const Tensor& tensor) {
+  Dims shape = array_of("all_gather", tensor).shape;
+  shape.insert(checked_new_dim("all_gather", 0, shape), size());
+  return rows_of_ranks("all_gather", shards_, tensor).reshape(shape);
+}
+
+}  // namespace shardgrad

@@ -1,0 +1,23 @@
+#include "shardgrad/sharding/tensors/shard_backing.h"
+
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/sharding/tensors/shards.h"
+
+namespace shardgrad::detail {
+
+void ShardBacking::hold(Access access) {
+  if (access == Access::Write) fail("'{}' is sharded, so only a meeting can write it", name());
+  shards_->coordinator().check_usable(unit.get());
+  shards_->coordinator().gathering().hold(*unit);
+}
+
+std::byte* ShardBacking::acquire(Stream /*stream*/) {
+  return shards_->coordinator().gathering().acquire(*unit) +
+         unit->layout->place(index).begin * element_size(unit->dtype);
+}
+
+void ShardBacking::release() noexcept { shards_->coordinator().gathering().release(*unit); }
+
+Owners* ShardBacking::owners() const { return shards_.get(); }
+
+}  // namespace shardgrad::detail

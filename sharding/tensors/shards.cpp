@@ -1,0 +1,158 @@
+#include "shardgrad/sharding/tensors/shards.h"
+
+#include "shardgrad/sharding/tensors/collectives.h"
+#include "shardgrad/sharding/tensors/shard_backing.h"
+
+namespace shardgrad::detail {
+
+/// New units, and a tensor in one of them for each model.
+struct Shards::Copies {
+  std::vector<std::shared_ptr<Unit>> units;
+  std::vector<Array> arrays;
+};
+
+void Shards::bind(const StoragePtr& storage, const std::shared_ptr<Unit>& unit, std::size_t member) {
+  storage->attach(std::make_unique<ShardBacking>(
+      std::static_pointer_cast<Shards>(shared_from_this()), unit, member));
+  unit->members[member].storage = storage;
+}
+
+Array Shards::tensor_of(const std::shared_ptr<Unit>& unit, std::size_t member, const Dims& shape) {
+  StoragePtr storage = unit->members[member].storage.lock();
+  if (!storage) {
+    storage = std::make_shared<Storage>(count(shape), unit->dtype, unit->placement->device, nullptr);
+    bind(storage, unit, member);
+  }
+  return Array::over(std::move(storage), shape);
+}
+
+Array Shards::sum(const Array& values) { return sum_over_ranks(*this, Meeting("sum"), values).first; }
+
+std::uint64_t Shards::identity(const Storage& storage) const {
+  const ShardBacking& backing = ShardBacking::of(storage);
+  return Digest().add(backing.unit->id).add(backing.index).value();
+}
+
+Range Shards::range(const Array& array) const {
+  const ShardBacking& backing = ShardBacking::of(array);
+  return backing.unit->own_elements(backing.index);
+}
+
+bool Shards::aligned(const Array& a, const Array& b) const {
+  const ShardBacking& first = ShardBacking::of(a);
+  const ShardBacking& second = ShardBacking::of(b);
+  return first.unit->placement == second.unit->placement &&
+         first.unit->layout->section() == second.unit->layout->section() &&
+         first.unit->layout->place(first.index) == second.unit->layout->place(second.index);
+}
+
+Array Shards::local(const Array& array) {
+  if (!array.storage->sharded()) return array;
+  const ShardBacking& backing = ShardBacking::of(array);
+  coordinator_.check_usable(backing.unit.get());
+  return backing.member().piece();
+}
+
+void Shards::written(const Array& array) {
+  if (!array.storage->sharded()) return;
+  array.storage->bump_version();
+  coordinator_.residency().drop(*ShardBacking::of(array).unit);
+}
+
+Shards::Copies Shards::plan_copies(std::span<const Array> models, FunctionRef<DType(DType)> dtype) {
+  Copies copies;
+  std::map<UnitId, std::shared_ptr<Unit>> latest;
+  for (const Array& model : models) {
+    const ShardBacking& backing = ShardBacking::of(model);
+    std::shared_ptr<Unit>& home = latest[backing.unit->id];
+    if (!home || !home->members[backing.index].storage.expired()) {
+      home = copies.units.emplace_back(backing.unit->like(dtype(backing.unit->dtype)));
+    }
+    copies.arrays.push_back(tensor_of(home, backing.index, model.shape));
+  }
+  return copies;
+}
+
+std::vector<Array> Shards::allocate_like(std::span<const Array> models, std::optional<DType> dtype) {
+  Meeting meeting("allocating shards");
+  for (const Array& model : models) meeting.on(model);
+  Copies copies = plan_copies(models, [&](DType own) { return dtype.value_or(own); });
+  together(meeting, [&] {
+    for (const Array& copy : copies.arrays) {
+      const ShardBacking& backing = ShardBacking::of(copy);
+      backing.member().set_piece(backing.unit->new_piece("allocate", backing.index));
+    }
+  });
+  for (const std::shared_ptr<Unit>& unit : copies.units) coordinator_.units().add(unit);
+  return std::move(copies.arrays);
+}
+
+std::vector<Array> Shards::allocate_sums(std::span<const Array> models) {
+  Copies copies = plan_copies(models, [](DType own) { return widened(own); });
+  for (std::size_t i = 0; i < models.size(); ++i) {
+    Unit& home = *ShardBacking::of(copies.arrays[i]).unit;
+    home.role = Unit::Role::OpenSums;
+    home.origin = ShardBacking::of(models[i]).unit->id;
+  }
+  for (const std::shared_ptr<Unit>& unit : copies.units) coordinator_.units().add(unit);
+  return std::move(copies.arrays);
+}
+
+void Shards::contribute(const Array& target, Addend addend) {
+  const ShardBacking& backing = ShardBacking::of(target);
+  coordinator_.check_usable(backing.unit.get());
+  coordinator_.reducing().contribute(*backing.unit, backing.index, target.shape, addend);
+}
+
+bool Shards::close_sum(const Array& sum) {
+  const ShardBacking& backing = ShardBacking::of(sum);
+  backing.unit->role = Unit::Role::Values;
+  return backing.member().piece().defined();
+}
+
+std::shared_ptr<Unit> Shards::gradients_of(const Array& parameter) {
+  return coordinator_.units().gradients_of(*ShardBacking::of(parameter).unit);
+}
+
+Array Shards::gradient(const Array& parameter) {
+  const ShardBacking& backing = ShardBacking::of(parameter);
+  coordinator_.check_usable(backing.unit.get());
+  const std::shared_ptr<Unit> gradients = gradients_of(parameter);
+  if (!gradients->members[backing.index].piece().defined()) return {};
+  return tensor_of(gradients, backing.index, parameter.shape);
+}
+
+void Shards::clear_gradients(std::span<const Array> parameters) {
+  coordinator_.check_usable();
+  Meeting meeting("zero_grad");
+  for (const Array& parameter : parameters) {
+    const Member& member = gradients_of(parameter)->members[ShardBacking::of(parameter).index];
+    meeting.on(parameter).flag(meeting.flagged() || !member.storage.expired());
+  }
+  const bool held_somewhere = meet(meeting);
+
+  // A gradient that any rank still holds moves to a unit of its own, and keeps its values there.
+  std::map<UnitId, std::shared_ptr<Unit>> keepers;
+  for (const Array& parameter : parameters) {
+    const std::shared_ptr<Unit> gradients = gradients_of(parameter);
+    const std::size_t index = ShardBacking::of(parameter).index;
+    Member& member = gradients->members[index];
+    coordinator_.residency().drop(*gradients);
+    if (held_somewhere && member.piece().defined()) {
+      std::shared_ptr<Unit>& keeper = keepers[gradients->id];
+      if (!keeper) coordinator_.units().add(keeper = gradients->like(gradients->dtype));
+      keeper->members[index] = member;
+      if (const StoragePtr storage = member.storage.lock()) ShardBacking::of(*storage).unit = keeper;
+    }
+    member.set_piece({});
+    member.storage.reset();
+  }
+}
+
+void Shards::set_gradients(std::span<const Array> parameters, std::span<const Array> pieces) {
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    gradients_of(parameters[i])->members[ShardBacking::of(parameters[i]).index].set_piece(pieces[i]);
+  }
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "shardgrad/autograd/gradient_owners.h"
+#include "shardgrad/sharding/protocol/coordinator.h"
+
+namespace shardgrad::detail {
+
+/// A World as the lower layers see it: the owners of sharded tensors. It turns what they ask about
+/// a tensor into work on its unit.
+///
+/// Sharded storages keep it alive, so that after the shutdown it can tell them why they have no
+/// bytes.
+class Shards final : public GradientOwners {
+ public:
+  Shards(std::unique_ptr<Communicator> ranks, Device device, const std::string& trace_path)
+      : rank_(ranks->rank()), size_(ranks->size()), coordinator_(std::move(ranks), device, trace_path) {}
+
+  Coordinator& coordinator() { return coordinator_; }
+  /// Makes `storage` stand for a member of a unit.
+  void bind(const StoragePtr& storage, const std::shared_ptr<Unit>& unit, std::size_t member);
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  bool meet(const Meeting& meeting) override { return coordinator_.meet(meeting); }
+  Array sum(const Array& values) override;
+  std::uint64_t identity(const Storage& storage) const override;
+  Range range(const Array& array) const override;
+  bool aligned(const Array& a, const Array& b) const override;
+  Array local(const Array& array) override;
+  void written(const Array& array) override;
+  std::vector<Array> allocate_like(std::span<const Array> models,
+                                   std::optional<DType> dtype) override;
+
+  NodeObserver& observer() override { return coordinator_; }
+  void settle() override { coordinator_.settle(); }
+  Array gradient(const Array& parameter) override;
+  void clear_gradients(std::span<const Array> parameters) override;
+  void set_gradients(std::span<const Array> parameters, std::span<const Array> pieces) override;
+  std::vector<Array> allocate_sums(std::span<const Array> models) override;
+  void contribute(const Array& target, Addend addend) override;
+  bool close_sum(const Array& sum) override;
+
+ private:
+  struct Copies;
+
+  Array tensor_of(const std::shared_ptr<Unit>& unit, std::size_t member, const Dims& shape);
+  Copies plan_copies(std::span<const Array> models, FunctionRef<DType(DType)> dtype);
+  std::shared_ptr<Unit> gradients_of(const Array& parameter);
+
+  int rank_;
+  int size_;
+  Coordinator coordinator_;
+};
+
+}  // namespace shardgrad::detail

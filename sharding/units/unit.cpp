@@ -1,0 +1,37 @@
+#include "shardgrad/sharding/units/unit.h"
+
+#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/trace.h"
+
+namespace shardgrad::detail {
+
+std::shared_ptr<Unit> Unit::like(DType of) const {
+  auto unit = std::make_shared<Unit>();
+  unit->dtype = of;
+  unit->placement = placement;
+  unit->layout = layout;
+  unit->budgets = budgets;
+  for (const Member& member : members) unit->members.emplace_back(member.name);
+  return unit;
+}
+
+Range Unit::own_place(std::size_t member) const {
+  const Range own = own_elements(member);
+  const std::int64_t begin = layout->place(member).begin;
+  return {begin + own.begin, begin + own.end};
+}
+
+Array Unit::new_piece(const char* op, std::size_t member) const {
+  return Array::empty(op, own_elements(member).size(), dtype, placement->device);
+}
+
+void Unit::trace(const char* event, const char* cause) const {
+  if (Trace::current != nullptr) Trace::current->event(event, describe(), cause);
+}
+
+std::string Unit::describe() const {
+  return text("'{}'{}", members.front().name,
+              members.size() > 1 ? text(" and {} more", members.size() - 1) : "");
+}
+
+}  // namespace shardgrad::detail
