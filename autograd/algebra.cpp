@@ -79,7 +79,7 @@ std::vector<Tensor> defined_tensors(const Parameters& parameters) {
 
 void add_dot(const Array& a, const Array& b, const Array& total) {
   if (a.size() == 0) return;
-  const DType dtype = widened(std::max(a.dtype(), b.dtype()));
+  const DType dtype = widened(promote(a.dtype(), b.dtype()));
   const Array left = densified(a, dtype);
   const Array right = densified(b, dtype);
   launch("dot", {reading(left), reading(right), writing(total)}, [&](const Launch& call) {
@@ -119,7 +119,7 @@ std::pair<Tensor, DType> inner_product(const char* op, const Parameters& a, cons
   for (auto left = a.begin(), right = b.begin(); left != a.end(); ++left, ++right) {
     if (!left->second.defined() || !right->second.defined()) continue;
     factors.insert(factors.end(), {left->second, right->second});
-    dtype = std::max({dtype, left->second.dtype(), right->second.dtype()});
+    dtype = promote(dtype, promote(left->second.dtype(), right->second.dtype()));
   }
   Tensor product = wrap(sum_of_products(op, factors));
   if (const std::shared_ptr<Node> node = begin_node(op, factors)) {

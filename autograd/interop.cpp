@@ -18,8 +18,18 @@ namespace {
 constexpr std::uint8_t kDlpackBool = 6;
 
 std::uint8_t dlpack_code(DType dtype) {
-  constexpr std::array<std::uint8_t, 5> codes{kDlpackBool, kDLInt, kDLBfloat, kDLFloat, kDLFloat};
-  return codes.at(static_cast<std::size_t>(dtype));
+  switch (dtype) {
+    case DType::Bool:
+      return kDlpackBool;
+    case DType::Int64:
+      return kDLInt;
+    case DType::BFloat16:
+      return kDLBfloat;
+    case DType::Float32:
+    case DType::Float64:
+      return kDLFloat;
+  }
+  fail("to_dlpack: DLPack has no {}", dtype);
 }
 
 DType dtype_from(DLDataType type) {

@@ -1,4 +1,4 @@
-# An Eigen for the CPU kernels alone. A host may have its own, of any version and with any settings,
+# An Eigen for the library alone. A host may have its own, of any version and with any settings,
 # so neither its target, its cache entries, its include paths nor its macros take part.
 
 function(shardgrad_eigen_is_recent result folder)

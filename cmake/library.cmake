@@ -42,6 +42,9 @@ if(OpenMP_CXX_FOUND)
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/eigen.cmake)
+# Files may hold float16, which is Eigen's.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/autograd/files/elements.cpp PROPERTIES
+  COMPILE_OPTIONS "${SHARDGRAD_EIGEN_FLAGS}")
 
 # Integer arithmetic wraps, as PyTorch's does.
 file(GLOB cpu_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cpu/*.cpp)

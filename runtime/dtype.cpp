@@ -1,6 +1,5 @@
 #include "shardgrad/runtime/dtype.h"
 
-#include <array>
 #include <atomic>
 
 #include "shardgrad/runtime/fail.h"
@@ -12,10 +11,7 @@ std::atomic<DType> chosen_dtype{DType::Float32};
 
 }  // namespace
 
-std::string to_string(DType dtype) {
-  constexpr std::array names{"bool", "int64", "bfloat16", "float32", "float64"};
-  return names.at(static_cast<std::size_t>(dtype));
-}
+std::string to_string(DType dtype) { return detail::traits_of(dtype).name; }
 
 DType default_dtype() { return chosen_dtype; }
 

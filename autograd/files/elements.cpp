@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstring>
+#include <shardgrad_eigen/Eigen/Core>
 
 #include "shardgrad/runtime/bfloat16.h"
 #include "shardgrad/runtime/classify.h"
@@ -15,35 +15,34 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-constexpr std::array<std::string_view, 6> kNames{"BOOL", "I64", "F16", "BF16", "F32", "F64"};
-
-/// IEEE 754's binary16: a sign, 5 bits of exponent with a bias of 15, and 10 of fraction.
-struct Float16 {
-  std::uint16_t bits;
-
-  Float16() = default;
-
-  explicit Float16(float value) {
-    const float size = std::fabs(value);
-    int magnitude = is_nan(value) ? 0x7e00 : 0x7c00;
-    if (size < 0x1p16F) {
-      // The rounded count of the binade's steps holds the implicit bit, and carries into the next.
-      const int exponent = size < 0x1p-14F ? -14 : std::ilogb(size);
-      const auto steps = static_cast<int>(std::nearbyint(std::ldexp(size, 10 - exponent)));
-      magnitude = ((exponent + 14) << 10) + steps;
-    }
-    bits = static_cast<std::uint16_t>((std::signbit(value) ? 0x8000 : 0) | magnitude);
-  }
-
-  explicit operator float() const {
-    const std::uint32_t magnitude = bits & 0x7fffU;
-    const float size = magnitude < 0x400U ? static_cast<float>(magnitude) * 0x1p-24F
-                       : magnitude < 0x7c00U
-                           ? std::bit_cast<float>((magnitude << 13) + (112U << 23))
-                           : std::bit_cast<float>(magnitude << 13 | 0x7f800000U);
-    return (bits & 0x8000U) != 0 ? -size : size;
-  }
+struct Row {
+  Encoding encoding;
+  std::string_view name;
+  std::size_t size;
+  /// The type that holds its values.
+  DType dtype;
 };
+
+// The first row of each type is its own encoding.
+constexpr std::array kRows{Row{Encoding::Bool, "BOOL", 1, DType::Bool},
+                           Row{Encoding::I64, "I64", 8, DType::Int64},
+                           Row{Encoding::BF16, "BF16", 2, DType::BFloat16},
+                           Row{Encoding::F32, "F32", 4, DType::Float32},
+                           Row{Encoding::F16, "F16", 2, DType::Float32},
+                           Row{Encoding::F64, "F64", 8, DType::Float64}};
+
+/// Null if no row has that value in that column.
+template <class T>
+const Row* row_with(T Row::*column, T value) {
+  const auto* row = std::find_if(kRows.begin(), kRows.end(), [&](const Row& r) { return r.*column == value; });
+  return row != kRows.end() ? row : nullptr;
+}
+
+const Row& row_of(Encoding encoding) {
+  const Row* row = row_with(&Row::encoding, encoding);
+  if (row == nullptr) fail("there is no encoding number {}", static_cast<int>(encoding));
+  return *row;
+}
 
 /// The C++ type through which values of `T` pass.
 template <class T>
@@ -51,10 +50,20 @@ using Native = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
 template <class Visit>
 void with_floating_type(Encoding encoding, Visit visit) {
-  if (encoding == Encoding::F16) return visit(Float16{});
-  if (encoding == Encoding::BF16) return visit(BFloat16{});
-  if (encoding == Encoding::F32) return visit(float{});
-  return visit(double{});
+  switch (encoding) {
+    case Encoding::F16:
+      return visit(Eigen::half{});
+    case Encoding::BF16:
+      return visit(BFloat16{});
+    case Encoding::F32:
+      return visit(float{});
+    case Encoding::F64:
+      return visit(double{});
+    case Encoding::Bool:
+    case Encoding::I64:
+      break;
+  }
+  fail("{} converts to no other type", encoding);
 }
 
 template <class To, class From>
@@ -62,7 +71,7 @@ void transcode_floats(std::byte* out, Encoding to, std::span<const std::byte> in
                       std::string_view name) {
   for (std::size_t i = 0; i < in.size() / sizeof(From); ++i) {
     From stored;
-    std::memcpy(&stored, &in[i * sizeof(From)], sizeof(From));
+    std::memcpy(static_cast<void*>(&stored), &in[i * sizeof(From)], sizeof(From));
     const auto value = static_cast<Native<From>>(stored);
     const auto result = static_cast<To>(static_cast<Native<To>>(value));
     if (is_infinite(static_cast<Native<To>>(result)) && !is_infinite(value)) {
@@ -75,25 +84,21 @@ void transcode_floats(std::byte* out, Encoding to, std::span<const std::byte> in
 }  // namespace
 
 Encoding encoding_of(DType dtype) {
-  constexpr std::array encodings{Encoding::Bool, Encoding::I64, Encoding::BF16, Encoding::F32,
-                                 Encoding::F64};
-  return encodings.at(static_cast<std::size_t>(dtype));
+  const Row* row = row_with(&Row::dtype, dtype);
+  if (row == nullptr) fail("safetensors has no {}", dtype);
+  return row->encoding;
 }
+
+DType dtype_for(Encoding encoding) { return row_of(encoding).dtype; }
 
 std::optional<Encoding> encoding_named(std::string_view name) {
-  const auto* found = std::find(kNames.begin(), kNames.end(), name);
-  if (found == kNames.end()) return std::nullopt;
-  return static_cast<Encoding>(found - kNames.begin());
+  const Row* row = row_with(&Row::name, name);
+  return row != nullptr ? std::optional(row->encoding) : std::nullopt;
 }
 
-std::string to_string(Encoding encoding) {
-  return std::string(kNames.at(static_cast<std::size_t>(encoding)));
-}
+std::string to_string(Encoding encoding) { return std::string(row_of(encoding).name); }
 
-std::size_t element_size(Encoding encoding) {
-  constexpr std::array<std::size_t, 6> sizes{1, 8, 2, 2, 4, 8};
-  return sizes.at(static_cast<std::size_t>(encoding));
-}
+std::size_t element_size(Encoding encoding) { return row_of(encoding).size; }
 
 void transcode(std::byte* out, Encoding to, std::span<const std::byte> in, Encoding from,
                std::string_view name) {

@@ -16,6 +16,9 @@ enum class Encoding : std::uint8_t { Bool, I64, F16, BF16, F32, F64 };
 /// The encoding whose bytes are those of `dtype`.
 Encoding encoding_of(DType dtype);
 
+/// The type that holds every value of an encoding.
+DType dtype_for(Encoding encoding);
+
 /// The encoding that safetensors calls `name`, if it is one of these.
 std::optional<Encoding> encoding_named(std::string_view name);
 
@@ -25,8 +28,8 @@ std::string to_string(Encoding encoding);
 std::size_t element_size(Encoding encoding);
 
 /// Floating types convert to each other, and the others only to themselves.
-constexpr bool converts(Encoding from, Encoding to) {
-  return from == to || (from >= Encoding::F16 && to >= Encoding::F16);
+inline bool converts(Encoding from, Encoding to) {
+  return from == to || (is_floating(dtype_for(from)) && is_floating(dtype_for(to)));
 }
 
 /// Converts elements, which need not be aligned, to the nearest value. Throws, naming the tensor,

@@ -143,10 +143,7 @@ Tensor blank_for(const std::string& path, const std::string& name,
     fail("read_tensors: '{}' of '{}' has {} dimensions, and a tensor at most {}", name, path,
          entry.shape.size(), Dims::kCapacity);
   }
-  for (const DType dtype : {DType::Bool, DType::Int64, DType::BFloat16, DType::Float64}) {
-    if (encoding_of(dtype) == *encoding) return zeros(entry.shape, {.dtype = dtype});
-  }
-  return zeros(entry.shape, {.dtype = DType::Float32});
+  return zeros(entry.shape, {.dtype = dtype_for(*encoding)});
 }
 
 }  // namespace

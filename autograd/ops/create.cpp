@@ -67,7 +67,7 @@ Tensor ones_like(const Tensor& x, const TensorOptions& options) {
 }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
-  const bool real = is_floating(std::max({start.dtype(), end.dtype(), step.dtype()}));
+  const bool real = is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype());
   const long double steps =
       real ? (end.as<double>() - start.as<double>()) / step.as<double>()
            : (end.as<long double>() - start.as<long double>()) / step.as<long double>();

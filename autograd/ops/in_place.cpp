@@ -38,7 +38,7 @@ void check_fits(const char* op, const Tensor& target, const Operand& operand) {
   const std::optional<Scalar>& number = TensorAccess::number(operand);
   const DType from = number ? number->dtype() : array_of(op, TensorAccess::tensor(operand)).dtype();
   const DType to = array_of(op, target).dtype();
-  if (!is_floating(to) && from > to) {
+  if (!is_floating(to) && promote(from, to) != to) {
     fail("{}: a {} result does not fit the {} tensor; use the out-of-place op", op, from, to);
   }
 }

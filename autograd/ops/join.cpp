@@ -31,7 +31,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
     }
     shape[along] += length;
     checked_count("cat", shape);
-    dtype = std::max(dtype, tensor.dtype());
+    dtype = promote(dtype, tensor.dtype());
   }
 
   const Array out = Array::empty("cat", shape, dtype, first.device());

@@ -17,11 +17,11 @@ DType promoted(const char* op, std::span<const Argument> operands) {
     DType dtype = number ? (*operand.number)->dtype() : array_of(op, *operand.tensor).dtype();
     if (number && is_floating(dtype)) dtype = default_dtype();
     auto& best = by_priority[number ? 2 : array_of(op, *operand.tensor).rank() == 0 ? 1 : 0];
-    best = std::max(best.value_or(dtype), dtype);
+    best = promote(best.value_or(dtype), dtype);
   }
   DType result = DType::Bool;
   for (const std::optional<DType>& dtype : by_priority) {
-    if (dtype && !is_floating(result)) result = std::max(result, *dtype);
+    if (dtype && !is_floating(result)) result = promote(result, *dtype);
   }
   return result;
 }

@@ -43,7 +43,7 @@ Tensor total(const char* op, const Tensor& x, DimSet dims, bool keepdim, std::in
   const Array& array = array_of(op, x);
   Array out = reduced(op, Reducer::Sum, array, dims);
   if (divisor != 1) map<functors::Div>(op, out, {out, Scalar(divisor)});
-  out = densified(out, std::max(array.dtype(), DType::Int64));
+  out = densified(out, promote(array.dtype(), DType::Int64));
   return record(op, out.as(reduced_shape(array.shape, dims, keepdim)), {x}, {}, [=](Step& s) {
     const Tensor g = divisor == 1 ? s.cotangent() : s.cotangent() / divisor;
     s.give(0, expand(realigned(g, s.input(0).shape, dims), s.input(0).shape));
@@ -76,7 +76,7 @@ Tensor running_sum(const Tensor& x, std::size_t dim, bool reversed) {
   launch("cumsum", {reading(in), writing(out)}, [&](const Launch& call) {
     call.backend.cumsum(call.stream, axis_of(in.shape, dim), reversed, call[0], call[1]);
   });
-  return record("cumsum", densified(out, std::max(x.dtype(), DType::Int64)), {x}, {},
+  return record("cumsum", densified(out, promote(x.dtype(), DType::Int64)), {x}, {},
                 [=](Step& s) { s.give(0, running_sum(s.cotangent(), dim, !reversed)); });
 }
 

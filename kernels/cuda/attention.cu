@@ -21,10 +21,19 @@ struct Scores {
   __device__ S with_mask(S score, std::int64_t at) const {
     const Span& mask = call.mask.span;
     if (mask.data == nullptr) return score;
-    return mask.dtype == DType::Bool       ? masked(score, mask.as<bool>()[at])
-           : mask.dtype == DType::BFloat16 ? masked(score, mask.as<BFloat16>()[at])
-           : mask.dtype == DType::Float32  ? masked(score, mask.as<float>()[at])
-                                           : masked(score, mask.as<double>()[at]);
+    switch (mask.dtype) {
+      case DType::Bool:
+        return masked(score, mask.as<bool>()[at]);
+      case DType::Int64:
+        break;  // the op refuses it
+      case DType::BFloat16:
+        return masked(score, mask.as<BFloat16>()[at]);
+      case DType::Float32:
+        return masked(score, mask.as<float>()[at]);
+      case DType::Float64:
+        return masked(score, mask.as<double>()[at]);
+    }
+    return std::numeric_limits<S>::quiet_NaN();
   }
 
   /// The function from a column to its probability. All threads of the row make the call.

@@ -76,13 +76,13 @@ __device__ Wide<T> widen(T value) {
 /// As `with_real`, and for bfloat16 too.
 template <class Body>
 void with_floating(DType dtype, Body body) {
-  dtype == DType::BFloat16 ? body(BFloat16{}) : with_real(dtype, body);
+  with_one_of<BFloat16, float, double>(dtype, body);
 }
 
 /// As `with_number`, and for bfloat16 too.
 template <class Body>
 void with_numeric(DType dtype, Body body) {
-  dtype == DType::BFloat16 ? body(BFloat16{}) : with_number(dtype, body);
+  with_one_of<BFloat16, float, double, std::int64_t>(dtype, body);
 }
 
 /// Checks an index inside a kernel, which then skips what a bad one names.

@@ -31,8 +31,18 @@ cublasHandle_t handle_of(Device device) {
 }
 
 cudaDataType type_of(const Matrices& matrices) {
-  const DType dtype = matrices.span.dtype;
-  return dtype == DType::Float64 ? CUDA_R_64F : dtype == DType::Float32 ? CUDA_R_32F : CUDA_R_16BF;
+  switch (matrices.span.dtype) {
+    case DType::BFloat16:
+      return CUDA_R_16BF;
+    case DType::Float32:
+      return CUDA_R_32F;
+    case DType::Float64:
+      return CUDA_R_64F;
+    case DType::Bool:
+    case DType::Int64:
+      break;
+  }
+  fail("matmul: cuBLAS cannot multiply {}", traits_of(matrices.span.dtype).name);
 }
 
 cublasOperation_t operation_on(const Matrices& matrices) {

@@ -12,6 +12,21 @@
 namespace shardgrad::detail::cuda {
 namespace {
 
+ncclDataType_t summed_type(DType dtype) {
+  switch (dtype) {
+    case DType::Int64:
+      return ncclInt64;
+    case DType::Float32:
+      return ncclFloat32;
+    case DType::Float64:
+      return ncclFloat64;
+    case DType::Bool:
+    case DType::BFloat16:
+      break;
+  }
+  fail("reduce: {} cannot be summed over ranks", traits_of(dtype).name);
+}
+
 std::string explain(ncclResult_t result) {
   return text("{} {}", ncclGetErrorString(result), ncclGetLastError(nullptr));
 }
@@ -96,9 +111,7 @@ class NcclTransport final : public Transport {
   std::unique_ptr<Transfer> reduce_scatter(std::byte* buffer, std::int64_t section,
                                            DType dtype) override {
     const auto count = static_cast<std::size_t>(section);
-    const ncclDataType_t type = dtype == DType::Float32   ? ncclFloat32
-                                : dtype == DType::Float64 ? ncclFloat64
-                                                          : ncclInt64;
+    const ncclDataType_t type = summed_type(dtype);
     return start("reduce", [&] {
       return ncclReduceScatter(buffer, buffer + ranks_.rank() * count * element_size(dtype), count,
                                type, ncclSum, comm_, gpu_.transfers());

@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "shardgrad/runtime/allocator.h"
+#include "shardgrad/runtime/fail.h"
 #include "shardgrad/runtime/mpi/mpi_api.h"
 
 namespace shardgrad::detail {
@@ -22,6 +23,23 @@ void add_to(std::byte* sum, const std::byte* addend, std::size_t bytes) {
   for (std::size_t i = 0; i < bytes / sizeof(T); ++i) out[i] += in[i];
 }
 
+using Add = void (*)(std::byte* sum, const std::byte* addend, std::size_t bytes);
+
+Add addition_of(DType dtype) {
+  switch (dtype) {
+    case DType::Int64:
+      return add_to<std::uint64_t>;  // which wraps
+    case DType::Float32:
+      return add_to<float>;
+    case DType::Float64:
+      return add_to<double>;
+    case DType::Bool:
+    case DType::BFloat16:
+      break;
+  }
+  fail("reduce: {} cannot be summed over ranks", dtype);
+}
+
 /// The messages of one transfer.
 struct Messages {
   int tag = 0;
@@ -31,7 +49,7 @@ struct Messages {
   // A reduction receives one chunk at a time, from the next rank onwards.
   std::byte* sum = nullptr;
   std::size_t section_bytes = 0;
-  DType dtype = DType::Float32;
+  Add add = nullptr;
   int peers_left = 0;
   std::size_t received = 0;
 
@@ -82,13 +100,14 @@ class MpiTransport final : public Transport {
   std::unique_ptr<Transfer> reduce_scatter(std::byte* buffer, std::int64_t section,
                                            DType dtype) override {
     const std::size_t bytes = static_cast<std::size_t>(section) * element_size(dtype);
+    const Add add = addition_of(dtype);
     auto messages = begin();
     for (int step = 1; step < ranks_.size(); ++step) {
       post(*messages, MPI_Isend, buffer + peer(-step) * bytes, bytes, chunk_bytes_, peer(-step));
     }
     messages->sum = buffer + peer(0) * bytes;
     messages->section_bytes = bytes;
-    messages->dtype = dtype;
+    messages->add = add;
     messages->peers_left = bytes == 0 ? 0 : ranks_.size() - 1;
     if (messages->peers_left > 0) reductions_.push_back(messages);
     return std::make_unique<MpiTransfer>(ranks_, messages);
@@ -129,10 +148,7 @@ class MpiTransport final : public Transport {
     MPI_Test(&chunk_request_, &arrived, MPI_STATUS_IGNORE);
     if (arrived == 0) return false;
 
-    const auto add = messages.dtype == DType::Float32   ? add_to<float>
-                     : messages.dtype == DType::Float64 ? add_to<double>
-                                                        : add_to<std::uint64_t>;
-    add(messages.sum + messages.received, chunk_.data(), bytes);
+    messages.add(messages.sum + messages.received, chunk_.data(), bytes);
     messages.received += bytes;
     if (messages.received == messages.section_bytes) {
       messages.received = 0;

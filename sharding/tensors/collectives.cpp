@@ -70,7 +70,7 @@ Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double s
   meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
   const auto [total, recorded] = Run::receive([&] { return sum_over_ranks(*ranks, meeting, array); });
   if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
-  Tensor result = wrap(densified(total, std::max(array.dtype(), DType::Int64)));
+  Tensor result = wrap(densified(total, promote(array.dtype(), DType::Int64)));
   if (recorded && is_grad_enabled()) {
     record_collective("all_reduce", "backward through all_reduce", ranks, x, result, scale,
                       std::identity());

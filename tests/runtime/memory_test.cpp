@@ -121,3 +121,11 @@ TEST_CASE("a freed gap is used before untouched memory, even if that would fit m
   arena.free(last, kMiB);
   arena.trim();
 }
+
+TEST_CASE("a kernel with more operands than pins hold is refused") {
+  const Array array = counting(2);
+  std::vector<Use> uses(Pins::kCapacity, reading(array));
+  CHECK(Pins("test", uses)[Pins::kCapacity - 1] != nullptr);
+  uses.push_back(reading(array));
+  CHECK_ERROR(Pins("test", uses), "test: a kernel takes up to 12 operands, not 13");
+}
