@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "shardgrad/autograd/parameters.h"
@@ -36,6 +37,10 @@ struct SaveOptions {
 ///
 /// However this ends, `path` loads as the checkpoint that was there or as the whole new one.
 void save(const Parameters& tensors, const std::string& path, const SaveOptions& options = {});
+
+/// Writes any other file of a checkpoint, such as its configuration, as `save` does: the path holds
+/// the old bytes or all of the new, whatever happens. Any one rank may.
+void save_bytes(std::string_view bytes, const std::string& path);
 
 /// How `load` matches names.
 struct LoadOptions {

@@ -167,4 +167,10 @@ void save(const Parameters& tensors, const std::string& path, const SaveOptions&
   });
 }
 
+void save_bytes(std::string_view bytes, const std::string& path) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
 }  // namespace shardgrad

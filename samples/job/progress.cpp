@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <filesystem>
 #include <utility>
 
 namespace samples {
@@ -16,17 +15,10 @@ namespace {
 
 namespace sg = shardgrad;
 
-/// The width of the terminal that standard output ends up on, or 0.
+/// The width of the terminal that standard output is, or 0.
 int terminal_columns() {
-  if (isatty(STDOUT_FILENO) == 0) return 0;
   // mpirun gives its ranks a pseudo-terminal even when its own output is a file or a pipe.
-  const bool launched = std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
-  if (launched) {
-    std::error_code unreadable;
-    const std::string target =
-        std::filesystem::read_symlink(fmt::format("/proc/{}/fd/1", getppid()), unreadable);
-    if (!target.starts_with("/dev/pts/") && !target.starts_with("/dev/tty")) return 0;
-  }
+  if (isatty(STDOUT_FILENO) == 0 || std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) return 0;
   winsize size{};
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }

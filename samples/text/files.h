@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
-#include <string_view>
 
 namespace samples {
 
@@ -18,8 +17,5 @@ enum class Foreign : std::uint8_t { Refuse, Keep };
 /// The file may be UTF-8, UTF-16 or UTF-32, with the line ends of any system. Every text that a
 /// sample reads comes through here. A failure names the file, the line and the cause.
 std::string read_text(const std::filesystem::path& path, Foreign foreign = Foreign::Refuse);
-
-/// Replaces a file in one step, once the new one is on disk.
-void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace samples

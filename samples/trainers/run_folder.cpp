@@ -118,7 +118,7 @@ void RunFolder::write_files() const {
     fs::remove(path_ / kConfigFile);
   }
   for (const auto& [name, bytes] : files_) {
-    if (!fs::exists(path_ / name)) write_file(path_ / name, bytes);
+    if (!fs::exists(path_ / name)) sg::save_bytes(bytes, path_ / name);
   }
 }
 

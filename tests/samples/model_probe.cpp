@@ -13,7 +13,7 @@ void tokenise(const Tokenizer& tokenizer, const std::filesystem::path& work) {
   const samples::Json texts = samples::read_json(work / "texts.json").at("texts");
   samples::Json ids;
   for (const samples::Json& text : texts) ids.push_back(tokenizer.encode(text.get<std::string>()));
-  samples::write_file(work / "ids.json", ids.dump());
+  shardgrad::save_bytes(ids.dump(), work / "ids.json");
 }
 
 void run(const std::filesystem::path& model, const std::filesystem::path& work,

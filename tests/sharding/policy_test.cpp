@@ -7,6 +7,8 @@
 #include "shardgrad/sharding/policy/grouping.h"
 #include "shardgrad/sharding/units/layout.h"
 #include "shardgrad/sharding/policy/order.h"
+#include "shardgrad/sharding/policy/pass_plan.h"
+#include "shardgrad/sharding/policy/prefetch_trigger.h"
 #include "shardgrad/sharding/policy/demand.h"
 #include "tests/support/catch.h"
 
@@ -168,4 +170,39 @@ TEST_CASE("what no graph needs is evicted first, and then what is needed last") 
       CHECK(evicted_before(in_order[i], in_order[j]) == (i < j));
     }
   }
+}
+
+TEST_CASE("a prefetch waits for all of an op's operands, and comes once for each move") {
+  PrefetchTrigger trigger;
+  const auto op = [&](const Ids& units) {
+    std::vector<bool> fired;
+    for (std::size_t i = 0; i < units.size(); ++i) trigger.hold();
+    for (const UnitId unit : units) {
+      trigger.acquire();
+      trigger.move_to(unit);
+      fired.push_back(trigger.fire());
+    }
+    for (std::size_t i = 0; i < units.size(); ++i) trigger.release();
+    return fired;
+  };
+  CHECK(op({1, 2}) == std::vector{false, true});
+  CHECK(op({2}) == std::vector{false});
+  trigger.hold();  // by an op that throws
+  trigger.release();
+  trigger.restart();
+  CHECK(op({2}) == std::vector{true});
+}
+
+TEST_CASE("an inner pass reads before the rest of the pass around it") {
+  Passes passes;
+  passes.begin({{{0, 1, true, true}, {0, 2, true, true}, {1, 3, true}}, {{0, 9, true}}});
+  passes.note_read(2);
+  CHECK(!passes.reads_before(1));
+  passes.begin({{{0, 4, true}, {1, 4, true}}, {}});
+  CHECK(passes.reads_before(4) == 0U);
+  CHECK(passes.reads_before(3) == 3U);
+  CHECK(passes.add_to(9));
+  passes.end();
+  passes.innermost().step_finished(0);
+  CHECK(!passes.add_to(9));
 }

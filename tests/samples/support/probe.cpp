@@ -87,7 +87,7 @@ sg::Parameters probe(const fs::path& folder, const std::string& inputs_file,
   results.add("trained_logits", subject.logits().detach());
   if (world.rank() == 0) {
     fs::create_directories(exported);
-    for (const auto& [name, bytes] : subject.files) samples::write_file(exported / name, bytes);
+    for (const auto& [name, bytes] : subject.files) sg::save_bytes(bytes, exported / name);
   }
   sg::save(subject.parameters, exported / samples::kWeightsFile);
   return results;
