@@ -51,7 +51,7 @@ void Pass::add_captured(const Result& result, const Tensor& gradient) {
 void Pass::deliver(const Route& route, const Edge& edge, Tensor gradient) {
   gradient = sum_to(gradient, edge.shape);
   if (route.mean != nullptr) {
-    if (route.mean->mean != nullptr) route.mean->mean->add(*route.mean->sum, gradient);
+    if (route.mean->mean != nullptr) route.mean->mean->add(*route.mean->index, gradient);
     return;
   }
   if (route.leaf) {
@@ -60,30 +60,30 @@ void Pass::deliver(const Route& route, const Edge& edge, Tensor gradient) {
     });
   }
   gradient = to(gradient, edge.dtype);
-  Tensor& slot = *route.slot;
-  if (!slot.defined()) {
-    slot = std::move(gradient);
-  } else if (!options_.create_graph && exclusive(slot)) {
-    accumulate(array_of("backward", slot), array_of("backward", gradient), false);
+  Tensor& sum = *route.sum;
+  if (!sum.defined()) {
+    sum = std::move(gradient);
+  } else if (!options_.create_graph && exclusive(sum)) {
+    accumulate(array_of("backward", sum), array_of("backward", gradient), false);
   } else {
-    slot = slot + gradient;
+    sum = sum + gradient;
   }
 }
 
 void Pass::write(const Route& route, const Edge& edge, Addend gradient) {
-  if (route.mean != nullptr) return route.mean->mean->add(*route.mean->sum, gradient);
+  if (route.mean != nullptr) return route.mean->mean->add(*route.mean->index, gradient);
   if (route.leaf) return write_to_leaf(*edge.leaf, gradient);
-  if (route.slot->defined() && exclusive(*route.slot)) {
-    return gradient(array_of("backward", *route.slot), false);
+  if (route.sum->defined() && exclusive(*route.sum)) {
+    return gradient(array_of("backward", *route.sum), false);
   }
   Array sum = Array::empty("backward", edge.shape, edge.dtype, edge.device);
   gradient(sum, true);
-  if (route.slot->defined()) accumulate(sum, array_of("backward", *route.slot), false);
-  *route.slot = wrap(std::move(sum));
+  if (route.sum->defined()) accumulate(sum, array_of("backward", *route.sum), false);
+  *route.sum = wrap(std::move(sum));
 }
 
 const Tensor& Step::cotangent(std::size_t output) const {
-  return pass_.slots_[pass_.tasks_[index_].first_slot + output];
+  return pass_.sums_[pass_.tasks_[index_].first_sum + output];
 }
 
 bool Step::needs(std::size_t input) const { return pass_.route(index_, input).needed(); }

@@ -44,8 +44,8 @@ class Observers : Immovable {
 
 }  // namespace
 
-Pass::Key Pass::key_of(const Edge& edge) {
-  return edge.node ? Key(edge.node.get(), edge.output) : Key(edge.leaf.get(), 0);
+Pass::Endpoint Pass::endpoint_of(const Edge& edge) {
+  return edge.node ? Endpoint(edge.node.get(), edge.output) : Endpoint(edge.leaf.get(), 0);
 }
 
 void Pass::start_at(const Tensor& output, const Tensor& cotangent) {
@@ -78,20 +78,20 @@ void Pass::find_tasks() {
   using Entry = std::pair<std::uint64_t, const std::shared_ptr<Node>*>;
   std::priority_queue<Entry> frontier;
   frontier.emplace(start_->sequence, &start_);
-  std::size_t slots = 0;
+  std::size_t sums = 0;
   std::size_t routes = 0;
   while (!frontier.empty()) {
     const std::shared_ptr<Node>& node = *frontier.top().second;
     frontier.pop();
     if (!tasks_.empty() && *tasks_.back().node == node) continue;
-    tasks_.push_back({&node, slots, routes});
-    slots += node->outputs;
+    tasks_.push_back({&node, sums, routes});
+    sums += node->outputs;
     routes += node->inputs.size();
     for (const Edge& edge : node->inputs) {
       if (covers(edge)) frontier.emplace(edge.node->sequence, &edge.node);
     }
   }
-  slots_.resize(slots);
+  sums_.resize(sums);
   routes_.resize(routes);
 }
 
@@ -100,16 +100,16 @@ Pass::Route Pass::route_of(const Edge& edge) {
     const Task& task = *std::partition_point(tasks_.begin(), tasks_.end(), [&](const Task& t) {
       return (*t.node)->sequence > edge.node->sequence;
     });
-    return {.slot = task.runs || task.captures ? &slots_[task.first_slot + edge.output] : nullptr};
+    return {.sum = task.runs || task.captures ? &sums_[task.first_sum + edge.output] : nullptr};
   }
   if (options_.accumulate) {
     const bool wanted = edge.leaf && edge.leaf->requires_grad;
     return {.leaf = wanted && (options_.within_op || Run::admits_gradient(edge.leaf))};
   }
-  const auto found = targets_.find(key_of(edge));
+  const auto found = targets_.find(endpoint_of(edge));
   if (found == targets_.end() || (edge.leaf && !edge.leaf->requires_grad)) return {};
   Target& target = found->second;
-  return target.sum ? Route{.mean = &target} : Route{.slot = &target.gradient};
+  return target.index ? Route{.mean = &target} : Route{.sum = &target.gradient};
 }
 
 void Pass::find_routes() {
@@ -164,7 +164,7 @@ Schedule Pass::check_and_schedule() const {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const Route& way = route(step, i);
       const RankMean* mean = way.mean != nullptr ? way.mean->mean : nullptr;
-      const Array* sum = mean != nullptr ? &mean->sum(*way.mean->sum)
+      const Array* sum = mean != nullptr ? &mean->sum(*way.mean->index)
                          : way.leaf && node.inputs[i].leaf->sharded_leaf
                              ? &node.inputs[i].leaf->array
                              : nullptr;
@@ -177,7 +177,7 @@ Schedule Pass::check_and_schedule() const {
 void Pass::run_task(std::size_t index) {
   const Task& task = tasks_[index];
   const Node& node = **task.node;
-  const std::span cotangents(slots_.data() + task.first_slot, node.outputs);
+  const std::span cotangents(sums_.data() + task.first_sum, node.outputs);
   for (std::uint32_t output = 0; task.captures && output < node.outputs; ++output) {
     add_captured({node.identity, output}, cotangents[output]);
   }

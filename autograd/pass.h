@@ -41,7 +41,7 @@ class Pass : Immovable {
   struct Derivative;
 
   /// Where an edge leads: a node and its output, or a leaf.
-  using Key = std::pair<const void*, std::uint32_t>;
+  using Endpoint = std::pair<const void*, std::uint32_t>;
   /// The identity of a node, and its output.
   using Result = std::pair<std::uint64_t, std::uint32_t>;
 
@@ -49,22 +49,22 @@ class Pass : Immovable {
   struct Target {
     Tensor gradient;
     /// Which sum of the mean takes it, if one does. A replay has no mean, and drops the gradient.
-    std::optional<std::size_t> sum;
+    std::optional<std::size_t> index;
     RankMean* mean = nullptr;
   };
 
   /// Where the gradient along one edge goes: into a tensor, a mean, the edge's leaf, or nowhere.
   struct Route {
-    Tensor* slot = nullptr;
+    Tensor* sum = nullptr;
     const Target* mean = nullptr;
     bool leaf = false;
 
-    bool needed() const { return slot != nullptr || mean != nullptr || leaf; }
+    bool needed() const { return sum != nullptr || mean != nullptr || leaf; }
   };
 
   struct Task {
     const std::shared_ptr<Node>* node = nullptr;
-    std::size_t first_slot = 0;
+    std::size_t first_sum = 0;
     std::size_t first_route = 0;
     bool runs = false;
     bool captures = false;
@@ -74,7 +74,7 @@ class Pass : Immovable {
     const std::shared_ptr<Node>& runner() const { return twin ? twin : *node; }
   };
 
-  static Key key_of(const Edge& edge);
+  static Endpoint endpoint_of(const Edge& edge);
   bool covers(const Edge& edge) const { return edge.node && edge.node->sequence >= floor_; }
   const Route& route(std::size_t task, std::size_t input) const {
     return routes_[tasks_[task].first_route + input];
@@ -103,7 +103,7 @@ class Pass : Immovable {
   bool reduces_ = false;
   /// The lowest sequence number that the pass goes down to.
   std::uint64_t floor_ = 0;
-  std::map<Key, Target> targets_;
+  std::map<Endpoint, Target> targets_;
   std::map<Result, Tensor> captures_;
   std::vector<Tensor> cotangents_;
   /// Stands before the outputs, so that cotangents travel like any other gradient.
@@ -111,7 +111,7 @@ class Pass : Immovable {
   std::vector<Edge> roots_;
   std::vector<Task> tasks_;
   std::vector<Route> routes_;
-  std::vector<Tensor> slots_;
+  std::vector<Tensor> sums_;
 };
 
 }  // namespace shardgrad::detail

@@ -53,7 +53,7 @@ void Optimizer::add(const Parameters& parameters, double lr, std::vector<const c
   }
   check_trainable_together("optimizer", all);
   parameters_ = std::move(all);
-  slots_.resize(parameters_.size(), {groups_.size(), {}, {}, {}});
+  states_.resize(parameters_.size(), {groups_.size(), {}, {}, {}});
   groups_.push_back({lr, lr, std::move(moments)});
 }
 
@@ -88,10 +88,10 @@ void Optimizer::zero_grad() { clear_gradients(parameters_.tensors()); }
 
 void Optimizer::make_state(const std::vector<std::size_t>& wanted) {
   // Built aside, so that running out of memory leaves the optimizer as it was.
-  std::vector<std::pair<std::size_t, Slot>> made;
+  std::vector<std::pair<std::size_t, State>> made;
   for (const std::size_t i : wanted) {
-    if (slots_[i].steps.defined()) continue;
-    made.emplace_back(i, slots_[i]);
+    if (states_[i].steps.defined()) continue;
+    made.emplace_back(i, states_[i]);
     made.back().second.steps = wrap(filled({}, 0, DType::Int64, Device::cpu()));
   }
   if (made.empty()) return;
@@ -100,22 +100,22 @@ void Optimizer::make_state(const std::vector<std::size_t>& wanted) {
   for (std::size_t kind = 0; kind <= Update{}.moments.size(); ++kind) {
     for (const DType dtype : {DType::Float32, DType::Float64}) {
       std::vector<Tensor> models;
-      for (const auto& [i, slot] : made) {
+      for (const auto& [i, state] : made) {
         const Tensor& parameter = parameters_.begin()[i].second;
         const bool needed = kind == 0 ? parameter.dtype() == DType::BFloat16
-                                      : kind <= groups_[slot.group].moments.size();
+                                      : kind <= groups_[state.group].moments.size();
         models.push_back(needed && widened(parameter.dtype()) == dtype ? parameter : Tensor());
       }
       const std::vector<Tensor> tensors = allocate_like(models, dtype);
       for (std::size_t i = 0; i < made.size(); ++i) {
         if (!tensors[i].defined()) continue;
         assign(local_of(tensors[i]), Scalar(0));
-        Slot& slot = made[i].second;
-        (kind == 0 ? slot.master : slot.moments.emplace_back()) = tensors[i];
+        State& state = made[i].second;
+        (kind == 0 ? state.master : state.moments.emplace_back()) = tensors[i];
       }
     }
   }
-  for (auto& [i, slot] : made) slots_[i] = std::move(slot);
+  for (auto& [i, state] : made) states_[i] = std::move(state);
 }
 
 void Optimizer::step() {
@@ -133,10 +133,10 @@ void Optimizer::step() {
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     Array gradient = settled_gradient(impl_of(kOp, parameters[i]));
     if (!gradient.defined()) continue;
-    const Slot& slot = slots_[i];
-    const Tensor& state = slot.moments.empty() ? slot.master : slot.moments.front();
-    if (state.defined() &&
-        (state.is_sharded() != gradient.storage->sharded() || state.dtype() != gradient.dtype())) {
+    const State& state = states_[i];
+    const Tensor& made = state.moments.empty() ? state.master : state.moments.front();
+    if (made.defined() &&
+        (made.is_sharded() != gradient.storage->sharded() || made.dtype() != gradient.dtype())) {
       fail("{}: '{}' was sharded or converted after its state was made; make a new optimizer", kOp,
            parameters_.begin()[i].first);
     }
@@ -147,25 +147,25 @@ void Optimizer::step() {
 
   for (std::size_t n = 0; n < moving.size(); ++n) {
     const Tensor& parameter = parameters[moving[n]];
-    const Slot& slot = slots_[moving[n]];
-    Update update{slot.group,
-                  groups_[slot.group].lr,
-                  count_step(slot.steps),
-                  local_of(slot.master.defined() ? slot.master : parameter),
+    const State& state = states_[moving[n]];
+    Update update{state.group,
+                  groups_[state.group].lr,
+                  count_step(state.steps),
+                  local_of(state.master.defined() ? state.master : parameter),
                   owners_of(gradients[n]).local(gradients[n]),
                   {}};
-    for (std::size_t i = 0; i < slot.moments.size(); ++i) {
-      update.moments[i] = local_of(slot.moments[i]);
+    for (std::size_t i = 0; i < state.moments.size(); ++i) {
+      update.moments[i] = local_of(state.moments[i]);
     }
-    if (slot.master.defined()) {
+    if (state.master.defined()) {
       // An element that no longer rounds to its parameter's was written from outside, or is new.
       map<functors::MasterOf>(kOp, update.weight, {update.weight, local_of(parameter)});
     }
     apply(update);
-    if (slot.master.defined()) assign(local_of(parameter), update.weight);
+    if (state.master.defined()) assign(local_of(parameter), update.weight);
     mark_written(parameter);
-    mark_written(slot.master);
-    for (const Tensor& moment : slot.moments) mark_written(moment);
+    mark_written(state.master);
+    for (const Tensor& moment : state.moments) mark_written(moment);
   }
 }
 
@@ -173,8 +173,8 @@ Parameters Optimizer::state_dict() {
   check_trainable_together("optimizer state", parameters_);
   std::vector<std::size_t> wanted;
   Digest digest;
-  for (std::size_t i = 0; i < slots_.size(); ++i) {
-    if (!parameters_.begin()[i].second.requires_grad() && !slots_[i].steps.defined()) continue;
+  for (std::size_t i = 0; i < states_.size(); ++i) {
+    if (!parameters_.begin()[i].second.requires_grad() && !states_[i].steps.defined()) continue;
     wanted.push_back(i);
     digest.add(i);
   }
@@ -184,11 +184,11 @@ Parameters Optimizer::state_dict() {
   std::vector<Parameters::Entry> entries;
   for (const std::size_t i : wanted) {
     const std::string& name = parameters_.begin()[i].first;
-    const Slot& slot = slots_[i];
-    entries.emplace_back(name + ".step", slot.steps);
-    if (slot.master.defined()) entries.emplace_back(name + ".master", slot.master);
-    for (std::size_t m = 0; m < slot.moments.size(); ++m) {
-      entries.emplace_back(text("{}.{}", name, groups_[slot.group].moments[m]), slot.moments[m]);
+    const State& state = states_[i];
+    entries.emplace_back(name + ".step", state.steps);
+    if (state.master.defined()) entries.emplace_back(name + ".master", state.master);
+    for (std::size_t m = 0; m < state.moments.size(); ++m) {
+      entries.emplace_back(text("{}.{}", name, groups_[state.group].moments[m]), state.moments[m]);
     }
   }
   return Parameters(std::move(entries));

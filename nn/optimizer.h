@@ -53,7 +53,7 @@ class Optimizer {
     double lr, base_lr;  // with and without the factor
     std::vector<const char*> moments;
   };
-  struct Slot {
+  struct State {
     std::size_t group;
     Tensor steps;  // on the CPU; undefined until the state is made
     Tensor master;
@@ -74,7 +74,7 @@ class Optimizer {
 
   Parameters parameters_;
   std::vector<Group> groups_;
-  std::vector<Slot> slots_;
+  std::vector<State> states_;
 };
 
 }  // namespace optim

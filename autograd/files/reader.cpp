@@ -75,11 +75,11 @@ void CheckpointReader::open_split(const std::string& path) {
     return fs::path(path).replace_filename(name).string();
   };
   std::set<std::string> opened;
-  for (const auto& [name, piece] : index) {
-    if (opened.insert(piece).second) open_file(beside(piece));
+  for (const auto& [name, part] : index) {
+    if (opened.insert(part).second) open_file(beside(part));
     const auto found = tensors_.find(name);
-    if (found == tensors_.end() || found->second.file->path() != beside(piece)) {
-      fail("'{}' puts '{}' in '{}', which does not hold it", path, name, piece);
+    if (found == tensors_.end() || found->second.file->path() != beside(part)) {
+      fail("'{}' puts '{}' in '{}', which does not hold it", path, name, part);
     }
   }
   for (const auto& [name, stored] : tensors_) {

@@ -69,22 +69,22 @@ void write_file(const std::string& path, std::span<const Item> items, const Save
 }
 
 /// The items of each file, in order. A tensor is never cut.
-std::vector<std::span<const Item>> pieces_of(std::span<const Item> items,
+std::vector<std::span<const Item>> parts_of(std::span<const Item> items,
                                              const SaveOptions& options) {
-  std::vector<std::span<const Item>> pieces;
+  std::vector<std::span<const Item>> parts;
   std::size_t first = 0;
   std::uint64_t bytes = 0;
   for (std::size_t i = 0; i < items.size(); ++i) {
     const std::uint64_t more = written_bytes(items[i], options);
     if (i > first && bytes + more > options.max_file_bytes.value_or(SIZE_MAX)) {
-      pieces.push_back(items.subspan(first, i - first));
+      parts.push_back(items.subspan(first, i - first));
       first = i;
       bytes = 0;
     }
     bytes += more;
   }
-  pieces.push_back(items.subspan(first));
-  return pieces;
+  parts.push_back(items.subspan(first));
+  return parts;
 }
 
 /// The files that the index of `path` lists now. A damaged index lists none.
@@ -98,14 +98,14 @@ std::set<std::string> listed_files(const std::string& path) {
   return names;
 }
 
-/// As transformers names them, or with a "b" more: new pieces must not replace those in force.
-std::string piece_name(const fs::path& path, std::size_t i, std::size_t count, bool alternate) {
+/// As transformers names them, or with a "b" more: new parts must not replace those in force.
+std::string part_name(const fs::path& path, std::size_t i, std::size_t count, bool alternate) {
   return text("{}-{:05}-of-{:05}{}{}", path.stem().string(), i + 1, count, alternate ? "b" : "",
               path.extension().string());
 }
 
-/// Whether `piece_name` gives such a name. An index may list other files, which are not ours.
-bool is_piece_name(const fs::path& path, const std::string& name) {
+/// Whether `part_name` gives such a name. An index may list other files, which are not ours.
+bool is_part_name(const fs::path& path, const std::string& name) {
   return name.starts_with(path.stem().string() + "-") && name.find("-of-") != std::string::npos;
 }
 
@@ -114,17 +114,17 @@ void remove_beside(const fs::path& path, const std::string& name) {
   fs::remove(fs::path(path).replace_filename(name), ignored);
 }
 
-void write_split(const std::string& path, const std::vector<std::span<const Item>>& pieces,
+void write_split(const std::string& path, const std::vector<std::span<const Item>>& parts,
                  const std::set<std::string>& in_force, const SaveOptions& options) {
-  const bool alternate = in_force.contains(piece_name(path, 0, pieces.size(), false));
+  const bool alternate = in_force.contains(part_name(path, 0, parts.size(), false));
   AtomicFile index_file(index_path(path));
   safetensors::Index index;
   std::uint64_t total = 0;
   try {
-    for (std::size_t i = 0; i < pieces.size(); ++i) {
-      const std::string name = piece_name(path, i, pieces.size(), alternate);
-      write_file(fs::path(path).replace_filename(name), pieces[i], options);
-      for (const Item& item : pieces[i]) {
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      const std::string name = part_name(path, i, parts.size(), alternate);
+      write_file(fs::path(path).replace_filename(name), parts[i], options);
+      for (const Item& item : parts[i]) {
         index[item.name] = name;
         total += written_bytes(item, options);
       }
@@ -140,19 +140,19 @@ void write_split(const std::string& path, const std::vector<std::span<const Item
 // A single file wins over an index, so each step below leaves one whole checkpoint in force.
 void write_checkpoint(const std::string& path, std::span<const Item> items,
                       const SaveOptions& options) {
-  const std::set<std::string> old_pieces = listed_files(path);
-  const std::vector<std::span<const Item>> pieces = pieces_of(items, options);
+  const std::set<std::string> old_parts = listed_files(path);
+  const std::vector<std::span<const Item>> parts = parts_of(items, options);
   std::error_code error;
-  if (pieces.size() == 1) {
+  if (parts.size() == 1) {
     write_file(path, items, options);
     fs::remove(index_path(path), error);
   } else {
-    write_split(path, pieces, old_pieces, options);
+    write_split(path, parts, old_parts, options);
     fs::remove(path, error);
     if (error) fail("cannot remove the older '{}': {}", path, error.message());
   }
-  for (const std::string& name : old_pieces) {
-    if (is_piece_name(path, name)) remove_beside(path, name);
+  for (const std::string& name : old_parts) {
+    if (is_part_name(path, name)) remove_beside(path, name);
   }
 }
 

@@ -46,7 +46,7 @@ struct Pass::Derivative {
       pass.cotangents_.push_back(cotangent);
     }
     for (Exit& exit : exits) {
-      pass.targets_[key_of(exit.edge)] = exit.target;
+      pass.targets_[endpoint_of(exit.edge)] = exit.target;
       exit.target.mean = nullptr;  // only the first run adds to it
     }
     for (const Result& result : captures) pass.captures_[result];
@@ -54,7 +54,7 @@ struct Pass::Derivative {
 
     std::vector<Tensor> gradients;
     gradients.reserve(exits.size() + captures.size());
-    for (const Exit& exit : exits) gradients.push_back(pass.targets_[key_of(exit.edge)].gradient);
+    for (const Exit& exit : exits) gradients.push_back(pass.targets_[endpoint_of(exit.edge)].gradient);
     for (const Result& result : captures) gradients.push_back(pass.captures_[result]);
     return gradients;
   }
@@ -82,13 +82,13 @@ std::size_t Pass::record_region(std::size_t first) {
     inside.insert(tasks_[end].node->get());
   }
 
-  std::set<Key> known_exits;
+  std::set<Endpoint> known_exits;
   std::vector<Route> exit_routes;
   for (std::size_t index = first; index < end; ++index) {
     const Node& node = **tasks_[index].node;
     derivative.originals.emplace_back(*tasks_[index].node);
     for (std::uint32_t output = 0; output < node.outputs; ++output) {
-      Tensor cotangent = std::move(slots_[tasks_[index].first_slot + output]);
+      Tensor cotangent = std::move(sums_[tasks_[index].first_sum + output]);
       // It may be the caller's own, and be filled again before the new region has run.
       if (cotangent.defined() && cotangent.is_leaf() && !cotangent.is_sharded()) {
         cotangent = cotangent.clone();
@@ -104,7 +104,7 @@ std::size_t Pass::record_region(std::size_t first) {
       const Edge& edge = node.inputs[input];
       const Route& way = route(index, input);
       if (!way.needed() || inside.contains(edge.node.get())) continue;
-      if (!known_exits.insert(key_of(edge)).second) continue;
+      if (!known_exits.insert(endpoint_of(edge)).second) continue;
       derivative.exits.push_back({edge, way.mean != nullptr ? *way.mean : Target()});
       exit_routes.push_back(way);
     }

@@ -19,15 +19,15 @@ struct Picks {
   }
 };
 
-template <class Piece>
+template <class Word>
 struct Take {
   Picks picks;
-  const Piece* table;
-  Piece* picked;
+  const Word* table;
+  Word* picked;
 
   __device__ void operator()(std::int64_t i) const {
     const std::int64_t source = picks.source_of(i);
-    picked[i] = source < 0 ? Piece{} : table[source];
+    picked[i] = source < 0 ? Word{} : table[source];
   }
 };
 
@@ -73,14 +73,14 @@ Picks picks_of(Stream stream, const IndexCall& call) {
 
 void CudaBackend::take(Stream stream, const IndexCall& call, Span table, Span picked) {
   Picks picks = picks_of(stream, call);
-  // An index that names a whole row moves it in the widest pieces that its alignment allows.
+  // An index that names a whole row moves it in the widest words that its alignment allows.
   const std::size_t row_bytes = static_cast<std::size_t>(picks.inner) * element_size(table.dtype);
   const std::size_t alignment = row_bytes | reinterpret_cast<std::uintptr_t>(table.data) |
                                 reinterpret_cast<std::uintptr_t>(picked.data);
-  const auto copy = [&]<class Piece>(Piece) {
-    picks.inner = static_cast<std::int64_t>(row_bytes / sizeof(Piece));
+  const auto copy = [&]<class Word>(Word) {
+    picks.inner = static_cast<std::int64_t>(row_bytes / sizeof(Word));
     launch(stream, call.axis.outer * call.count * picks.inner,
-           Take<Piece>{picks, table.as<Piece>(), picked.as<Piece>()});
+           Take<Word>{picks, table.as<Word>(), picked.as<Word>()});
   };
   if (!call.per_element && alignment % sizeof(uint4) == 0) return copy(uint4{});
   with_element(table.dtype, copy);

@@ -87,12 +87,12 @@ void Gpu::upload(std::byte* to, const void* from, std::size_t bytes) {
       check(cudaEventCreateWithFlags(&stage.copied, cudaEventDisableTiming), "create an event");
       check(cudaHostAlloc(&stage.data, kStageBytes, cudaHostAllocDefault), "lock host memory");
     }
-    const std::size_t piece = std::min(bytes - done, kStageBytes - staged_bytes_);
+    const std::size_t part = std::min(bytes - done, kStageBytes - staged_bytes_);
     std::byte* staged = stage.data + staged_bytes_;
-    std::memcpy(staged, static_cast<const std::byte*>(from) + done, piece);
-    check(cudaMemcpyAsync(to + done, staged, piece, cudaMemcpyHostToDevice, compute_), "upload");
-    done += piece;
-    staged_bytes_ += (piece + 255) / 256 * 256;
+    std::memcpy(staged, static_cast<const std::byte*>(from) + done, part);
+    check(cudaMemcpyAsync(to + done, staged, part, cudaMemcpyHostToDevice, compute_), "upload");
+    done += part;
+    staged_bytes_ += (part + 255) / 256 * 256;
   }
 }
 
