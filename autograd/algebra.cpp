@@ -1,12 +1,12 @@
 // Parameters as one long vector.
 
-#include "shardgrad/autograd/keys.h"
-#include "shardgrad/autograd/leaves.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/autograd/ops/pointwise.h"
+#include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/autograd/parameters.h"
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/autograd/state/leaves.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -1,8 +1,8 @@
 #include "shardgrad/autograd/anomaly.h"
 
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 namespace {

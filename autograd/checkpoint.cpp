@@ -2,7 +2,7 @@
 
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/recompute/region.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

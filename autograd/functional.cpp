@@ -1,12 +1,12 @@
 #include "shardgrad/autograd/functional.h"
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/grad.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/join.h"
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

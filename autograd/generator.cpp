@@ -1,8 +1,8 @@
 #include <atomic>
 
-#include "shardgrad/autograd/keys.h"
 #include "shardgrad/autograd/recompute/run.h"
-#include "shardgrad/runtime/digest.h"
+#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/runtime/ranks/digest.h"
 
 namespace shardgrad {
 namespace {

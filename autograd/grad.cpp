@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "shardgrad/autograd/engine/pass.h"
+#include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/pass.h"
-#include "shardgrad/autograd/rank_mean.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -6,13 +6,13 @@
 
 #include <cmath>
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/grad.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/random.h"
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/runtime/external.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/runtime/memory/external.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

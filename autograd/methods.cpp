@@ -1,5 +1,6 @@
 // The methods of Tensor that are only another spelling of a free function.
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
@@ -9,8 +10,7 @@
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

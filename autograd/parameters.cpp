@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "shardgrad/autograd/leaves.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/state/leaves.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -6,8 +6,8 @@
 
 #include "shardgrad/autograd/anomaly.h"
 #include "shardgrad/autograd/ops/join.h"
-#include "shardgrad/runtime/classify.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/numbers/classify.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

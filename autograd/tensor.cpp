@@ -1,10 +1,10 @@
 #include "shardgrad/autograd/tensor.h"
 
-#include "shardgrad/autograd/gradient_owners.h"
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/autograd/engine/gradient_owners.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

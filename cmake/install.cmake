@@ -3,27 +3,13 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# The public headers are those that these two reach.
-install(FILES ${PROJECT_SOURCE_DIR}/include/shardgrad/shardgrad.h
-        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardgrad)
-set(waiting include/shardgrad/shardgrad.h sharding/from_mpi.h)
-set(seen)
-while(waiting)
-  list(POP_FRONT waiting header)
-  if(header IN_LIST seen)
-    continue()
-  endif()
-  list(APPEND seen ${header})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${header})
-  file(STRINGS ${PROJECT_SOURCE_DIR}/${header} includes REGEX "^#include \"shardgrad/")
-  list(TRANSFORM includes REPLACE "^#include \"shardgrad/(.*)\"" "\\1")
-  list(APPEND waiting ${includes})
+include(${CMAKE_CURRENT_LIST_DIR}/public_headers.cmake)
+foreach(header IN LISTS SHARDGRAD_PUBLIC_HEADERS)
   get_filename_component(folder ${header} DIRECTORY)
-  if(NOT folder MATCHES "^include")
-    install(FILES ${PROJECT_SOURCE_DIR}/${header}
-            DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardgrad/${folder})
-  endif()
-endwhile()
+  string(REPLACE include/shardgrad "" folder ${folder})
+  install(FILES ${PROJECT_SOURCE_DIR}/${header}
+          DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/shardgrad/${folder})
+endforeach()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shardgrad)
 get_target_property(SHARDGRAD_LIBRARY_TYPE shardgrad TYPE)

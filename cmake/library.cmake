@@ -65,7 +65,7 @@ endif()
 if(level GREATER 1)
   list(APPEND cpu_flags -march=x86-64-v${level})
 endif()
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/host.cpp PROPERTIES
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/interface/host.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDGRAD_X86_LEVEL=${level})
 
 set(SHARDGRAD_HAS_OPENBLAS OFF)

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 namespace {

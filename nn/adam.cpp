@@ -1,7 +1,7 @@
 #include "shardgrad/nn/adam.h"
 
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/nn/optimizer_update.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/nn/optim/optimizer_update.h"
 
 namespace shardgrad::optim {
 

@@ -2,9 +2,9 @@
 
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/nn/trainable.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/nn/optim/trainable.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::nn {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "shardgrad/nn/init.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::nn {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "shardgrad/autograd/keys.h"
-#include "shardgrad/autograd/update.h"
-#include "shardgrad/kernels/recipe.h"
-#include "shardgrad/runtime/classify.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/kernels/calls/recipe.h"
+#include "shardgrad/runtime/numbers/classify.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::nn {
 

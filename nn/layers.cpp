@@ -7,7 +7,7 @@
 #include "shardgrad/autograd/ops/normalization.h"
 #include "shardgrad/autograd/ops/random.h"
 #include "shardgrad/nn/init.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::nn {
 

@@ -11,10 +11,10 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/nn/line_search.h"
-#include "shardgrad/nn/trainable.h"
-#include "shardgrad/runtime/classify.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/nn/optim/line_search.h"
+#include "shardgrad/nn/optim/trainable.h"
+#include "shardgrad/runtime/numbers/classify.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::optim {
 

@@ -2,10 +2,10 @@
 
 #include <unordered_map>
 
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/kernels/recipe.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/calls/recipe.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::nn {
 

@@ -2,14 +2,14 @@
 
 #include <cmath>
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/attention.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/matmul.h"
-#include "shardgrad/autograd/tensor_impl.h"
 #include "shardgrad/nn/init.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::nn {
 

@@ -1,10 +1,10 @@
 #include "shardgrad/nn/optimizer.h"
 
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/nn/optimizer_update.h"
-#include "shardgrad/nn/trainable.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/nn/optim/optimizer_update.h"
+#include "shardgrad/nn/optim/trainable.h"
+#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -1,6 +1,6 @@
 #include "shardgrad/nn/sequential.h"
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::nn {
 

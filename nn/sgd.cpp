@@ -1,8 +1,8 @@
 #include "shardgrad/nn/sgd.h"
 
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/nn/optimizer_update.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/nn/optim/optimizer_update.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::optim {
 

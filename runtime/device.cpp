@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "shardgrad/runtime/driver.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/devices/driver.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ostream>
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -3,9 +3,9 @@
 #include <numeric>
 #include <set>
 
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/kernels/recipe.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/kernels/calls/recipe.h"
+#include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/policy/grouping.h"
 #include "shardgrad/sharding/tensors/shards.h"
 #include "shardgrad/sharding/world.h"
@@ -110,7 +110,8 @@ std::vector<std::shared_ptr<Unit>> plan(const Parameters& parameters, const Shar
   return units;
 }
 
-ShardOptions resolved(const ShardOptions& options, const std::vector<std::shared_ptr<Unit>>& units) {
+ShardOptions resolved(const ShardOptions& options,
+                      const std::vector<std::shared_ptr<Unit>>& units) {
   return {options.unit_bytes.value_or(kDefaultBytes),
           options.gather_budget.value_or(default_budget(units, 3, false)),
           options.gradient_budget.value_or(default_budget(units, 2, true))};
@@ -166,7 +167,8 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   // Where rank 0 has a recipe, it is enough to send that.
   std::vector<std::optional<Recipe>> recipes;
   recipes.reserve(newcomers.size());
-  for (const Newcomer& newcomer : newcomers) recipes.push_back(recipe_of(*newcomer.impl->array.storage));
+  for (const Newcomer& newcomer : newcomers)
+    recipes.push_back(recipe_of(*newcomer.impl->array.storage));
   static_assert(std::is_trivially_copyable_v<std::optional<Recipe>>);
   coordinator.ranks().broadcast(std::as_writable_bytes(std::span(recipes)), 0);
   for (std::size_t i = 0; i < newcomers.size(); ++i) {
@@ -194,7 +196,8 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
 ShardOptions resolve_shard_options(const Parameters& parameters, const World& world,
                                    const ShardOptions& options) {
   std::vector<Newcomer> unused;
-  return resolved(options, plan(parameters, options, world.shards_->coordinator().everyone(), unused));
+  return resolved(options,
+                  plan(parameters, options, world.shards_->coordinator().everyone(), unused));
 }
 
 }  // namespace shardgrad

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/tensors/shards.h"
 #include "shardgrad/sharding/world.h"
 
@@ -66,7 +66,8 @@ void World::together(const std::function<void()>& work) {
   } while (outcome.mismatch);
   if (!outcome.failure && !outcome.raised) return;
   if (!outcome.failure) fail("together: the ranks ended at different points");
-  throw_first_cause(coordinator.ranks(), {failed ? attendances : 0, closing.out_of_memory() ? 1U : 0U},
+  throw_first_cause(coordinator.ranks(),
+                    {failed ? attendances : 0, closing.out_of_memory() ? 1U : 0U},
                     closing.failure());
 }
 

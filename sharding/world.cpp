@@ -4,8 +4,8 @@
 #include <cstdlib>
 #include <exception>
 
-#include "shardgrad/autograd/keys.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/process/exits.h"
 #include "shardgrad/sharding/tensors/shards.h"
 
@@ -71,7 +71,8 @@ Device choose_device(Communicator& ranks, std::optional<DeviceType> wanted) {
   if (lacking == 0) return Device::cuda(ranks.local_rank() % gpus);
   if (demanded == 0) return Device::cpu();
   if (!fits && obstacle.empty()) obstacle = "its host has fewer GPUs than ranks";
-  fail("World: cuda was asked for, but cannot be used:{}", list_by_rank(ranks.gather_texts(obstacle)));
+  fail("World: cuda was asked for, but cannot be used:{}",
+       list_by_rank(ranks.gather_texts(obstacle)));
 }
 
 }  // namespace
@@ -80,8 +81,8 @@ World::World(const WorldOptions& options) : outer_device_(default_device()) {
   const std::optional<DeviceType> wanted = wanted_device(options);
   std::unique_ptr<Communicator> ranks = Communicator::open(communicator_options(options));
   const Device device = choose_device(*ranks, wanted);
-  shards_ = std::make_shared<Shards>(std::move(ranks), device,
-                                               std::string(variable("SHARDGRAD_TRACE")));
+  shards_ =
+      std::make_shared<Shards>(std::move(ranks), device, std::string(variable("SHARDGRAD_TRACE")));
   set_default_device(device);
   outer_rank_ = set_random_rank(rank());
   watch_exits(shards_->coordinator());

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <shardgrad_eigen/Eigen/Core>
 
-#include "shardgrad/runtime/bfloat16.h"
-#include "shardgrad/runtime/classify.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/numbers/bfloat16.h"
+#include "shardgrad/runtime/numbers/classify.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -24,17 +24,16 @@ struct Row {
 };
 
 // The first row of each type is its own encoding.
-constexpr std::array kRows{Row{Encoding::Bool, "BOOL", 1, DType::Bool},
-                           Row{Encoding::I64, "I64", 8, DType::Int64},
-                           Row{Encoding::BF16, "BF16", 2, DType::BFloat16},
-                           Row{Encoding::F32, "F32", 4, DType::Float32},
-                           Row{Encoding::F16, "F16", 2, DType::Float32},
-                           Row{Encoding::F64, "F64", 8, DType::Float64}};
+constexpr std::array kRows{
+    Row{Encoding::Bool, "BOOL", 1, DType::Bool},     Row{Encoding::I64, "I64", 8, DType::Int64},
+    Row{Encoding::BF16, "BF16", 2, DType::BFloat16}, Row{Encoding::F32, "F32", 4, DType::Float32},
+    Row{Encoding::F16, "F16", 2, DType::Float32},    Row{Encoding::F64, "F64", 8, DType::Float64}};
 
 /// Null if no row has that value in that column.
 template <class T>
 const Row* row_with(T Row::*column, T value) {
-  const auto* row = std::find_if(kRows.begin(), kRows.end(), [&](const Row& r) { return r.*column == value; });
+  const auto* row =
+      std::find_if(kRows.begin(), kRows.end(), [&](const Row& r) { return r.*column == value; });
   return row != kRows.end() ? row : nullptr;
 }
 

@@ -9,7 +9,7 @@
 #include <filesystem>
 #include <system_error>
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <typeinfo>
 
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/autograd/update.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 

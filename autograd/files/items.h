@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "shardgrad/autograd/parameters.h"
-#include "shardgrad/runtime/owners.h"
+#include "shardgrad/runtime/ranks/owners.h"
 
 namespace shardgrad::detail {
 

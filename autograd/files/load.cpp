@@ -9,10 +9,10 @@
 #include "shardgrad/autograd/files/reader.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/save.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/kernels/recipe.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/calls/recipe.h"
+#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {

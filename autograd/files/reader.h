@@ -6,7 +6,7 @@
 
 #include "shardgrad/autograd/files/file.h"
 #include "shardgrad/autograd/files/safetensors.h"
-#include "shardgrad/runtime/digest.h"
+#include "shardgrad/runtime/ranks/digest.h"
 
 namespace shardgrad::detail {
 

@@ -11,7 +11,7 @@
 #include <optional>
 #include <tuple>
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail::safetensors {
 namespace {

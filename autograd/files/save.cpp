@@ -7,9 +7,9 @@
 #include "shardgrad/autograd/files/elements.h"
 #include "shardgrad/autograd/files/items.h"
 #include "shardgrad/autograd/files/reader.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 
@@ -70,7 +70,7 @@ void write_file(const std::string& path, std::span<const Item> items, const Save
 
 /// The items of each file, in order. A tensor is never cut.
 std::vector<std::span<const Item>> parts_of(std::span<const Item> items,
-                                             const SaveOptions& options) {
+                                            const SaveOptions& options) {
   std::vector<std::span<const Item>> parts;
   std::size_t first = 0;
   std::uint64_t bytes = 0;

@@ -3,8 +3,8 @@
 #include <numbers>
 
 #include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/autograd/ops/pointwise.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

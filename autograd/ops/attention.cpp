@@ -2,13 +2,13 @@
 
 #include "shardgrad/autograd/ops/attention.h"
 
-#include "shardgrad/autograd/keys.h"
 #include "shardgrad/autograd/ops/attention/fused.h"
 #include "shardgrad/autograd/ops/attention/tiled.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/runtime/external.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/runtime/memory/external.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

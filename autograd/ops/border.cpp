@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -1,8 +1,8 @@
 #include "shardgrad/autograd/ops/compare.h"
 
 #include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/autograd/ops/pointwise.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

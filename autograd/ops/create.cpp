@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/kernels/recipe.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/kernels/calls/recipe.h"
+#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 
@@ -67,7 +67,8 @@ Tensor ones_like(const Tensor& x, const TensorOptions& options) {
 }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
-  const bool real = is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype());
+  const bool real =
+      is_floating(start.dtype()) || is_floating(end.dtype()) || is_floating(step.dtype());
   const long double steps =
       real ? (end.as<double>() - start.as<double>()) / step.as<double>()
            : (end.as<long double>() - start.as<long double>()) / step.as<long double>();

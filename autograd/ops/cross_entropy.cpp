@@ -1,16 +1,16 @@
 #include "shardgrad/autograd/ops/cross_entropy.h"
 
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/ops/cross_entropy_parts.h"
 #include "shardgrad/autograd/ops/index.h"
+#include "shardgrad/autograd/ops/parts/cross_entropy.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

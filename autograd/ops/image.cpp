@@ -5,13 +5,13 @@
 
 #include <cmath>
 
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/border.h"
 #include "shardgrad/autograd/ops/index.h"
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -1,7 +1,7 @@
 #include "shardgrad/autograd/grad_mode.h"
-#include "shardgrad/autograd/update.h"
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -1,14 +1,14 @@
 #include "shardgrad/autograd/ops/index.h"
 
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/trace.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

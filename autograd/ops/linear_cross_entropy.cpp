@@ -1,11 +1,11 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/ops/cross_entropy_parts.h"
 #include "shardgrad/autograd/ops/matmul.h"
+#include "shardgrad/autograd/ops/parts/cross_entropy.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/recompute/tiling.h"
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -3,12 +3,12 @@
 
 #include "shardgrad/autograd/ops/matmul.h"
 
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/kernels/matmul.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/calls/matmul.h"
+#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -1,9 +1,9 @@
 #include "shardgrad/autograd/ops/normalization.h"
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/autograd/ops/layer_norm.h"
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/ops/parts/layer_norm.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -1,10 +1,10 @@
 #include "shardgrad/autograd/ops/random.h"
 
-#include "shardgrad/autograd/keys.h"
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/kernels/recipe.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/kernels/calls/recipe.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

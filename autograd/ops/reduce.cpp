@@ -2,12 +2,12 @@
 
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/autograd/ops/pointwise.h"
+#include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/kernels/reduce.h"
-#include "shardgrad/runtime/classify.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/calls/reduce.h"
+#include "shardgrad/runtime/numbers/classify.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

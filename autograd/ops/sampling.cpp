@@ -3,15 +3,15 @@
 #include <bit>
 #include <cmath>
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/sort.h"
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/runtime/classify.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/numbers/classify.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -1,10 +1,10 @@
 #include "shardgrad/autograd/ops/softmax.h"
 
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/launch.h"
+#include "shardgrad/kernels/calls/launch.h"
 
 namespace shardgrad {
 

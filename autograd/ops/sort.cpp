@@ -1,12 +1,12 @@
 #include "shardgrad/autograd/ops/sort.h"
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/index.h"
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 

@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "shardgrad/autograd/pass.h"
+#include "shardgrad/autograd/engine/pass.h"
 #include "shardgrad/autograd/recompute/region.h"
 
 namespace shardgrad::detail {
@@ -54,7 +54,8 @@ struct Pass::Derivative {
 
     std::vector<Tensor> gradients;
     gradients.reserve(exits.size() + captures.size());
-    for (const Exit& exit : exits) gradients.push_back(pass.targets_[endpoint_of(exit.edge)].gradient);
+    for (const Exit& exit : exits)
+      gradients.push_back(pass.targets_[endpoint_of(exit.edge)].gradient);
     for (const Result& result : captures) gradients.push_back(pass.captures_[result]);
     return gradients;
   }

@@ -5,9 +5,9 @@
 #include <unordered_set>
 
 #include "shardgrad/autograd/grad_mode.h"
-#include "shardgrad/kernels/fingerprint.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/kernels/calls/fingerprint.h"
+#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {

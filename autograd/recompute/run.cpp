@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "shardgrad/kernels/fingerprint.h"
-#include "shardgrad/kernels/map.h"
+#include "shardgrad/kernels/calls/fingerprint.h"
+#include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/error.h"
-#include "shardgrad/runtime/external.h"
+#include "shardgrad/runtime/memory/external.h"
 
 namespace shardgrad::detail {
 namespace {

@@ -3,9 +3,9 @@
 #include <optional>
 #include <set>
 
-#include "shardgrad/autograd/node.h"
-#include "shardgrad/kernels/philox.h"
-#include "shardgrad/runtime/function_ref.h"
+#include "shardgrad/autograd/engine/node.h"
+#include "shardgrad/kernels/portable/philox.h"
+#include "shardgrad/runtime/language/function_ref.h"
 
 /// Calling a function again, so that it computes what it did before and changes nothing twice.
 namespace shardgrad::detail {

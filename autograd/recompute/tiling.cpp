@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <list>
 
-#include "shardgrad/autograd/pass.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/autograd/engine/pass.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/memory/pins.h"
 
 namespace shardgrad::detail {
 namespace {

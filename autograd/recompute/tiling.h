@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/autograd/record.h"
+#include "shardgrad/autograd/engine/record.h"
 
 namespace shardgrad::detail {
 

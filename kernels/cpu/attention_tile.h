@@ -3,7 +3,7 @@
 #include "shardgrad/kernels/cpu/cpu_backend.h"
 #include "shardgrad/kernels/cpu/gemm.h"
 #include "shardgrad/kernels/cpu/softmax_row.h"
-#include "shardgrad/runtime/allocator.h"
+#include "shardgrad/runtime/memory/allocator.h"
 
 namespace shardgrad::detail::cpu {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "shardgrad/kernels/backend.h"
 #include "shardgrad/kernels/cpu/parallel.h"
-#include "shardgrad/kernels/dispatch.h"
+#include "shardgrad/kernels/interface/backend.h"
+#include "shardgrad/kernels/interface/dispatch.h"
 
 namespace shardgrad::detail::cpu {
 

@@ -7,7 +7,7 @@
 #include <limits>
 #include <mutex>
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 #else
 #include "shardgrad/kernels/cpu/lanes.h"
 #endif

@@ -1,4 +1,4 @@
-#include "shardgrad/kernels/hash.h"
+#include "shardgrad/kernels/portable/hash.h"
 
 #include <atomic>
 

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "shardgrad/kernels/cpu/cpu_backend.h"
-#include "shardgrad/runtime/classify.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/numbers/classify.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail::cpu {
 namespace {

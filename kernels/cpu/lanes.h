@@ -12,7 +12,7 @@
 #include <shardgrad_eigen/Eigen/Core>
 #include <shardgrad_eigen/unsupported/Eigen/SpecialFunctions>
 
-#include "shardgrad/kernels/math.h"
+#include "shardgrad/kernels/portable/math.h"
 
 /// Vectors of the host's width, with the compiler's operators and Eigen's functions.
 namespace shardgrad::detail::cpu {

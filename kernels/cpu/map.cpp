@@ -4,7 +4,7 @@
 #include "shardgrad/kernels/cpu/lanes.h"
 // The functors must see the vector functions.
 #include "shardgrad/kernels/cpu/cpu_backend.h"
-#include "shardgrad/kernels/functors.h"
+#include "shardgrad/kernels/portable/functors.h"
 
 namespace shardgrad::detail::cpu {
 namespace {

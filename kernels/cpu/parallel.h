@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "shardgrad/runtime/function_ref.h"
+#include "shardgrad/runtime/language/function_ref.h"
 
 namespace shardgrad::detail::cpu {
 

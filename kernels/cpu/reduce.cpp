@@ -1,6 +1,6 @@
 #include "shardgrad/kernels/cpu/cpu_backend.h"
 #include "shardgrad/kernels/cpu/lanes.h"
-#include "shardgrad/runtime/classify.h"
+#include "shardgrad/runtime/numbers/classify.h"
 
 namespace shardgrad::detail::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "shardgrad/kernels/cpu/cpu_backend.h"
 #include "shardgrad/kernels/cpu/softmax_row.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail::cpu {
 

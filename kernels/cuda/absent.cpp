@@ -1,7 +1,7 @@
 // Stands in for the CUDA kernels in a build without the toolkit.
 
-#include "shardgrad/kernels/backend.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/kernels/interface/backend.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 

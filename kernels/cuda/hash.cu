@@ -1,5 +1,5 @@
 #include "shardgrad/kernels/cuda/reduce.cuh"
-#include "shardgrad/kernels/hash.h"
+#include "shardgrad/kernels/portable/hash.h"
 
 namespace shardgrad::detail::cuda {
 namespace {

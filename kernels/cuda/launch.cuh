@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "shardgrad/kernels/cuda/backend.h"
-#include "shardgrad/kernels/dispatch.h"
+#include "shardgrad/kernels/interface/dispatch.h"
 #include "shardgrad/runtime/cuda/gpu.h"
 
 /// A kernel is a struct of its operands, whose call operator does one element's or one block's

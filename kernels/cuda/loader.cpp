@@ -1,5 +1,5 @@
 #include "shardgrad/kernels/cuda/module.h"
-#include "shardgrad/runtime/allocator.h"
+#include "shardgrad/runtime/memory/allocator.h"
 #include "shardgrad/runtime/tf32.h"
 
 namespace shardgrad::detail {

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "shardgrad/kernels/cuda/launch.cuh"
-#include "shardgrad/kernels/functors.h"
+#include "shardgrad/kernels/portable/functors.h"
 
 namespace shardgrad::detail::cuda {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "shardgrad/kernels/cuda/backend.h"
 #include "shardgrad/runtime/cuda/gpu.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail::cuda {
 namespace {

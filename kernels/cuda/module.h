@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/kernels/backend.h"
+#include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/cuda/module.h"
 
 namespace shardgrad::detail::cuda {

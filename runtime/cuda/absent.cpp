@@ -1,7 +1,7 @@
 // Stands in for the CUDA driver in a build without the toolkit.
 
-#include "shardgrad/runtime/driver.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/devices/driver.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 

@@ -1,6 +1,6 @@
 #include "shardgrad/runtime/cuda/gpu.h"
 #include "shardgrad/runtime/cuda/module.h"
-#include "shardgrad/runtime/transport.h"
+#include "shardgrad/runtime/ranks/transport.h"
 
 namespace shardgrad::detail::cuda {
 namespace {

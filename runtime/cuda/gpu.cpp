@@ -4,8 +4,8 @@
 #include <cstring>
 #include <map>
 
-#include "shardgrad/runtime/communicator.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/ranks/communicator.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail::cuda {
 

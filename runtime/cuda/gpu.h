@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "shardgrad/runtime/driver.h"
+#include "shardgrad/runtime/devices/driver.h"
 
 namespace shardgrad::detail::cuda {
 

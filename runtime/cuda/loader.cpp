@@ -3,8 +3,8 @@
 #include <cstdlib>
 
 #include "shardgrad/runtime/cuda/module.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/transport.h"
+#include "shardgrad/runtime/ranks/transport.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {

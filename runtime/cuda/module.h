@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/runtime/driver.h"
+#include "shardgrad/runtime/devices/driver.h"
 
 /// Whatever needs CUDA's libraries is in a module that is loaded when a GPU is first used. So a
 /// program starts on a host without them, and a CPU run never maps them.

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "shardgrad/runtime/communicator.h"
 #include "shardgrad/runtime/cuda/gpu.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/ranks/communicator.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail::cuda {
 namespace {

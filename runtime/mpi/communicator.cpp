@@ -3,8 +3,8 @@
 #include <numeric>
 #include <thread>
 
-#include "shardgrad/runtime/fail.h"
 #include "shardgrad/runtime/mpi/mpi_api.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {

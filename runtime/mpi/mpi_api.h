@@ -7,7 +7,7 @@
 
 #include <memory>
 
-#include "shardgrad/runtime/communicator.h"
+#include "shardgrad/runtime/ranks/communicator.h"
 
 namespace shardgrad::detail {
 

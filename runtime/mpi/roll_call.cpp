@@ -6,8 +6,8 @@
 #include <list>
 #include <thread>
 
-#include "shardgrad/runtime/fail.h"
 #include "shardgrad/runtime/mpi/mpi_api.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <deque>
 
-#include "shardgrad/runtime/allocator.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/memory/allocator.h"
 #include "shardgrad/runtime/mpi/mpi_api.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {

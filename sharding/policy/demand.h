@@ -70,8 +70,8 @@ struct Demand {
   bool settled() const { return !any(Working) && reductions.empty(); }
 };
 
-/// Keeps the wishes of the smallest standing, and of all that tie with it. A rank that is ahead waits,
-/// so that ranks fall back into step instead of each gathering every unit in turn.
+/// Keeps the wishes of the smallest standing, and of all that tie with it. A rank that is ahead
+/// waits, so that ranks fall back into step instead of each gathering every unit in turn.
 Demand merge(const Demand& a, const Demand& b);
 
 }  // namespace shardgrad::detail

@@ -11,7 +11,9 @@ constexpr std::int64_t kBeforeAll = INT64_MIN / 2;
 
 Standing moved_to(Standing standing, std::int64_t position) {
   if (position >= standing.position) return {standing.phase, standing.lap, position};
-  return standing.position - position > kWithinLayer ? Standing{standing.phase, standing.lap + 1, position} : standing;
+  return standing.position - position > kWithinLayer
+             ? Standing{standing.phase, standing.lap + 1, position}
+             : standing;
 }
 
 }  // namespace
@@ -27,7 +29,9 @@ std::int64_t Order::position_after_use(UnitId unit) const {
   return again ? place->second.position : std::max(position(unit), standing_.position + 1);
 }
 
-Standing Order::standing_after_use(UnitId unit) const { return moved_to(standing_, position_after_use(unit)); }
+Standing Order::standing_after_use(UnitId unit) const {
+  return moved_to(standing_, position_after_use(unit));
+}
 
 void Order::use(UnitId unit) {
   if (unit == current_) return;

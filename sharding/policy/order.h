@@ -26,7 +26,9 @@ class Order {
   std::optional<UnitId> guess_next() const;
 
   /// A backward pass reaches a unit.
-  void retrace(UnitId unit, bool descending) { standing_ = standing_after_retrace(unit, descending); }
+  void retrace(UnitId unit, bool descending) {
+    standing_ = standing_after_retrace(unit, descending);
+  }
   Standing standing_after_retrace(UnitId unit, bool descending) const;
 
   /// Of the outermost pass only.

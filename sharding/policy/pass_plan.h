@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "shardgrad/runtime/function_ref.h"
+#include "shardgrad/runtime/language/function_ref.h"
 #include "shardgrad/sharding/policy/demand.h"
 
 namespace shardgrad::detail {

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 

@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "shardgrad/runtime/communicator.h"
-#include "shardgrad/runtime/trace.h"
+#include "shardgrad/runtime/ranks/communicator.h"
+#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad::detail {
 

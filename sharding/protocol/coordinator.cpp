@@ -1,6 +1,6 @@
 #include "shardgrad/sharding/protocol/coordinator.h"
 
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/tensors/shard_backing.h"
 
 namespace shardgrad::detail {

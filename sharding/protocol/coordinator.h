@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "shardgrad/runtime/progress.h"
+#include "shardgrad/runtime/ranks/progress.h"
 #include "shardgrad/sharding/process/trace_file.h"
 #include "shardgrad/sharding/protocol/gathering.h"
 #include "shardgrad/sharding/protocol/reducing.h"

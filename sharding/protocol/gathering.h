@@ -10,7 +10,12 @@ class Gathering : Immovable {
  public:
   Gathering(Rounds& rounds, Meetings& meetings, Units& units, Order& order, Passes& passes,
             Residency& residency)
-      : rounds_(rounds), meetings_(meetings), units_(units), order_(order), passes_(passes), residency_(residency) {}
+      : rounds_(rounds),
+        meetings_(meetings),
+        units_(units),
+        order_(order),
+        passes_(passes),
+        residency_(residency) {}
 
   /// \name The steps of a pin, as in `Backing`
   /// @{

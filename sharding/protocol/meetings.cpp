@@ -1,7 +1,7 @@
 #include "shardgrad/sharding/protocol/meetings.h"
 
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/trace.h"
+#include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad::detail {
 
@@ -51,7 +51,8 @@ void Meetings::retire(Units::InUse in_use) {
 }
 
 Meetings::Outcome Meetings::outcome_of(const Meeting& meeting, const Demand& merged) {
-  Outcome outcome{{}, {}, merged.any(Demand::NoRoom), merged.any(Demand::Raised), merged.any(Demand::Leaving)};
+  Outcome outcome{
+      {}, {}, merged.any(Demand::NoRoom), merged.any(Demand::Raised), merged.any(Demand::Leaving)};
   if (merged.lowest_meeting != merged.highest_meeting) {
     std::string mine = meeting.describe();
     if (!meeting.failure().empty()) mine += ", after " + meeting.failure();

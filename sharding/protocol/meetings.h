@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/runtime/meeting.h"
+#include "shardgrad/runtime/ranks/meeting.h"
 #include "shardgrad/sharding/protocol/rounds.h"
 
 namespace shardgrad::detail {
@@ -23,7 +23,12 @@ class Meetings : Immovable {
 
   Meetings(Communicator& ranks, Rounds& rounds, Units& units, Order& order, Residency& residency,
            Sums& sums)
-      : ranks_(ranks), rounds_(rounds), units_(units), order_(order), residency_(residency), sums_(sums) {}
+      : ranks_(ranks),
+        rounds_(rounds),
+        units_(units),
+        order_(order),
+        residency_(residency),
+        sums_(sums) {}
 
   /// Waits until every rank is at a meeting. Afterwards every sum is complete, no transfer is under
   /// way, and the units that every rank has dropped are retired.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/autograd/observer.h"
+#include "shardgrad/autograd/engine/observer.h"
 #include "shardgrad/sharding/policy/pass_plan.h"
 #include "shardgrad/sharding/units/full_buffer.h"
 

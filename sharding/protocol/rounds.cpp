@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/trace.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad::detail {
 
@@ -108,7 +108,8 @@ void Rounds::secure(const Demand& mine, const Demand& merged, Grant& grant) {
     for (auto& [unit, kept] : grant.gathers) {
       if (mine.gathers.contains(unit->id) != own) continue;
       const bool welcome = mine.any(Demand::Working) && unit->role != Unit::Role::Gradients &&
-                           !residency_.gathered(*unit) && unit->budgets->gathers.fits(unit->bytes());
+                           !residency_.gathered(*unit) &&
+                           unit->budgets->gathers.fits(unit->bytes());
       if (own) residency_.make_room(*unit->budgets, unit->bytes());
       if (own || welcome) {
         kept = std::make_unique<FullBuffer>(*unit, FullBuffer::Purpose::Gather, stats_);
@@ -133,21 +134,23 @@ void Rounds::secure(const Demand& mine, const Demand& merged, Grant& grant) {
 void Rounds::start(const Demand& mine, Grant& grant) {
   for (auto& [unit, kept] : grant.gathers) {
     unit->trace("gather", !mine.gathers.contains(unit->id) ? "another rank"
-                          : residency_.pinned(unit->id)                 ? "miss"
+                          : residency_.pinned(unit->id)    ? "miss"
                                                            : "prefetch");
     FullBuffer& buffer = kept ? *kept : *grant.gather_scratch[unit->dtype];
     for (std::size_t i = 0; i < unit->members.size(); ++i) {
       const Array& piece = unit->members[i].piece();
       if (piece.defined()) assign(buffer.part(unit->own_place(i)), piece);
     }
-    buffer.start(unit->placement->transport->all_gather(buffer.data(), unit->layout->section(), unit->dtype));
+    buffer.start(unit->placement->transport->all_gather(buffer.data(), unit->layout->section(),
+                                                        unit->dtype));
     kept ? residency_.admit(*unit, std::move(kept)) : buffer.finish();
     ++stats_.gathers;
   }
   for (Sums::Granted& reduction : grant.reductions) {
     Unit& unit = *reduction.unit;
     unit.trace("reduce", !sums_.has_terms(unit) ? "another rank"
-                         : sums_.complete(unit) ? "complete" : "budget");
+                         : sums_.complete(unit) ? "complete"
+                                                : "budget");
     residency_.drop(unit);
     if (sums_.has_terms(unit)) {
       sums_.start(reduction);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/runtime/communicator.h"
+#include "shardgrad/runtime/ranks/communicator.h"
 #include "shardgrad/sharding/policy/order.h"
 #include "shardgrad/sharding/protocol/residency.h"
 #include "shardgrad/sharding/protocol/sums.h"
@@ -20,7 +20,12 @@ class Rounds : Immovable {
  public:
   Rounds(Communicator& ranks, WorldStats& stats, Units& units, Order& order, Residency& residency,
          Sums& sums)
-      : ranks_(ranks), stats_(stats), units_(units), order_(order), residency_(residency), sums_(sums) {}
+      : ranks_(ranks),
+        stats_(stats),
+        units_(units),
+        order_(order),
+        residency_(residency),
+        sums_(sums) {}
 
   /// One round. Whatever sums are due ride along with `mine`. Returns the merged demand.
   Demand run(Demand mine, FunctionRef<std::string()> waiting_for);

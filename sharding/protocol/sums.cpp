@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "shardgrad/kernels/elementwise.h"
+#include "shardgrad/kernels/calls/elementwise.h"
 
 namespace shardgrad::detail {
 namespace {

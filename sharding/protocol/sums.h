@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "shardgrad/autograd/gradient_owners.h"
+#include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/sharding/policy/pass_plan.h"
 #include "shardgrad/sharding/units/full_buffer.h"
 

@@ -4,9 +4,9 @@
 
 #include <functional>
 
-#include "shardgrad/autograd/record.h"
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/runtime/fail.h"
+#include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/world.h"
 
 namespace shardgrad {
@@ -32,7 +32,8 @@ Received gather_rows(Shards& world, Meeting meeting, const Array& values) {
   const Placement& everyone = *world.coordinator().everyone();
   Array rows;
   const bool raised = world.together(std::move(meeting), [&] {
-    rows = Array::empty("all_gather", {world.size(), values.size()}, values.dtype(), everyone.device);
+    rows =
+        Array::empty("all_gather", {world.size(), values.size()}, values.dtype(), everyone.device);
     assign(rows.selected(0, world.rank()).as(values.shape), on_device(values, everyone.device));
   });
   if (values.size() > 0) {
@@ -68,7 +69,8 @@ void record_collective(const char* op, const char* backward_kind, const Ranks& r
 Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double scale) {
   const Array& array = array_of("all_reduce", x);
   meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
-  const auto [total, recorded] = Run::receive([&] { return sum_over_ranks(*ranks, meeting, array); });
+  const auto [total, recorded] =
+      Run::receive([&] { return sum_over_ranks(*ranks, meeting, array); });
   if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
   Tensor result = wrap(densified(total, promote(array.dtype(), DType::Int64)));
   if (recorded && is_grad_enabled()) {
@@ -129,7 +131,8 @@ Tensor World::broadcast(const Tensor& tensor, int root) {
       bytes = rank() == root ? on_device(copied(array, array.dtype()), Device::cpu())
                              : Array::empty("broadcast", array.shape, array.dtype(), Device::cpu());
     });
-    shards_->coordinator().ranks().broadcast({Pins("broadcast", {writing(bytes)})[0], bytes.bytes()}, root);
+    shards_->coordinator().ranks().broadcast(
+        {Pins("broadcast", {writing(bytes)})[0], bytes.bytes()}, root);
     return Received(on_device(bytes, array.device()), false);
   };
   return wrap(Run::receive(from_root).first);

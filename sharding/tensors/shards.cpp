@@ -11,7 +11,8 @@ struct Shards::Copies {
   std::vector<Array> arrays;
 };
 
-void Shards::bind(const StoragePtr& storage, const std::shared_ptr<Unit>& unit, std::size_t member) {
+void Shards::bind(const StoragePtr& storage, const std::shared_ptr<Unit>& unit,
+                  std::size_t member) {
   storage->attach(std::make_unique<ShardBacking>(
       std::static_pointer_cast<Shards>(shared_from_this()), unit, member));
   unit->members[member].storage = storage;
@@ -20,13 +21,16 @@ void Shards::bind(const StoragePtr& storage, const std::shared_ptr<Unit>& unit, 
 Array Shards::tensor_of(const std::shared_ptr<Unit>& unit, std::size_t member, const Dims& shape) {
   StoragePtr storage = unit->members[member].storage.lock();
   if (!storage) {
-    storage = std::make_shared<Storage>(count(shape), unit->dtype, unit->placement->device, nullptr);
+    storage =
+        std::make_shared<Storage>(count(shape), unit->dtype, unit->placement->device, nullptr);
     bind(storage, unit, member);
   }
   return Array::over(std::move(storage), shape);
 }
 
-Array Shards::sum(const Array& values) { return sum_over_ranks(*this, Meeting("sum"), values).first; }
+Array Shards::sum(const Array& values) {
+  return sum_over_ranks(*this, Meeting("sum"), values).first;
+}
 
 std::uint64_t Shards::identity(const Storage& storage) const {
   const ShardBacking& backing = ShardBacking::of(storage);
@@ -73,7 +77,8 @@ Shards::Copies Shards::plan_copies(std::span<const Array> models, FunctionRef<DT
   return copies;
 }
 
-std::vector<Array> Shards::allocate_like(std::span<const Array> models, std::optional<DType> dtype) {
+std::vector<Array> Shards::allocate_like(std::span<const Array> models,
+                                         std::optional<DType> dtype) {
   Meeting meeting("allocating shards");
   for (const Array& model : models) meeting.on(model);
   Copies copies = plan_copies(models, [&](DType own) { return dtype.value_or(own); });
@@ -142,7 +147,8 @@ void Shards::clear_gradients(std::span<const Array> parameters) {
       std::shared_ptr<Unit>& keeper = keepers[gradients->id];
       if (!keeper) coordinator_.units().add(keeper = gradients->like(gradients->dtype));
       keeper->members[index] = member;
-      if (const StoragePtr storage = member.storage.lock()) ShardBacking::of(*storage).unit = keeper;
+      if (const StoragePtr storage = member.storage.lock())
+        ShardBacking::of(*storage).unit = keeper;
     }
     member.set_piece({});
     member.storage.reset();
@@ -151,7 +157,9 @@ void Shards::clear_gradients(std::span<const Array> parameters) {
 
 void Shards::set_gradients(std::span<const Array> parameters, std::span<const Array> pieces) {
   for (std::size_t i = 0; i < pieces.size(); ++i) {
-    gradients_of(parameters[i])->members[ShardBacking::of(parameters[i]).index].set_piece(pieces[i]);
+    gradients_of(parameters[i])
+        ->members[ShardBacking::of(parameters[i]).index]
+        .set_piece(pieces[i]);
   }
 }
 

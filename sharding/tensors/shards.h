@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/autograd/gradient_owners.h"
+#include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/sharding/protocol/coordinator.h"
 
 namespace shardgrad::detail {
@@ -13,7 +13,9 @@ namespace shardgrad::detail {
 class Shards final : public GradientOwners {
  public:
   Shards(std::unique_ptr<Communicator> ranks, Device device, const std::string& trace_path)
-      : rank_(ranks->rank()), size_(ranks->size()), coordinator_(std::move(ranks), device, trace_path) {}
+      : rank_(ranks->rank()),
+        size_(ranks->size()),
+        coordinator_(std::move(ranks), device, trace_path) {}
 
   Coordinator& coordinator() { return coordinator_; }
   /// Makes `storage` stand for a member of a unit.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "shardgrad/runtime/error.h"
-#include "shardgrad/runtime/trace.h"
+#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/sharding/stats.h"
 #include "shardgrad/sharding/units/unit.h"
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "shardgrad/runtime/shape.h"
+#include "shardgrad/runtime/memory/shape.h"
 
 namespace shardgrad::detail {
 

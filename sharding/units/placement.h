@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "shardgrad/runtime/device.h"
-#include "shardgrad/runtime/transport.h"
+#include "shardgrad/runtime/ranks/transport.h"
 
 namespace shardgrad::detail {
 

@@ -1,7 +1,7 @@
 #include "shardgrad/sharding/units/unit.h"
 
-#include "shardgrad/runtime/fail.h"
-#include "shardgrad/runtime/trace.h"
+#include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad::detail {
 

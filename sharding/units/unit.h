@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "shardgrad/runtime/array.h"
+#include "shardgrad/runtime/memory/array.h"
 #include "shardgrad/sharding/policy/demand.h"
 #include "shardgrad/sharding/units/layout.h"
 #include "shardgrad/sharding/units/placement.h"

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "shardgrad/runtime/function_ref.h"
+#include "shardgrad/runtime/language/function_ref.h"
 #include "shardgrad/sharding/units/unit.h"
 
 namespace shardgrad::detail {

@@ -1,4 +1,4 @@
-#include "shardgrad/autograd/ops/cross_entropy_parts.h"
+#include "shardgrad/autograd/ops/parts/cross_entropy.h"
 #include "tests/autograd/support/orders.h"
 
 namespace {

@@ -1,9 +1,9 @@
 #include <numeric>
 #include <thread>
 
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/runtime/communicator.h"
+#include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/runtime/memory.h"
+#include "shardgrad/runtime/ranks/communicator.h"
 #include "tests/cuda/gpu.h"
 
 namespace {

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "shardgrad/kernels/map.h"
+#include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/cuda/module.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/runtime/memory/pins.h"
 #include "tests/cuda/doubles/controls.h"
 #include "tests/support/testing.h"
 

@@ -5,11 +5,11 @@
 #include <functional>
 #include <limits>
 
-#include "shardgrad/kernels/elementwise.h"
-#include "shardgrad/kernels/fingerprint.h"
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/kernels/matmul.h"
-#include "shardgrad/kernels/recipe.h"
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/kernels/calls/fingerprint.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/calls/matmul.h"
+#include "shardgrad/kernels/calls/recipe.h"
 #include "shardgrad/runtime/tf32.h"
 #include "tests/cuda/gpu.h"
 

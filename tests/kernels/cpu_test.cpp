@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "shardgrad/kernels/philox.h"
+#include "shardgrad/kernels/portable/philox.h"
 #include "tests/support/testing.h"
 
 namespace {

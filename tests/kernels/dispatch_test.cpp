@@ -1,4 +1,4 @@
-#include "shardgrad/kernels/dispatch.h"
+#include "shardgrad/kernels/interface/dispatch.h"
 
 #include "tests/support/testing.h"
 
@@ -6,7 +6,8 @@ using namespace sg::detail;
 using sg::DType;
 
 TEST_CASE("each type dispatches to a C++ type of its size, and promotes as in PyTorch") {
-  const std::vector rising{DType::Bool, DType::Int64, DType::BFloat16, DType::Float32, DType::Float64};
+  const std::vector rising{DType::Bool, DType::Int64, DType::BFloat16, DType::Float32,
+                           DType::Float64};
   for (std::size_t i = 0; i < rising.size(); ++i) {
     std::size_t size = 0;
     with_element(rising[i], [&](auto zero) { size = sizeof zero; });

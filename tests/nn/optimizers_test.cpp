@@ -11,7 +11,7 @@ using testing::distance;
 
 constexpr auto kWolfe = optim::LineSearch::StrongWolfe;
 
-/// The problem of scripts/make_op_fixtures.py. With a World, the ranks share out its four rows.
+/// The problem of scripts/dev/make_op_fixtures.py. With a World, the ranks share out its four rows.
 struct Problem {
   explicit Problem(sg::World* world) {
     if (world == nullptr) return;

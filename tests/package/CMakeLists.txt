@@ -1,4 +1,4 @@
-# The library as a guest in another program. scripts/check-package builds consumer/ on its own.
+# The library as a guest in another program. scripts/dev/check-package builds consumer/ on its own.
 
 add_executable(test_guest guest_test.cpp interop_test.cpp)
 target_link_libraries(test_guest PRIVATE shardgrad_test_support ${CMAKE_DL_LIBS})

@@ -1,4 +1,4 @@
-#include "shardgrad/runtime/communicator.h"
+#include "shardgrad/runtime/ranks/communicator.h"
 
 #include "tests/support/catch.h"
 

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <thread>
 
-#include "shardgrad/runtime/arena.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/runtime/memory/arena.h"
+#include "shardgrad/runtime/memory/pins.h"
 #include "tests/support/testing.h"
 
 using namespace sg::detail;

@@ -1,4 +1,4 @@
-// shardgrad's side of scripts/compare_transformers.py.
+// shardgrad's side of scripts/dev/compare_transformers.py.
 
 #include "job/job.h"
 #include "models/pretrained.h"
@@ -30,7 +30,7 @@ void run(const std::filesystem::path& model, const std::filesystem::path& work,
 
 int main(int argc, char** argv) {
   std::string model, work;
-  samples::Flags flags("Writes what shardgrad computes, for scripts/compare_transformers.py.");
+  samples::Flags flags("Writes what shardgrad computes, for scripts/dev/compare_transformers.py.");
   flags.text("--model", model, "A Hugging Face folder", true);
   flags.text("--work", work, "The folder of the inputs and the results", true);
   return samples::run_job(argc, argv, flags, [&](auto& world) { run(model, work, world); });

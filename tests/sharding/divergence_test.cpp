@@ -6,7 +6,7 @@
 #include <random>
 #include <thread>
 
-#include "shardgrad/autograd/tensor_impl.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/sharding/tensors/shards.h"
 #include "tests/sharding/support/stage.h"
 
@@ -155,8 +155,8 @@ Traffic simulated_traffic(int ranks, double drop, int steps) {
   threads.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
     threads.emplace_back([&, rank] {
-      const auto shards = std::make_shared<Shards>(
-          std::make_unique<SimulatedRank>(table, rank), sg::Device::cpu(), "");
+      const auto shards = std::make_shared<Shards>(std::make_unique<SimulatedRank>(table, rank),
+                                                   sg::Device::cpu(), "");
       results[rank] = traffic(simulated_layers(*shards), rank, drop, steps,
                               [&] { return shards->coordinator().stats(); });
       shards->coordinator().shut_down(nullptr);

@@ -12,8 +12,8 @@
 
 #include <sanitizer/asan_interface.h>
 
-#include "shardgrad/autograd/tensor_impl.h"
-#include "shardgrad/runtime/pins.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/runtime/memory/pins.h"
 #include "tests/sharding/support/stage.h"
 
 using namespace sg::detail;

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <random>
 
+#include "shardgrad/sharding/policy/demand.h"
 #include "shardgrad/sharding/policy/eviction.h"
 #include "shardgrad/sharding/policy/grouping.h"
-#include "shardgrad/sharding/units/layout.h"
 #include "shardgrad/sharding/policy/order.h"
 #include "shardgrad/sharding/policy/pass_plan.h"
 #include "shardgrad/sharding/policy/prefetch_trigger.h"
-#include "shardgrad/sharding/policy/demand.h"
+#include "shardgrad/sharding/units/layout.h"
 #include "tests/support/catch.h"
 
 using namespace shardgrad::detail;

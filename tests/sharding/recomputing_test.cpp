@@ -1,6 +1,6 @@
 // Checkpoints and tiled ops on sharded parameters.
 
-#include "shardgrad/autograd/ops/cross_entropy_parts.h"
+#include "shardgrad/autograd/ops/parts/cross_entropy.h"
 #include "tests/sharding/support/models.h"
 
 using namespace testing;

@@ -34,14 +34,16 @@ TEST_CASE("together nests, even if a rank never comes to the inner one", "[ranks
   CHECK_ERROR(world().together([] {
     if (world().rank() == 0) throw sg::Error("early");
     world().together([] {});
-  }), "early");
+  }),
+              "early");
 }
 
 TEST_CASE("together notices a mismatch that was caught and ignored", "[ranks]") {
   if (world().size() == 1) return;
   CHECK_ERROR(world().together([] {
     if (world().rank() == 0) error_of([] { world().barrier(); });
-  }), "the ranks ended at different points");
+  }),
+              "the ranks ended at different points");
 }
 
 TEST_CASE("resolved options have the default budgets filled in", "[ranks]") {

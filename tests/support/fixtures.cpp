@@ -39,7 +39,7 @@ std::vector<sg::Tensor> fixture(const std::string& file, const std::string& key)
     for (std::string name; std::getline(in, name, '\t');) std::getline(in, lines[name]);
   }
   if (!lines.contains(key)) {
-    throw std::runtime_error(file + " lacks '" + key + "'; run scripts/make_op_fixtures.py");
+    throw std::runtime_error(file + " lacks '" + key + "'; run scripts/dev/make_op_fixtures.py");
   }
   std::istringstream fields(lines[key]);
   std::vector<sg::Tensor> tensors;

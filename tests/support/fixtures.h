@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-/// What PyTorch computed, as `scripts/make_op_fixtures.py` wrote it to tests/fixtures/.
+/// What PyTorch computed, as `scripts/dev/make_op_fixtures.py` wrote it to tests/fixtures/.
 ///
 /// A line has a key and then tensors, with tabs between. A tensor is its type, its shape and its
 /// elements, as in "float64 [2,1] 0.5 -1".

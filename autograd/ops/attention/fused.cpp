@@ -1,9 +1,9 @@
 #include "shardgrad/autograd/ops/attention/fused.h"
 
 #include "shardgrad/autograd/ops/attention/tiled.h"
-#include "shardgrad/kernels/launch.h"
-#include "shardgrad/kernels/map.h"
-#include "shardgrad/runtime/trace.h"
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad::detail {
 namespace {

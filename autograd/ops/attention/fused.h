@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "shardgrad/autograd/tensor.h"
-#include "shardgrad/kernels/attention.h"
+#include "shardgrad/kernels/interface/attention.h"
 
 namespace shardgrad::detail {
 

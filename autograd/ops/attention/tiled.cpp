@@ -6,7 +6,7 @@
 #include "shardgrad/autograd/ops/matmul.h"
 #include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/kernels/launch.h"
+#include "shardgrad/kernels/calls/launch.h"
 
 namespace shardgrad::detail {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "shardgrad/autograd/recompute/tiling.h"
-#include "shardgrad/kernels/attention.h"
+#include "shardgrad/kernels/interface/attention.h"
 
 /// Attention in differentiable ops. The operands are q, k, v and a mask, which may be undefined.
 /// All have four dimensions, and only the mask broadcasts.

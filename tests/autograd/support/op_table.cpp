@@ -1,12 +1,12 @@
 // Every op, beside its spelling in PyTorch and the shapes to try it on. ops_test.cpp does the rest.
-// After changing a row, run scripts/make_op_fixtures.py.
+// After changing a row, run scripts/dev/make_op_fixtures.py.
 
 #include "tests/autograd/support/op_table.h"
 
 #include <cmath>
 
-#include "shardgrad/autograd/keys.h"
-#include "shardgrad/autograd/ops/cross_entropy_parts.h"
+#include "shardgrad/autograd/ops/parts/cross_entropy.h"
+#include "shardgrad/autograd/state/keys.h"
 
 namespace testing {
 namespace {

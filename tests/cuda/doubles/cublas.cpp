@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "machine.h"
-#include "shardgrad/runtime/bfloat16.h"
+#include "shardgrad/runtime/numbers/bfloat16.h"
 
 struct cublasContext {  // NOLINT(readability-identifier-naming)
   int device = 0;

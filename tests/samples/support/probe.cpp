@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 namespace sg = shardgrad;
 
-// As in scripts/reference.py.
+// As in scripts/dev/reference.py.
 constexpr double kLearningRate = 2e-5;
 constexpr double kPenalty = 0.1;
 

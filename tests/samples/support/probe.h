@@ -6,7 +6,7 @@
 
 namespace testing {
 
-/// Runs the model of a Hugging Face folder, sharded, as scripts/reference.py runs it in
+/// Runs the model of a Hugging Face folder, sharded, as scripts/dev/reference.py runs it in
 /// transformers.
 ///
 /// Gives the first batch's "logits", its gradients as "grad.NAME", the "losses" of training on

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "shardgrad/autograd/keys.h"
+#include "shardgrad/autograd/state/keys.h"
 #include "shardgrad/runtime/scoped.h"
 #include "shardgrad/sharding/policy/grouping.h"
 #include "shardgrad/sharding/units/layout.h"

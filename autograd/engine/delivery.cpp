@@ -1,0 +1,108 @@
+// How a gradient gets from a derivative to the place where it is summed.
+
+#include "shardgrad/autograd/engine/pass.h"
+#include "shardgrad/autograd/engine/rank_mean.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/reduce.h"
+#include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/kernels/calls/map.h"
+
+namespace shardgrad::detail {
+namespace {
+
+/// Undoes broadcasting.
+Tensor sum_to(const Tensor& gradient, const Dims& shape) {
+  const Dims& from = gradient.shape();
+  if (from == shape) return gradient;
+  const std::size_t added = from.size() - shape.size();
+  Dims dims;
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    if (i < added || from[i] != shape[i - added]) dims.push_back(static_cast<std::int64_t>(i));
+  }
+  return reshape(sum(gradient, dims), shape);
+}
+
+/// Whether nothing else can see the tensor's elements, so that they may be added to or kept.
+bool exclusive(const Tensor& tensor) {
+  const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
+  const Array& array = impl->array;
+  return impl.use_count() == 1 && !impl->requires_grad && array.storage.use_count() == 1 &&
+         array.storage->backing() == nullptr && array.whole();
+}
+
+void write_to_leaf(TensorImpl& leaf, Addend gradient) {
+  const Array& array = leaf.array;
+  if (leaf.sharded_leaf) return gradient_owners_of(array).contribute(array, gradient);
+  if (leaf.grad.defined()) return gradient(array_of("backward", leaf.grad), false);
+  Array sum = Array::empty("backward", array.shape, widened(array.dtype()), array.device());
+  gradient(sum, true);
+  leaf.grad = wrap(std::move(sum));
+}
+
+}  // namespace
+
+// A result's gradient is the sum over the copies that regions have made of its node.
+void Pass::add_captured(const Result& result, const Tensor& gradient) {
+  const auto found = captures_.find(result);
+  if (found == captures_.end() || !gradient.defined()) return;
+  found->second = found->second.defined() ? found->second + gradient : gradient;
+}
+
+void Pass::deliver(const Route& route, const Edge& edge, Tensor gradient) {
+  gradient = sum_to(gradient, edge.shape);
+  if (route.mean != nullptr) {
+    if (route.mean->mean != nullptr) route.mean->mean->add(*route.mean->index, gradient);
+    return;
+  }
+  if (route.leaf) {
+    return write_to_leaf(*edge.leaf, [&](const Array& sum, bool fresh) {
+      accumulate(sum, array_of("backward", gradient), fresh);
+    });
+  }
+  gradient = to(gradient, edge.dtype);
+  Tensor& sum = *route.sum;
+  if (!sum.defined()) {
+    sum = std::move(gradient);
+  } else if (!options_.create_graph && exclusive(sum)) {
+    accumulate(array_of("backward", sum), array_of("backward", gradient), false);
+  } else {
+    sum = sum + gradient;
+  }
+}
+
+void Pass::write(const Route& route, const Edge& edge, Addend gradient) {
+  if (route.mean != nullptr) return route.mean->mean->add(*route.mean->index, gradient);
+  if (route.leaf) return write_to_leaf(*edge.leaf, gradient);
+  if (route.sum->defined() && exclusive(*route.sum)) {
+    return gradient(array_of("backward", *route.sum), false);
+  }
+  Array sum = Array::empty("backward", edge.shape, edge.dtype, edge.device);
+  gradient(sum, true);
+  if (route.sum->defined()) accumulate(sum, array_of("backward", *route.sum), false);
+  *route.sum = wrap(std::move(sum));
+}
+
+const Tensor& Step::cotangent(std::size_t output) const {
+  return pass_.sums_[pass_.tasks_[index_].first_sum + output];
+}
+
+bool Step::needs(std::size_t input) const { return pass_.route(index_, input).needed(); }
+
+void Step::give(std::size_t input, const Tensor& gradient) {
+  if (!needs(input) || !gradient.defined()) return;
+  if (is_anomaly_enabled()) check_gradient(*node_, input, gradient);
+  pass_.deliver(pass_.route(index_, input), node_->inputs[input], gradient);
+}
+
+void Step::write(std::size_t input, Addend gradient) {
+  if (!needs(input)) return;
+  if (is_anomaly_enabled()) {  // apart from the sum, so that it is checked before it is added
+    const Edge& edge = node_->inputs[input];
+    const Array own = Array::empty("backward", edge.shape, widened(edge.dtype), edge.device);
+    gradient(own, true);
+    return give(input, wrap(own));
+  }
+  pass_.write(pass_.route(index_, input), node_->inputs[input], gradient);
+}
+
+}  // namespace shardgrad::detail

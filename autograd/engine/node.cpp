@@ -1,0 +1,111 @@
+#include "shardgrad/autograd/engine/node.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "shardgrad/autograd/recompute/run.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
+namespace shardgrad::detail {
+namespace {
+
+std::atomic<std::uint64_t> last_sequence{0};
+
+}  // namespace
+
+std::uint32_t& recording_order() {
+  thread_local std::uint32_t order = 0;
+  return order;
+}
+
+Edge Edge::to(const Tensor& tensor) {
+  Edge edge;
+  if (!tensor.defined()) return edge;
+  const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
+  edge.dtype = impl->array.dtype();
+  edge.device = impl->array.device();
+  edge.shape = impl->array.shape;
+  edge.node = impl->node;
+  edge.output = impl->output;
+  if (impl->requires_grad && !impl->node) edge.leaf = impl;
+  return edge;
+}
+
+Node::Node(const char* op) : name(op), sequence(++last_sequence), order(recording_order()) {}
+
+std::shared_ptr<Node> Node::make(const char* name) {
+  std::shared_ptr<Node> node(new Node(name), destroy);
+  Run::note_node(node);
+  return node;
+}
+
+void Node::destroy(Node* node) noexcept {
+  // Deleting one node drops its last references to others, which only join the queue.
+  thread_local Node* queue = nullptr;
+  thread_local bool draining = false;
+  node->next_to_destroy_ = std::exchange(queue, node);
+  if (draining) return;
+  const Scoped outermost(draining, true);
+  while (queue != nullptr) delete std::exchange(queue, queue->next_to_destroy_);
+}
+
+void Node::attach(const std::shared_ptr<Node>& node, const Tensor& result) {
+  const std::uint32_t output = node->outputs++;
+  if (!result.defined() || !is_floating(result.dtype())) return;
+  TensorImpl& impl = *TensorAccess::impl(result);
+  impl.node = node;
+  impl.output = output;
+  impl.requires_grad = true;
+  impl.sharded_leaf = false;
+}
+
+void Node::save(const Tensor& tensor, InputRange needed_for) {
+  Saved& slot = saved.emplace_back();
+  slot.needed_for = needed_for;
+  const auto first = inputs.begin() + needed_for.first;
+  const auto last =
+      needed_for.last < inputs.size() ? inputs.begin() + needed_for.last + 1 : inputs.end();
+  if (!tensor.defined() || std::none_of(first, last, [](const Edge& e) { return bool(e); })) return;
+
+  const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
+  const Storage& storage = *impl->array.storage;
+  slot.array = impl->array;
+  slot.version = storage.version();
+  slot.output = impl->output;
+  slot.own_result = impl->node.get() == this;
+  if (!slot.own_result) slot.node = impl->node;
+  if (impl->requires_grad && !impl->node) slot.leaf = impl;
+  if (storage.sharded()) slot.claim = observer_of(storage).saved(storage, sequence);
+}
+
+void Node::save(Scalar number) { saved.emplace_back().number = number; }
+
+void Node::check(const Saved& slot) const {
+  if (slot.released) {
+    fail(
+        "{}: an earlier backward pass released this graph; if that was a grad whose result is in "
+        "this loss, give it {{.create_graph = true}}, and otherwise {{.retain_graph = true}}",
+        name);
+  }
+  if (slot.array.defined() && slot.array.storage->version() != slot.version) {
+    fail(
+        "{}: its derivative needs {}, which was written after the op ran (version {}, now {}); "
+        "finish the backward pass before the optimizer's step or any in-place write",
+        name, describe(slot.array), slot.version, slot.array.storage->version());
+  }
+}
+
+void Node::release() {
+  for (Saved& slot : saved) {
+    if (!slot.array.defined() && !slot.dropped()) continue;
+    slot.array.storage.reset();
+    slot.claim.reset();
+    slot.node.reset();
+    slot.leaf.reset();
+    slot.fingerprint.reset();
+    slot.released = true;
+  }
+  region.reset();
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <functional>
+
+#include "shardgrad/autograd/engine/gradient_owners.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
+
+namespace shardgrad::detail {
+
+class Region;
+class Step;
+
+/// Where a tensor's gradient goes: to a result of an earlier node, to a leaf, or nowhere.
+struct Edge {
+  std::shared_ptr<Node> node;
+  std::shared_ptr<TensorImpl> leaf;
+  std::uint32_t output = 0;
+  DType dtype = DType::Float32;
+  Device device;
+  Dims shape;
+
+  /// Leads nowhere for a tensor that is undefined or needs no gradient.
+  static Edge to(const Tensor& tensor);
+  explicit operator bool() const { return node != nullptr || leaf != nullptr; }
+};
+
+/// Some of a node's inputs, from `first` to `last` inclusive.
+struct InputRange {
+  std::uint32_t first = 0;
+  std::uint32_t last = UINT32_MAX;
+};
+
+/// What a node keeps for its derivative. There is no other way for it to keep a tensor, so that
+/// claims, version checks and checkpointing see them all.
+struct Saved {
+  Array array;
+  std::optional<Scalar> number;
+  InputRange needed_for;
+  std::uint64_t version = 0;
+  Claim claim;
+
+  // Where the tensor came from. A node's own result names no node, which would make a cycle.
+  std::shared_ptr<Node> node;
+  std::shared_ptr<TensorImpl> leaf;
+  std::uint32_t output = 0;
+  bool own_result = false;
+
+  /// Of the values, from when a region first compares or drops them.
+  std::optional<std::uint64_t> fingerprint;
+  bool released = false;
+
+  /// Whether the values must be computed again.
+  bool dropped() const { return fingerprint && !array.defined(); }
+};
+
+/// One recorded op.
+class Node : Immovable {
+ public:
+  /// Gives the node the next sequence number. However long a chain of nodes is, it is destroyed
+  /// without recursion.
+  static std::shared_ptr<Node> make(const char* name);
+
+  /// Makes `result`, a new tensor, this node's next result. An undefined one only takes a place.
+  static void attach(const std::shared_ptr<Node>& node, const Tensor& result);
+
+  /// Fills the next slot, unless none of the inputs in `needed_for` wants a gradient.
+  void save(const Tensor& tensor, InputRange needed_for = {});
+  void save(Scalar number);
+  /// Throws if a slot can no longer be used.
+  void check(const Saved& slot) const;
+  /// Drops what was saved, and with it the claims.
+  void release();
+
+  const char* name;
+  const std::uint64_t sequence;
+  /// The same, except that a twin has its original's: both stand for one op of the program.
+  std::uint64_t identity = sequence;
+  /// 0 for an op of the program, and one more than that of the node whose derivative recorded it.
+  const std::uint32_t order;
+  std::uint32_t outputs = 0;
+  /// Whether the derivative is a meeting, which a rank attends even with nothing to give.
+  bool meets = false;
+  std::vector<Edge> inputs;
+  std::vector<Saved> saved;
+  std::function<void(Step&)> derivative;
+  /// The outermost region that recorded it, if any, and how many nodes that had recorded before.
+  std::shared_ptr<Region> region;
+  std::size_t place = 0;
+  /// For the twin of a node that meets: that node.
+  std::shared_ptr<Node> meeting;
+
+ private:
+  explicit Node(const char* op);
+  static void destroy(Node* node) noexcept;
+
+  Node* next_to_destroy_ = nullptr;
+};
+
+/// The `order` of the nodes that this thread records.
+std::uint32_t& recording_order();
+
+}  // namespace shardgrad::detail

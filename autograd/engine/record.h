@@ -1,0 +1,109 @@
+#pragma once
+
+#include <span>
+
+#include "shardgrad/autograd/anomaly.h"
+#include "shardgrad/autograd/engine/node.h"
+#include "shardgrad/autograd/grad_mode.h"
+
+namespace shardgrad::detail {
+
+class Pass;
+
+/// What a derivative sees when a backward pass runs its node.
+class Step {
+ public:
+  Step(Pass& pass, std::size_t index, const std::shared_ptr<Node>& node)
+      : pass_(pass), index_(index), node_(node) {}
+
+  /// The gradient of a result. With several results, some may be undefined.
+  const Tensor& cotangent(std::size_t output = 0) const;
+  /// Whether this pass wants the gradient of an input.
+  bool needs(std::size_t input) const;
+  /// Whether the pass is itself recorded. If so, gradients must be made of differentiable ops.
+  static bool recording() { return is_grad_enabled(); }
+
+  const Node& node() const { return *node_; }
+  const Edge& input(std::size_t i) const { return node_->inputs[i]; }
+  /// A saved tensor, with its graph; undefined if an undefined one was saved.
+  Tensor saved(std::size_t slot) const;
+  /// A saved tensor or number.
+  Operand operand(std::size_t slot) const;
+
+  /// Adds to an input's gradient, if it is needed. Broadcasting and promotion are undone here.
+  void give(std::size_t input, const Tensor& gradient);
+  /// The same, but computes the gradient only if it is needed.
+  template <class F, class = std::invoke_result_t<F>>
+  void give(std::size_t input, const F& gradient) {
+    if (needs(input)) give(input, gradient());
+  }
+  /// The same for a kernel that writes straight into the dense array where the gradient is
+  /// summed, which is float32 for a bfloat16 leaf. Only for a pass that is not recorded.
+  void write(std::size_t input, Addend gradient);
+
+ private:
+  Pass& pass_;
+  std::size_t index_;
+  const std::shared_ptr<Node>& node_;
+};
+
+/// An op's argument, for the length of a call.
+struct Argument {
+  Argument(const Tensor& from) : tensor(&from) {}
+  Argument(const Operand& from)
+      : tensor(&TensorAccess::tensor(from)), number(&TensorAccess::number(from)) {}
+
+  const Tensor* tensor;
+  const std::optional<Scalar>* number = nullptr;
+
+  bool is_number() const { return number != nullptr && number->has_value(); }
+};
+
+/// Stands for the op's own result among what it saves.
+inline constexpr struct ResultTag {
+} kResult;
+
+/// Something to save, and the inputs whose gradients need it: by default any.
+struct Keep {
+  Keep(const Tensor& what, InputRange inputs = {}) : argument(what), needed_for(inputs) {}
+  Keep(const Operand& what, InputRange inputs = {}) : argument(what), needed_for(inputs) {}
+  Keep(ResultTag /*what*/, InputRange inputs = {}) : needed_for(inputs) {}
+
+  std::optional<Argument> argument;
+  InputRange needed_for;
+};
+
+constexpr InputRange for_input(std::uint32_t input) { return {input, input}; }
+
+/// A node with edges to the inputs, or null if nothing is to be recorded.
+std::shared_ptr<Node> begin_node(const char* op, std::initializer_list<Argument> inputs);
+std::shared_ptr<Node> begin_node(const char* op, std::span<const Tensor> inputs);
+
+void finish_node(const std::shared_ptr<Node>& node, const Tensor& result,
+                 std::initializer_list<Keep> keep);
+
+/// Throws if an op of the program, not one of a derivative, gave a NaN. Only for anomaly mode.
+void check_result(const char* op, const Tensor& result, std::span<const Argument> inputs);
+/// Throws if a node's derivative gave a NaN. Only for anomaly mode.
+void check_gradient(const Node& node, std::size_t input, const Tensor& gradient);
+
+/// Makes an op's result a tensor and, if an input requires a gradient, records the op.
+///
+///     return record("exp", pointwise<Exp>("exp", {x}), {x}, {kResult},
+///                   [](Step& s) { s.give(0, s.cotangent() * s.saved(0)); });
+template <class Derivative>
+Tensor record(const char* op, Array result, std::initializer_list<Argument> inputs,
+              std::initializer_list<Keep> keep, Derivative derivative) {
+  static_assert(std::is_trivially_copy_constructible_v<Derivative>,
+                "a derivative gets its tensors from what was saved, never from its closure");
+  Tensor tensor = wrap(std::move(result));
+  if (!is_floating(tensor.dtype())) return tensor;
+  if (is_anomaly_enabled()) check_result(op, tensor, {inputs.begin(), inputs.size()});
+  if (const std::shared_ptr<Node> node = begin_node(op, inputs)) {
+    node->derivative = derivative;
+    finish_node(node, tensor, keep);
+  }
+  return tensor;
+}
+
+}  // namespace shardgrad::detail

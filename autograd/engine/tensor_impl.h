@@ -1,0 +1,63 @@
+#pragma once
+
+#include "shardgrad/autograd/tensor.h"
+#include "shardgrad/runtime/memory/array.h"
+
+namespace shardgrad::detail {
+
+class Node;
+
+/// What copies of a `Tensor` share.
+struct TensorImpl {
+  explicit TensorImpl(Array from) : array(std::move(from)) {}
+
+  Array array;
+  std::shared_ptr<Node> node;  ///< The op that made it; null for a leaf.
+  std::uint32_t output = 0;    ///< Which of that op's results it is.
+  bool requires_grad = false;
+  /// Whether this is the tensor that was sharded, or was made sharded, and not merely a view of
+  /// it. Its gradient is then a mean over ranks, which its owners keep.
+  bool sharded_leaf = false;
+  Tensor grad;  ///< The gradient of any other leaf.
+};
+
+struct TensorAccess {
+  static const std::shared_ptr<TensorImpl>& impl(const Tensor& tensor) { return tensor.impl_; }
+  static Tensor tensor(std::shared_ptr<TensorImpl> impl) {
+    Tensor tensor;
+    tensor.impl_ = std::move(impl);
+    return tensor;
+  }
+  static const Tensor& tensor(const Operand& operand) { return operand.tensor_; }
+  static const std::optional<Scalar>& number(const Operand& operand) { return operand.number_; }
+};
+
+[[noreturn]] void fail_undefined(const char* op);
+
+/// Throws, naming `op`, for an undefined tensor.
+inline TensorImpl& impl_of(const char* op, const Tensor& tensor) {
+  if (!tensor.defined()) fail_undefined(op);
+  return *TensorAccess::impl(tensor);
+}
+
+/// Throws, naming `op`, for an undefined tensor.
+inline const Array& array_of(const char* op, const Tensor& tensor) {
+  return impl_of(op, tensor).array;
+}
+
+/// The same, and also for one that is not floating.
+const Array& floating_array_of(const char* op, const Tensor& tensor);
+
+/// An undefined array for an undefined tensor.
+const Array& optional_array_of(const Tensor& tensor);
+
+/// A leaf over the array, or an undefined tensor for an undefined array.
+inline Tensor wrap(Array array) {
+  return array.defined() ? TensorAccess::tensor(std::make_shared<TensorImpl>(std::move(array)))
+                         : Tensor();
+}
+
+/// The same for an array whose storage is new: if that is sharded, this is its own leaf.
+Tensor wrap_new(Array array);
+
+}  // namespace shardgrad::detail

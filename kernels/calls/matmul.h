@@ -1,0 +1,11 @@
+#pragma once
+
+#include "shardgrad/runtime/memory/array.h"
+
+namespace shardgrad::detail {
+
+/// c = a b, or c += a b, for [m, k] and [k, n], or for equal batches of such with one more
+/// dimension. `c` is dense. Transposed and sliced operands are multiplied where they lie.
+void multiply(const char* op, const Array& a, const Array& b, const Array& c, bool accumulate);
+
+}  // namespace shardgrad::detail

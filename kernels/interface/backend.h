@@ -1,0 +1,176 @@
+#pragma once
+
+#include <array>
+
+#include "shardgrad/kernels/interface/attention.h"
+#include "shardgrad/kernels/interface/span.h"
+#include "shardgrad/kernels/portable/philox.h"
+#include "shardgrad/runtime/devices/driver.h"
+#include "shardgrad/runtime/memory/shape.h"
+#include "shardgrad/runtime/scalar.h"
+
+namespace shardgrad::detail {
+
+/// An elementwise kernel. Operands of any dtype are converted to `compute` as they are read, and
+/// the result to the output's dtype. The output may be one of the inputs, with the same strides.
+struct MapCall {
+  struct Operand {
+    Span span;  ///< Null for a number, which is in `value`.
+    Dims strides;
+    Scalar value;
+  };
+  static constexpr int kMostInputs = 3;
+
+  int functor = 0;                 ///< Its index in `functors::All`.
+  DType compute = DType::Float32;  ///< float32, float64 or int64.
+  Dims shape;                      ///< Merged as far as the strides allow; never empty.
+  int inputs = 0;
+  std::array<Operand, 1 + kMostInputs> operands;  ///< The output, then the inputs.
+};
+
+enum class Reducer : std::uint8_t { Sum, Max, Min, ArgMax };
+
+/// A batch of row-major matrices, each stored as it is or transposed.
+struct Matrices {
+  Span span;
+  std::int64_t leading = 0;  ///< The stride between stored rows: at least their length, and 1.
+  std::int64_t batch_stride = 0;
+  bool transposed = false;
+};
+
+/// c = a b, or c += a b, for a of [m, k] and b of [k, n]. No size is 0, and c is not transposed.
+/// The operands share a dtype, but for bfloat16 ones c may be float32.
+struct MatmulCall {
+  std::int64_t batch = 1, m = 0, n = 0, k = 0;
+  Matrices a, b, c;
+  bool accumulate = false;
+};
+
+/// Picks entries along `axis` of a table by `count` int64 indices for each of `axis.outer` and
+/// `axis.inner`. The picked entries are [outer, count, inner].
+struct IndexCall {
+  const char* op = "";  ///< Whom to blame for an index outside [0, axis.length).
+  Axis axis;
+  std::int64_t count = 0;
+  Span indices;
+  bool per_element = false;  ///< Whether indices are [outer, count, inner] rather than [count].
+};
+
+/// A sliding window over `planes` images, whose columns are [planes, kernel h × w, out h × w].
+struct Window {
+  struct Side {
+    std::int64_t size = 0, kernel = 1, stride = 1, padding = 0, dilation = 1, out = 0;
+  };
+  std::int64_t planes = 0;
+  Side height, width;
+};
+
+struct Rows {
+  std::int64_t count = 0, width = 0;
+};
+
+/// Layer norm over rows. `weight` and `bias` may be absent. `statistics` is [rows, 2] of mean and
+/// 1 / sqrt(variance + eps), in float32 for bfloat16 rows.
+struct LayerNormCall {
+  Rows rows;
+  double eps = 0;
+  Span x, weight, bias, statistics;
+};
+
+/// Cross entropy of rows of logits against int64 labels. `log_sums` has each row's logsumexp as two
+/// terms, its largest logit and the rest, since beside a large logit the rest would round away.
+/// It, the losses and their cotangents are float32 for bfloat16 logits.
+struct CrossEntropyCall {
+  Rows rows;
+  std::int64_t ignore_index = 0;
+  Span logits, labels, log_sums;
+};
+
+/// One step of Adam. With g = gradient + coupled_decay × weight, and the moments updated by g:
+/// weight = weight × decay_factor − step_size × mean / (sqrt(variance) × correction + eps).
+struct AdamCoefficients {
+  double beta1 = 0, beta2 = 0, eps = 0, step_size = 0, correction = 1;
+  double coupled_decay = 0, decay_factor = 1;
+};
+
+/// The kernels of one type of device. They see pinned spans, and never an empty output.
+///
+/// The floating operands of a kernel share a dtype unless it says otherwise. Every kernel gives
+/// the same bits in every run.
+class Backend : Immovable {
+ public:
+  virtual ~Backend() = default;
+
+  /// Whether kernels take bfloat16. If not, callers convert for all but `map` and `take`.
+  virtual bool takes_bfloat16() const = 0;
+
+  virtual void map(Stream stream, const MapCall& call) = 0;
+  /// Elements `first` to `first + count` of a recipe, as float32, float64 or int64.
+  virtual void generate(Stream stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
+                        Span out) = 0;
+  virtual void matmul(Stream stream, const MatmulCall& call) = 0;
+
+  /// Reduces a length of 1 or more, floating or int64, to [outer, inner]. A NaN wins a maximum or
+  /// minimum. ArgMax gives the first winner's position as an int64.
+  virtual void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) = 0;
+  /// Running sums along the axis, floating or int64, from its end if `reversed`.
+  virtual void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) = 0;
+  /// Adds the sum of a × b, for float32 or float64 operands, to the float64 at `total`.
+  virtual void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) = 0;
+  /// Writes the sum of `hash_term` over elements of any dtype to the int64 at `total`.
+  virtual void hash(Stream stream, std::int64_t count, Span in, Span total) = 0;
+
+  /// Copies the picked entries of a table of any dtype.
+  virtual void take(Stream stream, const IndexCall& call, Span table, Span picked) = 0;
+  /// Adds to the picked entries of a floating or int64 table.
+  virtual void put_add(Stream stream, const IndexCall& call, Span picked, Span table) = 0;
+  /// The int64 positions that sort each row, stably. A NaN is the largest value.
+  virtual void argsort(Stream stream, Rows rows, bool descending, Span in, Span order) = 0;
+  /// Copies each position of a window into a column; padding gives zeros.
+  virtual void unfold(Stream stream, const Window& window, Span images, Span columns) = 0;
+  /// The transpose of `unfold`: each pixel is the sum of the entries that it was copied to.
+  virtual void fold(Stream stream, const Window& window, Span columns, Span images) = 0;
+
+  /// Softmax of each row, or its logarithm. A row of −inf alone gives zeros, or −inf.
+  virtual void softmax(Stream stream, Rows rows, bool log, Span x, Span y) = 0;
+  /// dx = y (g − Σ g y), or for the logarithm g − exp(y) Σ g.
+  virtual void softmax_backward(Stream stream, Rows rows, bool log, Span g, Span y, Span dx) = 0;
+  virtual void layer_norm(Stream stream, const LayerNormCall& call, Span y) = 0;
+  /// Each of the three gradients may be absent. Those of weight and bias are of the statistics'
+  /// dtype, and are overwritten.
+  virtual void layer_norm_backward(Stream stream, const LayerNormCall& call, Span g, Span dx,
+                                   Span dweight, Span dbias) = 0;
+  /// Each row's loss, 0 where it is ignored. Any other label outside the row is an error.
+  virtual void cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) = 0;
+  /// dlogits = g (softmax − one-hot) with one g a row, and zeros in ignored rows.
+  virtual void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
+                                      Span dlogits) = 0;
+  virtual void attention(Stream stream, const AttentionCall& call, const Heads& out) = 0;
+  /// The gradients for the cotangent `g` of the output.
+  virtual void attention_backward(Stream stream, const AttentionCall& call, const Heads& g,
+                                  const HeadGradients& out) = 0;
+  /// The factors by which dropout multiplies a block of the weights, as float32 or float64.
+  virtual void attention_dropout(Stream stream, const AttentionShape& shape,
+                                 const AttentionBlock& block, Span out) = 0;
+
+  /// On float32 or float64.
+  virtual void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count,
+                    Span gradient, Span weight, Span mean, Span variance) = 0;
+};
+
+Backend& cpu_backend();
+
+/// The derivative of `attention_backward` on the CPU: from cotangents of its three gradients to
+/// those of q, k, v and `g`. Other devices have no such kernel.
+void attention_double_backward(const AttentionCall& call, const Heads& g,
+                               const HeadGradients& cotangents, const HeadGradients& out,
+                               const Heads& dg);
+
+/// Throws, saying why, if no GPU can be used.
+Backend& cuda_backend();
+
+inline Backend& backend(Device device) {
+  return device.type == DeviceType::Cpu ? cpu_backend() : cuda_backend();
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,132 @@
+#pragma once
+
+#include "shardgrad/kernels/portable/math.h"
+
+/// The arithmetic of every elementwise op, shared by CPU and CUDA.
+///
+/// `apply<S>` computes in the element type `S`. Its arguments are single numbers or vectors of
+/// them, so it uses operators, `?:` and `math::` only, and never branches.
+namespace shardgrad::detail::functors {
+
+/// A functor of `N` floating operands.
+template <int N>
+struct Real {
+  static constexpr int kArity = N;
+  static constexpr bool kIntegers = false;
+};
+
+/// A functor of `N` operands, which may also be integers.
+template <int N>
+struct Numeric {
+  static constexpr int kArity = N;
+  static constexpr bool kIntegers = true;
+};
+
+// NOLINTBEGIN(bugprone-macro-parentheses, misc-redundant-expression)
+#define SHARDGRAD_FUNCTOR(Name, Kind, parameters, ...) \
+  struct Name : Kind {                                 \
+    template <class S, class V>                        \
+    SHARDGRAD_PORTABLE static V apply parameters {     \
+      [[maybe_unused]] const V zero{};                 \
+      [[maybe_unused]] const V one = zero + S(1);      \
+      __VA_ARGS__;                                     \
+    }                                                  \
+  }
+
+SHARDGRAD_FUNCTOR(Copy, Numeric<1>, (V x), return x);
+SHARDGRAD_FUNCTOR(Add, Numeric<2>, (V a, V b), return a + b);
+SHARDGRAD_FUNCTOR(Sub, Numeric<2>, (V a, V b), return a - b);
+SHARDGRAD_FUNCTOR(Mul, Numeric<2>, (V a, V b), return a * b);
+SHARDGRAD_FUNCTOR(Div, Real<2>, (V a, V b), return a / b);
+SHARDGRAD_FUNCTOR(Neg, Numeric<1>, (V x), return -x);
+SHARDGRAD_FUNCTOR(AddScaled, Numeric<3>, (V a, V b, V alpha), return a + alpha * b);
+// Exact at both ends of the interval.
+SHARDGRAD_FUNCTOR(Lerp, Real<3>, (V a, V b, V t),
+                  return t < S(0.5) ? a + t * (b - a) : b - (one - t) * (b - a));
+SHARDGRAD_FUNCTOR(Pow, Numeric<2>, (V x, V y), return math::pow(x, y));
+SHARDGRAD_FUNCTOR(Sqrt, Real<1>, (V x), return math::sqrt(x));
+SHARDGRAD_FUNCTOR(Rsqrt, Real<1>, (V x), return one / math::sqrt(x));
+SHARDGRAD_FUNCTOR(Exp, Real<1>, (V x), return math::exp(x));
+SHARDGRAD_FUNCTOR(Log, Real<1>, (V x), return math::log(x));
+SHARDGRAD_FUNCTOR(Log1p, Real<1>, (V x), return math::log1p(x));
+SHARDGRAD_FUNCTOR(Sin, Real<1>, (V x), return math::sin(x));
+SHARDGRAD_FUNCTOR(Cos, Real<1>, (V x), return math::cos(x));
+SHARDGRAD_FUNCTOR(Tanh, Real<1>, (V x), return math::tanh(x));
+SHARDGRAD_FUNCTOR(Erf, Real<1>, (V x), return math::erf(x));
+SHARDGRAD_FUNCTOR(Abs, Numeric<1>, (V x), return x <= zero ? zero - x : x);
+SHARDGRAD_FUNCTOR(Sign, Numeric<1>, (V x), return x > zero ? one : (x < zero ? -one : zero));
+
+// A NaN in either operand comes out.
+SHARDGRAD_FUNCTOR(Maximum, Numeric<2>, (V a, V b), return a != a ? a : (a > b ? a : b));
+SHARDGRAD_FUNCTOR(Minimum, Numeric<2>, (V a, V b), return a != a ? a : (a < b ? a : b));
+SHARDGRAD_FUNCTOR(Where, Numeric<3>, (V condition, V a, V b), return condition != zero ? a : b);
+
+// Truth values are 0 and 1 until they are stored.
+SHARDGRAD_FUNCTOR(Equal, Numeric<2>, (V a, V b), return a == b ? one : zero);
+SHARDGRAD_FUNCTOR(NotEqual, Numeric<2>, (V a, V b), return a != b ? one : zero);
+SHARDGRAD_FUNCTOR(Less, Numeric<2>, (V a, V b), return a < b ? one : zero);
+SHARDGRAD_FUNCTOR(LessEqual, Numeric<2>, (V a, V b), return a <= b ? one : zero);
+SHARDGRAD_FUNCTOR(IsFinite, Numeric<1>, (V x), return x - x == zero ? one : zero);
+
+SHARDGRAD_FUNCTOR(Relu, Numeric<1>, (V x), return x < zero ? zero : x);
+SHARDGRAD_FUNCTOR(ReluBackward, Real<2>, (V g, V y), return y > zero ? g : zero);
+SHARDGRAD_FUNCTOR(Sigmoid, Real<1>, (V x), return one / (one + math::exp(-x)));
+// max(x, 0) + log(1 + exp(-|x|)), which cannot overflow.
+SHARDGRAD_FUNCTOR(Softplus, Real<1>, (V x),
+                  return (x < zero ? zero : x) + math::log1p(math::exp(x < zero ? x : -x)));
+
+// A float32 master value, unless it is farther from its bfloat16 copy than rounding explains.
+SHARDGRAD_FUNCTOR(MasterOf, Real<2>, (V master, V copy), const V gap = master - copy;
+                  const V room = copy * S(0x1p-8); return gap * gap <= room * room ? master : copy);
+
+inline constexpr double kRsqrt2 = 0.70710678118654752440;
+inline constexpr double kRsqrt2Pi = 0.39894228040143267794;
+inline constexpr double kGeluCubic = 0.044715;
+
+// x Φ(x), and its slope Φ(x) + x φ(x).
+SHARDGRAD_FUNCTOR(Gelu, Real<1>, (V x), return S(0.5) * x * (one + math::erf(x * S(kRsqrt2))));
+SHARDGRAD_FUNCTOR(GeluBackward, Real<2>, (V g, V x),
+                  const V density = S(kRsqrt2Pi) * math::exp(S(-0.5) * x * x);
+                  return g * (S(0.5) * (one + math::erf(x * S(kRsqrt2))) + x * density));
+// h g (x Φ)″.
+SHARDGRAD_FUNCTOR(GeluCurvature, Real<3>, (V h, V g, V x),
+                  return h * g * math::exp(S(-0.5) * x * x) * ((S(2) - x * x) * S(kRsqrt2Pi)));
+
+// x (1 + tanh u) / 2 = x sigmoid(2u), where u = sqrt(2 / π) (x + 0.044715 x³).
+SHARDGRAD_FUNCTOR(GeluTanh, Real<1>, (V x),
+                  const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x * x);
+                  return x / (one + math::exp(-twice_u)));
+SHARDGRAD_FUNCTOR(GeluTanhBackward, Real<2>, (V g, V x),
+                  const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x * x);
+                  const V slope = S(4 * kRsqrt2Pi) * (one + S(3 * kGeluCubic) * x * x);
+                  const V s = one / (one + math::exp(-twice_u));
+                  return g * (s + s * (one - s) * x * slope));
+SHARDGRAD_FUNCTOR(GeluTanhCurvature, Real<3>, (V h, V g, V x), const V x2 = x * x;
+                  const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x2);
+                  const V slope = S(4 * kRsqrt2Pi) * (one + S(3 * kGeluCubic) * x2);
+                  const V s = one / (one + math::exp(-twice_u));
+                  return h * g * s * (one - s) *
+                         (S(2) * slope + x * (one - S(2) * s) * slope * slope +
+                          S(24 * kRsqrt2Pi * kGeluCubic) * x2));
+
+#undef SHARDGRAD_FUNCTOR
+// NOLINTEND(bugprone-macro-parentheses, misc-redundant-expression)
+
+template <class... Functors>
+struct List {
+  /// The position of `F`, by which a back end finds its loop or kernel.
+  template <class F>
+  static constexpr int index_of() {
+    static_assert((std::is_same_v<F, Functors> || ...), "add the functor to `All`");
+    int index = 0;
+    (void)((std::is_same_v<F, Functors> || (++index, false)) || ...);
+    return index;
+  }
+};
+
+using All = List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, Lerp, Pow, Sqrt, Rsqrt, Exp, Log, Log1p,
+                 Sin, Cos, Tanh, Erf, Abs, Sign, Maximum, Minimum, Where, Equal, NotEqual, Less,
+                 LessEqual, IsFinite, Relu, ReluBackward, Sigmoid, Softplus, Gelu, GeluBackward,
+                 GeluCurvature, GeluTanh, GeluTanhBackward, GeluTanhCurvature, MasterOf>;
+
+}  // namespace shardgrad::detail::functors

@@ -1,0 +1,52 @@
+#include "shardgrad/runtime/devices/driver.h"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "shardgrad/runtime/ranks/communicator.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
+namespace shardgrad::detail {
+namespace {
+
+class CpuDriver final : public Driver {
+ public:
+  int device_count() const override { return 1; }
+
+  std::byte* allocate(Device /*device*/, std::size_t bytes) override {
+    return static_cast<std::byte*>(std::aligned_alloc(64, bytes));
+  }
+
+  void free(Device /*device*/, std::byte* data, std::size_t /*bytes*/) noexcept override {
+    std::free(data);
+  }
+
+  void upload(Stream /*stream*/, std::byte* to, const void* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  void download(Stream /*stream*/, void* to, const std::byte* from, std::size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  void synchronize(Stream /*stream*/) override {}
+
+  std::unique_ptr<Transport> connect(Communicator& ranks, Device /*device*/) override {
+    return ranks.host_transport();
+  }
+};
+
+}  // namespace
+
+Driver& driver(Device device) {
+  // Never destroyed: tensors in static objects may outlive any other static.
+  static auto* const cpu = new CpuDriver;
+  Driver& found = device.type == DeviceType::Cpu ? *cpu : cuda_driver();
+  if (device.index < 0 || device.index >= found.device_count()) {
+    fail("there is no device {} with index {}: this host has {}", device, device.index,
+         found.device_count());
+  }
+  return found;
+}
+
+}  // namespace shardgrad::detail

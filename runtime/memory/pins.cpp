@@ -1,0 +1,78 @@
+#include "shardgrad/runtime/memory/pins.h"
+
+#include "shardgrad/runtime/ranks/progress.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
+namespace shardgrad::detail {
+namespace {
+
+thread_local PinWatcher* watchers = nullptr;
+
+Device common_device(const char* op, std::span<const Use> uses) {
+  const Array* first = nullptr;
+  for (const Use& use : uses) {
+    if (!use.array->defined()) continue;
+    if (first == nullptr) first = use.array;
+    if (use.array->device() != first->device()) {
+      fail("{}: its operands are on {} and on {}; move one with to(device)", op, first->device(),
+           use.array->device());
+    }
+  }
+  return first != nullptr ? first->device() : Device::cpu();
+}
+
+bool has_elements(const Use& use) { return use.array->defined() && use.array->size() > 0; }
+
+}  // namespace
+
+void Pins::check_count(const char* op, std::size_t operands) {
+  if (operands > kCapacity)
+    fail("{}: a kernel takes up to {} operands, not {}", op, kCapacity, operands);
+}
+
+Pins::Pins(const char* op, std::span<const Use> uses) : stream_{common_device(op, uses)} {
+  check_count(op, uses.size());
+  Progress::advance();
+  for (PinWatcher* watcher = watchers; watcher != nullptr;
+       watcher = watcher->innermost_.previous()) {
+    for (const Use& use : uses) {
+      if (use.array->defined() && !use.array->storage->internal()) watcher->pinning(use);
+    }
+  }
+  try {
+    for (const Use& use : uses) {
+      if (!has_elements(use) || use.array->storage->backing() == nullptr) continue;
+      use.array->storage->backing()->hold(use.access);
+      held_[held_count_++] = use.array->storage->backing();
+    }
+    for (std::size_t i = 0; i < uses.size(); ++i) {
+      if (!has_elements(uses[i])) continue;
+      Storage& storage = *uses[i].array->storage;
+      std::byte* base =
+          storage.backing_ ? storage.backing_->acquire(stream_) : storage.buffer_.data();
+      data_[i] = base + uses[i].array->offset * element_size(storage.dtype());
+      if (uses[i].access == Access::Write) storage.bump_version();
+    }
+  } catch (...) {
+    release();
+    throw;
+  }
+}
+
+void Pins::release() noexcept {
+  while (held_count_ > 0) held_[--held_count_]->release();
+}
+
+PinWatcher::PinWatcher() : innermost_(watchers, this) {}
+
+void upload(const Array& to, const void* from) {
+  const Pins pins("upload", {writing(to)});
+  if (pins[0] != nullptr) driver(to.device()).upload(pins.stream(), pins[0], from, to.bytes());
+}
+
+void download(void* to, const Array& from) {
+  const Pins pins("download", {reading(from)});
+  if (pins[0] != nullptr) driver(from.device()).download(pins.stream(), to, pins[0], from.bytes());
+}
+
+}  // namespace shardgrad::detail

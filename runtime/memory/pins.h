@@ -1,0 +1,71 @@
+#pragma once
+
+#include <array>
+#include <initializer_list>
+#include <span>
+
+#include "shardgrad/runtime/memory/array.h"
+
+namespace shardgrad::detail {
+
+/// One operand of a kernel. An undefined array stands for an optional operand that is absent.
+struct Use {
+  const Array* array = nullptr;
+  Access access = Access::Read;
+};
+
+inline Use reading(const Array& array) { return {&array, Access::Read}; }
+inline Use writing(const Array& array) { return {&array, Access::Write}; }
+
+/// The bytes of an op's operands, for as long as this lives. There is no other way to them.
+///
+/// Pinning a sharded operand gathers it if need be, and pinning for a write bumps the version.
+class Pins : Immovable {
+ public:
+  static constexpr std::size_t kCapacity = 12;
+
+  /// Throws, naming `op`, if there are more operands than that.
+  static void check_count(const char* op, std::size_t operands);
+
+  /// Throws, naming `op`, if the operands are too many, or are on different devices.
+  Pins(const char* op, std::span<const Use> uses);
+  Pins(const char* op, std::initializer_list<Use> uses)
+      : Pins(op, std::span(uses.begin(), uses.size())) {}
+  ~Pins() { release(); }
+
+  /// The first element of operand `i`, or null if it is absent or empty.
+  std::byte* operator[](std::size_t i) const { return data_[i]; }
+  /// Where kernels on these bytes must be enqueued.
+  Stream stream() const { return stream_; }
+
+ private:
+  void release() noexcept;
+
+  std::array<std::byte*, kCapacity> data_{};
+  std::array<Backing*, kCapacity> held_{};
+  std::size_t held_count_ = 0;
+  Stream stream_;
+};
+
+/// Is shown every op's operands on the thread that made it, until the end of its scope. Storages
+/// that are marked internal are left out.
+class PinWatcher : Immovable {
+ public:
+  PinWatcher();
+  virtual ~PinWatcher() = default;
+
+  /// Called before an operand is pinned.
+  virtual void pinning(const Use& use) = 0;
+
+ private:
+  friend class Pins;
+  Scoped<PinWatcher*> innermost_;
+};
+
+/// Fills a dense array from the host's memory.
+void upload(const Array& to, const void* from);
+
+/// Copies a dense array to the host's memory.
+void download(void* to, const Array& from);
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "shardgrad/runtime/memory/array.h"
+#include "shardgrad/runtime/ranks/digest.h"
+
+namespace shardgrad::detail {
+
+/// An operation that needs every rank. Ranks go on only if theirs are the same in every part.
+class Meeting {
+ public:
+  explicit Meeting(const char* kind) : kind_(kind) { digest_.add(kind); }
+
+  /// Adds a tensor that the operation works on. It must outlive the meeting.
+  Meeting& on(const Array& array);
+  /// Adds a scalar argument.
+  Meeting& with(const char* name, double value);
+  /// Adds something bulky, which a mismatch shows only as a checksum.
+  Meeting& with(const char* name, const Digest& digest);
+  /// Attends as failed, so that every rank throws `cause`.
+  Meeting& failed(const std::exception& cause);
+  /// Raises a flag that is no part of the identity. Every rank learns whether any raised it.
+  Meeting& flag(bool raised);
+
+  const char* kind() const { return kind_; }
+  std::uint64_t identity() const { return digest_.value(); }
+  const std::string& failure() const { return failure_; }
+  bool out_of_memory() const { return out_of_memory_; }
+  bool flagged() const { return flagged_; }
+  /// Such as "optimizer step on 'fc1.weight' and 5 more, lr = 0.001".
+  std::string describe() const;
+
+ private:
+  struct Argument {
+    const char* name;
+    double value;
+    bool checksum;
+  };
+
+  const char* kind_;
+  Digest digest_;
+  Digest tensors_digest_;
+  const Array* first_ = nullptr;
+  const Array* last_ = nullptr;
+  std::size_t tensors_ = 0;
+  std::vector<Argument> arguments_;
+  std::string failure_;
+  bool out_of_memory_ = false;
+  bool flagged_ = false;
+};
+
+}  // namespace shardgrad::detail
