@@ -4,12 +4,14 @@
 
 #include "shardgrad/autograd/parameters.h"
 
+/// \file
 /// Products with a Jacobian J or a Hessian H, neither of which is formed.
 ///
 ///     auto [y, slope] = sg::jvp([&](const sg::Tensor& x) { return model(x); }, x, direction);
 ///     sg::Parameters bent = sg::hvp(loss, model.parameters(), direction);
 ///
 /// A derivative is zeros where nothing depends on the input. No `grad()` of a leaf changes.
+
 namespace shardgrad {
 
 /// A function of one tensor.

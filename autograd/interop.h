@@ -6,10 +6,12 @@
 
 struct DLManagedTensor;
 
+/// \file
 /// Tensors over memory of the host application's. Each call says who owns that memory.
 ///
 /// The library cannot see the host's own writes. A graph that saved such a tensor would use the
 /// new values, so finish the backward pass first.
+
 namespace shardgrad {
 
 /// Where and how a buffer's elements lie.

@@ -31,8 +31,8 @@ class Parameters {
   explicit Parameters(std::vector<Entry> entries);
 
   /// \name Copying the handles
-  /// Assignment writes no element, so `model.parameters() = p` does not compile: use `copy_`.
   /// @{
+  /// Assignment writes no element, so `model.parameters() = p` does not compile: use `copy_`.
   Parameters(const Parameters&) = default;
   Parameters(Parameters&&) noexcept = default;
   Parameters& operator=(const Parameters&) & = default;
@@ -63,6 +63,7 @@ class Parameters {
 
   /// \name Iteration over the entries
   /// @{
+  /// Each entry is a pair of a name and a tensor.
   auto begin() { return entries_.begin(); }
   auto end() { return entries_.end(); }
   auto begin() const { return entries_.begin(); }

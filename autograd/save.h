@@ -11,6 +11,7 @@
 
 #include "shardgrad/autograd/parameters.h"
 
+/// \file
 /// Checkpoints, as safetensors files:
 ///
 ///     sg::save(model.parameters(), "model.safetensors");
@@ -18,6 +19,7 @@
 ///
 /// A file holds whole tensors, so any number of ranks can load it. With sharded tensors both calls
 /// are meetings: every rank makes them, and they throw on all ranks or on none.
+
 namespace shardgrad {
 
 /// A floating type in a file.

@@ -34,9 +34,9 @@ class Tensor {
   Tensor() = default;
 
   /// \name Copying a handle
+  /// @{
   /// Assignment rebinds a variable and writes no element, so `x[0] = y` does not compile:
   /// write `x[0].copy_(y)`.
-  /// @{
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) noexcept = default;
   Tensor& operator=(const Tensor&) & = default;
@@ -94,23 +94,37 @@ class Tensor {
   /// One that would have to be recorded throws: use `NoGrad`, or the out-of-place op. On a
   /// sharded tensor each is a meeting, and its operands must be the same on every rank.
   /// @{
+  /// Takes the elements of `source`, broadcast and converted.
   Tensor copy_(const Tensor& source) const;
+  /// Sets every element.
   Tensor fill_(Scalar value) const;
+  /// Sets every element to 0.
   Tensor zero_() const;
+  /// Adds alpha × other.
   Tensor add_(const Operand& other, Scalar alpha = 1) const;
+  /// Subtracts.
   Tensor sub_(const Operand& other) const;
+  /// Multiplies.
   Tensor mul_(const Operand& other) const;
+  /// Divides.
   Tensor div_(const Operand& other) const;
+  /// Moves this share of the way to `end`.
   Tensor lerp_(const Tensor& end, double weight) const;
+  /// Keeps every element within the bounds that are given.
   Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
+  /// `add_`.
   Tensor operator+=(const Operand& other) const { return add_(other); }
+  /// `sub_`.
   Tensor operator-=(const Operand& other) const { return sub_(other); }
+  /// `mul_`.
   Tensor operator*=(const Operand& other) const { return mul_(other); }
+  /// `div_`.
   Tensor operator/=(const Operand& other) const { return div_(other); }
   /// @}
 
   /// \name The free functions of the same names
   /// @{
+  /// Calls the free function of this name, with this tensor as its first argument.
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
   Tensor clone() const;

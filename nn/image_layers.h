@@ -3,7 +3,9 @@
 #include "shardgrad/autograd/ops/image.h"
 #include "shardgrad/nn/module.h"
 
+/// \file
 /// The layers of a convolutional network, with PyTorch's names and initial values.
+
 namespace shardgrad::nn {
 
 /// Options of `Conv2d`.

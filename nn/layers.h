@@ -2,7 +2,9 @@
 
 #include "shardgrad/nn/module.h"
 
+/// \file
 /// The layers of an MLP or a transformer, with PyTorch's names and initial values.
+
 namespace shardgrad::nn {
 
 /// Options of `Linear`.

@@ -2,8 +2,10 @@
 
 #include "shardgrad/autograd/ops/cross_entropy.h"
 
+/// \file
 /// Elementwise losses. The target has the input's shape: a loss that broadcast [n, 1] against [n]
 /// would quietly compare every pair.
+
 namespace shardgrad {
 
 /// Options of `mse_loss` and `l1_loss`.

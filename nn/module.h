@@ -74,8 +74,11 @@ class Module {
   void to(Device device);
 
  protected:
+  /// A module in training mode.
   Module() = default;
+  /// A copy shares the parameters.
   Module(const Module&) = default;
+  /// The same.
   Module& operator=(const Module&) = default;
 
  private:

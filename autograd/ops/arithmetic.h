@@ -2,7 +2,9 @@
 
 #include "shardgrad/autograd/tensor.h"
 
+/// \file
 /// Elementwise arithmetic, with PyTorch's broadcasting and promotion.
+
 namespace shardgrad {
 
 /// a + b.

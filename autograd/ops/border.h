@@ -2,7 +2,9 @@
 
 #include "shardgrad/autograd/tensor.h"
 
+/// \file
 /// Constants round a tensor, or in a corner of it.
+
 namespace shardgrad {
 
 /// Adds `value` before and after the last dimensions. `widths` has a pair for each, the last

@@ -2,7 +2,9 @@
 
 #include "shardgrad/autograd/tensor.h"
 
+/// \file
 /// Elementwise comparisons, which give bools, and the ops that choose by them.
+
 namespace shardgrad {
 
 /// Where a equals b.

@@ -2,8 +2,10 @@
 
 #include "shardgrad/autograd/tensor.h"
 
+/// \file
 /// Ops on images of [batch, channels, height, width], or of [channels, height, width].
 /// A kernel size, stride, padding or the like is one number for both sides, or {height, width}.
+
 namespace shardgrad {
 
 /// Options of `conv2d`.

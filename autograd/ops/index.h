@@ -2,7 +2,9 @@
 
 #include "shardgrad/autograd/tensor.h"
 
+/// \file
 /// Picking and adding by int64 indices. An index out of range throws.
+
 namespace shardgrad {
 
 /// The slices of x along `dim` that a vector of indices names.

@@ -2,7 +2,9 @@
 
 #include "shardgrad/autograd/tensor.h"
 
+/// \file
 /// Normalisations. None mixes samples, so ranks need not meet.
+
 namespace shardgrad {
 
 /// Gives the last dimensions of x, which have `normalized_shape`, mean 0 and variance 1, and then

@@ -2,7 +2,9 @@
 
 #include "shardgrad/autograd/tensor.h"
 
+/// \file
 /// Reductions over `dims`, or over all dimensions if it is empty. `keepdim` leaves them at size 1.
+
 namespace shardgrad {
 
 /// The sum; int64 for bools. Its error does not grow with the number of elements.

@@ -2,7 +2,9 @@
 
 #include "shardgrad/autograd/ops/random.h"
 
+/// \file
 /// Random choices.
+
 namespace shardgrad {
 
 /// The integers from 0 to n − 1, in a random order.

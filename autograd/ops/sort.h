@@ -2,7 +2,9 @@
 
 #include "shardgrad/autograd/tensor.h"
 
+/// \file
 /// Ops that find positions. Equal values keep their order, and a NaN is the largest value.
+
 namespace shardgrad {
 
 /// The int64 positions that sort x along `dim`.

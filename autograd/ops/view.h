@@ -2,7 +2,9 @@
 
 #include "shardgrad/autograd/tensor.h"
 
+/// \file
 /// Other views of the same elements, which move no data, and plain copies.
+
 namespace shardgrad {
 
 /// The same elements in another shape, where one size may be −1. A copy only if it has to be.

@@ -1,5 +1,6 @@
 #pragma once
 
+/// \mainpage
 /// shardgrad: autograd of any order, with sharding that follows the graph.
 ///
 ///     sg::World world;
@@ -11,6 +12,18 @@
 ///
 /// Write the program as if nothing were sharded. It gives the unsharded result for the mean of
 /// the ranks' losses, or throws an `Error`. Nothing in `shardgrad::detail` is for users.
+
+/// \namespace shardgrad
+/// Tensors, ops, gradients, files and sharding.
+
+/// \namespace shardgrad::nn
+/// Modules, and their parameters.
+
+/// \namespace shardgrad::nn::init
+/// First values for parameters.
+
+/// \namespace shardgrad::optim
+/// Optimizers, whose state is sharded as the parameters are.
 
 #include "shardgrad/autograd/anomaly.h"
 #include "shardgrad/autograd/checkpoint.h"

@@ -15,9 +15,9 @@ endforeach()
 
 # Names that came later, as a program for each file.
 foreach(names long_sequences jobs)
-  add_executable(test_compatibility_${names} ${names}.cpp)
+  add_executable(test_compatibility_${names} later_main.cpp ${names}.cpp)
   target_link_libraries(test_compatibility_${names} PRIVATE shardgrad)
   shardgrad_configure(test_compatibility_${names})
   target_compile_options(test_compatibility_${names} PRIVATE -O0)
-  add_test(NAME compatibility_${names} COMMAND test_compatibility_${names})
+  shardgrad_add_mpi_test(compatibility_${names} 1 $<TARGET_FILE:test_compatibility_${names}>)
 endforeach()

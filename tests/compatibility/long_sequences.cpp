@@ -1,23 +1,8 @@
 // The names for long sequences: attention's further options, and linear_cross_entropy.
 
-#include <cstdio>
-
 #include "expect.h"
 
-namespace {
-
-int failures = 0;
-
-}  // namespace
-
-void expect(bool holds, const char* what, const char* file, int line) {
-  if (holds) return;
-  ++failures;
-  std::fprintf(stderr, "%s:%d: does not hold: %s\n", file, line, what);
-}
-
-int main() {
-  sg::set_default_dtype(DType::Float64);
+void use_later_names() {
   // Equal scores make each result the mean of the values that its query sees.
   const sg::AttentionOptions options{.is_causal = true, .enable_gqa = true, .sliding_window = 2};
   const Tensor mixed = sg::scaled_dot_product_attention(sg::zeros({4, 3, 1}), sg::zeros({2, 3, 1}),
@@ -30,5 +15,4 @@ int main() {
   EXPECT(is(sg::linear_cross_entropy(hidden, weight, ints({0, 3}),
                                      {.ignore_index = 3, .reduction = sg::Reduction::None}),
             {std::log(4), 0}));
-  return failures == 0 ? 0 : 1;
 }

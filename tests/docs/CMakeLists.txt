@@ -1,13 +1,24 @@
-# Compiles every C++ block of the README and the manual. A block that includes a header stands on
-# its own. Any other is a function's body, and may use what given.h declares.
+# Checks every C++ block of the README and the manual. A block that includes a header is a whole
+# program, and is run. Any other is a function's body, may use what given.h declares, and is compiled.
 
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
-add_custom_command(OUTPUT blocks.cpp DEPENDS ${pages} extract.awk VERBATIM
-  COMMAND awk -v out=blocks.cpp -f ${CMAKE_CURRENT_SOURCE_DIR}/extract.awk ${pages})
-add_library(docs_blocks OBJECT blocks.cpp)
-target_include_directories(docs_blocks PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(docs_blocks PRIVATE shardgrad MPI::MPI_C)
-target_compile_options(docs_blocks PRIVATE -O0 -Wno-return-type)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages} extract.awk)
+execute_process(COMMAND awk -f ${CMAKE_CURRENT_SOURCE_DIR}/extract.awk ${pages}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} OUTPUT_VARIABLE programs COMMAND_ERROR_IS_FATAL ANY)
+
+add_library(docs_fragments OBJECT ${CMAKE_CURRENT_BINARY_DIR}/fragments.cpp)
+target_include_directories(docs_fragments PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(docs_fragments PRIVATE shardgrad MPI::MPI_C)
+target_compile_options(docs_fragments PRIVATE -O0 -Wno-return-type)
+
+foreach(program IN LISTS programs)
+  add_executable(${program} ${CMAKE_CURRENT_BINARY_DIR}/${program}.cpp)
+  target_link_libraries(${program} PRIVATE shardgrad MPI::MPI_C)
+  target_compile_definitions(${program} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  target_compile_options(${program} PRIVATE -O0)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  shardgrad_add_mpi_test(${program} 2 $<TARGET_FILE:${program}>)
+endforeach()
 
 add_test(NAME docs_excerpts COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-excerpts ${pages}
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -1,16 +1,19 @@
-# Writes the ```cpp blocks of Markdown files to the file `out`, as one translation unit.
+# Writes the ```cpp blocks of Markdown files to the current folder: each whole program to a file of
+# its own, and the rest to fragments.cpp. Prints the programs' names, as a list for CMake.
 
+FNR == 1 { page = FILENAME; sub(/.*\//, "", page); sub(/\.md$/, "", page); programs = 0 }
 /^```cpp$/ { inside = 1; whole = 0; block = sprintf("#line %d \"%s\"\n", FNR + 1, FILENAME); next }
 inside && /^```$/ {
   inside = 0
-  name = "block" ++blocks
   if (whole) {
-    code = code "namespace " name " {\n" block "}\n"
+    name = "docs_" page "_" ++programs
+    printf "%s", block > (name ".cpp")
+    printf "%s%s", separator, name
+    separator = ";"
   } else {
-    code = code "namespace given {\nvoid " name "() {\n" block "}\n}\n"
+    fragments = fragments "void fragment" ++count "() {\n" block "}\n"
   }
   next
 }
-inside && /^#include/ { whole = 1; includes = includes $0 "\n"; block = block "\n"; next }
-inside { block = block $0 "\n" }
-END { printf "#include \"given.h\"\n%s%s", includes, code > out }
+inside { block = block $0 "\n"; if (/^#include/) whole = 1 }
+END { printf "#include \"given.h\"\nnamespace given {\n%s}\n", fragments > "fragments.cpp" }
