@@ -35,7 +35,7 @@ if(NOT SHARDGRAD_HAS_CUDA)
   return()
 endif()
 
-# The module's host code. The tests link these same objects to their doubles of CUDA.
+# The module's host code. The tests link these same objects to their mocks of CUDA.
 file(GLOB sources CONFIGURE_DEPENDS
      ${PROJECT_SOURCE_DIR}/runtime/cuda/*.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(absent|loader)\\.cpp$")

@@ -2,13 +2,13 @@ if(NOT SHARDGRAD_HAS_CUDA)
   return()
 endif()
 
-# The back end's own source, on doubles of CUDA, cuBLAS and NCCL.
+# The back end's own source, on mocks of CUDA, cuBLAS and NCCL.
 set(kernels ${CMAKE_CURRENT_BINARY_DIR}/emulated_kernels.cpp)
 file(CONFIGURE OUTPUT ${kernels} CONTENT "#include \"dialect.h\"\n${SHARDGRAD_CUDA_KERNELS}")
-file(GLOB doubles CONFIGURE_DEPENDS doubles/*.cpp)
-add_library(cuda_emulated MODULE ${kernels} ${doubles})
+file(GLOB mocks CONFIGURE_DEPENDS mocks/*.cpp)
+add_library(cuda_emulated MODULE ${kernels} ${mocks})
 shardgrad_configure(cuda_emulated)
-target_include_directories(cuda_emulated PRIVATE doubles)
+target_include_directories(cuda_emulated PRIVATE mocks)
 target_link_libraries(cuda_emulated PRIVATE shardgrad_cuda_host MPI::MPI_C)
 target_link_options(cuda_emulated PRIVATE LINKER:-Bsymbolic)
 # A GPU faults on a misaligned access, and wraps integers.
@@ -27,7 +27,7 @@ add_test(NAME cuda_absent COMMAND test_cuda "without a GPU*")
 function(emulated_test name ranks seed device program)
   add_test(NAME emulated_${name}
            COMMAND ${wrapper} ${SHARDGRAD_MPIRUN} -n ${ranks} $<TARGET_FILE:${program}> ${ARGN})
-  set(environment SHARDGRAD_CUDA_MODULE=$<TARGET_FILE:cuda_emulated> SHARDGRAD_DOUBLES_SEED=${seed}
+  set(environment SHARDGRAD_CUDA_MODULE=$<TARGET_FILE:cuda_emulated> SHARDGRAD_MOCKS_SEED=${seed}
       SHARDGRAD_DEVICE=${device})
   set_tests_properties(emulated_${name} PROPERTIES
     LABELS cuda-emulated TIMEOUT 600 PROCESSORS ${ranks} ENVIRONMENT "${environment}")
@@ -66,7 +66,7 @@ emulated_test(streams_on_3 3 5 cpu test_cuda "[ranks]")
 foreach(gpus 1 2)
   emulated_test(default_of_${gpus} 2 0 cpu test_cuda "GPUs are the default*")
   set_property(TEST emulated_default_of_${gpus} APPEND PROPERTY
-               ENVIRONMENT SHARDGRAD_DOUBLES_GPUS=${gpus})
+               ENVIRONMENT SHARDGRAD_MOCKS_GPUS=${gpus})
 endforeach()
 foreach(wait reading freeing)
   emulated_test(failure_while_${wait} 2 0 cpu test_cuda "the network fails" -c ${wait})
@@ -74,8 +74,8 @@ foreach(wait reading freeing)
     PASS_REGULAR_EXPRESSION "rank 1: NCCL failed to complete a transfer on cuda:2: remote")
 endforeach()
 
-gpu_test(cuda 1 cpu test_cuda "~[doubles]~[.]")
-gpu_test(cuda_on_2 2 cpu test_cuda "[ranks]~[doubles]")
+gpu_test(cuda 1 cpu test_cuda "~[mocks]~[.]")
+gpu_test(cuda_on_2 2 cpu test_cuda "[ranks]~[mocks]")
 gpu_test(default 1 cpu test_cuda "GPUs are the default*")
 foreach(tool memcheck racecheck synccheck initcheck)
   gpu_test(${tool}_kernels 1 cpu test_cuda "~[ranks]~[.]")

@@ -127,7 +127,7 @@ TEST_CASE("the network fails", "[.]") {
   const Array buffer = filled(job.ranks->size(), 0, DType::Float32, job.gpu);
   filled(1000, 0, DType::Float32, job.gpu);
   if (job.ranks->rank() == 1) {
-    module_function<decltype(doubles_break_network)>("doubles_break_network")();
+    module_function<decltype(mocks_break_network)>("mocks_break_network")();
   }
   job.transport->all_gather(bytes_of(buffer), 1, DType::Float32)->finish();
   SECTION("reading") { values_of(buffer); }

@@ -5,7 +5,7 @@
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/cuda/module.h"
 #include "shardgrad/runtime/memory/pins.h"
-#include "tests/cuda/doubles/controls.h"
+#include "tests/cuda/mocks/controls.h"
 #include "tests/support/testing.h"
 
 namespace testing {

@@ -114,8 +114,8 @@ TEST_CASE("sharded training gives the CPU's losses in every precision", "[ranks]
         Approx(last_loss(sg::DeviceType::Cpu)).epsilon(tolerance));
 }
 
-TEST_CASE("in a steady step the host never waits for the GPU", "[ranks][doubles]") {
-  const auto host_waits = module_function<decltype(doubles_host_waits)>("doubles_host_waits");
+TEST_CASE("in a steady step the host never waits for the GPU", "[ranks][mocks]") {
+  const auto host_waits = module_function<decltype(mocks_host_waits)>("mocks_host_waits");
   sg::World world(kOnGpus);
   const Transformer model;
   sg::shard(model.parameters(), world, {.unit_bytes = 0, .gather_budget = 4096});

@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-namespace doubles {
+namespace mocks {
 namespace {
 
 int setting(const char* name, int fallback) {
@@ -76,7 +76,7 @@ bool step() {
 std::unique_lock<std::recursive_mutex> lock_machine() { return std::unique_lock(machine().mutex); }
 
 int device_count() {
-  static const int count = setting("SHARDGRAD_DOUBLES_GPUS", 4);
+  static const int count = setting("SHARDGRAD_MOCKS_GPUS", 4);
   return count;
 }
 
@@ -86,7 +86,7 @@ int& current_device() {
 }
 
 unsigned seed() {
-  static const auto chosen = static_cast<unsigned>(setting("SHARDGRAD_DOUBLES_SEED", 0));
+  static const auto chosen = static_cast<unsigned>(setting("SHARDGRAD_MOCKS_SEED", 0));
   return chosen;
 }
 
@@ -158,4 +158,4 @@ bool idle(const std::function<bool(const CUstream_st&)>& counts) {
 
 std::uint64_t tasks_enqueued() { return machine().enqueued; }
 
-}  // namespace doubles
+}  // namespace mocks

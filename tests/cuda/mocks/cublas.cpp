@@ -16,7 +16,7 @@ struct cublasContext {  // NOLINT(readability-identifier-naming)
 
 namespace {
 
-using namespace doubles;
+using namespace mocks;
 using shardgrad::detail::BFloat16;
 using shardgrad::detail::convert;
 

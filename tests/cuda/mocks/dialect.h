@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-namespace doubles {
+namespace mocks {
 
 /// Enqueues a grid. Each thread calls `thread` with the kernel's arguments, in which every word
 /// that points into the device's memory has become the host's address of it.
@@ -36,10 +36,10 @@ cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(First, Secon
 
 std::uint64_t shuffle(unsigned mask, std::uint64_t value, int source);
 
-}  // namespace doubles
+}  // namespace mocks
 
 // NOLINTBEGIN(readability-identifier-naming)
-#define cudaLaunchKernelEx doubles::launch
+#define cudaLaunchKernelEx mocks::launch
 
 // Blocks run one after another.
 #undef __shared__
@@ -55,7 +55,7 @@ inline void __threadfence_system() {}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source) {
-  return static_cast<T>(doubles::shuffle(mask, value, source));
+  return static_cast<T>(mocks::shuffle(mask, value, source));
 }
 
 inline unsigned atomicExch(unsigned* address, unsigned value) {

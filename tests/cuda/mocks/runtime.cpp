@@ -17,7 +17,7 @@ struct CUevent_st {
 
 namespace {
 
-using namespace doubles;
+using namespace mocks;
 
 std::int64_t host_waits = 0;
 bool hold_back = false;
@@ -51,7 +51,7 @@ cudaError_t block(const std::function<bool()>& done) {
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
-std::int64_t doubles_host_waits() {
+std::int64_t mocks_host_waits() {
   const auto lock = lock_machine();
   return host_waits;
 }

@@ -19,8 +19,8 @@ struct CUstream_st {
 /// a GPU. They are as unhelpful as the documentation allows, so that a missing event, barrier or
 /// device guard fails a test. They show nothing about speed, or about real hardware.
 ///
-/// SHARDGRAD_DOUBLES_GPUS is the number of devices, and SHARDGRAD_DOUBLES_SEED the order of work.
-namespace doubles {
+/// SHARDGRAD_MOCKS_GPUS is the number of devices, and SHARDGRAD_MOCKS_SEED the order of work.
+namespace mocks {
 
 /// Held by every call.
 std::unique_lock<std::recursive_mutex> lock_machine();
@@ -50,4 +50,4 @@ bool idle(const std::function<bool(const CUstream_st&)>& counts);
 /// How many tasks have ever been enqueued.
 std::uint64_t tasks_enqueued();
 
-}  // namespace doubles
+}  // namespace mocks

@@ -14,7 +14,7 @@
 #include "dialect.h"
 #include "machine.h"
 
-namespace doubles {
+namespace mocks {
 namespace {
 
 constexpr unsigned kWarp = 32;
@@ -102,7 +102,7 @@ void run_block(bool backwards) {
   }
 }
 
-/// The back end launches rows of whole warps, and these doubles run nothing else.
+/// The back end launches rows of whole warps, and these mocks run nothing else.
 bool is_valid(const cudaLaunchConfig_t& config) {
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
@@ -150,7 +150,7 @@ std::uint64_t shuffle(unsigned mask, std::uint64_t value, int source) {
   return threads[self / kWarp * kWarp + static_cast<unsigned>(source) % kWarp].offered[slot];
 }
 
-}  // namespace doubles
+}  // namespace mocks
 
 // NOLINTNEXTLINE(readability-identifier-naming)
-void __syncthreads() { doubles::pause(doubles::State::AtBarrier); }
+void __syncthreads() { mocks::pause(mocks::State::AtBarrier); }

@@ -22,7 +22,7 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
 
 namespace {
 
-using namespace doubles;
+using namespace mocks;
 using Bytes = std::vector<std::byte>;
 
 bool network_broken = false;
@@ -121,7 +121,7 @@ ncclResult_t submit(const Collective& collective, cudaStream_t stream) {
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
 
-void doubles_break_network() { network_broken = true; }
+void mocks_break_network() { network_broken = true; }
 
 const char* ncclGetErrorString(ncclResult_t result) {
   return result == ncclRemoteError ? "remote process exited or there was a network error"
