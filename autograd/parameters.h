@@ -32,6 +32,7 @@ class Parameters {
 
   /// \name Copying the handles
   /// @{
+
   /// Assignment writes no element, so `model.parameters() = p` does not compile: use `copy_`.
   Parameters(const Parameters&) = default;
   Parameters(Parameters&&) noexcept = default;
@@ -63,6 +64,7 @@ class Parameters {
 
   /// \name Iteration over the entries
   /// @{
+
   /// Each entry is a pair of a name and a tensor.
   auto begin() { return entries_.begin(); }
   auto end() { return entries_.end(); }

@@ -35,6 +35,7 @@ class Tensor {
 
   /// \name Copying a handle
   /// @{
+
   /// Assignment rebinds a variable and writes no element, so `x[0] = y` does not compile:
   /// write `x[0].copy_(y)`.
   Tensor(const Tensor&) = default;
@@ -94,6 +95,7 @@ class Tensor {
   /// One that would have to be recorded throws: use `NoGrad`, or the out-of-place op. On a
   /// sharded tensor each is a meeting, and its operands must be the same on every rank.
   /// @{
+
   /// Takes the elements of `source`, broadcast and converted.
   Tensor copy_(const Tensor& source) const;
   /// Sets every element.
@@ -124,6 +126,7 @@ class Tensor {
 
   /// \name The free functions of the same names
   /// @{
+
   /// Calls the free function of this name, with this tensor as its first argument.
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
