@@ -8,7 +8,7 @@
 
 namespace shardgrad::detail {
 
-/// A node's standing interest in a sharded storage. It ends when this is dropped, on any thread.
+/// A node's lasting interest in a sharded storage. It ends when this is dropped, on any thread.
 using Claim = std::shared_ptr<const void>;
 
 /// What a backward pass will do with sharded storages. Steps are its nodes, in the order it runs.

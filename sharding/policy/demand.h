@@ -10,10 +10,12 @@ namespace shardgrad::detail {
 /// The same on every rank, since units are made at meetings.
 using UnitId = std::uint64_t;
 
-/// How far a rank has come since the last meeting. The laggard has the smallest.
+/// How far a rank has come since the last meeting, as in a race: its leg, which is a backward pass
+/// or the time between two, its lap, and its position. The rank that is furthest behind has the
+/// smallest.
 struct Standing {
-  std::int64_t phase = 0;     ///< Twice the backward passes that have ended, plus 1 inside one.
-  std::int64_t lap = 0;       ///< How often this phase has started over.
+  std::int64_t leg = 0;       ///< Twice the backward passes that have ended, plus 1 inside one.
+  std::int64_t lap = 0;       ///< How often this leg has started over.
   std::int64_t position = 0;  ///< A unit's place in execution order, negated on the way back.
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 takes the implied `!= 0` for a pointer

@@ -10,9 +10,9 @@ constexpr std::int64_t kWithinLayer = 4;
 constexpr std::int64_t kBeforeAll = INT64_MIN / 2;
 
 Standing moved_to(Standing standing, std::int64_t position) {
-  if (position >= standing.position) return {standing.phase, standing.lap, position};
+  if (position >= standing.position) return {standing.leg, standing.lap, position};
   return standing.position - position > kWithinLayer
-             ? Standing{standing.phase, standing.lap + 1, position}
+             ? Standing{standing.leg, standing.lap + 1, position}
              : standing;
 }
 
@@ -68,18 +68,18 @@ void Order::follow(UnitId next) {
   current_ = next;
 }
 
-void Order::start_phase(std::int64_t phase) {
+void Order::start_leg(std::int64_t leg) {
   follow(kNone);
   previous_ = kNone;
-  standing_ = {phase, 0, phase % 2 == 0 ? 0 : kBeforeAll};
+  standing_ = {leg, 0, leg % 2 == 0 ? 0 : kBeforeAll};
   ++sweep_;
 }
 
-void Order::begin_pass() { start_phase(standing_.phase + 1); }
+void Order::begin_pass() { start_leg(standing_.leg + 1); }
 
-void Order::end_pass() { start_phase(standing_.phase + 1); }
+void Order::end_pass() { start_leg(standing_.leg + 1); }
 
-void Order::meet() { start_phase(standing_.phase % 2); }
+void Order::meet() { start_leg(standing_.leg % 2); }
 
 void Order::hear(const UnitSet& granted) {
   for (const UnitSet::Entry& entry : granted) {

@@ -55,11 +55,11 @@ class Order {
 
   std::int64_t position_after_use(UnitId unit) const;
   void follow(UnitId next);
-  void start_phase(std::int64_t phase);
+  void start_leg(std::int64_t leg);
 
   std::unordered_map<UnitId, Place> places_;
   Standing standing_;
-  std::uint64_t sweep_ = 1;  // counts laps and phases, and never starts over
+  std::uint64_t sweep_ = 1;  // counts laps and legs, and never starts over
   UnitId previous_ = kNone;
   UnitId current_ = kNone;
 };

@@ -125,26 +125,27 @@ TEST_CASE("positions follow execution order, and alternatives share one") {
   CHECK(order.position(6) == last);
 }
 
-TEST_CASE("keys rise through a step, and start over at a meeting") {
+TEST_CASE("standings rise through a step, and start over at a meeting") {
   Order order;
   const Ids units{0, 2, 4, 6, 8, 10, 12, 14};
-  std::vector<Standing> keys;
+  std::vector<Standing> standings;
   for (int pass = 0; pass < 2; ++pass) {
     for (const UnitId unit : units) {
       order.use(unit);
-      keys.push_back(order.standing());
+      standings.push_back(order.standing());
     }
   }
   order.begin_pass();
   for (auto unit = units.rbegin(); unit != units.rend(); ++unit) {
     order.retrace(*unit, true);
-    keys.push_back(order.standing());
+    standings.push_back(order.standing());
   }
   order.end_pass();
-  keys.push_back(order.standing());
-  CHECK(std::adjacent_find(keys.begin(), keys.end(), std::greater_equal<>()) == keys.end());
+  standings.push_back(order.standing());
+  CHECK(std::adjacent_find(standings.begin(), standings.end(), std::greater_equal<>()) ==
+        standings.end());
   order.meet();
-  CHECK(order.standing() < keys.front());
+  CHECK(order.standing() < standings.front());
 }
 
 TEST_CASE("the guess at the next unit tells the two uses of a tied weight apart") {
