@@ -6,26 +6,46 @@
 
 namespace samples {
 
+// The counts are of a token's numbers, and are fitted to measured peaks.
+Activations block_activations(const Blocks& blocks, bool penalised,
+                              const TrainingSettings& settings) {
+  const auto size = static_cast<double>(sg::element_size(settings.parameter_dtype()));
+  const auto width = static_cast<double>(blocks.width);
+  const auto hidden = static_cast<double>(blocks.hidden);
+  const double saved = penalised ? 17 * width + 4 * hidden : 8 * width + 2 * hidden;
+  // Attention's operands are float32 in any case, and so is the work of a single op.
+  const double block = size * saved + (4 - size) * (penalised ? 5 : 3) * width;
+  const double working = 4 * 2 * hidden;
+  const auto layers = static_cast<double>(blocks.layers);
+  if (!settings.recompute) return {blocks.tokens * layers * block, blocks.tokens * working};
+  return {blocks.tokens * layers * size * (penalised ? 2 : 1) * width,
+          blocks.tokens * (block + working)};
+}
+
 void print_memory_plan(const Task& task, const TrainingSettings& settings, const sg::World& world) {
   constexpr double kMiB = 0x1p20;
   const auto count = static_cast<double>(task.parameters.numel());
   const auto size = static_cast<double>(sg::element_size(settings.parameter_dtype()));
   // Gradients and AdamW's two moments are float32, and so is a narrower parameter's master copy.
   const double stored = count * (size + 8 + (size < 4 ? 4 : 0));
-  const double shards = (stored + 4 * count) / world.size();
+  const double gradient_shards = 4 * count / world.size();
+  const double shards = stored / world.size() + gradient_shards;
 
-  // The default budgets are the three largest units gathered, and two gradients, or 32 MiB each.
-  const auto block = static_cast<double>(task.block_bytes);
-  double largest = block;
+  const sg::ShardOptions options =
+      sg::resolve_shard_options(task.parameters, world, shard_options(task, settings));
+  auto largest = static_cast<double>(task.block_bytes);
   for (const auto& [name, tensor] : task.parameters) {
     largest = std::max(largest, size * static_cast<double>(tensor.numel()));
   }
-  const double budget = settings.gather_budget ? static_cast<double>(*settings.gather_budget)
-                                               : std::max(largest + 2 * block, 32 * kMiB);
-  const double gathered = std::min(std::max(budget, largest), size * count);
-  const double gradients = std::min(std::max(4 / size * (largest + block), 32 * kMiB), 4 * count);
-  const double activations =
-      task.activation_bytes * static_cast<double>(settings.micro_batch(world));
+  const double gathered =
+      std::min(std::max(static_cast<double>(*options.gather_budget), largest), size * count);
+  const double gradients = std::min(static_cast<double>(*options.gradient_budget), 4 * count);
+  const double activations = task.activations.kept + task.activations.passing;
+  // Gradients take the place of activations as a backward pass goes, though less so under a
+  // penalty, whose forward graph stays until every layer has had a gradient.
+  const double late = settings.grad_penalty > 0 ? (gradient_shards + gradients) / 3
+                                                : gradient_shards + gradients - 4 / size * largest;
+  const double reused = std::clamp(late, 0.0, task.activations.kept);
   const double program = peak_rss_mib() * kMiB;
 
   const auto line = [&](const char* what, double bytes) {
@@ -36,8 +56,9 @@ void print_memory_plan(const Task& task, const TrainingSettings& settings, const
   line("gathered parameters", gathered);
   line("full-size gradients", gradients);
   line("activations, which --accum divides", activations);
+  line("less what gradients reuse of them", -reused);
   line("the program and its data", program);
-  line("in all", shards + gathered + gradients + activations + program);
+  line("in all", shards + gathered + gradients + activations - reused + program);
   say(world, "a checkpoint takes {:.0f} MiB of disk, and twice that while the next is saved",
       stored / kMiB);
 }

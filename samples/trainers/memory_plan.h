@@ -4,6 +4,16 @@
 
 namespace samples {
 
+/// Some transformer blocks, and the tokens that a rank gives them at once.
+struct Blocks {
+  std::int64_t layers, width, hidden;
+  double tokens;
+};
+
+/// What a pass through the blocks takes, under a gradient penalty or not.
+Activations block_activations(const Blocks& blocks, bool penalised,
+                              const TrainingSettings& settings);
+
 /// Prints about how much memory a rank will need for a task, and its checkpoint's size.
 void print_memory_plan(const Task& task, const TrainingSettings& settings, const sg::World& world);
 

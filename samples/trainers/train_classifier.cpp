@@ -9,7 +9,7 @@
 #include "job/refuse.h"
 #include "models/pretrained.h"
 #include "text/labelled.h"
-#include "trainers/trainer.h"
+#include "trainers/memory_plan.h"
 
 namespace samples {
 namespace {
@@ -182,15 +182,15 @@ void evaluate(const DistilBert& model, std::span<const Example> examples, Token 
   say(world, "held-out loss {:.4f}, accuracy {:.1f}%", means[0], 100 * means[1]);
 }
 
-/// About what a text's graph holds. The counts of tensors are fitted to measured peaks.
-double activation_bytes(const DistilBertConfig& config, std::int64_t length, const Settings& s) {
-  const auto width = static_cast<double>(config.width);
-  const auto hidden = static_cast<double>(config.hidden);
-  const auto scores = static_cast<double>(config.heads * length);
-  double block = 8 * width + 2 * hidden + 2 * scores;
-  if (s.grad_penalty > 0) block += block + 11 * width + hidden + 7 * scores;
-  return static_cast<double>(length * config.layers * sg::element_size(s.parameter_dtype())) *
-         block;
+Activations activations_of(const DistilBertConfig& config, std::int64_t length, const Settings& s,
+                           const sg::World& world) {
+  const Blocks blocks{config.layers, config.width, config.hidden,
+                      static_cast<double>(s.micro_batch(world)) * static_cast<double>(length)};
+  const Activations loss = block_activations(blocks, false, s);
+  if (s.grad_penalty == 0) return loss;
+  // The penalty has a forward pass of its own.
+  const Activations penalty = block_activations(blocks, true, s);
+  return {loss.kept + penalty.kept, penalty.passing};
 }
 
 void run(const Flags& flags, Settings s, sg::World& world) {
@@ -234,7 +234,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
                     flags.given("--dropout") ? fmt::format("{}", s.dropout) : "the model's"}},
       .items = static_cast<double>(s.global_batch),
       .unit = "texts",
-      .activation_bytes = activation_bytes(config, corpus.longest, s),
+      .activations = activations_of(config, corpus.longest, s, world),
       .load_pretrained =
           [&] {
             load_pretrained(model, s.model, has_classifier);

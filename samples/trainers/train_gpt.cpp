@@ -6,7 +6,7 @@
 #include "job/refuse.h"
 #include "models/sampling.h"
 #include "text/files.h"
-#include "trainers/trainer.h"
+#include "trainers/memory_plan.h"
 
 namespace samples {
 namespace {
@@ -113,21 +113,24 @@ std::string sample(const Gpt& model, const GptSource& source, std::uint64_t seed
   return text;
 }
 
-/// About what a sequence's graph holds. The counts of tensors are fitted to measured peaks.
-double activation_bytes(const GptConfig& config, const Settings& s) {
-  const auto width = static_cast<double>(config.width);
-  const auto hidden = static_cast<double>(config.hidden_width());
-  const double scores = static_cast<double>(config.heads) * static_cast<double>(s.seq_len);
-  double block = 8 * width + 2 * hidden;
-  double head = 2 * static_cast<double>(config.vocabulary);
-  if (s.grad_penalty > 0) {
-    block += 11 * width + hidden + 9 * scores;
-    head *= 4;
-  } else if (s.dropout > 0) {
-    block += width + 2 * scores;
+Activations activations_of(const GptConfig& config, const Settings& s, const sg::World& world) {
+  const bool penalised = s.grad_penalty > 0;
+  const double tokens = static_cast<double>(s.micro_batch(world)) * static_cast<double>(s.seq_len);
+  Activations all =
+      block_activations({config.layers, config.width, config.hidden_width(), tokens}, penalised, s);
+
+  // See linear_cross_entropy in the manual.
+  constexpr double kBlockLogits = 0x1p24;
+  const auto size = static_cast<double>(sg::element_size(s.parameter_dtype()));
+  const auto classes = static_cast<double>(config.vocabulary);
+  if (tokens * classes <= kBlockLogits) {
+    all.kept += tokens * classes * size * (penalised ? 7 : 2);
+    return all;
   }
-  return static_cast<double>(s.seq_len * sg::element_size(s.parameter_dtype())) *
-         (static_cast<double>(config.layers) * block + head);
+  const auto width = static_cast<double>(config.width);
+  if (width <= 2 * tokens) all.kept += 4 * classes * width;
+  all.passing = std::max(all.passing, 4 * kBlockLogits * (penalised ? 2.5 : 2));
+  return all;
 }
 
 void run(const Flags& flags, Settings s, sg::World& world) {
@@ -157,7 +160,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
                    {"--dropout", fmt::format("{}", s.dropout)}},
       .items = static_cast<double>(s.global_batch) * static_cast<double>(s.seq_len),
       .unit = "tokens",
-      .activation_bytes = activation_bytes(config, s),
+      .activations = activations_of(config, s, world),
       .load_pretrained = [&] { load_pretrained(model, s.model); },
       .loss = [&](std::int64_t step,
                   Share rows) { return batch_loss(model, training, step, rows, s); },

@@ -149,8 +149,7 @@ void train(const Task& task, const TrainingSettings& s, sg::World& world) {
   const std::optional<std::int64_t> saved = folder ? folder->saved_step() : std::nullopt;
   if (saved > s.steps) refuse("{} is at step {}, past --steps {}", s.out, *saved, s.steps);
 
-  sg::shard(task.parameters, world,
-            {.unit_bytes = task.block_bytes, .gather_budget = s.gather_budget});
+  sg::shard(task.parameters, world, shard_options(task, s));
   sg::optim::AdamW optimizer = make_optimizer(task.parameters, s.lr);
   if (saved) {
     folder->load(task.parameters, optimizer);

@@ -43,6 +43,12 @@ struct TrainingSettings {
   }
 };
 
+/// About how many bytes a rank's micro-batch takes.
+struct Activations {
+  double kept = 0;     ///< By the graph, until the backward pass.
+  double passing = 0;  ///< Beside that, by whichever op or checkpoint is running.
+};
+
 /// A model and its data.
 struct Task {
   sg::Parameters parameters;  ///< Not sharded yet.
@@ -51,7 +57,7 @@ struct Task {
   RunIdentity identity;       ///< What decides the result, beside the settings and the files.
   double items;               ///< How many `unit`s a step works through.
   std::string unit;
-  double activation_bytes;  ///< About what a row of a batch needs.
+  Activations activations;
 
   /// Loads the weights of --model, once they are sharded.
   std::function<void()> load_pretrained;
@@ -60,6 +66,11 @@ struct Task {
   /// The figures that end the metrics. It runs on every rank after the last step.
   std::function<void(Metrics& metrics)> evaluate;
 };
+
+/// How a task's model is sharded.
+inline sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings) {
+  return {.unit_bytes = task.block_bytes, .gather_budget = settings.gather_budget};
+}
 
 /// A checksum, for a `RunIdentity`.
 std::string checksum(std::string_view bytes);

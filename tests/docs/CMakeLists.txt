@@ -18,7 +18,11 @@ foreach(program IN LISTS programs)
   target_compile_options(${program} PRIVATE -O0)
   set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   shardgrad_add_mpi_test(${program} 2 $<TARGET_FILE:${program}>)
+  set_tests_properties(${program} PROPERTIES FIXTURES_REQUIRED no_saved_runs)
 endforeach()
+# A program that resumes would otherwise find its last run finished.
+add_test(NAME docs_clean COMMAND sh -c "rm -f *.safetensors")
+set_tests_properties(docs_clean PROPERTIES FIXTURES_SETUP no_saved_runs)
 
 add_test(NAME docs_excerpts COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-excerpts ${pages}
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -158,3 +158,25 @@ TEST_CASE("a dry run gives the shards' size and writes nothing") {
   CHECK(!fs::exists(place / "run"));
   CHECK(!fs::exists(place / "m"));
 }
+
+TEST_CASE("a dry run is within a tenth of the peak, which --recompute lowers") {
+  const Workplace place;
+  const auto number_after = [&](const std::string& word) {
+    const std::string out = place.read("out");
+    return std::stod(out.substr(out.rfind(word) + word.size()));
+  };
+  const auto peak = [&](const std::string& flags) {
+    const std::string command =
+        "train_gpt --data text --layers 6 --width 128 --seq-len 64 --global-batch 32 --steps 2 " +
+        flags;
+    place.run(command + " --dry-run");
+    const double estimate = number_after("in all");
+    place.run(command);
+    const double measured = number_after("left  peak");
+    INFO(flags << ": " << estimate << " MiB against " << measured);
+    CHECK(std::abs(estimate - measured) < 0.1 * measured);
+    return measured;
+  };
+  CHECK(peak("--recompute") < 0.7 * peak(""));
+  CHECK(peak("--grad-penalty 0.1 --recompute") < 0.5 * peak("--grad-penalty 0.1"));
+}
