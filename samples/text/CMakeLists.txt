@@ -5,7 +5,6 @@ find_library(SHARDGRAD_PCRE2_LIBRARY pcre2-8 REQUIRED)
 find_path(SHARDGRAD_UTF8PROC_INCLUDE utf8proc.h REQUIRED)
 find_library(SHARDGRAD_UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_package(Iconv REQUIRED)
-find_package(ICU REQUIRED COMPONENTS i18n uc)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(samples_text STATIC ${sources})
@@ -15,4 +14,4 @@ target_include_directories(samples_text SYSTEM PRIVATE
   ${SHARDGRAD_PCRE2_INCLUDE} ${SHARDGRAD_UTF8PROC_INCLUDE})
 target_link_libraries(samples_text
   PUBLIC shardgrad fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE ${SHARDGRAD_PCRE2_LIBRARY} ${SHARDGRAD_UTF8PROC_LIBRARY} Iconv::Iconv ICU::i18n ICU::uc)
+  PRIVATE ${SHARDGRAD_PCRE2_LIBRARY} ${SHARDGRAD_UTF8PROC_LIBRARY} Iconv::Iconv)

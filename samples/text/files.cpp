@@ -1,7 +1,6 @@
 #include "text/files.h"
 
 #include <iconv.h>
-#include <unicode/ucsdet.h>
 
 #include <algorithm>
 #include <array>
@@ -16,20 +15,28 @@
 namespace samples {
 namespace {
 
+using namespace std::string_view_literals;
+
 struct Close {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
 using File = std::unique_ptr<std::FILE, Close>;
 
-/// ICU's name for the encoding that it takes the bytes to be in.
-std::string detected_encoding(std::string_view bytes) {
-  constexpr std::size_t kSampleBytes = 4096;
-  UErrorCode status = U_ZERO_ERROR;
-  const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&status));
-  ucsdet_setText(detector.getAlias(), bytes.data(),
-                 static_cast<std::int32_t>(std::min(bytes.size(), kSampleBytes)), &status);
-  const UCharsetMatch* match = ucsdet_detect(detector.getAlias(), &status);
-  return match != nullptr ? ucsdet_getName(match, &status) : "";
+/// The encoding of a text that is not made of single bytes, or null. ICU's detector will not do: it
+/// takes Latin-1 tables for UTF-16, and misses UTF-16 in other scripts that has no mark.
+const char* wide_encoding(std::string_view bytes) {
+  if (bytes.starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
+  if (bytes.starts_with("\0\0\xfe\xff"sv)) return "UTF-32BE";
+  if (bytes.starts_with("\xff\xfe")) return "UTF-16LE";
+  if (bytes.starts_with("\xfe\xff")) return "UTF-16BE";
+  // With no mark, the high bytes of ASCII characters give UTF-16 away.
+  const std::string_view opening = bytes.substr(0, 4096);
+  std::array<std::size_t, 2> zeros{};
+  for (std::size_t i = 0; i < opening.size(); ++i) zeros[i % 2] += opening[i] == '\0' ? 1 : 0;
+  const auto mostly = [&](int side) {
+    return zeros[side] * 20 > opening.size() && zeros[side] > zeros[1 - side] * 10;
+  };
+  return mostly(1) ? "UTF-16LE" : mostly(0) ? "UTF-16BE" : nullptr;
 }
 
 /// Turns "\r\n", "\r\r\n" and a lone "\r" into "\n".
@@ -98,11 +105,7 @@ std::string read_text(const std::filesystem::path& path, Foreign foreign) {
   if (text.starts_with("version https://git-lfs")) {
     refuse("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
   }
-  // A guess among the older encodings could be wrong unnoticed, so those are not converted.
-  if (const std::string encoding = detected_encoding(text);
-      encoding.starts_with("UTF-16") || encoding.starts_with("UTF-32")) {
-    text = to_utf8(text, encoding.c_str(), name);
-  }
+  if (const char* encoding = wide_encoding(text)) text = to_utf8(text, encoding, name);
   while (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   if (text.ends_with('\x1a')) text.pop_back();  // DOS's mark for the end of a file
   unify_line_ends(text);

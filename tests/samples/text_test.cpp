@@ -135,6 +135,17 @@ TEST_CASE("a text reads the same however it was saved") {
   }
 }
 
+TEST_CASE("UTF-16 needs no mark in any script, and single bytes are never taken for it") {
+  const Scratch folder;
+  for (const bool big_endian : {false, true}) {
+    const std::string saved = bytes_of(u"Достопримечательности\r\nгорода\r\n"s, big_endian);
+    CHECK(samples::read_text(folder.write("t", saved)) == "Достопримечательности\nгорода\n");
+  }
+  std::string table;
+  for (int row = 0; row < 300; ++row) table += std::to_string(row * 37) + "\t21.5\xb0\t4\xb5\n";
+  CHECK(samples::read_text(folder.write("t", table), samples::Foreign::Keep) == table);
+}
+
 TEST_CASE("a file that is not text gets its line and cause") {
   const Scratch folder;
   const auto read = [&](const std::string& bytes) {
