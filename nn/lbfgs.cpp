@@ -66,7 +66,7 @@ Sample sample(const Parameters& parameters, const std::function<Tensor()>& closu
   }();
   const std::vector<Tensor> tensors = parameters.tensors();
   Owners& owners = common_owners(kOp, tensors);
-  owners.together("the end of the closure of LBFGS", [&] {
+  owners.all_or_none("the end of the closure of LBFGS", [&] {
     if (floating_array_of(kOp, loss).size() != 1) {
       fail("LBFGS: the closure gave a tensor of shape {}, not a loss of one element", loss.shape());
     }

@@ -151,7 +151,7 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   Coordinator& coordinator = shards.coordinator();
   std::vector<Newcomer> newcomers;
   std::vector<std::shared_ptr<Unit>> units;
-  shards.together(meeting_for(parameters, options), [&] {
+  shards.all_or_none(meeting_for(parameters, options), [&] {
     check_shardable(parameters, world.device());
     units = plan(parameters, options, coordinator.everyone(), newcomers);
     const ShardOptions chosen = resolved(options, units);
@@ -174,7 +174,7 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   for (std::size_t i = 0; i < newcomers.size(); ++i) {
     if (!recipes[i]) broadcast_values(newcomers[i], coordinator.ranks());
   }
-  shards.together("shard", [&] {
+  shards.all_or_none("shard", [&] {
     for (std::size_t i = 0; i < newcomers.size(); ++i) {
       if (!recipes[i]) continue;
       Newcomer& newcomer = newcomers[i];

@@ -37,9 +37,9 @@ std::vector<Report> all_reports(Communicator& ranks, Report mine) {
   const auto fewer = [](Report a, Report b) { return a.attendances < b.attendances; };
   const auto first = std::max_element(reports.begin(), reports.end(), fewer);
   const std::ptrdiff_t rank = first - reports.begin();
-  const bool alike = !fewer(*std::min_element(reports.begin(), reports.end(), fewer), *first);
-  const std::string message =
-      (alike ? "" : text("on rank {}: ", rank)) + ranks.gather_texts(cause)[rank];
+  const std::vector<std::string> causes = ranks.gather_texts(cause);
+  const bool shared = std::count(causes.begin(), causes.end(), causes[rank]) == ranks.size();
+  const std::string message = (shared ? "" : text("on rank {}: ", rank)) + causes[rank];
   if (first->out_of_memory != 0) throw OutOfMemory(message);
   throw Error(message);
 }
@@ -59,13 +59,17 @@ void World::together(const std::function<void()>& work) {
   const bool failed = !closing.failure().empty();
 
   Coordinator& coordinator = shards_->coordinator();
-  Meetings::Outcome outcome;
+  std::optional<Meetings::Outcome> outcome;
   std::uint64_t attendances = 0;
-  do {
-    outcome = coordinator.attend(closing.flag(attendances++ > 0));
-  } while (outcome.mismatch);
-  if (!outcome.failure && !outcome.raised) return;
-  if (!outcome.failure) fail("together: the ranks ended at different points");
+  while (!outcome || outcome->mismatch) {
+    try {
+      outcome = coordinator.attend(closing.flag(attendances++ > 0), Meetings::Purpose::Report);
+    } catch (const OutOfMemory&) {
+      continue;  // the ranks whose meeting needed that reduction have thrown too
+    }
+  }
+  if (!outcome->failure && !outcome->raised) return;
+  if (!outcome->failure) fail("together: the ranks ended at different points");
   throw_first_cause(coordinator.ranks(),
                     {failed ? attendances : 0, closing.out_of_memory() ? 1U : 0U},
                     closing.failure());

@@ -15,7 +15,7 @@ std::vector<Tensor> RankMean::compute(Meeting entry, const std::vector<Array>& m
   }
   owners.meet(entry.with("create_graph", create_graph ? 1 : 0));
   RankMean mean(owners, models);
-  owners.together("the end of grad", [&] { work(mean); });
+  owners.all_or_none("the end of grad", [&] { work(mean); });
 
   std::vector<Tensor> means;
   means.reserve(models.size());

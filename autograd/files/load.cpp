@@ -155,7 +155,7 @@ LoadReport load(const Parameters& tensors, const std::string& path, const LoadOp
   LoadReport report;
   std::optional<CheckpointReader> checkpoint;
   std::vector<Delivery> deliveries;
-  owners.together("reading for load", [&] {
+  owners.all_or_none("reading for load", [&] {
     naming("load", [&] {
       deliveries = match(items, checkpoint.emplace(path), path, options, report);
       for (Delivery& delivery : deliveries) stage(delivery);

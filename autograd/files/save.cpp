@@ -162,7 +162,7 @@ void save(const Parameters& tensors, const std::string& path, const SaveOptions&
   const std::vector<Item> items = items_of("save", tensors);
   Owners& owners = meet_over("save", tensors, path);
   // The other ranks serve rank 0's gathers while they wait at the end of this.
-  owners.together("the end of save", [&] {
+  owners.all_or_none("the end of save", [&] {
     if (owners.rank() == 0) naming("save", [&] { write_checkpoint(path, items, options); });
   });
 }

@@ -44,7 +44,7 @@ void set_gradients(std::span<const Tensor> leaves, std::span<const Tensor> value
     }
   }
 
-  owners.together(meeting, [&] {
+  owners.all_or_none(meeting, [&] {
     for (std::size_t i = 0; i < pieces.size(); ++i) {
       pieces[i] = copied(owners.local(pieces[i]), widened(parameters[i].dtype()));
     }

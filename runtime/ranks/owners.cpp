@@ -9,7 +9,7 @@ bool Owners::meet(const Meeting& meeting) {
   return meeting.flagged();
 }
 
-bool Owners::together(Meeting meeting, FunctionRef<void()> work) {
+bool Owners::all_or_none(Meeting meeting, FunctionRef<void()> work) {
   // A rank that failed itself throws its own exception, whose type its caller may be catching.
   const auto attend_as_failed = [&](const std::exception& cause) {
     try {

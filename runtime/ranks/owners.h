@@ -26,8 +26,8 @@ class Owners : Immovable, public std::enable_shared_from_this<Owners> {
   /// Returns whether any raised the flag. Afterwards nothing is in flight and sums are complete.
   virtual bool meet(const Meeting& meeting);
   /// Runs `work`, which may throw on some owners only, and then throws on all or on none.
-  bool together(Meeting meeting, FunctionRef<void()> work);
-  void together(const char* kind, FunctionRef<void()> work) { together(Meeting(kind), work); }
+  bool all_or_none(Meeting meeting, FunctionRef<void()> work);
+  void all_or_none(const char* kind, FunctionRef<void()> work) { all_or_none(Meeting(kind), work); }
   /// The sum over the owners of a plain array, with the same bits on each.
   virtual Array sum(const Array& values) { return values; }
 

@@ -50,13 +50,14 @@ class UnitSet {
 struct Demand {
   /// What holds on at least one rank.
   enum Flag : std::uint64_t {
-    Working = 1,    ///< Neither at a meeting nor reading.
-    Reading = 2,    ///< Waiting for gradients to be complete.
-    Leaving = 4,    ///< Its meeting is the shutdown.
-    Failed = 8,     ///< It attends its meeting as failed.
-    Raised = 16,    ///< It raised its meeting's flag.
-    HoldsAll = 32,  ///< It has dropped no unit, so none can retire.
-    NoRoom = 64,    ///< It failed for want of memory.
+    Working = 1,      ///< Neither at a meeting nor reading.
+    Reading = 2,      ///< Waiting for gradients to be complete.
+    Leaving = 4,      ///< Its meeting is the shutdown.
+    Failed = 8,       ///< It attends its meeting as failed.
+    Raised = 16,      ///< It raised its meeting's flag.
+    HoldsAll = 32,    ///< It has dropped no unit, so none can retire.
+    NoRoom = 64,      ///< It failed for want of memory.
+    Reporting = 128,  ///< Its meeting only reports how some work went, and reads no gradient.
   };
 
   Standing standing;

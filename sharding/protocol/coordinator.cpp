@@ -40,9 +40,9 @@ void Coordinator::check_usable(const Unit* unit) const {
   if (closed_) fail("{}: {}", what(), *closed_);
 }
 
-Meetings::Outcome Coordinator::attend(const Meeting& meeting, bool leaving) {
+Meetings::Outcome Coordinator::attend(const Meeting& meeting, Meetings::Purpose purpose) {
   check_usable();
-  Meetings::Outcome outcome = meetings_.attend(meeting, leaving);
+  Meetings::Outcome outcome = meetings_.attend(meeting, purpose);
   gathering_.restart();
   if (outcome.mismatch && outcome.leaving) {
     close("its World has ended, since " + *outcome.mismatch);
@@ -52,7 +52,7 @@ Meetings::Outcome Coordinator::attend(const Meeting& meeting, bool leaving) {
 }
 
 bool Coordinator::meet(const Meeting& meeting) {
-  const Meetings::Outcome outcome = attend(meeting);
+  const Meetings::Outcome outcome = attend(meeting, Meetings::Purpose::Work);
   if (outcome.mismatch) throw Error(*outcome.mismatch);
   // All ranks must take the same handler, or they could not go on together.
   if (outcome.failure && outcome.out_of_memory) throw OutOfMemory(*outcome.failure);
@@ -114,7 +114,7 @@ std::optional<std::string> Coordinator::shut_down(const char* how) noexcept {
     try {
       Meeting meeting("the end of its World");
       if (how != nullptr) meeting.failed(Error(how));
-      attend(meeting, true);
+      attend(meeting, Meetings::Purpose::Leave);
       if (trace_) trace_->write(*ranks_);
     } catch (const OutOfMemory&) {
       continue;  // whoever asked for that transfer has thrown too, and may ask for less

@@ -37,7 +37,7 @@ class Coordinator final : public NodeObserver, Immovable {
   void check_usable(const Unit* unit = nullptr) const;
 
   /// Attends a meeting. If another rank is leaving instead, that ends the World, and throws.
-  Meetings::Outcome attend(const Meeting& meeting) { return attend(meeting, false); }
+  Meetings::Outcome attend(const Meeting& meeting, Meetings::Purpose purpose);
   /// The same, but throws unless all went well. Returns whether any rank raised the flag.
   bool meet(const Meeting& meeting);
   void settle();
@@ -55,7 +55,6 @@ class Coordinator final : public NodeObserver, Immovable {
   void disconnect() noexcept { ranks_.reset(); }
 
  private:
-  Meetings::Outcome attend(const Meeting& meeting, bool leaving);
   void close(std::string reason) noexcept;
 
   std::unique_ptr<Communicator> ranks_;

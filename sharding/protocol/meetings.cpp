@@ -21,11 +21,12 @@ void Meetings::settle() {
   wait_for_all(mine, [] { return std::string("the other ranks, to read a gradient"); });
 }
 
-Meetings::Outcome Meetings::attend(const Meeting& meeting, bool leaving) {
+Meetings::Outcome Meetings::attend(const Meeting& meeting, Purpose purpose) {
   const TraceSpan traced("meeting", meeting.kind());
   const auto has_terms = [this](const Unit& unit) { return sums_.started(unit); };
   Demand mine;
-  if (leaving) mine.flags |= Demand::Leaving;
+  if (purpose == Purpose::Leave) mine.flags |= Demand::Leaving;
+  if (purpose == Purpose::Report) mine.flags |= Demand::Reporting;
   if (!meeting.failure().empty()) mine.flags |= Demand::Failed;
   if (meeting.out_of_memory()) mine.flags |= Demand::NoRoom;
   if (meeting.flagged()) mine.flags |= Demand::Raised;

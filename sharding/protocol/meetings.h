@@ -8,6 +8,12 @@ namespace shardgrad::detail {
 /// Waiting for every rank. A rank that waits goes on with rounds, and so serves the others.
 class Meetings : Immovable {
  public:
+  enum class Purpose : std::uint8_t {
+    Work,    ///< Whatever follows may read or write gradients.
+    Report,  ///< The ranks only tell each other how something went, so sums may stay unreduced.
+    Leave,   ///< The end of the World.
+  };
+
   /// How a meeting went, which is the same on every rank.
   struct Outcome {
     /// If the ranks were at different meetings, an error that lists them.
@@ -32,7 +38,7 @@ class Meetings : Immovable {
 
   /// Waits until every rank is at a meeting. Afterwards every sum is complete, no transfer is under
   /// way, and the units that every rank has dropped are retired.
-  Outcome attend(const Meeting& meeting, bool leaving);
+  Outcome attend(const Meeting& meeting, Purpose purpose);
   /// Waits until every rank is reading or at a meeting, and every sum is complete. No meeting.
   void settle();
   /// How many meetings there have been, which is the same on every rank.

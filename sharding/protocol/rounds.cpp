@@ -65,7 +65,11 @@ Demand Rounds::run(Demand mine, FunctionRef<std::string()> waiting_for) {
   }
   ++stats_.rounds;
   // Once a rank is leaving and all others are at a meeting, no gradient will be read again.
-  if (merged.any(Demand::Leaving) && !merged.any(Demand::Working | Demand::Reading)) {
+  // Nor is one read by a report that all attend, which must get through when memory is short.
+  const bool reporting =
+      merged.any(Demand::Reporting) && merged.lowest_meeting == merged.highest_meeting;
+  if ((merged.any(Demand::Leaving) || reporting) &&
+      !merged.any(Demand::Working | Demand::Reading)) {
     merged.reductions = {};
   }
   if (merged.gathers.empty() && merged.reductions.empty()) return merged;

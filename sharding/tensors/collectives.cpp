@@ -31,7 +31,7 @@ Meeting meeting_on(const char* kind, const Array& array) {
 Received gather_rows(Shards& world, Meeting meeting, const Array& values) {
   const Placement& everyone = *world.coordinator().everyone();
   Array rows;
-  const bool raised = world.together(std::move(meeting), [&] {
+  const bool raised = world.all_or_none(std::move(meeting), [&] {
     rows =
         Array::empty("all_gather", {world.size(), values.size()}, values.dtype(), everyone.device);
     assign(rows.selected(0, world.rank()).as(values.shape), on_device(values, everyone.device));
@@ -102,7 +102,7 @@ Received detail::sum_over_ranks(Shards& world, Meeting meeting, const Array& val
   const std::int64_t section = (values.size() + world.size() - 1) / world.size();
   Array buffer;
   Array total;
-  const bool raised = world.together(std::move(meeting), [&] {
+  const bool raised = world.all_or_none(std::move(meeting), [&] {
     buffer = filled(section * world.size(), 0, compute_dtype(values.dtype()), everyone.device);
     total = buffer.sliced(0, 0, values.size()).as(values.shape);
     assign(total, on_device(values, everyone.device));
@@ -127,7 +127,7 @@ Tensor World::broadcast(const Tensor& tensor, int root) {
   if (root < 0 || root >= size()) fail("broadcast: there is no rank {} among {}", root, size());
   const auto from_root = [&] {
     Array bytes;
-    shards_->together(meeting_on("broadcast", array).with("root", root), [&] {
+    shards_->all_or_none(meeting_on("broadcast", array).with("root", root), [&] {
       bytes = rank() == root ? on_device(copied(array, array.dtype()), Device::cpu())
                              : Array::empty("broadcast", array.shape, array.dtype(), Device::cpu());
     });

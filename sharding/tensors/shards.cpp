@@ -82,7 +82,7 @@ std::vector<Array> Shards::allocate_like(std::span<const Array> models,
   Meeting meeting("allocating shards");
   for (const Array& model : models) meeting.on(model);
   Copies copies = plan_copies(models, [&](DType own) { return dtype.value_or(own); });
-  together(meeting, [&] {
+  all_or_none(meeting, [&] {
     for (const Array& copy : copies.arrays) {
       const ShardBacking& backing = ShardBacking::of(copy);
       backing.member().set_piece(backing.unit->new_piece("allocate", backing.index));

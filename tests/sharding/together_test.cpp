@@ -30,6 +30,29 @@ TEST_CASE("together keeps a cause that all share, and the type of OutOfMemory", 
   CHECK_THROWS_AS(world().together(on_rank_0), sg::OutOfMemory);
 }
 
+TEST_CASE("together names the rank if the causes differ", "[ranks]") {
+  const std::string error =
+      error_of([] { world().together([] { throw sg::Error(std::to_string(world().rank())); }); });
+  CHECK(error == (world().size() == 1 ? "0" : "on rank 0: 0"));
+}
+
+TEST_CASE("ranks leave together in step, even with no room to reduce", "[ranks]") {
+  const Stack model;
+  sg::shard(model.parameters(), world());
+  sg::optim::SGD optimizer(model.parameters());
+  const auto step = [&] {
+    loss_of(model, 0, 0).backward();
+    if (world().rank() == world().size() - 1) {
+      sg::set_memory_limit(0);
+      throw sg::OutOfMemory("full");
+    }
+    optimizer.step();
+  };
+  CHECK_ERROR(world().together(step), "full");
+  sg::set_memory_limit(std::nullopt);
+  CHECK_NOTHROW(world().together([&] { optimizer.step(); }));
+}
+
 TEST_CASE("together nests, even if a rank never comes to the inner one", "[ranks]") {
   CHECK_ERROR(world().together([] {
     if (world().rank() == 0) throw sg::Error("early");
