@@ -167,8 +167,9 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   // Where rank 0 has a recipe, it is enough to send that.
   std::vector<std::optional<Recipe>> recipes;
   recipes.reserve(newcomers.size());
-  for (const Newcomer& newcomer : newcomers)
+  for (const Newcomer& newcomer : newcomers) {
     recipes.push_back(recipe_of(*newcomer.impl->array.storage));
+  }
   static_assert(std::is_trivially_copyable_v<std::optional<Recipe>>);
   coordinator.ranks().broadcast(std::as_writable_bytes(std::span(recipes)), 0);
   for (std::size_t i = 0; i < newcomers.size(); ++i) {

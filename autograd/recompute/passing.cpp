@@ -54,8 +54,9 @@ struct Pass::Derivative {
 
     std::vector<Tensor> gradients;
     gradients.reserve(exits.size() + captures.size());
-    for (const Exit& exit : exits)
+    for (const Exit& exit : exits) {
       gradients.push_back(pass.targets_[endpoint_of(exit.edge)].gradient);
+    }
     for (const Result& result : captures) gradients.push_back(pass.captures_[result]);
     return gradients;
   }

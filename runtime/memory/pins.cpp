@@ -26,8 +26,9 @@ bool has_elements(const Use& use) { return use.array->defined() && use.array->si
 }  // namespace
 
 void Pins::check_count(const char* op, std::size_t operands) {
-  if (operands > kCapacity)
+  if (operands > kCapacity) {
     fail("{}: a kernel takes up to {} operands, not {}", op, kCapacity, operands);
+  }
 }
 
 Pins::Pins(const char* op, std::span<const Use> uses) : stream_{common_device(op, uses)} {

@@ -147,8 +147,9 @@ void Shards::clear_gradients(std::span<const Array> parameters) {
       std::shared_ptr<Unit>& keeper = keepers[gradients->id];
       if (!keeper) coordinator_.units().add(keeper = gradients->like(gradients->dtype));
       keeper->members[index] = member;
-      if (const StoragePtr storage = member.storage.lock())
+      if (const StoragePtr storage = member.storage.lock()) {
         ShardBacking::of(*storage).unit = keeper;
+      }
     }
     member.set_piece({});
     member.storage.reset();

@@ -29,8 +29,9 @@ Tensor composite(const Tensor& q, Tensor k, Tensor v, const sg::AttentionOptions
 
 Tensors leaves(const std::vector<sg::Dims>& shapes, DType dtype = DType::Float64) {
   Tensors x;
-  for (const sg::Dims& shape : shapes)
+  for (const sg::Dims& shape : shapes) {
     x.push_back(seeded(shape, x.size()).to(dtype).requires_grad_());
+  }
   return x;
 }
 

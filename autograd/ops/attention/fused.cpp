@@ -55,8 +55,9 @@ void launch_on_heads(const AttentionShape& shape, const Tensors& operands,
   arrays.insert(arrays.end(), results.begin(), results.end());
   std::vector<Use> uses;
   for (std::size_t i = 0; i < arrays.size(); ++i) {
-    if (arrays[i].defined())
+    if (arrays[i].defined()) {
       uses.push_back(i < operands.size() ? reading(arrays[i]) : writing(arrays[i]));
+    }
   }
 
   const Pins pins(kAttention, uses);
@@ -87,8 +88,9 @@ void second_derivative(const FusedAttention& op, const std::vector<bool>& first,
   Tensors operands = operands_and_cotangents(s);
   for (const Place i : {Q, K, V}) {
     Tensor& cotangent = operands[FirstCotangent + std::size_t{i}];
-    if (!cotangent.defined())
+    if (!cotangent.defined()) {
       cotangent = wrap(filled(s.input(i).shape, 0, s.input(i).dtype, device));
+    }
   }
   std::vector<Array> gradients = allocate_gradients(op, s);
   launch_on_heads(op.shape, operands, gradients,
