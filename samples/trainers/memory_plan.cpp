@@ -41,10 +41,12 @@ void print_memory_plan(const Task& task, const TrainingSettings& settings, const
       std::min(std::max(static_cast<double>(*options.gather_budget), largest), size * count);
   const double gradients = std::min(static_cast<double>(*options.gradient_budget), 4 * count);
   const double activations = task.activations.kept + task.activations.passing;
-  // Gradients take the place of activations as a backward pass goes, though less so under a
-  // penalty, whose forward graph stays until every layer has had a gradient.
-  const double late = settings.grad_penalty > 0 ? (gradient_shards + gradients) / 3
-                                                : gradient_shards + gradients - 4 / size * largest;
+  // Gradients take the place of activations as a backward pass goes. Under a penalty the forward
+  // graph stays until every layer has had a gradient, and with checkpoints little else is kept.
+  const double all_gradients = gradient_shards + gradients;
+  const double late = settings.grad_penalty == 0 ? all_gradients - 4 / size * largest
+                      : settings.recompute       ? 0
+                                                 : all_gradients / 3;
   const double reused = std::clamp(late, 0.0, task.activations.kept);
   const double program = peak_rss_mib() * kMiB;
 
@@ -56,7 +58,7 @@ void print_memory_plan(const Task& task, const TrainingSettings& settings, const
   line("gathered parameters", gathered);
   line("full-size gradients", gradients);
   line("activations, which --accum divides", activations);
-  line("less what gradients reuse of them", -reused);
+  if (reused > 0) line("less what gradients reuse of them", -reused);
   line("the program and its data", program);
   line("in all", shards + gathered + gradients + activations - reused + program);
   say(world, "a checkpoint takes {:.0f} MiB of disk, and twice that while the next is saved",
