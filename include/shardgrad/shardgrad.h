@@ -71,4 +71,5 @@
 #include "shardgrad/runtime/error.h"
 #include "shardgrad/runtime/memory.h"
 #include "shardgrad/runtime/tf32.h"
+#include "shardgrad/runtime/warnings.h"
 #include "shardgrad/sharding/world.h"
