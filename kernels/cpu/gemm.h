@@ -27,20 +27,13 @@ extern const bool kHasSmallGemm;
 void small_gemm(std::int64_t m, std::int64_t n, std::int64_t k, float alpha, Matrix<float> a,
                 Matrix<float> b, bool accumulate, float* c, std::int64_t c_leading);
 
-/// Multiplies matrices on the calling thread.
-///
-/// BLAS has one thread count for the whole process. It is 1 while any of these uses BLAS, and
-/// afterwards again what the host had set.
+/// Multiplies matrices on the calling thread: with OpenBLAS where that suits, and else with Eigen.
 class Gemm : Immovable {
  public:
   /// `small` says that the float32 matrices fit the cache. It is decided for a whole kernel, so
   /// that a result does not depend on how threads divide it.
-  explicit Gemm(bool small) : small_(small && kHasSmallGemm) {
-    if (!small_) enter();
-  }
-  ~Gemm() {
-    if (!small_) leave();
-  }
+  explicit Gemm(bool small);
+  ~Gemm();
 
   /// c = alpha a b, or c += alpha a b, for a of [m, k] and b of [k, n].
   template <class S>
@@ -53,13 +46,12 @@ class Gemm : Immovable {
   }
 
  private:
-  static void enter();
-  static void leave();
   template <class S>
-  static void general(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a,
-                      Matrix<S> b, bool accumulate, S* c, std::int64_t c_leading);
+  void general(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a, Matrix<S> b,
+               bool accumulate, S* c, std::int64_t c_leading) const;
 
   bool small_;
+  bool by_blas_ = false;
 };
 
 }  // namespace shardgrad::detail::cpu

@@ -69,13 +69,14 @@ TEST_CASE("two Worlds in turn leave the host's MPI, handlers, threads and output
   std::vector<HostThreads> pools{{"openblas_get_num_threads", "openblas_set_num_threads"},
                                  {"omp_get_max_threads", "omp_set_num_threads"}};
   std::erase_if(pools, [](const HostThreads& pool) { return pool.get == nullptr; });
-  for (const HostThreads& pool : pools) pool.set(3);
+  // The counts differ, so that restoring one from the other would show.
+  for (int i = 0; i < std::ssize(pools); ++i) pools[i].set(3 + i);
 
   for (int turn = 0; turn < 2; ++turn) {
     CHECK(output_of(train_in_a_world).empty());
     CHECK(signal_handlers() == handlers);
     CHECK(std::get_terminate() == on_terminate);
-    for (const HostThreads& pool : pools) CHECK(pool.get() == 3);
+    for (int i = 0; i < std::ssize(pools); ++i) CHECK(pools[i].get() == 3 + i);
     int finalized = 1;
     MPI_Finalized(&finalized);
     REQUIRE(finalized == 0);
