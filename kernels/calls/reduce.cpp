@@ -1,5 +1,7 @@
 #include "shardgrad/kernels/calls/reduce.h"
 
+#include <cmath>
+
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
 
@@ -23,7 +25,7 @@ Array reduced(const char* op, Reducer kind, const Array& array, DimSet dims) {
   Array out = Array::empty(op, shape, kind == Reducer::ArgMax ? DType::Int64 : dtype, in.device());
   const Axis axis = axis_of(in.shape, first, last);
   if (axis.length == 0) {
-    assign(out, Scalar(0));
+    assign(out, kind == Reducer::Mean ? Scalar(NAN) : Scalar(0));
   } else {
     launch(op, {reading(in), writing(out)}, [&](const Launch& call) {
       call.backend.reduce(call.stream, kind, axis, call[0], call[1]);

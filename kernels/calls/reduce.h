@@ -6,7 +6,7 @@
 namespace shardgrad::detail {
 
 /// A new dense array in which `dims` have size 1. It is float32 for bfloat16, and int64 for bool
-/// and for ArgMax, whose dimensions must be adjacent. Only a sum may be over no elements.
+/// and for ArgMax, whose dimensions must be adjacent. An extreme must be over some elements.
 Array reduced(const char* op, Reducer kind, const Array& array, DimSet dims);
 
 }  // namespace shardgrad::detail

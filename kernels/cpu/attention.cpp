@@ -58,17 +58,16 @@ template <class S>
 void bend_row(std::int64_t count, const S* p, S* x, S* w, S* t) {
   const S x_mean = dot_row(p, x, count);
   const S w_mean = dot_row(p, w, count);
-  Lanes<S> sums{};
-  sweep<S>(count, [&](auto i) {
+  const S sum = row_sum<S>(count, [=](auto i) {
     const auto centred = i.load(x) - x_mean;
     const auto z = i.load(p) * (i.load(w) - w_mean);
     const auto term = z * centred + i.load(p) * i.load(t);
     i.store(x, i.load(p) * centred);
     i.store(w, z);
     i.store(t, term);
-    sums += term;
+    return term;
   });
-  sweep<S>(count, [=, sum = total(sums)](auto i) { i.store(t, i.load(t) - i.load(p) * sum); });
+  sweep<S>(count, [=](auto i) { i.store(t, i.load(t) - i.load(p) * sum); });
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "shardgrad/kernels/cpu/cpu_backend.h"
 #include "shardgrad/runtime/numbers/classify.h"
@@ -32,6 +35,30 @@ void each_pick(const IndexCall& call, F work) {
   }
 }
 
+/// Adds to runs of a table. Every 256th addition to a run moves its sums into float64, so that the
+/// error does not grow with the number of picks.
+template <class S>
+void add_picks(const IndexCall& call, const S* picked, S* table) {
+  const auto add = [=](std::int64_t to, std::int64_t from, std::int64_t length) {
+    for (std::int64_t i = 0; i < length; ++i) table[to + i] += picked[from + i];
+  };
+  if (std::is_integral_v<S> || call.count <= UINT8_MAX) return each_pick(call, add);
+
+  const Axis axis = call.axis;
+  std::vector<std::uint8_t> additions(axis.outer * axis.length *
+                                      (call.per_element ? axis.inner : 1));
+  std::unordered_map<std::int64_t, std::vector<double>> moved;
+  each_pick(call, [&](std::int64_t to, std::int64_t from, std::int64_t length) {
+    add(to, from, length);
+    if (++additions[length == 1 ? to : to / length] != 0) return;
+    std::vector<double>& sums = moved.try_emplace(to, length).first->second;
+    for (std::int64_t i = 0; i < length; ++i) sums[i] += std::exchange(table[to + i], 0);
+  });
+  for (const auto& [to, sums] : moved) {
+    for (std::size_t i = 0; i < sums.size(); ++i) table[to + i] += sums[i];
+  }
+}
+
 }  // namespace
 
 void CpuBackend::take(Stream /*stream*/, const IndexCall& call, Span table, Span picked) {
@@ -43,11 +70,7 @@ void CpuBackend::take(Stream /*stream*/, const IndexCall& call, Span table, Span
 }
 
 void CpuBackend::put_add(Stream /*stream*/, const IndexCall& call, Span picked, Span table) {
-  with_number(table.dtype, [&]<class S>(S) {
-    each_pick(call, [&](std::int64_t to, std::int64_t from, std::int64_t length) {
-      for (std::int64_t i = 0; i < length; ++i) table.as<S>()[to + i] += picked.as<S>()[from + i];
-    });
-  });
+  with_number(table.dtype, [&]<class S>(S) { add_picks(call, picked.as<S>(), table.as<S>()); });
 }
 
 void CpuBackend::argsort(Stream /*stream*/, Rows rows, bool descending, Span in, Span order) {

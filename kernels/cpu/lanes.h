@@ -54,6 +54,18 @@ struct At {
     return value;
   }
 
+  /// `value`, with zeros beyond the row's end.
+  Lanes<S> within(Lanes<S> value) const {
+    if constexpr (!kFull) {
+#ifdef __AVX512F__
+      value = _mm512_maskz_mov_ps((1U << count) - 1, value);
+#else
+      for (std::int64_t i = count; i < kLanes<S>; ++i) value[i] = 0;
+#endif
+    }
+    return value;
+  }
+
   void store(S* data, Lanes<S> value) const {
     if constexpr (kFull) {
       std::memcpy(data + index, &value, sizeof value);

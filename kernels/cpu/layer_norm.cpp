@@ -1,27 +1,71 @@
 #include "shardgrad/kernels/cpu/cpu_backend.h"
-#include "shardgrad/kernels/cpu/lanes.h"
+#include "shardgrad/kernels/cpu/sums.h"
+#include "shardgrad/kernels/portable/moments.h"
 
 namespace shardgrad::detail::cpu {
+namespace {
+
+/// The function that loads a row as it was normalised, from a column on.
+template <class S>
+auto normalised_row(const LayerNormCall& call, std::int64_t row, std::int64_t column = 0) {
+  const S* x = call.x.as<S>() + row * call.rows.width;
+  const S* statistics = call.statistics.as<S>() + 2 * row;
+  const Moments<S> moments{call.centred ? x[0] : 0, statistics[0], statistics[1]};
+  return [=](auto at) { return moments.normalised(at.load(x + column)); };
+}
+
+// With n the normalised row and h = g weight: dx = scale (h − mean(h) − n mean(h n)). Without
+// centring, mean(h) drops out.
+template <class S>
+void input_gradient(const LayerNormCall& call, std::int64_t row, const S* g, S* dx) {
+  const std::int64_t width = call.rows.width;
+  const double share = 1.0 / width;
+  const auto n = normalised_row<S>(call, row);
+  const auto h = [g, weight = call.weight.as<S>()](auto at) {
+    return weight != nullptr ? at.load(g) * at.load(weight) : at.load(g);
+  };
+  const auto sums = row_sums<S, 2>(width, [=](auto at) {
+    return std::array{h(at), h(at) * n(at)};
+  });
+  const S mean_h = call.centred ? S(sums[0] * share) : 0;
+  const S mean_hn = S(sums[1] * share);
+  const S scale = call.statistics.as<S>()[2 * row + 1];
+  sweep<S>(width, [=](auto at) { at.store(dx, scale * (h(at) - mean_h - n(at) * mean_hn)); });
+}
+
+// dweight = Σ g n and dbias = Σ g, down a strip of columns.
+template <class S>
+void parameter_gradients(const LayerNormCall& call, Range strip, const S* g, S* dweight, S* dbias) {
+  ColumnSums<S> weights(strip.size());
+  ColumnSums<S> biases(strip.size());
+  for (std::int64_t row = 0; row < call.rows.count; ++row) {
+    const auto n = normalised_row<S>(call, row, strip.begin);
+    const S* gs = g + row * call.rows.width + strip.begin;
+    if (dweight != nullptr) weights.add_row([=](auto at) { return at.load(gs) * n(at); });
+    if (dbias != nullptr) biases.add_row([=](auto at) { return at.load(gs); });
+  }
+  for (std::int64_t i = 0; i < strip.size(); ++i) {
+    if (dweight != nullptr) dweight[strip.begin + i] = S(weights[i]);
+    if (dbias != nullptr) dbias[strip.begin + i] = S(biases[i]);
+  }
+}
+
+}  // namespace
 
 void CpuBackend::layer_norm(Stream /*stream*/, const LayerNormCall& call, Span y) {
   const std::int64_t width = call.rows.width;
+  const double share = 1.0 / width;
   each_row(call.x.dtype, call.rows, [&]<class S>(S, std::int64_t row) {
     const S* x = call.x.as<S>() + row * width;
-    Lanes<S> sums{};
-    sweep<S>(width, [&](auto at) { sums += at.load(x); });
-    const S mean = total(sums) / S(width);
-    Lanes<S> squares{};
-    sweep<S>(width, [&](auto at) {
-      const auto centred = at.load(x, mean) - mean;
-      squares += centred * centred;
+    const Moments<S> moments = moments_of(x[0], call.centred, S(call.eps), [=](auto f) {
+      return S(row_sum<S>(width, [=](auto at) { return f(at.load(x)); }) * share);
     });
-    const S scale = 1 / math::sqrt(total(squares) / S(width) + S(call.eps));
-    call.statistics.as<S>()[2 * row] = mean;
-    call.statistics.as<S>()[2 * row + 1] = scale;
+    call.statistics.as<S>()[2 * row] = moments.mean;
+    call.statistics.as<S>()[2 * row + 1] = moments.scale;
 
     S* out = y.as<S>() + row * width;
     sweep<S>(width, [=, weight = call.weight.as<S>(), bias = call.bias.as<S>()](auto at) {
-      auto value = (at.load(x) - mean) * scale;
+      auto value = moments.normalised(at.load(x));
       if (weight != nullptr) value *= at.load(weight);
       if (bias != nullptr) value += at.load(bias);
       at.store(out, value);
@@ -29,53 +73,23 @@ void CpuBackend::layer_norm(Stream /*stream*/, const LayerNormCall& call, Span y
   });
 }
 
-// With n the normalised row and h = g weight: dx = scale (h − mean(h) − n mean(h n)).
 void CpuBackend::layer_norm_backward(Stream /*stream*/, const LayerNormCall& call, Span g, Span dx,
                                      Span dweight, Span dbias) {
   const std::int64_t width = call.rows.width;
-  const auto normalised = [&]<class S>(S, std::int64_t row, std::int64_t column) {
-    return [x = call.x.as<S>() + row * width + column, mean = call.statistics.as<S>()[2 * row],
-            scale = call.statistics.as<S>()[2 * row + 1]](auto at) {
-      return (at.load(x, mean) - mean) * scale;
-    };
-  };
-
   if (dx.data != nullptr) {
-    each_row(call.x.dtype, call.rows, [&]<class S>(S zero, std::int64_t row) {
-      const auto n = normalised(zero, row, 0);
-      const auto h = [gs = g.as<S>() + row * width, weight = call.weight.as<S>()](auto at) {
-        return weight != nullptr ? at.load(gs) * at.load(weight) : at.load(gs);
-      };
-      Lanes<S> sum_h{};
-      Lanes<S> sum_hn{};
-      sweep<S>(width, [&](auto at) {
-        sum_h += h(at);
-        sum_hn += h(at) * n(at);
-      });
-      const S mean_h = total(sum_h) / S(width);
-      const S mean_hn = total(sum_hn) / S(width);
-      const S scale = call.statistics.as<S>()[2 * row + 1];
-      S* out = dx.as<S>() + row * width;
-      sweep<S>(width, [=](auto at) { at.store(out, scale * (h(at) - mean_h - n(at) * mean_hn)); });
+    each_row(call.x.dtype, call.rows, [&]<class S>(S, std::int64_t row) {
+      input_gradient(call, row, g.as<S>() + row * width, dx.as<S>() + row * width);
     });
   }
-
   if (dweight.data == nullptr && dbias.data == nullptr) return;
-  with_real(call.x.dtype, [&]<class S>(S zero) {
+  with_real(call.x.dtype, [&]<class S>(S) {
+    // Each thread sums its own columns, so no result depends on the number of threads.
     parallel_for(width, call.rows.count, [&](std::int64_t begin, std::int64_t end) {
-      // Each thread sums its own columns, so no result depends on the number of threads.
-      std::vector<S> sums(2 * (end - begin));
-      S* weights = sums.data();
-      S* biases = weights + (end - begin);
-      for (std::int64_t row = 0; row < call.rows.count; ++row) {
-        const auto n = normalised(zero, row, begin);
-        sweep<S>(end - begin, [=, gs = g.as<S>() + row * width + begin](auto at) {
-          at.store(weights, at.load(weights) + at.load(gs) * n(at));
-          at.store(biases, at.load(biases) + at.load(gs));
-        });
+      constexpr std::int64_t most = ColumnSums<S>::kMostColumns;
+      for (std::int64_t first = begin; first < end; first += most) {
+        parameter_gradients(call, {first, std::min(first + most, end)}, g.as<S>(), dweight.as<S>(),
+                            dbias.as<S>());
       }
-      if (dweight.data != nullptr) std::copy_n(weights, end - begin, dweight.as<S>() + begin);
-      if (dbias.data != nullptr) std::copy_n(biases, end - begin, dbias.as<S>() + begin);
     });
   });
 }

@@ -1,59 +1,72 @@
 #include "shardgrad/kernels/cpu/cpu_backend.h"
-#include "shardgrad/kernels/cpu/lanes.h"
+#include "shardgrad/kernels/cpu/sums.h"
+#include "shardgrad/kernels/portable/range.h"
 #include "shardgrad/runtime/numbers/classify.h"
 
 namespace shardgrad::detail::cpu {
 namespace {
 
-// Short runs are summed in their own type and the runs' sums in this, so error does not grow.
-template <class S>
-using Wide = std::conditional_t<std::is_integral_v<S>, S, double>;
-
-constexpr std::int64_t kRun = 256;
-
-template <class S>
-Wide<S> sum_row(const S* x, std::int64_t length) {
-  Wide<S> sum = 0;
-  for (std::int64_t i = 0; i < length; i += kRun) {
-    Lanes<S> run{};
-    sweep<S>(std::min(kRun, length - i), [&](auto at) { run += at.load(x + i); });
-    sum += total(run);
-  }
-  return sum;
+template <Reducer kKind, class V>
+V term(V x) {
+  return kKind == Reducer::Norm ? x * x : x;
 }
 
-template <class S>
-void sum_columns(const S* x, Axis axis, std::int64_t columns, S* out) {
-  constexpr std::int64_t rows_in_run = 32;
-  std::array<Wide<S>, kRun> sums;
-  std::array<S, kRun> run;
-  std::fill_n(sums.begin(), columns, 0);
-  for (std::int64_t first = 0; first < axis.length; first += rows_in_run) {
-    std::fill_n(run.begin(), columns, 0);
-    for (std::int64_t row = first; row < std::min(first + rows_in_run, axis.length); ++row) {
-      sweep<S>(columns, [&](auto at) {
-        at.store(run.data(), at.load(run.data()) + at.load(x + row * axis.inner));
-      });
+/// A line's result, from the sum of its terms.
+template <Reducer kKind, class S>
+S result_of(Wide<S> sum, std::int64_t length) {
+  if constexpr (kKind == Reducer::Norm) return S(math::sqrt(sum));
+  return S(kKind == Reducer::Mean ? sum / length : sum);
+}
+
+/// Writes the results of neighbouring lines, and adds up again any whose terms left the range.
+template <Reducer kKind, class S, class Sums>
+[[gnu::always_inline]] inline void finish(const Sums& sums, std::int64_t lines, const S* x,
+                                          Axis axis, S* out) {
+  const auto factor_of = [&](std::int64_t i) -> S {
+    if constexpr (std::is_integral_v<S>) {
+      return 1;
+    } else {
+      return kKind == Reducer::Norm ? factor_for_squares(S(sums[i])) : factor_for_sum(out[i]);
     }
-    for (std::int64_t i = 0; i < columns; ++i) sums[i] += run[i];
+  };
+  int out_of_range = 0;
+  for (std::int64_t i = 0; i < lines; ++i) {
+    out[i] = result_of<kKind, S>(sums[i], axis.length);
+    out_of_range += factor_of(i) != 1 ? 1 : 0;
   }
-  std::copy_n(sums.begin(), columns, out);
+  for (std::int64_t i = 0; i < lines && out_of_range > 0; ++i) {
+    const double factor = factor_of(i);
+    if (factor == 1) continue;
+    double sum = 0;
+    for (std::int64_t j = 0; j < axis.length; ++j) {
+      sum += term<kKind>(x[j * axis.inner + i] * factor);
+    }
+    out[i] = S(result_of<kKind, double>(sum, axis.length) / factor);
+  }
 }
 
-template <class S>
-void sum(Axis axis, const S* in, S* out) {
-  const std::int64_t strips = (axis.inner + kRun - 1) / kRun;
-  const std::int64_t cost = axis.length * std::min(axis.inner, kRun);
+template <Reducer kKind, class S>
+void add_up(Axis axis, const S* in, S* out) {
+  constexpr std::int64_t strip = 256;
+  const auto terms = [](const S* x) { return [x](auto at) { return term<kKind>(at.load(x)); }; };
+  const std::int64_t strips = (axis.inner + strip - 1) / strip;
+  const std::int64_t cost = axis.length * std::min(axis.inner, strip);
   parallel_for(axis.outer * strips, cost, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       if (axis.inner == 1) {
-        out[i] = static_cast<S>(sum_row(in + i * axis.length, axis.length));
+        const S* x = in + i * axis.length;
+        finish<kKind>(std::array{row_sum<S>(axis.length, terms(x))}, 1, x, axis, out + i);
         continue;
       }
       const std::int64_t outer = i / strips;
-      const std::int64_t column = i % strips * kRun;
-      sum_columns(in + outer * axis.length * axis.inner + column, axis,
-                  std::min(kRun, axis.inner - column), out + outer * axis.inner + column);
+      const std::int64_t first = i % strips * strip;
+      const std::int64_t columns = std::min(strip, axis.inner - first);
+      const S* x = in + outer * axis.length * axis.inner + first;
+      ColumnSums<S> sums(columns);
+      for (std::int64_t row = 0; row < axis.length; ++row) {
+        sums.add_row(terms(x + row * axis.inner));
+      }
+      finish<kKind>(sums, columns, x, axis, out + outer * axis.inner + first);
     }
   });
 }
@@ -83,7 +96,11 @@ std::int64_t winner(const S* x, Axis axis, bool smallest) {
 
 void CpuBackend::reduce(Stream /*stream*/, Reducer kind, Axis axis, Span in, Span out) {
   with_number(in.dtype, [&]<class S>(S) {
-    if (kind == Reducer::Sum) return sum(axis, in.as<S>(), out.as<S>());
+    if (kind == Reducer::Sum) return add_up<Reducer::Sum>(axis, in.as<S>(), out.as<S>());
+    if constexpr (!std::is_integral_v<S>) {
+      if (kind == Reducer::Mean) return add_up<Reducer::Mean>(axis, in.as<S>(), out.as<S>());
+      if (kind == Reducer::Norm) return add_up<Reducer::Norm>(axis, in.as<S>(), out.as<S>());
+    }
     each_line(axis, [&](std::int64_t i, std::int64_t offset) {
       const std::int64_t best = winner(in.as<S>() + offset, axis, kind == Reducer::Min);
       if (kind == Reducer::ArgMax) {

@@ -24,11 +24,9 @@ void CpuBackend::softmax_backward(Stream /*stream*/, Rows rows, bool log, Span g
     const S* ys = y.as<S>() + row * rows.width;
     S* out = dx.as<S>() + row * rows.width;
     if (log) {
-      Lanes<S> sums{};
-      sweep<S>(rows.width, [&](auto at) { sums += at.load(gs); });
-      sweep<S>(rows.width, [&, sum = total(sums)](auto at) {
-        at.store(out, at.load(gs) - math::exp(at.load(ys)) * sum);
-      });
+      const S sum = row_sum<S>(rows.width, [=](auto at) { return at.load(gs); });
+      sweep<S>(rows.width,
+               [=](auto at) { at.store(out, at.load(gs) - math::exp(at.load(ys)) * sum); });
     } else {
       sweep<S>(rows.width, [&, mean = dot_row(gs, ys, rows.width)](auto at) {
         at.store(out, at.load(ys) * (at.load(gs) - mean));

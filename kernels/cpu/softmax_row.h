@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/kernels/cpu/lanes.h"
+#include "shardgrad/kernels/cpu/sums.h"
 
 namespace shardgrad::detail::cpu {
 
@@ -21,13 +21,12 @@ Normalizer<S> exponentiate(const S* x, std::int64_t width, S* out) {
     most = value > most ? value : most;
   });
   const S shift = largest(most) == lowest ? 0 : largest(most);
-  Lanes<S> sum{};
-  sweep<S>(width, [&](auto at) {
+  const S sum = row_sum<S>(width, [=](auto at) {
     const auto e = math::exp(at.load(x, lowest) - shift);
     if (out != nullptr) at.store(out, e);
-    sum += e;
+    return e;
   });
-  return {shift, total(sum) == 0 ? 1 : total(sum)};
+  return {shift, sum == 0 ? 1 : sum};
 }
 
 template <class S>
@@ -38,9 +37,7 @@ void softmax_row(const S* x, std::int64_t width, S* y) {
 
 template <class S>
 S dot_row(const S* a, const S* b, std::int64_t width) {
-  Lanes<S> sum{};
-  sweep<S>(width, [&](auto at) { sum += at.load(a) * at.load(b); });
-  return total(sum);
+  return row_sum<S>(width, [=](auto at) { return at.load(a) * at.load(b); });
 }
 
 }  // namespace shardgrad::detail::cpu

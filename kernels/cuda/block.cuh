@@ -53,13 +53,18 @@ struct Larger {
   __device__ double operator()(double a, double b) const { return fmax(a, b); }
 };
 
-/// Two sums that are taken in one pass.
-template <class S>
-struct Pair {
-  S first, second;
+/// Several sums that are taken in one pass.
+template <class S, int N>
+struct Sums {
+  std::array<S, N> of;
 
-  __device__ Pair operator+(Pair other) const {
-    return {first + other.first, second + other.second};
+  __device__ Sums operator+(Sums other) const {
+    for (int i = 0; i < N; ++i) other.of[i] = of[i] + other.of[i];
+    return other;
+  }
+  __device__ Sums operator-(Sums other) const {
+    for (int i = 0; i < N; ++i) other.of[i] = of[i] - other.of[i];
+    return other;
   }
 };
 
@@ -76,11 +81,19 @@ __device__ void for_row(std::int64_t width, Body body) {
   for (std::int64_t i = threadIdx.x; i < width; i += blockDim.x) body(i);
 }
 
-/// The sum of `term(i)` over a row.
+/// The sum of `term(i)` over a row. A thread adds short runs of its terms, and starts each from
+/// what was rounded away in adding the one before, so the error does not grow with the width.
 template <class Term>
 __device__ auto sum_row(std::int64_t width, Term term) {
-  decltype(term(0)) sum{};
-  for_row(width, [&](std::int64_t i) { sum = sum + term(i); });
+  const std::int64_t run_length = 32 * std::int64_t{blockDim.x};
+  decltype(term(0)) sum{}, run{};
+  for (std::int64_t first = 0; first < width; first += run_length) {
+    for_row(std::min(run_length, width - first),
+            [&](std::int64_t i) { run = run + term(first + i); });
+    const auto before = sum;
+    sum = sum + run;
+    run = run - (sum - before);
+  }
   return reduce_block(sum, Plus{});
 }
 

@@ -56,7 +56,7 @@ struct AddRuns {
     const std::int64_t target = entries[first].key;
     if (target < 0 || (first > 0 && entries[first - 1].key == target)) return;
     T& total = table[(outer * table_axis.length + target) * inner + column];
-    Wide<T> sum = widen(total);
+    Running<T> sum = widen(total);
     for (std::int64_t j = first; j < count && entries[j].key == target; ++j) {
       sum += widen(picked[(outer * count + entries[j].position) * inner + column]);
     }

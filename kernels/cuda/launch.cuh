@@ -68,6 +68,10 @@ void launch(Stream stream, std::int64_t count, const Kernel& kernel) {
 template <class T>
 using Wide = std::conditional_t<std::is_same_v<T, BFloat16>, float, T>;
 
+/// The type of a sum that grows one term at a time, and its error with it.
+template <class T>
+using Running = std::conditional_t<std::is_integral_v<T>, T, double>;
+
 template <class T>
 __device__ Wide<T> widen(T value) {
   return convert<Wide<T>>(value);

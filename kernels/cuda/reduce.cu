@@ -1,17 +1,53 @@
 #include "shardgrad/kernels/cuda/reduce.cuh"
+#include "shardgrad/kernels/portable/range.h"
 
 namespace shardgrad::detail::cuda {
 namespace {
 
+struct IntegerSum : Summing<std::int64_t> {
+  const std::int64_t* in;
+  std::int64_t* out;
+
+  __device__ std::int64_t load(std::int64_t at, std::int64_t /*position*/) const { return in[at]; }
+  __device__ void store(std::int64_t at, std::int64_t sum) const { out[at] = sum; }
+};
+
+/// Sum and Mean. The scaled sum is taken beside the plain one, in case that overflows.
 template <class T>
-struct Sum : Summing<Wide<T>> {
+struct Sum : Summing<Sums<Wide<T>, 2>> {
+  using S = Wide<T>;
+  S divisor;
   const T* in;
   T* out;
 
-  __device__ Wide<T> load(std::int64_t at, std::int64_t /*position*/) const {
-    return widen(in[at]);
+  __device__ Sums<S, 2> load(std::int64_t at, std::int64_t /*position*/) const {
+    const S x = widen(in[at]);
+    return {{x, x * (1 / far<S>())}};
   }
-  __device__ void store(std::int64_t at, Wide<T> sum) const { out[at] = convert<T>(sum); }
+  __device__ void store(std::int64_t at, Sums<S, 2> sums) const {
+    const S factor = factor_for_sum(sums.of[0]);
+    out[at] = convert<T>((factor == 1 ? sums.of[0] : sums.of[1]) / divisor / factor);
+  }
+};
+
+/// Likewise with squares, which may need either scale.
+template <class T>
+struct Norm : Summing<Sums<Wide<T>, 3>> {
+  using S = Wide<T>;
+  const T* in;
+  T* out;
+
+  __device__ Sums<S, 3> load(std::int64_t at, std::int64_t /*position*/) const {
+    const S x = widen(in[at]);
+    const S shrunk = x * (1 / far<S>());
+    const S grown = x * far<S>();
+    return {{x * x, shrunk * shrunk, grown * grown}};
+  }
+  __device__ void store(std::int64_t at, Sums<S, 3> sums) const {
+    const S factor = factor_for_squares(sums.of[0]);
+    const S squares = factor == 1 ? sums.of[0] : factor < 1 ? sums.of[1] : sums.of[2];
+    out[at] = convert<T>(math::sqrt(squares) / factor);
+  }
 };
 
 template <class T>
@@ -63,8 +99,7 @@ struct Extreme {
 /// A warp scans a tile of neighbouring columns, `kWarp / columns` positions at a time.
 template <class T>
 struct Cumsum {
-  // The error of a running sum grows with its length.
-  using S = std::conditional_t<std::is_integral_v<T>, T, double>;
+  using S = Running<T>;
 
   Axis axis;
   bool reversed;
@@ -99,10 +134,15 @@ struct Cumsum {
 
 void CudaBackend::reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) {
   with_numeric(in.dtype, [&]<class T>(T) {
-    if (kind == Reducer::Sum) {
-      launch_reduction(stream, axis, Sum<T>{{}, in.as<T>(), out.as<T>()});
-    } else {
+    if (kind == Reducer::Max || kind == Reducer::Min || kind == Reducer::ArgMax) {
       launch_reduction(stream, axis, Extreme<T>{kind, in.as<T>(), out});
+    } else if constexpr (std::is_integral_v<T>) {
+      launch_reduction(stream, axis, IntegerSum{{}, in.as<T>(), out.as<T>()});
+    } else if (kind == Reducer::Norm) {
+      launch_reduction(stream, axis, Norm<T>{{}, in.as<T>(), out.as<T>()});
+    } else {
+      const auto divisor = Wide<T>(kind == Reducer::Mean ? axis.length : 1);
+      launch_reduction(stream, axis, Sum<T>{{}, divisor, in.as<T>(), out.as<T>()});
     }
   });
 }

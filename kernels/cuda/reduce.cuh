@@ -74,6 +74,7 @@ struct ReduceChunks {
 template <class Fold>
 void launch_reduction(Stream stream, Axis axis, const Fold& fold) {
   constexpr std::int64_t kShortLength = 16;
+  constexpr std::int64_t kLongLength = 256;
   constexpr std::int64_t kEnoughBlocks = 2048;
   if (axis.length <= kShortLength) {
     return launch(stream, axis.outer * axis.inner, ReduceShort<Fold>{fold, axis});
@@ -86,9 +87,12 @@ void launch_reduction(Stream stream, Axis axis, const Fold& fold) {
                   ReduceChunks<Fold>{
                       fold, {axis.outer, length, axis.inner}, columns, tiles, chunks, from, to});
   };
-  // Too few results to fill the GPU: the length is cut, and a second pass joins the chunks.
-  const std::int64_t chunks = std::min(kEnoughBlocks / (axis.outer * tiles),
-                                       axis.length * columns / (kUsualBlock * kShortLength));
+  // The length is cut if the results are too few to fill the GPU, or if a thread would add so many
+  // terms that its error grew. A second pass then joins the chunks.
+  const std::int64_t a_thread = axis.length * columns / kUsualBlock;
+  const std::int64_t chunks =
+      std::max(std::min(kEnoughBlocks / (axis.outer * tiles), a_thread / kShortLength),
+               a_thread / kLongLength);
   typename Fold::Value* const none = nullptr;
   if (chunks <= 1) return pass(axis.length, 1, none, none);
   const Scratch<typename Fold::Value> partial(stream, axis.outer * chunks * axis.inner);

@@ -28,7 +28,8 @@ struct MapCall {
   std::array<Operand, 1 + kMostInputs> operands;  ///< The output, then the inputs.
 };
 
-enum class Reducer : std::uint8_t { Sum, Max, Min, ArgMax };
+/// Mean and Norm, which is the Euclidean one, take floating operands only.
+enum class Reducer : std::uint8_t { Sum, Mean, Norm, Max, Min, ArgMax };
 
 /// A batch of row-major matrices, each stored as it is or transposed.
 struct Matrices {
@@ -69,12 +70,13 @@ struct Rows {
   std::int64_t count = 0, width = 0;
 };
 
-/// Layer norm over rows. `weight` and `bias` may be absent. `statistics` is [rows, 2] of mean and
-/// 1 / sqrt(variance + eps), in float32 for bfloat16 rows.
+/// Layer norm over rows. `weight` and `bias` may be absent. `statistics` is [rows, 2] of the mean
+/// and the scale of each row's `Moments`, in float32 for bfloat16 rows.
 struct LayerNormCall {
   Rows rows;
   double eps = 0;
   Span x, weight, bias, statistics;
+  bool centred = true;  ///< If not, it is RMS norm.
 };
 
 /// Cross entropy of rows of logits against int64 labels. `log_sums` has each row's logsumexp as two
@@ -96,7 +98,8 @@ struct AdamCoefficients {
 /// The kernels of one type of device. They see pinned spans, and never an empty output.
 ///
 /// The floating operands of a kernel share a dtype unless it says otherwise. Every kernel gives
-/// the same bits in every run.
+/// the same bits in every run. The error of a sum along a row or an axis does not grow with its
+/// length, except in matrix products.
 class Backend : Immovable {
  public:
   virtual ~Backend() = default;
@@ -111,7 +114,8 @@ class Backend : Immovable {
   virtual void matmul(Stream stream, const MatmulCall& call) = 0;
 
   /// Reduces a length of 1 or more, floating or int64, to [outer, inner]. A NaN wins a maximum or
-  /// minimum. ArgMax gives the first winner's position as an int64.
+  /// minimum. ArgMax gives the first winner's position as an int64. A floating result overflows or
+  /// vanishes only if it does not fit.
   virtual void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) = 0;
   /// Running sums along the axis, floating or int64, from its end if `reversed`.
   virtual void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) = 0;

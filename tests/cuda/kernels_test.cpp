@@ -184,6 +184,10 @@ TEST_CASE("reductions and running sums along any axis") {
     });
   };
   reduce(Reducer::Sum, in, dtype);
+  if (is_floating(dtype)) {
+    reduce(Reducer::Mean, in, dtype);
+    reduce(Reducer::Norm, in, dtype);
+  }
   for (const bool reversed : {false, true}) {
     check({in, noise(in.shape, dtype)}, [&](const Arrays& a) {
       launch("test", {reading(a[0]), writing(a[1])},
@@ -337,6 +341,7 @@ TEST_CASE("layer norm and its gradients") {
   const DType dtype = GENERATE(floating());
   const Rows rows = GENERATE(Rows{3, 5}, Rows{3, 600}, Rows{2, 9001}, Rows{300, 33});
   const bool affine = GENERATE(false, true);
+  const bool centred = GENERATE(false, true);
   const auto whole = [&] { return noise({rows.count, rows.width}, dtype); };
   const auto wide = [&](const Dims& shape) { return noise(shape, widened(dtype)); };
   check({whole(), noise(rows.width, dtype), noise(rows.width, dtype), wide({rows.count, 2}),
@@ -347,11 +352,27 @@ TEST_CASE("layer norm and its gradients") {
                   reading(a[5]), writing(a[6]), writing(a[7]), writing(a[8])},
                  [&](const Launch& k) {
                    const auto given = [&](std::size_t i) { return affine ? k[i] : Span{}; };
-                   const LayerNormCall call{rows, 0.01, k[0], given(1), given(2), k[3]};
+                   const LayerNormCall call{rows, 0.01, k[0], given(1), given(2), k[3], centred};
                    k.backend.layer_norm(k.stream, call, k[4]);
                    k.backend.layer_norm_backward(k.stream, call, k[5], k[6], given(7), given(8));
                  });
         });
+}
+
+TEST_CASE("no sum loses accuracy over a long row") {
+  // Equal terms round alike, so their errors add up.
+  const Tensor row = pad(ones(1000, {.dtype = DType::Float32}), {0, 1 << 21}, 0.3);
+  const std::vector<TensorFunction> functions{
+      [](const Tensor& x) { return softmax(x, 0); },
+      [](const Tensor& x) { return layer_norm(x, x.numel()); },
+      [](const Tensor& x) {
+        const Tensor some = x.slice(0, 0, 10'000);
+        return index_add(x.slice(0, 0, 1), 0, zeros_like(some, {.dtype = DType::Int64}), some);
+      }};
+  for (const TensorFunction& f : functions) {
+    CHECK(difference(f(row.to(last_gpu())).to_vector<double>(),
+                     f(row.to(DType::Float64)).to_vector<double>()) < 1e-6);
+  }
 }
 
 TEST_CASE("attention and its gradients, with heads apart or interleaved") {
