@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/parts/formula.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/runtime/numbers/classify.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -13,19 +14,19 @@ using namespace detail::functors;
 
 namespace {
 
-/// Records g f′(x) as the one kernel `F`. `curvature(h, x)` is h f″(x), in differentiable ops. The
-/// kernel `Fused` stands in for its many temporaries in a pass that is not recorded.
-template <class F, class Fused, class Curvature>
-Tensor fused_slope(const char* op, const Tensor& g, const Tensor& x, Curvature curvature) {
-  return record(
-      op, pointwise<F>(op, {g, x}), {g, x}, {{g, for_input(1)}, x}, [op, curvature](Step& s) {
-        const Tensor& h = s.cotangent();
-        s.give(0, [&] { return fused_slope<F, Fused>(op, h, s.saved(1), curvature); });
-        s.give(1, [&] {
-          return Step::recording() ? curvature(h * s.saved(0), s.saved(1))
-                                   : wrap(pointwise<Fused>(op, {h, s.saved(0), s.saved(1)}));
-        });
-      });
+/// Records g f′(x) as the kernel `Slope`, and its derivative h g f″(x) as the kernel `Curvature`.
+/// Higher orders come from `kFormula`, which is the second kernel in differentiable ops.
+template <class Slope, class Curvature, auto kFormula>
+Tensor gelu_backward(const Tensor& g, const Tensor& x) {
+  constexpr const char* op = "gelu";
+  return record(op, pointwise<Slope>(op, {g, x}), {g, x}, {{g, for_input(1)}, x}, [](Step& s) {
+    const Tensor& h = s.cotangent();
+    s.give(0, [&] { return gelu_backward<Slope, Curvature, kFormula>(h, s.saved(1)); });
+    s.give(1, [&] {
+      const std::vector in{h, s.saved(0), s.saved(1)};
+      return record_formula(op, pointwise<Curvature>(op, {in[0], in[1], in[2]}), in, kFormula);
+    });
+  });
 }
 
 Tensor relu_backward(const Tensor& g, const Tensor& y) {
@@ -46,18 +47,19 @@ Tensor leak(const Tensor& g, const Tensor& x, double slope) {
 }
 
 // (x Φ)″ = (2 − x²) φ.
-Tensor gelu_curvature(const Tensor& h, const Tensor& x) {
-  const Tensor half_square = -0.5 * square(x);
-  return h * exp(half_square) * ((half_square + 1) * (2 * kRsqrt2Pi));
+Tensor gelu_curvature(const Tensor& h, const Tensor& g, const Tensor& x) {
+  const Tensor half_square = -0.5 * square(clamp(x, -kGeluReach, kGeluReach));
+  return h * g * exp(half_square) * ((half_square + 1) * (2 * kRsqrt2Pi));
 }
 
 // For s = sigmoid(z(x)): (x s)″ = s (1 − s) (2 z′ + x ((1 − 2 s) z′² + z″)).
-Tensor gelu_tanh_curvature(const Tensor& h, const Tensor& x) {
+Tensor gelu_tanh_curvature(const Tensor& h, const Tensor& g, const Tensor& input) {
   constexpr double c = 4 * kRsqrt2Pi;
+  const Tensor x = clamp(input, -kGeluReach, kGeluReach);
   const Tensor x2 = square(x);
   const Tensor s = sigmoid(x * (c + c * kGeluCubic * x2));
   const Tensor dz = c + 3 * c * kGeluCubic * x2;
-  return h * s * (1 - s) * (2 * dz + x * (1 - 2 * s) * square(dz) + 6 * c * kGeluCubic * x2);
+  return h * g * s * (1 - s) * (2 * dz + x * (1 - 2 * s) * square(dz) + 6 * c * kGeluCubic * x2);
 }
 
 }  // namespace
@@ -82,9 +84,10 @@ Tensor sigmoid(const Tensor& x) {
 Tensor softplus(const Tensor& x, double beta) {
   array_of("softplus", x);
   if (beta == 0 || !is_finite(beta)) fail("softplus: beta cannot be {}", beta);
-  if (beta != 1) return softplus(x * beta) / beta;
-  return from_input<Softplus>("softplus", x,
-                              [](const Tensor& g, const Tensor& v) { return g * sigmoid(v); });
+  return record("softplus", pointwise<Softplus>("softplus", {x, Operand(beta)}), {x}, {x},
+                [beta](Step& s) {
+                  s.give(0, s.cotangent() * sigmoid(beta == 1 ? s.saved(0) : s.saved(0) * beta));
+                });
 }
 
 Tensor silu(const Tensor& x) {
@@ -94,13 +97,10 @@ Tensor silu(const Tensor& x) {
 
 Tensor gelu(const Tensor& x, GeluOptions options) {
   if (options.approximate) {
-    return from_input<GeluTanh>("gelu", x, [](const Tensor& g, const Tensor& v) {
-      return fused_slope<GeluTanhBackward, GeluTanhCurvature>("gelu", g, v, &gelu_tanh_curvature);
-    });
+    return from_input<GeluTanh>(
+        "gelu", x, &gelu_backward<GeluTanhBackward, GeluTanhCurvature, gelu_tanh_curvature>);
   }
-  return from_input<Gelu>("gelu", x, [](const Tensor& g, const Tensor& v) {
-    return fused_slope<GeluBackward, GeluCurvature>("gelu", g, v, &gelu_curvature);
-  });
+  return from_input<Gelu>("gelu", x, &gelu_backward<GeluBackward, GeluCurvature, gelu_curvature>);
 }
 
 }  // namespace shardgrad

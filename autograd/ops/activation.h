@@ -4,7 +4,7 @@
 
 namespace shardgrad {
 
-/// max(x, 0), with slope 0 at 0.
+/// max(x, 0), with slope 0 at 0, and 1 at NaN.
 Tensor relu(const Tensor& x);
 /// x where it is positive, and `negative_slope` x elsewhere.
 Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);

@@ -1,9 +1,11 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -18,17 +20,59 @@ Array signed_result(const char* op, Array result) {
   return result;
 }
 
-// d xᵖ = p xᵖ⁻¹, which ends at p = 0 and so never divides by x.
-Tensor power_of_number(const Tensor& x, Scalar p) {
-  if (!is_floating(array_of("pow", x).dtype()) && !is_floating(p.dtype()) && p.as<double>() < 0) {
-    fail("pow: integers have no power {}; convert them to a floating type", p.as<double>());
+// A power's derivatives are all of the form c xᵖ. The coefficient stays inside that op: in the
+// cotangent it could overflow, and make a NaN of a power of 0.
+
+Array monomial(double c, const Tensor& x, double p) {
+  if (p == 1) return pointwise<Mul>("pow", {x, Operand(c)});
+  if (p == 2) {
+    Array squares = pointwise<Mul>("pow", {x, x});
+    if (c != 1) map<Mul>("pow", squares, {squares, Scalar(c)});
+    return squares;
   }
-  const bool squares = p.as<double>() == 2 && is_floating(x.dtype());
-  Array y = squares ? pointwise<Mul>("pow", {x, x}) : pointwise<Pow>("pow", {x, Operand(p)});
-  return record("pow", std::move(y), {x}, {x}, [p = p.as<double>()](Step& s) {
+  const Array& base = array_of("pow", x);
+  Array y = Array::empty("pow", base.shape, base.dtype(), base.device());
+  // Beyond 2²⁴, float32 cannot tell an odd exponent from an even one.
+  const bool huge = std::abs(p) > 0x1p24 || std::abs(c) > 0x1p24;
+  map<Monomial>("pow", y, {Scalar(c), base, Scalar(p)}, huge ? DType::Float64 : y.dtype());
+  return y;
+}
+
+/// Records c xᵖ. Its derivatives end at p = 0, and so never divide by x.
+Tensor power_of_number(Array value, double c, const Tensor& x, double p) {
+  return record("pow", std::move(value), {x}, {x}, [c, p](Step& s) {
     const Tensor base = s.saved(0);
-    s.give(0, p == 0 ? flat_slope(base) : s.cotangent() * p * pow(base, p - 1));
+    if (p == 0) return s.give(0, flat_slope(base));
+    s.give(0, s.cotangent() * power_of_number(monomial(c * p, base, p - 1), c * p, base, p - 1));
   });
+}
+
+/// Records c xʸ. Where one factor of a derivative is 0 and another infinite, the base steps aside.
+Tensor power_of_tensor(Array value, const Operand& c, const Operand& x, const Operand& y) {
+  return record(
+      "pow", std::move(value), {x, y, c}, {x, y, {c, for_input(0)}, {kResult, for_input(1)}},
+      [](Step& s) {
+        const Tensor& g = s.cotangent();
+        const Tensor power = s.saved(1);
+        s.give(0, [&] {
+          const Tensor base = where(logical_and(s.saved(0) == 0, power == 0), 1, s.saved(0));
+          const Tensor wide = to(power, widened(g.dtype()));
+          const Tensor factor = s.operand(2) * wide;
+          const Tensor lower = wide - 1;
+          // A tiny exponent can bring back a power that would overflow float32.
+          Array slope = Array::empty("pow", g.shape(), g.dtype(), g.device());
+          map<Monomial>("pow", slope,
+                        {array_of("pow", factor), array_of("pow", base), array_of("pow", lower)},
+                        DType::Float64);
+          return g * power_of_tensor(std::move(slope), factor, base, lower);
+        });
+        s.give(1, [&] {
+          // Multiplying by ones turns a number into a tensor of the cotangent's type.
+          const Tensor base = s.operand(0) * wrap(filled(g.shape(), 1, g.dtype(), g.device()));
+          return g * s.saved(3) * log(where(logical_and(base == 0, power >= 0), 1, base));
+        });
+        s.give(2, [&] { return g * pow(s.saved(0), power); });
+      });
 }
 
 }  // namespace
@@ -71,24 +115,18 @@ Tensor operator-(const Tensor& x) {
 }
 
 Tensor pow(const Operand& x, const Operand& y) {
-  if (TensorAccess::number(y) && !TensorAccess::number(x)) {
-    return power_of_number(TensorAccess::tensor(x), *TensorAccess::number(y));
+  const std::optional<Scalar>& number = TensorAccess::number(y);
+  if (!number || TensorAccess::number(x)) {
+    return power_of_tensor(pointwise<Pow>("pow", {x, y}), 1, x, y);
   }
-  return record(
-      "pow", pointwise<Pow>("pow", {x, y}), {x, y}, {x, y, {kResult, for_input(1)}}, [](Step& s) {
-        const Tensor& g = s.cotangent();
-        const Tensor power = s.saved(1);
-        // Multiplying by ones turns a number into a tensor of the cotangent's type.
-        const Tensor base = s.operand(0) * wrap(filled(g.shape(), 1, g.dtype(), g.device()));
-        // Where a factor is 0 its partner would be infinite, so the base steps aside.
-        s.give(0, [&] {
-          const Tensor safe = where(logical_and(base == 0, power == 0), 1, base);
-          return g * power * pow(safe, power - 1);
-        });
-        s.give(1, [&] {
-          return g * s.saved(2) * log(where(logical_and(base == 0, power >= 0), 1, base));
-        });
-      });
+  const Tensor& base = TensorAccess::tensor(x);
+  const auto p = number->as<double>();
+  const bool floating = is_floating(array_of("pow", base).dtype());
+  if (!floating && !is_floating(number->dtype()) && p < 0) {
+    fail("pow: integers have no power {}; convert them to a floating type", p);
+  }
+  return power_of_number(floating ? monomial(1, base, p) : pointwise<Pow>("pow", {x, y}), 1, base,
+                         p);
 }
 
 Tensor square(const Tensor& x) {

@@ -23,39 +23,36 @@ void check_eps(const char* op, double eps) {
   if (!(eps >= 0)) fail("{}: eps is {}, and cannot be negative", op, eps);
 }
 
-/// x with its last dimensions, which must have `shape`, joined into one.
-Tensor as_rows(const char* op, const Tensor& x, const Dims& shape) {
-  const Dims& whole = floating_array_of(op, x).shape;
+/// Normalises the last dimensions of x, which must have `shape`.
+Tensor normalise(const RowNorm& norm, const Tensor& x, const Dims& shape, const Tensor& weight,
+                 const Tensor& bias) {
+  const Dims& whole = floating_array_of(norm.op, x).shape;
   const std::size_t first = whole.size() - shape.size();
   if (first >= whole.size() || subshape(whole, first, whole.size()) != shape) {
-    fail("{}: the input's shape {} does not end in {}", op, whole, shape);
+    fail("{}: the input's shape {} does not end in {}", norm.op, whole, shape);
   }
-  return x.flatten(static_cast<std::int64_t>(first));
+  check_factor(norm.op, "weight", weight, x, shape);
+  check_factor(norm.op, "bias", bias, x, shape);
+  check_eps(norm.op, norm.eps);
+  const auto flat = [](const Tensor& factor) {
+    return factor.defined() ? factor.flatten() : factor;
+  };
+  const Tensor rows = x.flatten(static_cast<std::int64_t>(first));
+  return normalise_rows(norm, rows, flat(weight), flat(bias)).reshape(whole);
 }
 
 }  // namespace
 
 Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight,
                   const Tensor& bias, double eps) {
-  const Tensor rows = as_rows("layer_norm", x, normalized_shape);
-  check_factor("layer_norm", "weight", weight, x, normalized_shape);
-  check_factor("layer_norm", "bias", bias, x, normalized_shape);
-  check_eps("layer_norm", eps);
-  const auto flat = [](const Tensor& factor) {
-    return factor.defined() ? factor.flatten() : factor;
-  };
-  return normalise_rows(rows, flat(weight), flat(bias), eps).reshape(x.shape());
+  return normalise({"layer_norm", eps}, x, normalized_shape, weight, bias);
 }
 
 Tensor rms_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight,
                 std::optional<double> eps) {
-  const Tensor rows = as_rows("rms_norm", x, normalized_shape).to(widened(x.dtype()));
-  check_factor("rms_norm", "weight", weight, x, normalized_shape);
-  const double floor = eps.value_or(x.dtype() == DType::Float64 ? 0x1p-52 : 0x1p-23);
-  check_eps("rms_norm", floor);
-  const Tensor y =
-      (rows * rsqrt(square(rows).mean(-1, true) + floor)).to(x.dtype()).reshape(x.shape());
-  return weight.defined() ? y * weight : y;
+  const double precision = array_of("rms_norm", x).dtype() == DType::Float64 ? 0x1p-52 : 0x1p-23;
+  return normalise({.op = "rms_norm", .eps = eps.value_or(precision), .centred = false}, x,
+                   normalized_shape, weight, {});
 }
 
 Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight,
@@ -70,7 +67,7 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight
   check_eps("group_norm", eps);
   const Axis channels = axis_of(shape, 1);
   const std::int64_t group = channels.length / num_groups * channels.inner;
-  Tensor y = normalise_rows(x.reshape({channels.outer, num_groups, group}), {}, {}, eps)
+  Tensor y = normalise_rows({"group_norm", eps}, x.reshape({channels.outer, num_groups, group}))
                  .reshape({channels.outer, channels.length, channels.inner});
   if (weight.defined()) y = y * weight.unsqueeze(1);
   if (bias.defined()) y = y + bias.unsqueeze(1);

@@ -1,7 +1,10 @@
 #include "shardgrad/autograd/ops/reduce.h"
 
+#include <cmath>
+
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/parts/formula.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/launch.h"
@@ -38,12 +41,12 @@ void check_has_elements(const char* op, const Dims& shape, DimSet dims) {
   if (reduced_count(shape, dims) == 0) fail("{}: {} has no elements to choose from", op, shape);
 }
 
-/// The sum over `dims`, divided by `divisor`.
-Tensor total(const char* op, const Tensor& x, DimSet dims, bool keepdim, std::int64_t divisor) {
+/// The sum over `dims`, or their mean.
+Tensor total(const char* op, const Tensor& x, DimSet dims, bool keepdim,
+             Reducer kind = Reducer::Sum) {
   const Array& array = array_of(op, x);
-  Array out = reduced(op, Reducer::Sum, array, dims);
-  if (divisor != 1) map<functors::Div>(op, out, {out, Scalar(divisor)});
-  out = densified(out, promote(array.dtype(), DType::Int64));
+  const Array out = densified(reduced(op, kind, array, dims), promote(array.dtype(), DType::Int64));
+  const std::int64_t divisor = kind == Reducer::Mean ? reduced_count(array.shape, dims) : 1;
   return record(op, out.as(reduced_shape(array.shape, dims, keepdim)), {x}, {}, [=](Step& s) {
     const Tensor g = divisor == 1 ? s.cotangent() : s.cotangent() / divisor;
     s.give(0, expand(realigned(g, s.input(0).shape, dims), s.input(0).shape));
@@ -59,14 +62,14 @@ Tensor extreme(const char* op, Reducer kind, const Tensor& x, const Dims& dims, 
                 [op, set](Step& s) {
                   const Dims& shape = s.input(0).shape;
                   const Tensor winners = s.saved(0) == realigned(s.saved(1), shape, set);
-                  const Tensor ties = total(op, winners, set, true, 1);
+                  const Tensor ties = total(op, winners, set, true);
                   s.give(0, realigned(s.cotangent(), shape, set) / ties * winners);
                 });
 }
 
 /// How many elements of a bool tensor are true.
 Tensor tally(const char* op, const Tensor& truths, const Dims& dims, bool keepdim) {
-  return total(op, truths, checked_dims(op, dims, truths.shape()), keepdim, 1);
+  return total(op, truths, checked_dims(op, dims, truths.shape()), keepdim);
 }
 
 /// The sums from the start and from the end are each other's derivative.
@@ -80,16 +83,52 @@ Tensor running_sum(const Tensor& x, std::size_t dim, bool reversed) {
                 [=](Step& s) { s.give(0, running_sum(s.cotangent(), dim, !reversed)); });
 }
 
+/// The p-norm's value, in float32 for bfloat16. Powers above 1 are taken of shares of the largest
+/// element, so that they neither overflow nor all vanish.
+Array norm_values(const Tensor& x, double p, DimSet dims) {
+  if (p == 2) return reduced("norm", Reducer::Norm, array_of("norm", x), dims);
+  const Tensor sizes = abs(to(x.detach(), widened(x.dtype())));
+  const Tensor top = wrap(reduced("norm", Reducer::Max, array_of("norm", sizes), dims));
+  const Operand unit = p > 1 ? where(logical_and(top, isfinite(top)), top, 1) : Operand(1);
+  return array_of("norm", pow(total("norm", pow(sizes / unit, p), dims, true), 1 / p) * unit);
+}
+
+/// g sign(x) |x / y|ᵖ⁻¹ for the norm y. Dividing by infinity makes every order 0 where y is.
+Tensor norm_slopes(double p, const Tensor& g, const Tensor& x, const Tensor& y) {
+  const Tensor share = x / where(y == 0, INFINITY, y);
+  if (p == 2) return g * share;
+  // An odd power is smooth at 0, and must keep its derivatives there.
+  if (std::fmod(p - 1, 2) == 1) return g * pow(share, p - 1);
+  return g * sign(share) * power_or_zero(abs(share), p - 1);
+}
+
+/// The p-norm for a finite p, with its dimensions kept.
+Tensor finite_norm(const Tensor& x, double p, DimSet dims) {
+  return record("norm", norm_values(x, p, dims), {x}, {x, kResult}, [p](Step& s) {
+    const std::vector in{s.cotangent(), s.saved(0), s.saved(1)};
+    const Tensor slopes = norm_slopes(p, in[0].detach(), in[1].detach(), in[2].detach());
+    s.give(0, record_formula("norm", densified(array_of("norm", slopes), in[1].dtype()), in,
+                             std::bind_front(norm_slopes, p)));
+  });
+}
+
+/// Σ x² / divisor, with its dimensions kept. Where the sum overflows, the norm stands in for it.
+Tensor squares_over(const Tensor& x, double divisor, DimSet dims) {
+  const Tensor plain = total("var", square(x.detach()), dims, true) / divisor;
+  const Tensor by_norm = square(wrap(norm_values(x, 2, dims)) / std::sqrt(divisor));
+  return record("var", array_of("var", where(isfinite(plain), plain, by_norm)), {x}, {x},
+                [divisor](Step& s) { s.give(0, s.cotangent() * (2 / divisor) * s.saved(0)); });
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
-  return total("sum", x, checked_dims("sum", dims, array_of("sum", x).shape), keepdim, 1);
+  return total("sum", x, checked_dims("sum", dims, array_of("sum", x).shape), keepdim);
 }
 
 Tensor mean(const Tensor& x, const Dims& dims, bool keepdim) {
-  const Dims& shape = floating_array_of("mean", x).shape;
-  const DimSet set = checked_dims("mean", dims, shape);
-  return total("mean", x, set, keepdim, reduced_count(shape, set));
+  const DimSet set = checked_dims("mean", dims, floating_array_of("mean", x).shape);
+  return total("mean", x, set, keepdim, Reducer::Mean);
 }
 
 Tensor amax(const Tensor& x, const Dims& dims, bool keepdim) {
@@ -111,15 +150,11 @@ Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
 Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
   const DimSet set = checked_dims("norm", dims, floating_array_of("norm", x).shape);
   if (!(p >= 0)) fail("norm: p is {}, and must be from 0 to infinity", p);
-  const auto add_up = [&](const Tensor& terms) { return total("norm", terms, set, keepdim, 1); };
+  const auto add_up = [&](const Tensor& terms) { return total("norm", terms, set, keepdim); };
   if (p == 0) return add_up(abs(sign(x)));
   if (p == 1 || reduced_count(x.shape(), set) == 0) return add_up(abs(x));
   if (is_infinite(p)) return amax(abs(x), dims, keepdim);
-  // An even power is smooth at 0, and must keep its derivatives there.
-  const Tensor powers = p == 2                 ? square(x)
-                        : std::fmod(p, 2) == 0 ? pow(x, p)
-                                               : power_or_zero(abs(x), p);
-  return power_or_zero(add_up(powers), 1 / p);
+  return to(reshape(finite_norm(x, p, set), reduced_shape(x.shape(), set, keepdim)), x.dtype());
 }
 
 // The result is the same for any shift, so at every order the shift may count as a constant.
@@ -149,8 +184,11 @@ Tensor var(const Tensor& x, const Dims& dims, VarOptions options) {
   const DimSet set = checked_dims("var", dims, floating_array_of("var", x).shape);
   const auto count = static_cast<double>(reduced_count(x.shape(), set));
   const Tensor wide = to(x, widened(x.dtype()));
-  const Tensor squares = sum(square(wide - mean(wide, dims, true)), dims, options.keepdim);
-  return to(squares / std::max(count - options.correction, 0.0), x.dtype());
+  // The mean rounds by much of the spread if it is far from 0, so what is left is centred again.
+  const Tensor near = wide - mean(wide.detach(), dims, true);
+  const Tensor y =
+      squares_over(near - mean(near, dims, true), std::max(count - options.correction, 0.0), set);
+  return to(reshape(y, reduced_shape(x.shape(), set, options.keepdim)), x.dtype());
 }
 
 Tensor cumsum(const Tensor& x, std::int64_t dim) {

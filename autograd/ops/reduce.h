@@ -17,7 +17,8 @@ Tensor amax(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 Tensor amin(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 /// The position of the first largest value along `dim`, or in the flattened tensor.
 Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdim = false);
-/// The p-norm, for p from 0 to infinity. At 0 it is 0, and so is every derivative.
+/// The p-norm, for p from 0 to infinity. It overflows or vanishes only if it does not fit its type.
+/// At 0 it is 0, and so is every derivative.
 Tensor norm(const Tensor& x, double p = 2, const Dims& dims = {}, bool keepdim = false);
 /// log Σ eˣ, which never overflows. Over nothing but −inf it is −inf, with every derivative 0.
 Tensor logsumexp(const Tensor& x, const Dims& dims = {}, bool keepdim = false);

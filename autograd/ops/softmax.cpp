@@ -17,16 +17,36 @@ Rows rows_of(const Array& array) {
   return {axis.outer, axis.length};
 }
 
-Tensor backward(const char* op, const Tensor& g, const Tensor& y, bool log) {
-  if (Step::recording()) {
-    return log ? g - exp(y) * sum(g, -1, true) : y * (g - sum(g * y, -1, true));
+Tensor backward(const char* op, const Tensor& g, const Tensor& y, bool log);
+
+// The derivatives of dx = y (g − Σ g y), or of g − exp(y) Σ g. Their terms cancel, and so are
+// computed in float32 for bfloat16.
+void double_backward(const char* op, bool log, Step& s) {
+  const DType dtype = widened(s.cotangent().dtype());
+  const auto total = [](const Tensor& x) { return sum(x, -1, true); };
+  const Tensor h = to(s.cotangent(), dtype);
+  const Tensor y = s.saved(1);
+  if (log) {
+    const Tensor weighted = h * exp(to(y, dtype));
+    s.give(0, [&] { return h - total(weighted); });
+    s.give(1, [&] { return weighted * -total(to(s.saved(0), dtype)); });
+    return;
   }
+  s.give(0, [&] { return backward(op, s.cotangent(), y, false); });
+  s.give(1, [&] {
+    const Tensor g = to(s.saved(0), dtype);
+    return h * (g - total(g * y)) - g * total(h * y);
+  });
+}
+
+Tensor backward(const char* op, const Tensor& g, const Tensor& y, bool log) {
   Array dx = Array::empty(op, y.shape(), y.dtype(), y.device());
   launch(op, {reading(array_of(op, g)), reading(array_of(op, y)), writing(dx)},
          [&](const Launch& call) {
            call.backend.softmax_backward(call.stream, rows_of(dx), log, call[0], call[1], call[2]);
          });
-  return wrap(std::move(dx));
+  return record(op, std::move(dx), {g, y}, {{g, for_input(1)}, y},
+                [op, log](Step& s) { double_backward(op, log, s); });
 }
 
 Tensor normalise(const char* op, const Tensor& x, std::int64_t dim, bool log) {

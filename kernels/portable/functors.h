@@ -44,6 +44,9 @@ SHARDGRAD_FUNCTOR(AddScaled, Numeric<3>, (V a, V b, V alpha), return a + alpha *
 SHARDGRAD_FUNCTOR(Lerp, Real<3>, (V a, V b, V t),
                   return t < S(0.5) ? a + t * (b - a) : b - (one - t) * (b - a));
 SHARDGRAD_FUNCTOR(Pow, Numeric<2>, (V x, V y), return math::pow(x, y));
+// c xʸ, where a factor of 0 outweighs one that has overflowed.
+SHARDGRAD_FUNCTOR(Monomial, Real<3>, (V c, V x, V y), const V power = math::pow(x, y);
+                  return (c == zero ? zero : power) * (power == zero ? one : c));
 SHARDGRAD_FUNCTOR(Sqrt, Real<1>, (V x), return math::sqrt(x));
 SHARDGRAD_FUNCTOR(Rsqrt, Real<1>, (V x), return one / math::sqrt(x));
 SHARDGRAD_FUNCTOR(Exp, Real<1>, (V x), return math::exp(x));
@@ -69,11 +72,11 @@ SHARDGRAD_FUNCTOR(LessEqual, Numeric<2>, (V a, V b), return a <= b ? one : zero)
 SHARDGRAD_FUNCTOR(IsFinite, Numeric<1>, (V x), return x - x == zero ? one : zero);
 
 SHARDGRAD_FUNCTOR(Relu, Numeric<1>, (V x), return x < zero ? zero : x);
-SHARDGRAD_FUNCTOR(ReluBackward, Real<2>, (V g, V y), return y > zero ? g : zero);
+SHARDGRAD_FUNCTOR(ReluBackward, Real<2>, (V g, V y), return y <= zero ? zero : g);
 SHARDGRAD_FUNCTOR(Sigmoid, Real<1>, (V x), return one / (one + math::exp(-x)));
-// max(x, 0) + log(1 + exp(-|x|)), which cannot overflow.
-SHARDGRAD_FUNCTOR(Softplus, Real<1>, (V x),
-                  return (x < zero ? zero : x) + math::log1p(math::exp(x < zero ? x : -x)));
+// With z = beta x: (max(z, 0) + log(1 + exp(−|z|))) / beta, which cannot overflow.
+SHARDGRAD_FUNCTOR(Softplus, Real<2>, (V x, V beta), const V z = beta * x;
+                  return (z < zero ? zero : x) + math::log1p(math::exp(z < zero ? z : -z)) / beta);
 
 // A float32 master value, unless it is farther from its bfloat16 copy than rounding explains.
 SHARDGRAD_FUNCTOR(MasterOf, Real<2>, (V master, V copy), const V gap = master - copy;
@@ -83,6 +86,12 @@ inline constexpr double kRsqrt2 = 0.70710678118654752440;
 inline constexpr double kRsqrt2Pi = 0.39894228040143267794;
 inline constexpr double kGeluCubic = 0.044715;
 
+/// Beyond this, either GELU is a straight line even in float64.
+inline constexpr double kGeluReach = 40;
+
+// In these derivatives a power of x could overflow where a density is 0. So the density comes first
+// in each product, or else the power is kept within that reach.
+
 // x Φ(x), and its slope Φ(x) + x φ(x).
 SHARDGRAD_FUNCTOR(Gelu, Real<1>, (V x), return S(0.5) * x * (one + math::erf(x * S(kRsqrt2))));
 SHARDGRAD_FUNCTOR(GeluBackward, Real<2>, (V g, V x),
@@ -90,18 +99,22 @@ SHARDGRAD_FUNCTOR(GeluBackward, Real<2>, (V g, V x),
                   return g * (S(0.5) * (one + math::erf(x * S(kRsqrt2))) + x * density));
 // h g (x Φ)″.
 SHARDGRAD_FUNCTOR(GeluCurvature, Real<3>, (V h, V g, V x),
-                  return h * g * math::exp(S(-0.5) * x * x) * ((S(2) - x * x) * S(kRsqrt2Pi)));
+                  const V density = S(kRsqrt2Pi) * math::exp(S(-0.5) * x * x);
+                  return h * g * (S(2) * density - density * x * x));
 
 // x (1 + tanh u) / 2 = x sigmoid(2u), where u = sqrt(2 / π) (x + 0.044715 x³).
 SHARDGRAD_FUNCTOR(GeluTanh, Real<1>, (V x),
                   const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x * x);
                   return x / (one + math::exp(-twice_u)));
 SHARDGRAD_FUNCTOR(GeluTanhBackward, Real<2>, (V g, V x),
-                  const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x * x);
-                  const V slope = S(4 * kRsqrt2Pi) * (one + S(3 * kGeluCubic) * x * x);
+                  const V most = one * S(kGeluReach * kGeluReach);
+                  const V x2 = x * x < most ? x * x : most;
+                  const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x2);
+                  const V slope = S(4 * kRsqrt2Pi) * (one + S(3 * kGeluCubic) * x2);
                   const V s = one / (one + math::exp(-twice_u));
                   return g * (s + s * (one - s) * x * slope));
-SHARDGRAD_FUNCTOR(GeluTanhCurvature, Real<3>, (V h, V g, V x), const V x2 = x * x;
+SHARDGRAD_FUNCTOR(GeluTanhCurvature, Real<3>, (V h, V g, V x), const V reach = one * S(kGeluReach);
+                  x = x > reach ? reach : (x < -reach ? -reach : x); const V x2 = x * x;
                   const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x2);
                   const V slope = S(4 * kRsqrt2Pi) * (one + S(3 * kGeluCubic) * x2);
                   const V s = one / (one + math::exp(-twice_u));
@@ -124,9 +137,10 @@ struct List {
   }
 };
 
-using All = List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, Lerp, Pow, Sqrt, Rsqrt, Exp, Log, Log1p,
-                 Sin, Cos, Tanh, Erf, Abs, Sign, Maximum, Minimum, Where, Equal, NotEqual, Less,
-                 LessEqual, IsFinite, Relu, ReluBackward, Sigmoid, Softplus, Gelu, GeluBackward,
-                 GeluCurvature, GeluTanh, GeluTanhBackward, GeluTanhCurvature, MasterOf>;
+using All =
+    List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, Lerp, Pow, Monomial, Sqrt, Rsqrt, Exp, Log,
+         Log1p, Sin, Cos, Tanh, Erf, Abs, Sign, Maximum, Minimum, Where, Equal, NotEqual, Less,
+         LessEqual, IsFinite, Relu, ReluBackward, Sigmoid, Softplus, Gelu, GeluBackward,
+         GeluCurvature, GeluTanh, GeluTanhBackward, GeluTanhCurvature, MasterOf>;
 
 }  // namespace shardgrad::detail::functors

@@ -88,6 +88,108 @@ TEST_CASE("a norm at 0 is 0, and so is every derivative") {
   CHECK(distance(both.slice(0, 1), derivatives(rows, row, 3).back()) < 1e-14);
 }
 
+TEST_CASE("a norm and its slopes are right wherever they fit, though its powers do not") {
+  const DType dtype = GENERATE(DType::Float32, DType::Float64);
+  const int power = GENERATE(-120, -40, 40, 120) * (dtype == DType::Float64 ? 8 : 1);
+  const double unit = std::ldexp(1.0, power);
+  const Tensor x = sg::from_vector<double>({3, -4, 0, 0, 1, 1}, {3, 2});
+  for (const double p : {0.5, 2.0, 2.5, 16.0, 100.0}) {
+    for (const sg::Dims& dims : {sg::Dims(), sg::Dims{0}, sg::Dims{1}}) {
+      CAPTURE(power, p, dims);
+      const auto f = [&](const Tensor& t) { return sg::norm(t, p, dims); };
+      const Tensors got = derivatives(f, (x * unit).to(dtype), 1);
+      const Tensor expected = sg::pow(sg::pow(x.abs(), p).sum(dims), 1 / p);
+      CHECK(distance(got[0].to(DType::Float64) / unit, expected) < 1e-6);
+      CHECK(distance(got[1], plain_gradient(f, x)) < 1e-5);
+    }
+  }
+  CHECK(sg::norm(sg::from_vector<double>({INFINITY, 1}).to(dtype), 3).item<double>() == INFINITY);
+  CHECK(std::isnan(sg::norm(sg::from_vector<double>({NAN, 1}).to(dtype)).item<double>()));
+}
+
+TEST_CASE("a sum, a mean and a variance fit although a partial sum does not") {
+  const Tensor large = sg::from_vector<float>({0x1p127F, 0x1p127F, -0x1p127F, 0}, {4, 1});
+  for (const Tensor& x : {large, large.expand({4, 3})}) {
+    CHECK(x.sum(0)[0].item<double>() == 0x1p127);
+    CHECK(x.slice(0, 0, 2).mean(0)[0].item<double>() == 0x1p127);
+  }
+  CHECK(sg::full(1000, 0x1p1023).mean().item<double>() == 0x1p1023);
+  const Tensor outlier = sg::pad(sg::from_vector<float>({1e20F}), {0, 999});
+  CHECK(sg::var(outlier).item<double>() == Approx(1e37).epsilon(1e-5));
+}
+
+TEST_CASE("a normalisation does not depend on the scale of a row, nor layer norm on its offset") {
+  const DType dtype = GENERATE(DType::Float32, DType::Float64);
+  const bool doubles = dtype == DType::Float64;
+  const Tensor x = sg::from_vector<double>({1, -2, 0, 7, 4, 4, 4, 4, 4, 5}, {2, 5});
+  const Tensor weight = seeded(5, 1).to(DType::Float32);
+  const auto layer = [&](const Tensor& t) {
+    return sg::layer_norm(t, 5, weight.to(t.dtype()), {}, 0);
+  };
+  const auto rms = [&](const Tensor& t) { return sg::rms_norm(t, 5, weight.to(t.dtype()), 0); };
+  for (const int power : {-120, -70, 70, 120}) {
+    const double unit = std::ldexp(1.0, doubles ? 8 * power : power);
+    for (const sg::TensorFunction& f : std::vector<sg::TensorFunction>{layer, rms}) {
+      const Tensors got = derivatives(f, (x * unit).to(dtype), 1);
+      CHECK(distance(got[0], f(x)) < 1e-6);
+      CHECK(distance(got[1].to(DType::Float64) * unit, plain_gradient(f, x)) < 1e-6);
+    }
+  }
+  const Tensors got = derivatives(layer, (x + (doubles ? 1e15 : 1e7)).to(dtype), 1);
+  CHECK(distance(got[0], layer(x)) < 1e-6);
+  CHECK(distance(got[1], plain_gradient(layer, x)) < 1e-6);
+  CHECK(zero(sg::layer_norm(sg::full(700, 1e6 + 0.1, {.dtype = dtype}), 700)));
+}
+
+TEST_CASE("a power that vanishes has derivatives that vanish, however large the exponent") {
+  const DType dtype = GENERATE(DType::BFloat16, DType::Float32, DType::Float64);
+  const double p = dtype == DType::Float64 ? 1e200 : 1e30;
+  const Tensor x = sg::from_vector<double>({0, 0.5, -0.5}).to(dtype);
+  const Tensor exponent = sg::full(3, p, {.dtype = dtype});
+  for (const sg::Operand& y : {sg::Operand(p), sg::Operand(exponent)}) {
+    for (const Tensor& d : derivatives([&](const Tensor& t) { return sg::pow(t, y); }, x, 4)) {
+      CHECK(zero(d));
+    }
+  }
+}
+
+TEST_CASE("a power's slope has the right sign where its type cannot hold the exponent less 1") {
+  const auto slope = [](DType dtype, const sg::Operand& y) {
+    const Tensor x = sg::full(1, -1, {.dtype = dtype});
+    return derivatives([&](const Tensor& t) { return sg::pow(t, y); }, x, 1)[1].item<double>();
+  };
+  CHECK(slope(DType::Float32, 0x1p30) == -0x1p30);
+  CHECK(slope(DType::BFloat16, sg::full(1, 512, {.dtype = DType::BFloat16})) == -512);
+}
+
+TEST_CASE("slopes at NaN are PyTorch's") {
+  const DType dtype = GENERATE(DType::BFloat16, DType::Float32, DType::Float64);
+  const Tensor x = sg::full(1, NAN, {.dtype = dtype});
+  const std::vector<std::pair<sg::TensorFunction, double>> slopes{
+      {sg::relu, 1},
+      {[](const Tensor& t) { return sg::leaky_relu(t, 0.25); }, 0.25},
+      {[](const Tensor& t) { return sg::maximum(t, 0); }, 1},
+      {[](const Tensor& t) { return sg::clamp(t, -1, 1); }, 0},
+      {sg::abs, 0},
+      {sg::sign, 0},
+      {sg::tanh, NAN},
+      {sg::sigmoid, NAN},
+      {sg::silu, NAN},
+      {sg::erf, NAN},
+      {[](const Tensor& t) { return sg::softplus(t); }, NAN},
+      {[](const Tensor& t) { return sg::gelu(t); }, NAN},
+      {[](const Tensor& t) { return sg::gelu(t, {.approximate = true}); }, NAN},
+      {[](const Tensor& t) { return sg::huber_loss(t, sg::zeros_like(t)); }, NAN},
+      {[](const Tensor& t) { return t.amax(); }, NAN},
+      {[](const Tensor& t) { return t.norm(); }, NAN}};
+  for (std::size_t i = 0; i < slopes.size(); ++i) {
+    INFO("function " << i);
+    const auto& [f, slope] = slopes[i];
+    CHECK(distance(plain_gradient(f, x), sg::full(1, slope)) == 0);
+    CHECK(distance(derivatives(f, x, 1)[1], sg::full(1, slope)) == 0);
+  }
+}
+
 TEST_CASE("whole powers are exact at 0") {
   CHECK(derivatives_at([](const Tensor& x) { return sg::pow(x, 2); }, 0, 4) ==
         Values{0, 0, 2, 0, 0});
@@ -132,7 +234,8 @@ TEST_CASE("binary cross entropy is smooth at a logit of 0, and exact far from it
 
 TEST_CASE("saturated activations are finite at every order") {
   const DType dtype = GENERATE(DType::Float64, DType::Float32, DType::BFloat16);
-  const Tensor far = sg::from_vector<double>({-1000, -100, 100, 1000}).to(dtype);
+  const Tensor far =
+      sg::from_vector<double>({-1e38, -1e10, -1000, -100, 100, 1000, 1e10, 1e38}).to(dtype);
   const std::vector<sg::TensorFunction> functions{
       [](const Tensor& x) { return sg::softplus(x); },
       sg::sigmoid,
@@ -246,5 +349,10 @@ TEST_CASE("a force field's graph with no edges gives zero forces and zero gradie
 TEST_CASE("a variance loses no digits to a large mean") {
   const Tensor x = sg::from_vector<float>({1e6F + 1, 1e6F + 2, 1e6F + 3});
   CHECK(sg::var(x).item<float>() == 1);
+  // This mean lies between two float32 values.
+  const Tensor close = sg::from_vector<float>({1e7F, 1e7F, 1e7F + 1});
+  const auto f = [](const Tensor& t) { return sg::var(t); };
+  CHECK(f(close).item<double>() == Approx(1.0 / 3).epsilon(1e-6));
+  CHECK(distance(plain_gradient(f, close), sg::from_vector<double>({-1, -1, 2}) / 3) < 1e-6);
   CHECK(std::isnan(sg::var(sg::ones(1)).item<double>()));
 }

@@ -4,7 +4,15 @@
 
 namespace shardgrad::detail {
 
-/// Layer norm over the last dimension, as one kernel. The operands have been checked.
-Tensor normalise_rows(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps);
+/// Layer norm or, if it is not centred, RMS norm.
+struct RowNorm {
+  const char* op;
+  double eps;
+  bool centred = true;
+};
+
+/// Normalises the last dimension, as one kernel. The operands have been checked.
+Tensor normalise_rows(const RowNorm& norm, const Tensor& x, const Tensor& weight = {},
+                      const Tensor& bias = {});
 
 }  // namespace shardgrad::detail
