@@ -13,6 +13,7 @@ namespace {
 using testing::distance;
 using testing::OpCase;
 using testing::Tensors;
+using testing::unless_refused;
 
 constexpr sg::GradcheckOptions kThirdOrder{.order = 3, .eps = 1e-6, .atol = 2e-6, .rtol = 1e-6};
 
@@ -63,17 +64,6 @@ sg::Tensor expanded(const sg::Tensor& x) {
 
 void check_third_order(const OpCase& op, const Tensors& inputs) {
   if (sg::is_floating(op(inputs).dtype())) CHECK_NOTHROW(sg::gradcheck(op, inputs, kThirdOrder));
-}
-
-/// The result, or an undefined tensor if the op refuses its operands.
-sg::Tensor unless_refused(const OpCase& op, const Tensors& inputs) {
-  try {
-    sg::Tensor result = op(inputs);
-    sg::synchronize();  // A GPU reports a bad index only now.
-    return result;
-  } catch (const sg::Error&) {
-    return {};
-  }
 }
 
 /// Three nested gradients of losses that differ by rank, and then what `backward` leaves.

@@ -146,6 +146,14 @@ class Table {
     OP("x.cos()", one, cos(x));
     OP("x.erf()", one, erf(x));
     OP("x.abs()", one, abs(x));
+    // Unlike `positive`, these let an operand of any scale reach the op.
+    OP("y / x", alike[0], y / x);
+    OP("x.abs() ** y", alike[0], pow(abs(x), y));
+    OP("x.abs() ** 0.75", filled[0], pow(abs(x), 0.75));
+    OP("x.abs().sqrt()", filled[0], sqrt(abs(x)));
+    OP("x.abs().rsqrt()", filled[0], rsqrt(abs(x)));
+    OP("x.abs().log()", filled[0], log(abs(x)));
+    OP("x.abs().log1p()", filled[0], log1p(abs(x)));
     OP("x.sign()", one, sign(x));
   }
 
@@ -208,6 +216,7 @@ class Table {
     OP("x.norm()", one, norm(x));
     OP("x.norm(2, (0, 2))", block, norm(x, 2, {0, 2}));
     OP("x.norm(1, 1, True)", block, norm(x, 1, 1, true));
+    OP("x.norm(0.5, 0)", filled[0], norm(x, 0.5, 0));
     OP("x.norm(3)", one, norm(x, 3));
     OP("x.norm(4, -1)", matrix, norm(x, 4, -1));
     OP("x.relu().norm(0)", one, norm(relu(x), 0));
@@ -339,6 +348,7 @@ class Table {
        on(s(3, 2), s(3, 2), s(3, 2)), with_fixed_dropout(x, y, z));
     OP("heads(x, x, y, attn_mask=torch.ones(3, 3).triu(1) > 0)", on(s(1, 3, 4), s(15, 4)),
        heads(x, x, y, {.is_causal = true}));
+    cases.back().quadratic = true;
     OP("heads(x, y, z, key_padding_mask=torch.eye(3)[:2] > 0, attn_mask=torch.eye(3)[1:] > 0)",
        on(s(2, 2, 4), s(2, 3, 4), s(15, 4)),
        heads(x, y, z,
@@ -470,6 +480,16 @@ Tensor OpCase::operator()(const Tensors& inputs) const {
 const std::vector<OpCase>& op_cases() {
   static const Table table;
   return table.cases;
+}
+
+Tensor unless_refused(const OpCase& op, const Tensors& inputs) {
+  try {
+    Tensor result = op(inputs);
+    synchronize();  // A GPU reports a bad index only now.
+    return result;
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 }  // namespace testing

@@ -16,7 +16,8 @@ struct OpCase {
   const char* torch;  ///< The same in PyTorch, as an expression in x, y and z.
   Op op;
   std::vector<shardgrad::Dims> shapes;
-  bool meets = false;  ///< Whether all ranks must run it together on sharded operands.
+  bool meets = false;      ///< Whether all ranks must run it together on sharded operands.
+  bool quadratic = false;  ///< Whether its time grows faster than its operands and its result.
 
   /// The expression and the shapes.
   std::string name() const;
@@ -26,5 +27,8 @@ struct OpCase {
 };
 
 const std::vector<OpCase>& op_cases();
+
+/// The result, or an undefined tensor if the op refuses its operands.
+shardgrad::Tensor unless_refused(const OpCase& op, const Tensors& inputs);
 
 }  // namespace testing
