@@ -34,6 +34,8 @@ class Allocator {
 
   std::byte* allocate(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
+    std::size_t& countdown = Buffer::allocations_until_failure();
+    if (countdown > 0 && --countdown == 0) refuse(bytes);
     if (bytes > kLargest || (limit_ && stats_.allocated_bytes + bytes > *limit_)) refuse(bytes);
     std::byte* data = in_arena(bytes) ? take_from_arena(bytes) : take_from_bin(bytes);
     stats_.allocated_bytes += bytes;
@@ -110,13 +112,19 @@ class Allocator {
   std::byte* take_from_arena(std::size_t bytes) {
     const std::size_t touched = arena_.touched();
     std::byte* data = arena_.allocate(padded(bytes));
-    if (arena_.touched() > touched) ++stats_.system_allocations;
     if (data == nullptr) {
       release_cached();
       arena_.trim();
       data = arena_.allocate(padded(bytes));
     }
     if (data == nullptr) refuse(bytes);
+    if (arena_.touched() > touched) {
+      ++stats_.system_allocations;
+      // Gaps of the wrong sizes must not add more than a tenth to the peak.
+      const std::size_t peak = std::max(most_ever_, stats_.allocated_bytes + bytes);
+      const std::size_t most = peak + peak / 10;
+      arena_.shed(most - std::min(most, stats_.reserved_bytes));
+    }
     poison(data + bytes, padded(bytes) - bytes);
     return data;
   }
@@ -187,6 +195,11 @@ Buffer::Buffer(Device device, std::size_t bytes)
     : allocator_(&Allocator::of(device)),
       data_(bytes == 0 ? nullptr : allocator_->allocate(bytes)),
       bytes_(bytes) {}
+
+std::size_t& Buffer::allocations_until_failure() {
+  thread_local std::size_t countdown = 0;
+  return countdown;
+}
 
 Buffer::~Buffer() {
   if (data_ != nullptr) allocator_->free(data_, bytes_);

@@ -24,6 +24,9 @@ class Buffer {
 
   std::byte* data() const { return data_; }
 
+  /// Counts this thread's allocations down, and fails the one that takes it to 0. Tests set it.
+  static std::size_t& allocations_until_failure();
+
  private:
   void swap(Buffer& other) noexcept {
     std::swap(allocator_, other.allocator_);

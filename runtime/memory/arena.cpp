@@ -19,6 +19,10 @@ std::size_t whole_pages(std::size_t bytes) {
   return (bytes + kHugePage - 1) / kHugePage * kHugePage;
 }
 
+std::byte* page_of(std::byte* data) {
+  return data - reinterpret_cast<std::uintptr_t>(data) % kHugePage;
+}
+
 std::byte* map_pages(std::size_t bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return nullptr;
@@ -77,7 +81,28 @@ std::byte* Arena::allocate(std::size_t bytes) {
   const std::size_t reach = std::max<std::size_t>(run.touched, data + bytes - start);
   touched_ += reach - run.touched;
   run.touched = reach;
+  reclaim(data, data + bytes);
   return data;
+}
+
+void Arena::reclaim(std::byte* begin, std::byte* end) {
+  for (auto page = shed_.lower_bound(page_of(begin)); page != shed_.end() && *page < end;) {
+    page = shed_.erase(page);
+    touched_ += kHugePage;
+  }
+}
+
+void Arena::shed(std::size_t bytes) {
+  for (auto gap = gaps_.rbegin(); gap != gaps_.rend() && touched_ > bytes; ++gap) {
+    const auto& [start, run] = *std::prev(runs_.upper_bound(gap->first));
+    std::byte* page = page_of(std::min(gap->first + gap->second, start + run.touched));
+    while (touched_ > bytes && page - gap->first >= static_cast<std::ptrdiff_t>(kHugePage)) {
+      page -= kHugePage;
+      if (!shed_.insert(page).second) continue;
+      madvise(page, kHugePage, MADV_DONTNEED);
+      touched_ -= kHugePage;
+    }
+  }
 }
 
 void Arena::free(std::byte* data, std::size_t bytes) {
@@ -101,6 +126,7 @@ void Arena::trim() {
     if (gap->first + gap->second != start + run.bytes) continue;
     const std::size_t kept = whole_pages(gap->first - start);
     if (kept < run.touched) {
+      reclaim(start + kept, start + run.touched);
       ASAN_UNPOISON_MEMORY_REGION(start + kept, run.touched - kept);
       madvise(start + kept, whole_pages(run.touched) - kept, MADV_DONTNEED);
       touched_ -= run.touched - kept;

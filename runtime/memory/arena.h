@@ -18,8 +18,10 @@ class Arena : Immovable {
   void free(std::byte* data, std::size_t bytes);
   /// Gives the system the pages behind each run's last block.
   void trim();
+  /// Gives it whole pages from the gaps, the highest first, until `touched` is at most `bytes`.
+  void shed(std::size_t bytes);
 
-  /// The bytes that were ever handed out and not trimmed since, and so may be resident.
+  /// The bytes that were ever handed out and not given back since, and so may be resident.
   std::size_t touched() const { return touched_; }
 
  private:
@@ -35,9 +37,13 @@ class Arena : Immovable {
   /// Returns its size.
   std::size_t remove_gap(std::map<std::byte*, std::size_t>::iterator gap);
 
+  /// Counts the pages that were shed from this range as touched again.
+  void reclaim(std::byte* begin, std::byte* end);
+
   std::map<std::byte*, Run> runs_;
   std::map<std::byte*, std::size_t> gaps_;
   std::set<std::pair<std::size_t, std::byte*>> gaps_by_size_;  // but for the ends of runs
+  std::set<std::byte*> shed_;  // pages within what runs have touched
   std::size_t touched_ = 0;
 };
 

@@ -122,6 +122,34 @@ TEST_CASE("a freed gap is used before untouched memory, even if that would fit m
   arena.trim();
 }
 
+TEST_CASE("the arena gives back pages from its gaps, and counts them again when they are used") {
+  constexpr std::size_t kMiB = std::size_t{1} << 20;
+  sg::detail::Arena arena;
+  std::byte* gap = arena.allocate(40 * kMiB);
+  std::byte* kept = arena.allocate(kMiB);
+  arena.free(gap, 40 * kMiB);
+  arena.shed(30 * kMiB);
+  CHECK(arena.touched() == 29 * kMiB);
+  CHECK(arena.allocate(40 * kMiB) == gap);
+  CHECK(arena.touched() == 41 * kMiB);
+  arena.free(gap, 40 * kMiB);
+  arena.shed(0);
+  arena.free(kept, kMiB);
+  arena.trim();
+  CHECK(arena.touched() == 0);
+}
+
+TEST_CASE("blocks that outgrow the gaps keep the cache within 1.15 times the peak", "[cpu]") {
+  sg::empty_cache();
+  sg::reset_peak_memory();
+  std::vector<Buffer> blocks;
+  for (int i = 0; i < 20; ++i) blocks.emplace_back(sg::Device::cpu(), 20 << 20);
+  for (int i = 0; i < 20; i += 2) blocks[i] = {};
+  for (int i = 0; i < 20; i += 2) blocks[i] = Buffer(sg::Device::cpu(), 21 << 20);
+  const sg::MemoryStats stats = sg::memory_stats();
+  CHECK(stats.reserved_bytes <= 1.15 * stats.peak_allocated_bytes);
+}
+
 TEST_CASE("a kernel with more operands than pins hold is refused") {
   const Array array = counting(2);
   std::vector<Use> uses(Pins::kCapacity, reading(array));
