@@ -23,12 +23,14 @@ Tensor sum_to(const Tensor& gradient, const Dims& shape) {
 }
 
 /// Whether nothing else can see the tensor's elements, so that they may be added to or kept.
-bool exclusive(const Tensor& tensor) {
+bool unshared(const Tensor& tensor) {
   const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
   const Array& array = impl->array;
-  return impl.use_count() == 1 && !impl->requires_grad && array.storage.use_count() == 1 &&
+  return impl.use_count() == 1 && array.storage.use_count() == 1 &&
          array.storage->backing() == nullptr && array.whole();
 }
+
+bool exclusive(const Tensor& tensor) { return !tensor.requires_grad() && unshared(tensor); }
 
 void write_to_leaf(TensorImpl& leaf, Addend gradient) {
   const Array& array = leaf.array;
@@ -103,6 +105,13 @@ void Step::write(std::size_t input, Addend gradient) {
     return give(input, wrap(own));
   }
   pass_.write(pass_.route(index_, input), node_->inputs[input], gradient);
+}
+
+Tensor Step::take_sum(std::size_t input) {
+  Tensor* sum = pass_.route(index_, input).sum;
+  if (sum != nullptr && sum->defined() && unshared(*sum)) return std::move(*sum);
+  const Edge& edge = node_->inputs[input];
+  return wrap(filled(edge.shape, 0, edge.dtype, edge.device));
 }
 
 }  // namespace shardgrad::detail

@@ -40,6 +40,10 @@ class Step {
   /// The same for a kernel that writes straight into the dense array where the gradient is
   /// summed, which is float32 for a bfloat16 leaf. Only for a pass that is not recorded.
   void write(std::size_t input, Addend gradient);
+  /// For a recorded pass: takes an input's gradient so far, or else new zeros. Nothing else sees
+  /// its elements, so the caller adds to them in place, records that, and gives the result. A loop
+  /// over the rows of a tensor then does not make a whole gradient for each.
+  Tensor take_sum(std::size_t input);
 
  private:
   Pass& pass_;

@@ -41,7 +41,9 @@ void add_picked(const Picking& picking, const Array& table, const Array& index,
   if (sums.storage != table.storage) assign(table, sums);
 }
 
-Tensor put(const Picking& picking, const Tensor& x, const Tensor& index, const Tensor& source);
+/// Adds `source` to `out`, which has the elements of x.
+Tensor put(const Picking& picking, const Tensor& x, Array out, const Tensor& index,
+           const Tensor& source);
 
 Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const Dims& shape) {
   const char* op = picking.op;
@@ -56,10 +58,9 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
               {pins[1], table.dtype()}, {pins[2], table.dtype()});
   }
   return record(op, std::move(out), {x}, {index}, [picking](Step& s) {
-    const Edge& input = s.input(0);
     if (Step::recording()) {
-      const Tensor zeros = wrap(filled({}, 0, input.dtype, input.device).expanded(input.shape));
-      return s.give(0, put(picking, zeros, s.saved(0), s.cotangent()));
+      const Tensor sum = s.take_sum(0);
+      return s.give(0, put(picking, sum, array_of(picking.op, sum), s.saved(0), s.cotangent()));
     }
     s.write(0, [&](const Array& sum, bool fresh) {
       if (fresh) assign(sum, Scalar(0));
@@ -69,9 +70,9 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
   });
 }
 
-Tensor put(const Picking& picking, const Tensor& x, const Tensor& index, const Tensor& source) {
+Tensor put(const Picking& picking, const Tensor& x, Array out, const Tensor& index,
+           const Tensor& source) {
   const char* op = picking.op;
-  Array out = copied(array_of(op, x), x.dtype());
   add_picked(picking, out, array_of(op, index), array_of(op, source));
   return record(op, std::move(out), {x, source}, {{index, for_input(1)}}, [picking](Step& s) {
     s.give(0, s.cotangent());
@@ -133,7 +134,7 @@ Tensor scatter_into_corner(const Picking& picking, const Tensor& x, const Tensor
                 slice(x, dim, covered)},
                dim);
   }
-  return put(picking, x, index, source);
+  return put(picking, x, copied(array_of(picking.op, x), x.dtype()), index, source);
 }
 
 }  // namespace
@@ -151,7 +152,7 @@ Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const T
     fail("index_add: the source has shape {}, where {} indices into {} need {}", source.shape(),
          index.numel(), x.shape(), expected);
   }
-  return put(picking, x, index, source);
+  return put(picking, x, copied(array_of(picking.op, x), x.dtype()), index, source);
 }
 
 Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {

@@ -39,17 +39,19 @@ struct Part {
 
 Tensor take_part(const Tensor& x, const Part& part);
 
-/// Zeros of `shape`, with `x` in one part. It and `take_part` are each other's derivative.
-Tensor place_part(const Tensor& x, const Part& part, const Dims& shape) {
-  Array out = filled(shape, 0, x.dtype(), x.device());
-  assign(part.of(out), array_of(part.op(), x));
-  return record(part.op(), std::move(out), {x}, {},
-                [part](Step& s) { s.give(0, take_part(s.cotangent(), part)); });
+/// Adds x to one part of `sum`, whose elements it takes over.
+Tensor add_to_part(const Tensor& sum, const Part& part, const Tensor& x) {
+  const Array& out = array_of(part.op(), sum);
+  accumulate(part.of(out), array_of(part.op(), x), false);
+  return record(part.op(), out, {sum, x}, {}, [part](Step& s) {
+    s.give(0, s.cotangent());
+    s.give(1, [&] { return take_part(s.cotangent(), part); });
+  });
 }
 
 Tensor take_part(const Tensor& x, const Part& part) {
   return record(part.op(), part.of(array_of(part.op(), x)), {x}, {}, [part](Step& s) {
-    if (Step::recording()) return s.give(0, place_part(s.cotangent(), part, s.input(0).shape));
+    if (Step::recording()) return s.give(0, add_to_part(s.take_sum(0), part, s.cotangent()));
     s.write(0, [&](const Array& sum, bool fresh) {
       if (fresh) assign(sum, Scalar(0));
       accumulate(part.of(sum), array_of(part.op(), s.cotangent()), fresh);
