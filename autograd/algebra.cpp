@@ -1,34 +1,19 @@
-// Parameters as one long vector.
+// Parameters as one long vector: copies and writes. Inner products are in inner_product.cpp.
 
-#include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/parameters.h"
 #include "shardgrad/autograd/state/keys.h"
 #include "shardgrad/autograd/state/leaves.h"
-#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/autograd/state/names.h"
+#include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad {
 
 using namespace detail;
 
 namespace {
-
-void check_alike(const char* op, const Parameters& a, const Parameters& b) {
-  if (a.size() != b.size()) {
-    fail("{}: one side has {} tensors, the other {}", op, a.size(), b.size());
-  }
-  for (auto left = a.begin(), right = b.begin(); left != a.end(); ++left, ++right) {
-    if (left->first != right->first) {
-      fail("{}: one side has '{}' where the other has '{}'", op, left->first, right->first);
-    }
-    if (left->second.defined() && right->second.defined() &&
-        left->second.shape() != right->second.shape()) {
-      fail("{}: '{}' has shape {} on one side and {} on the other", op, left->first,
-           left->second.shape(), right->second.shape());
-    }
-  }
-}
 
 void check_floating(const char* op, const Parameters& targets) {
   for (const auto& [name, target] : targets) {
@@ -65,87 +50,24 @@ void write_each(const Meeting& meeting, const Parameters& targets, const Paramet
   });
 }
 
-Parameters made_like(const char* op, const Parameters& models, std::optional<DType> dtype) {
-  const std::vector<Tensor> tensors = models.tensors();
-  meet_on(Meeting(op).with("dtype", dtype ? static_cast<int>(*dtype) : -1), tensors);
-  return models.with_tensors(allocate_like(tensors, dtype));
-}
-
-std::vector<Tensor> defined_tensors(const Parameters& parameters) {
-  std::vector<Tensor> tensors = parameters.tensors();
-  std::erase_if(tensors, [](const Tensor& tensor) { return !tensor.defined(); });
-  return tensors;
-}
-
-void add_dot(const Array& a, const Array& b, const Array& total) {
-  if (a.size() == 0) return;
-  const DType dtype = widened(promote(a.dtype(), b.dtype()));
-  const Array left = densified(a, dtype);
-  const Array right = densified(b, dtype);
-  launch("dot", {reading(left), reading(right), writing(total)}, [&](const Launch& call) {
-    call.backend.add_dot(call.stream, a.size(), call[0], call[1], call[2]);
-  });
-}
-
-/// The sum of products of tensors 2i and 2i + 1, in float64.
-Array sum_of_products(const char* op, const std::vector<Tensor>& factors) {
-  const Device device = factors.empty() ? default_device() : factors.front().device();
-  std::vector<Tensor> in_shards;
-  std::vector<Tensor> whole;
-  for (std::size_t i = 0; i < factors.size(); i += 2) {
-    const Array& a = floating_array_of(op, factors[i]);
-    const Array& b = floating_array_of(op, factors[i + 1]);
-    std::vector<Tensor>& group = sharded_alike(a, b) ? in_shards : whole;
-    group.insert(group.end(), {factors[i], factors[i + 1]});
-  }
-  Owners& owners = meet_on(Meeting(op), in_shards);
-  Array total = filled({}, 0, DType::Float64, device);
-  for (std::size_t i = 0; i < in_shards.size(); i += 2) {
-    add_dot(owners.local(array_of(op, in_shards[i])), owners.local(array_of(op, in_shards[i + 1])),
-            total);
-  }
-  total = owners.sum(total);
-  for (std::size_t i = 0; i < whole.size(); i += 2) {
-    add_dot(array_of(op, whole[i]), array_of(op, whole[i + 1]), total);
-  }
-  return total;
-}
-
-/// The inner product in float64, and the type that suits its operands.
-std::pair<Tensor, DType> inner_product(const char* op, const Parameters& a, const Parameters& b) {
-  check_alike(op, a, b);
-  std::vector<Tensor> factors;
-  DType dtype = DType::Float32;
-  for (auto left = a.begin(), right = b.begin(); left != a.end(); ++left, ++right) {
-    if (!left->second.defined() || !right->second.defined()) continue;
-    factors.insert(factors.end(), {left->second, right->second});
-    dtype = promote(dtype, promote(left->second.dtype(), right->second.dtype()));
-  }
-  Tensor product = wrap(sum_of_products(op, factors));
-  if (const std::shared_ptr<Node> node = begin_node(op, factors)) {
-    Node::attach(node, product);
-    for (std::uint32_t i = 0; i < factors.size(); ++i) node->save(factors[i ^ 1], for_input(i));
-    node->derivative = [](Step& s) {
-      for (std::size_t i = 0; i < s.node().inputs.size(); ++i) {
-        s.give(i, [&] { return s.saved(i) * s.cotangent(); });
-      }
-    };
-  }
-  return {product, dtype};
-}
-
 }  // namespace
 
 Parameters Parameters::clone() const {
-  const NoGrad unrecorded;
-  Parameters copies = made_like("clone", *this, {});
-  const std::vector<Tensor> from = defined_tensors(*this);
-  const std::vector<Tensor> to = defined_tensors(copies);
-  update(Meeting("clone"), to, from, [](const Array& out, const Array& in) { assign(out, in); });
-  for (std::size_t i = 0; i < to.size(); ++i) {
-    to[i].requires_grad_(from[i].is_leaf() && from[i].requires_grad());
-  }
-  return copies;
+  const std::vector<Tensor> from = tensors();
+  std::vector<Tensor> copies;
+  Owners& owners = meet_on(Meeting("clone"), from);
+  owners.all_or_none("the end of clone", [&] {
+    copies = allocate_like(from, {});
+    for (std::size_t i = 0; i < from.size(); ++i) {
+      if (!from[i].defined()) continue;
+      const Array& source = array_of("clone", from[i]);
+      const Array& copy = array_of("clone", copies[i]);
+      // A view of a sharded tensor is gathered, and its copy is plain.
+      assign(owners.local(copy), copy.storage->sharded() ? owners.local(source) : source);
+      copies[i].requires_grad_(from[i].is_leaf() && from[i].requires_grad());
+    }
+  });
+  return with_tensors(std::move(copies));
 }
 
 void Parameters::set_grads(const Parameters& gradients) const {
@@ -171,6 +93,11 @@ void Parameters::copy_(const Parameters& source) const {
 
 void Parameters::add_(const Parameters& other, double alpha) const {
   check_floating("add_", *this);
+  for (const auto& [name, target] : *this) {
+    if (!target.defined() || !target.requires_grad() || target.is_sharded()) continue;
+    warn_of_unsharded_step("add_", text("'{}'", name));
+    break;
+  }
   write_each(Meeting("add_").with("alpha", alpha), *this, &other, [&](const Array& out, Input x) {
     map<functors::AddScaled>("add_", out, {out, x, Scalar(alpha)});
   });
@@ -190,33 +117,20 @@ void Parameters::lerp_(const Parameters& end, double weight) const {
   });
 }
 
-Tensor Parameters::dot(const Parameters& other) const {
-  const auto [product, dtype] = inner_product("dot", *this, other);
-  return product.to(dtype);
-}
-
-Tensor Parameters::norm() const {
-  const auto [product, dtype] = inner_product("norm", *this, *this);
-  return power_or_zero(product, 0.5).to(dtype);
-}
-
 Parameters zeros_like(const Parameters& parameters, std::optional<DType> dtype) {
-  Parameters zeros = made_like("zeros_like", parameters, dtype);
-  const std::vector<Tensor> tensors = defined_tensors(zeros);
-  initialise("zeros_like", tensors, std::vector<Recipe>(tensors.size()));
-  return zeros;
+  return parameters.with_tensors(generate_like("zeros_like", parameters.tensors(), dtype,
+                                               std::vector<Recipe>(parameters.size())));
 }
 
 Parameters randn_like(const Parameters& parameters) {
-  Parameters values = made_like("randn_like", parameters, {});
-  const std::vector<Tensor> tensors = defined_tensors(values);
   std::vector<Recipe> recipes;
-  for (const Tensor& tensor : tensors) {
+  for (const auto& [name, tensor] : parameters) {
+    Recipe& recipe = recipes.emplace_back();
+    if (!tensor.defined()) continue;
     floating_array_of("randn_like", tensor);
-    recipes.push_back({.kind = Recipe::Kind::Normal, .key = next_common_key(), .b = 1});
+    recipe = {.kind = Recipe::Kind::Normal, .key = next_common_key(), .b = 1};
   }
-  initialise("randn_like", tensors, recipes);
-  return values;
+  return parameters.with_tensors(generate_like("randn_like", parameters.tensors(), {}, recipes));
 }
 
 }  // namespace shardgrad

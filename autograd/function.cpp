@@ -4,7 +4,7 @@
 #include <mutex>
 #include <set>
 
-#include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/autograd/engine/detours.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -49,6 +49,40 @@ std::vector<Tensor> cotangents_of(const Step& s, const Call& call) {
   return cotangents;
 }
 
+/// The gradient, with a graph that throws if a pass needs what was lost on the way to it.
+Tensor guarded(const char* op, const Tensor& gradient, std::vector<Tensor> lost) {
+  if (!differentiable(gradient)) return gradient;
+  lost.insert(lost.begin(), gradient);
+  const std::shared_ptr<Node> node = begin_node(op, lost);
+  Tensor result = wrap(array_of(op, gradient));
+  Node::attach(node, result);
+  node->derivative = [](Step& s) {
+    for (std::size_t i = 1; i < s.node().inputs.size(); ++i) {
+      if (!s.needs(i)) continue;
+      fail(
+          "{}: its backward takes values out of the graph, to the host or past NoGrad or detach, "
+          "so "
+          "it cannot be differentiated, as a jvp or a second derivative needs; write it in ops, or "
+          "wrap that part in a Function of its own",
+          s.node().name);
+    }
+    s.give(0, s.cotangent());
+  };
+  return result;
+}
+
+/// The results of a backward in a recorded pass.
+std::vector<Tensor> watched(const char* op, std::span<const Tensor> cotangents,
+                            std::span<const Tensor> saved,
+                            FunctionRef<std::vector<Tensor>()> backward) {
+  Detours detours(cotangents, saved);
+  std::vector<Tensor> gradients = backward();
+  const std::vector<Tensor> lost = detours.lost(gradients);
+  if (lost.empty()) return gradients;
+  for (Tensor& gradient : gradients) gradient = guarded(op, gradient, lost);
+  return gradients;
+}
+
 void give_checked(Step& s, const std::vector<Tensor>& gradients) {
   const char* op = s.node().name;
   if (gradients.size() != s.node().inputs.size()) {
@@ -87,10 +121,10 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
   for (const Tensor& input : inputs) {
     context.needed_.push_back(is_grad_enabled() && input.defined() && input.requires_grad());
   }
-  const std::vector<Tensor> computed = [&] {
+  const std::vector<Tensor> computed = Detours::excusing(inputs, [&] {
     const NoGrad unrecorded;
     return forward(context, inputs);
-  }();
+  });
 
   // New handles, since forward may return an input, or one tensor twice.
   std::vector<Tensor> results;
@@ -126,7 +160,10 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
     kept.name_ = call->function.name;
     for (std::size_t i = 0; i < s.node().saved.size(); ++i) kept.saved_.push_back(s.saved(i));
     for (std::size_t i = 0; i < s.node().inputs.size(); ++i) kept.needed_.push_back(s.needs(i));
-    give_checked(s, call->function.backward(kept, cotangents_of(s, *call)));
+    const std::vector<Tensor> cotangents = cotangents_of(s, *call);
+    const auto derivative = [&] { return call->function.backward(kept, cotangents); };
+    give_checked(s, Step::recording() ? watched(s.node().name, cotangents, kept.saved_, derivative)
+                                      : derivative());
   };
   return results;
 }

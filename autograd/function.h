@@ -42,8 +42,9 @@ class FunctionContext {
 ///         }};
 ///     sg::Tensor y = cube({x})[0];
 ///
-/// Tensors reach `backward` through the context, never through a capture. It is made of ordinary
-/// ops, so it is differentiable in turn.
+/// Tensors reach `backward` through the context, never through a capture. If it is made of
+/// ordinary ops it is differentiable in turn. If it computes on the host, to differentiate it
+/// throws.
 struct Function {
   /// What errors call it.
   std::string name;

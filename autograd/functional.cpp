@@ -60,7 +60,8 @@ Tensor pull_back(const std::vector<Tensor>& outputs, const std::vector<Tensor>& 
                             {.grad_outputs = cotangents,
                              .retain_graph = true,
                              .create_graph = create_graph,
-                             .allow_unused = true})[0];
+                             .allow_unused = true,
+                             .reduce = false})[0];
   return slope.defined() ? slope : zeros_like(x);
 }
 
@@ -154,8 +155,9 @@ Parameters hvp(const Tensor& loss, const Parameters& parameters, const Parameter
   }
   if (flat.empty()) return product;
   const Parameters zeros = zeros_like(flat);
+  auto zero = zeros.begin();
   for (auto& [name, tensor] : product) {
-    if (zeros.contains(name)) tensor = zeros[name];
+    if (zero != zeros.end() && zero->first == name) tensor = zero++->second;
   }
   return product;
 }

@@ -6,7 +6,9 @@
 #include "shardgrad/autograd/engine/pass.h"
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad {
 
@@ -35,9 +37,36 @@ Tensor checked_cotangent(const char* op, const Tensor& output, const Tensor& cot
   fail("{}: the output has no graph; does an input require a gradient, and is NoGrad off?", op);
 }
 
+/// The sharded parameter that a tensor is a view or a function of, as far as its graph tells.
+std::string origin_of(const Tensor& tensor) {
+  Edge edge = Edge::to(tensor);
+  while (edge.node) {
+    const std::vector<Edge>& inputs = edge.node->inputs;
+    const auto leads_on =
+        std::find_if(inputs.begin(), inputs.end(), [](const Edge& e) { return bool(e); });
+    edge = leads_on != inputs.end() ? Edge(*leads_on) : Edge();
+  }
+  return describe(edge.leaf ? edge.leaf->array : array_of("grad", tensor));
+}
+
+// Such an input is the same on every rank, so the unsharded program would give it the mean.
+void warn_of_own_gradients(const std::vector<Tensor>& inputs) {
+  const auto suspect = std::find_if(inputs.begin(), inputs.end(), [](const Tensor& input) {
+    const TensorImpl& impl = impl_of("grad", input);
+    return impl.requires_grad && !impl.sharded_leaf && impl.array.storage->from_shards();
+  });
+  if (suspect == inputs.end() || !Membership::among_others()) return;
+  warn("own gradient",
+       text("grad: input {} is no sharded parameter, but a view or function of {}, so it "
+            "gets this rank's own gradient and not the ranks' mean; ask for the parameter's, or "
+            "all_reduce the result, or if you mean that, pass {{.reduce = false}}",
+            suspect - inputs.begin(), origin_of(*suspect)));
+}
+
 /// The gradients of the inputs that require one, and of the rest, undefined.
 std::vector<Tensor> differentiate(const std::vector<Tensor>& outputs,
                                   const std::vector<Tensor>& inputs, const GradOptions& options) {
+  if (options.reduce) warn_of_own_gradients(inputs);
   std::vector<Array> models;
   std::unordered_map<const TensorImpl*, std::size_t> sum_of;
   for (const Tensor& input : inputs) {

@@ -16,6 +16,7 @@ struct GradOptions {
   bool allow_unused = false;
   /// Whether a sharded parameter gets the mean over ranks, sharded, which makes the call a
   /// meeting. If not, it gets this rank's own full-size gradient, as any other input does.
+  /// So does a view or function of sharded parameters, with a warning unless this is false.
   bool reduce = true;
 };
 

@@ -82,8 +82,9 @@ class Checker {
   }
 
   static Tensors gradient(const Tensor& s, const Tensors& variables, bool recorded) {
-    Tensors slopes =
-        grad(s, variables, {.retain_graph = true, .create_graph = recorded, .allow_unused = true});
+    Tensors slopes = grad(
+        s, variables,
+        {.retain_graph = true, .create_graph = recorded, .allow_unused = true, .reduce = false});
     for (std::size_t i = 0; i < slopes.size(); ++i) {
       if (!slopes[i].defined()) slopes[i] = zeros_like(variables[i]);
     }

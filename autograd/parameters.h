@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -7,6 +8,10 @@
 #include "shardgrad/autograd/tensor.h"
 
 namespace shardgrad {
+
+namespace detail {
+struct MoreNames;
+}
 
 /// Named tensors in order: a model's parameters, or anything of their shapes.
 ///
@@ -26,6 +31,7 @@ class Parameters {
   /// None.
   Parameters() = default;
   /// Names must differ. A tensor that comes twice is tied, and is kept under its first name.
+  /// `load` knows it by the others too.
   Parameters(std::initializer_list<Entry> entries) : Parameters(std::vector(entries)) {}
   /// The same from a vector.
   explicit Parameters(std::vector<Entry> entries);
@@ -66,8 +72,8 @@ class Parameters {
   /// @{
 
   /// Each entry is a pair of a name and a tensor.
-  auto begin() { return entries_.begin(); }
-  auto end() { return entries_.end(); }
+  auto begin() { return lend().begin(); }
+  auto end() { return lend().end(); }
   auto begin() const { return entries_.begin(); }
   auto end() const { return entries_.end(); }
   /// @}
@@ -98,7 +104,18 @@ class Parameters {
   Tensor norm() const;
 
  private:
+  friend struct detail::MoreNames;
+  struct Index;
+
+  /// The entries, for a caller that may change them.
+  std::vector<Entry>& lend();
+  /// An index that is exact, and this set's alone.
+  Index& own_index();
+  const Entry* find(std::string_view name) const;
+
   std::vector<Entry> entries_;
+  std::shared_ptr<Index> index_;
+  std::shared_ptr<detail::MoreNames> more_names_;
 };
 
 /// `a.dot(b)`.

@@ -35,7 +35,8 @@ struct SaveOptions {
   std::map<std::string, std::string> metadata{};
 };
 
-/// Writes the defined tensors to `path`. Rank 0 does so, gathering one unit at a time.
+/// Writes the defined tensors to `path`. Rank 0 does so, gathering one unit at a time. If none is
+/// sharded this is no meeting, and every rank that calls it writes its own values.
 ///
 /// However this ends, `path` loads as the checkpoint that was there or as the whole new one.
 void save(const Parameters& tensors, const std::string& path, const SaveOptions& options = {});
@@ -50,6 +51,8 @@ struct LoadOptions {
   bool strict = true;
   /// Gives a file's tensor the name that it has in the model, or "" to pass it over.
   std::function<std::string(const std::string&)> rename{};
+  /// Whether to check each tensor against the digest that it was saved with, if it has one.
+  bool verify = true;
 };
 
 /// What a `load` that is not strict left out.
@@ -60,8 +63,8 @@ struct LoadReport {
 
 /// Overwrites the tensors with those of `path`, or of PATH.index.json if only that exists.
 ///
-/// Each rank reads its own part, and converts between floating types. If this throws, no tensor has
-/// changed.
+/// Each rank reads its own part, and converts between floating types. A tied tensor loads under any
+/// of its names. If this throws, no tensor has changed.
 LoadReport load(const Parameters& tensors, const std::string& path,
                 const LoadOptions& options = {});
 

@@ -19,7 +19,7 @@ Tensor fill(const char* op, const Tensor& tensor, Recipe::Kind kind, double a, d
   floating_array_of(op, tensor);
   if (!tensor.is_leaf()) fail("{}: the tensor has a graph; initialise the leaf behind it", op);
   const Recipe recipe{kind, kind == Recipe::Kind::Constant ? RandomKey{} : next_common_key(), a, b};
-  initialise(op, {&tensor, 1}, {&recipe, 1});
+  initialise(op, tensor, recipe);
   return tensor;
 }
 
@@ -60,7 +60,9 @@ Tensor kaiming(const char* op, const Tensor& weight, Recipe::Kind kind,
 }  // namespace
 
 Tensor parameter(const Dims& shape, DType dtype) {
-  return wrap(deferred({}, shape, dtype, default_device())).requires_grad_();
+  const Tensor tensor = wrap(deferred({}, shape, dtype, default_device()));
+  impl_of("parameter", tensor).parameter = true;
+  return tensor.requires_grad_();
 }
 
 Tensor init::constant_(const Tensor& tensor, double value) {

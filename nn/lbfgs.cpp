@@ -11,10 +11,12 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/state/undo.h"
 #include "shardgrad/nn/optim/line_search.h"
 #include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/numbers/classify.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad::optim {
 
@@ -172,7 +174,21 @@ Parameters LBFGS::direction(const Parameters& gradient) const {
 Tensor LBFGS::step(const std::function<Tensor()>& closure) {
   const NoGrad unrecorded;
   choose_trained();
-  meet_on(Meeting("LBFGS step").with("lr", options_.lr), trained_.tensors());
+  const std::vector<Tensor> tensors = trained_.tensors();
+  if (!tensors.front().is_sharded())
+    warn_of_unsharded_step(kOp, text("'{}'", trained_.begin()->first));
+  Owners& owners = meet_on(Meeting("LBFGS step").with("lr", options_.lr), tensors);
+  LBFGS next = *this;
+  Tensor loss;
+  Undo::all_or_none(owners, Meeting("the end of LBFGS step"), [&](Undo& undo) {
+    for (const Tensor& tensor : tensors) undo.keep(array_of(kOp, tensor));
+    loss = next.iterate(closure);
+  });
+  *this = std::move(next);
+  return loss;
+}
+
+Tensor LBFGS::iterate(const std::function<Tensor()>& closure) {
   Sample here = sample(trained_, closure);
   Tensor first_loss = here.own_loss;
   int calls_left = *options_.max_eval - 1;

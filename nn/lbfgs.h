@@ -47,6 +47,7 @@ class LBFGS {
   };
 
   void choose_trained();
+  Tensor iterate(const std::function<Tensor()>& closure);
   void remember(const Parameters& gradient);
   Parameters direction(const Parameters& gradient) const;
 

@@ -1,6 +1,7 @@
 #include "shardgrad/nn/module.h"
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/kernels/calls/map.h"
@@ -15,7 +16,9 @@ namespace {
 
 Array converted(const Array& array, DType dtype, Device device) {
   // A parameter that is still a recipe stays one, so a large model need never exist whole.
-  if (const auto recipe = recipe_of(*array.storage); recipe && array.whole()) {
+  if (auto recipe = recipe_of(*array.storage); recipe && array.whole()) {
+    if (element_size(array.dtype()) < element_size(recipe->precision))
+      recipe->precision = array.dtype();
     return deferred(*recipe, array.shape, dtype, device);
   }
   return densified(device == array.device() ? array : moved(array, device), dtype);
@@ -60,14 +63,17 @@ void Visitor::operator()(std::string_view name, Module& module) {
   module.visit(*this);
 }
 
+// The visitor changes no module itself, so one `visit` serves const modules too.
+void Module::each_tensor(Visitor::OnTensor on_tensor) const {
+  Visitor(std::move(on_tensor), {})("", const_cast<Module&>(*this));
+}
+
 Parameters Module::collect(bool buffers) const {
-  std::vector<Parameters::Entry> entries;
-  const auto note = [&](std::string name, Tensor& tensor, bool is_buffer) {
-    if (is_buffer == buffers) entries.emplace_back(std::move(name), tensor);
-  };
-  // This visitor only reads, so one `visit` serves const modules too.
-  Visitor(note, {})("", const_cast<Module&>(*this));
-  return Parameters(std::move(entries));
+  Parameters tensors;
+  each_tensor([&](std::string name, Tensor& tensor, bool is_buffer) {
+    if (is_buffer == buffers) tensors.add(std::move(name), tensor);
+  });
+  return tensors;
 }
 
 Parameters Module::parameters() const { return collect(false); }
@@ -89,24 +95,38 @@ void Module::to(DType dtype) {
 
 void Module::to(Device device) { convert(state_dict(), {}, device); }
 
-void Module::rebind(const Parameters& parameters) {
-  const Parameters state = state_dict();
-  const std::unordered_map<std::string_view, Tensor> own(state.begin(), state.end());
+}  // namespace shardgrad::nn
+
+namespace shardgrad::detail {
+
+void rebind(nn::Module& copy, const Parameters& parameters, const nn::Module* original) {
+  const Parameters own = copy.state_dict();
   std::unordered_map<const TensorImpl*, Tensor> replacements;
   for (const auto& [name, tensor] : parameters) {
-    const auto found = own.find(name);
-    if (found == own.end()) fail("with_parameters: the module has no parameter '{}'", name);
-    if (array_of("with_parameters", tensor).shape != found->second.shape()) {
-      fail("with_parameters: '{}' has shape {}, not {}", name, found->second.shape(),
-           tensor.shape());
+    if (!own.contains(name)) fail("with_parameters: the module has no parameter '{}'", name);
+    if (array_of("with_parameters", tensor).shape != own[name].shape()) {
+      fail("with_parameters: '{}' has shape {}, not {}", name, own[name].shape(), tensor.shape());
     }
-    replacements[TensorAccess::impl(found->second).get()] = tensor;
+    replacements[TensorAccess::impl(own[name]).get()] = tensor;
   }
-  const auto replace = [&](const std::string& /*name*/, Tensor& tensor, bool /*is_buffer*/) {
+
+  std::unordered_set<const Tensor*> shared;
+  if (original != nullptr) {
+    original->each_tensor(
+        [&](const std::string&, Tensor& tensor, bool) { shared.insert(&tensor); });
+  }
+  copy.each_tensor([&](const std::string& name, Tensor& tensor, bool) {
+    if (!shared.contains(&tensor) || !replacements.contains(TensorAccess::impl(tensor).get()))
+      return;
+    fail(
+        "a copy of this module cannot have its own '{}', since both hold it behind one pointer or "
+        "reference; hold submodules by value, or copy them in a copy constructor",
+        name);
+  });
+  copy.each_tensor([&](const std::string&, Tensor& tensor, bool) {
     const auto found = replacements.find(TensorAccess::impl(tensor).get());
     if (found != replacements.end()) tensor = found->second;
-  };
-  Visitor(replace, {})("", *this);
+  });
 }
 
-}  // namespace shardgrad::nn
+}  // namespace shardgrad::detail

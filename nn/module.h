@@ -7,8 +7,14 @@
 #include "shardgrad/autograd/parameters.h"
 
 namespace shardgrad::nn {
-
 class Module;
+}
+
+namespace shardgrad::detail {
+void rebind(nn::Module& copy, const Parameters& parameters, const nn::Module* original);
+}
+
+namespace shardgrad::nn {
 
 /// What a module shows its members to.
 class Visitor {
@@ -83,21 +89,31 @@ class Module {
 
  private:
   friend class Visitor;
-  template <class M>
-  friend M with_parameters(M module, const Parameters& parameters);
+  friend void detail::rebind(Module& copy, const Parameters& parameters, const Module* original);
 
   Parameters collect(bool buffers) const;
-  void rebind(const Parameters& parameters);
+  void each_tensor(Visitor::OnTensor on_tensor) const;
 
   bool training_ = true;
 };
 
 /// A copy of the module that uses these tensors in place of its own of the same names. They may
 /// have graphs, as MAML's adapted weights do. Ties are kept.
+///
+/// It throws if the copy and the original hold one of them in the same place, as in a submodule
+/// behind a `shared_ptr`.
 template <class M>
-M with_parameters(M module, const Parameters& parameters) {
-  static_cast<Module&>(module).rebind(parameters);
-  return module;
+M with_parameters(const M& module, const Parameters& parameters) {
+  M copy = module;
+  detail::rebind(copy, parameters, &module);
+  return copy;
+}
+
+/// The same for a module that is moved in.
+template <class M, class = std::enable_if_t<!std::is_reference_v<M> && !std::is_const_v<M>>>
+M with_parameters(M&& module, const Parameters& parameters) {
+  detail::rebind(module, parameters, nullptr);
+  return std::forward<M>(module);
 }
 
 /// A deep copy. That of a sharded module is sharded, and is a meeting.

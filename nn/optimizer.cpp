@@ -2,9 +2,11 @@
 
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/nn/optim/optimizer_update.h"
+#include "shardgrad/nn/optim/scratch.h"
 #include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad {
 
@@ -20,9 +22,10 @@ namespace {
 
 constexpr const char* kOp = "optimizer step";
 
+/// This rank's elements, as one row.
 Array local_of(const Tensor& tensor) {
   const Array& array = array_of(kOp, tensor);
-  return owners_of(array).local(array);
+  return owners_of(array).local(array).flat();
 }
 
 void mark_written(const Tensor& tensor) {
@@ -34,27 +37,53 @@ std::int64_t count_step(const Tensor& steps) {
   return ++*reinterpret_cast<std::int64_t*>(pins[0]);
 }
 
+/// Gives a master the values that were written to its parameter. An element that still rounds to
+/// the parameter's keeps its finer digits.
+void follow_writes(const Array& master, const Array& parameter, const Scratch& scratch) {
+  scratch.in_blocks(parameter, [&](Range block, const Array& unchanged) {
+    const Array fine = master.sliced(0, block.begin, block.size());
+    const Array coarse = parameter.sliced(0, block.begin, block.size());
+    assign(unchanged, fine);
+    map<functors::Equal>(kOp, unchanged, {unchanged, coarse});
+    map<functors::Where>(kOp, fine, {unchanged, fine, coarse});
+  });
+}
+
+void check_state_fits(const ParameterState& state, const Array& gradient) {
+  const Tensor& made = state.moments.empty() ? state.master : state.moments.front();
+  if (!made.defined()) return;
+  if (made.is_sharded() != gradient.storage->sharded() || made.dtype() != gradient.dtype()) {
+    fail("{}: '{}' was sharded or converted after its state was made; make a new optimizer", kOp,
+         state.name);
+  }
+}
+
 }  // namespace
 
-void Optimizer::add(const Parameters& parameters, double lr, std::vector<const char*> moments) {
+Optimizer::Optimizer() : state_(std::make_shared<OptimizerState>()) {}
+
+void Optimizer::add(const Parameters& parameters, double lr,
+                    const std::vector<const char*>& moments) {
   check_hyperparameter("lr", lr);
-  std::vector<Parameters::Entry> entries(parameters_.begin(), parameters_.end());
+  Parameters all = parameters_;
+  std::vector<ParameterState> states;
   for (const auto& [name, tensor] : parameters) {
     if (!floating_array_of("optimizer", tensor).dense()) {
       fail("optimizer: '{}' is strided; make it contiguous() before it requires a gradient", name);
     }
     // Groups from different models may well repeat a name.
-    const bool taken = !groups_.empty() && parameters_.contains(name);
-    entries.emplace_back(taken ? text("{}.{}", groups_.size(), name) : name, tensor);
+    const bool taken = parameters_.contains(name);
+    states.push_back(
+        {taken ? text("{}.{}", groups_.size(), name) : name, tensor, groups_.size(), moments});
+    all.add(states.back().name, tensor);
   }
-  Parameters all(std::move(entries));
   if (all.size() != parameters_.size() + parameters.size()) {
     fail("optimizer: a parameter of group {} is in the optimizer already", groups_.size());
   }
   check_trainable_together("optimizer", all);
   parameters_ = std::move(all);
-  states_.resize(parameters_.size(), {groups_.size(), {}, {}, {}});
-  groups_.push_back({lr, lr, std::move(moments)});
+  state_->all.insert(state_->all.end(), states.begin(), states.end());
+  groups_.push_back({lr, lr});
 }
 
 double Optimizer::lr(std::size_t group) const {
@@ -86,36 +115,49 @@ void Optimizer::set_lr_factor(double factor) {
 
 void Optimizer::zero_grad() { clear_gradients(parameters_.tensors()); }
 
-void Optimizer::make_state(const std::vector<std::size_t>& wanted) {
-  // Built aside, so that running out of memory leaves the optimizer as it was.
-  std::vector<std::pair<std::size_t, State>> made;
-  for (const std::size_t i : wanted) {
-    if (states_[i].steps.defined()) continue;
-    made.emplace_back(i, states_[i]);
-    made.back().second.steps = wrap(filled({}, 0, DType::Int64, Device::cpu()));
+void Optimizer::prepare(const ParameterState& state, Scratch& scratch) const {
+  const TensorImpl& impl = impl_of(kOp, state.parameter);
+  const Array& array = impl.array;
+  if (!impl.sharded_leaf) {
+    if (!impl.grad.defined()) return;
+    warn_of_unsharded_step(kOp, text("'{}'", state.name));
+    secure_for_write(kOp, array);
   }
-  if (made.empty()) return;
+  const std::int64_t elements = owners_of(array).range(array).size();
+  if (needs_scratch(state.group)) scratch.reserve(elements, widened(array.dtype()), array.device());
+  if (array.dtype() == DType::BFloat16 && state.written_outside()) {
+    scratch.reserve(elements, array.dtype(), array.device());
+  }
+}
 
-  // Kind 0 is the master copy, and the moments follow.
-  for (std::size_t kind = 0; kind <= Update{}.moments.size(); ++kind) {
-    for (const DType dtype : {DType::Float32, DType::Float64}) {
-      std::vector<Tensor> models;
-      for (const auto& [i, state] : made) {
-        const Tensor& parameter = parameters_.begin()[i].second;
-        const bool needed = kind == 0 ? parameter.dtype() == DType::BFloat16
-                                      : kind <= groups_[state.group].moments.size();
-        models.push_back(needed && widened(parameter.dtype()) == dtype ? parameter : Tensor());
-      }
-      const std::vector<Tensor> tensors = allocate_like(models, dtype);
-      for (std::size_t i = 0; i < made.size(); ++i) {
-        if (!tensors[i].defined()) continue;
-        assign(local_of(tensors[i]), Scalar(0));
-        State& state = made[i].second;
-        (kind == 0 ? state.master : state.moments.emplace_back()) = tensors[i];
-      }
-    }
-  }
-  for (auto& [i, state] : made) states_[i] = std::move(state);
+void Optimizer::move(ParameterState& state, const Array& gradient, const Scratch& scratch) const {
+  const bool mastered = state.master.defined();
+  const Array parameter = local_of(state.parameter);
+  const Array weight = mastered ? local_of(state.master) : parameter;
+  if (mastered && state.written_outside()) follow_writes(weight, parameter, scratch);
+
+  const std::int64_t step = count_step(state.steps);
+  const auto apply_to = [&](Range block, const Array& room) {
+    const auto part = [&](const Array& row) { return row.sliced(0, block.begin, block.size()); };
+    Update update{state.group,
+                  groups_[state.group].lr,
+                  step,
+                  part(weight),
+                  part(owners_of(gradient).local(gradient).flat()),
+                  {},
+                  room};
+    for (std::size_t i = 0; i < state.moments.size(); ++i)
+      update.moments[i] = part(local_of(state.moments[i]));
+    apply(update);
+  };
+  needs_scratch(state.group) ? scratch.in_blocks(weight, apply_to)
+                             : apply_to({0, weight.size()}, {});
+
+  if (mastered) assign(parameter, weight);
+  mark_written(state.parameter);
+  mark_written(state.master);
+  for (const Tensor& moment : state.moments) mark_written(moment);
+  if (mastered) state.stepped = state.versions();
 }
 
 void Optimizer::step() {
@@ -126,6 +168,12 @@ void Optimizer::step() {
     describe(group, meeting.with("lr", groups_[group].lr));
   }
   const std::vector<Tensor> parameters = parameters_.tensors();
+  Owners& owners = common_owners(kOp, parameters);
+  std::vector<ParameterState>& states = state_->all;
+  Scratch scratch;
+  owners.prepare(meeting, [&] {
+    for (const ParameterState& state : states) prepare(state, scratch);
+  });
   meet_on(std::move(meeting), parameters);
 
   std::vector<std::size_t> moving;
@@ -133,65 +181,19 @@ void Optimizer::step() {
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     Array gradient = settled_gradient(impl_of(kOp, parameters[i]));
     if (!gradient.defined()) continue;
-    const State& state = states_[i];
-    const Tensor& made = state.moments.empty() ? state.master : state.moments.front();
-    if (made.defined() &&
-        (made.is_sharded() != gradient.storage->sharded() || made.dtype() != gradient.dtype())) {
-      fail("{}: '{}' was sharded or converted after its state was made; make a new optimizer", kOp,
-           parameters_.begin()[i].first);
-    }
+    check_state_fits(states[i], gradient);
     moving.push_back(i);
     gradients.push_back(std::move(gradient));
   }
-  make_state(moving);
-
-  for (std::size_t n = 0; n < moving.size(); ++n) {
-    const Tensor& parameter = parameters[moving[n]];
-    const State& state = states_[moving[n]];
-    Update update{state.group,
-                  groups_[state.group].lr,
-                  count_step(state.steps),
-                  local_of(state.master.defined() ? state.master : parameter),
-                  owners_of(gradients[n]).local(gradients[n]),
-                  {}};
-    for (std::size_t i = 0; i < state.moments.size(); ++i) {
-      update.moments[i] = local_of(state.moments[i]);
-    }
-    if (state.master.defined()) {
-      // An element that no longer rounds to its parameter's was written from outside, or is new.
-      map<functors::MasterOf>(kOp, update.weight, {update.weight, local_of(parameter)});
-    }
-    apply(update);
-    if (state.master.defined()) assign(local_of(parameter), update.weight);
-    mark_written(parameter);
-    mark_written(state.master);
-    for (const Tensor& moment : state.moments) mark_written(moment);
-  }
+  state_->make(moving);
+  owners.commit([&] {
+    for (std::size_t n = 0; n < moving.size(); ++n) move(states[moving[n]], gradients[n], scratch);
+  });
 }
 
 Parameters Optimizer::state_dict() {
   check_trainable_together("optimizer state", parameters_);
-  std::vector<std::size_t> wanted;
-  Digest digest;
-  for (std::size_t i = 0; i < states_.size(); ++i) {
-    if (!parameters_.begin()[i].second.requires_grad() && !states_[i].steps.defined()) continue;
-    wanted.push_back(i);
-    digest.add(i);
-  }
-  meet_on(Meeting("optimizer state").with("trainable set", digest), parameters_.tensors());
-  make_state(wanted);
-
-  std::vector<Parameters::Entry> entries;
-  for (const std::size_t i : wanted) {
-    const std::string& name = parameters_.begin()[i].first;
-    const State& state = states_[i];
-    entries.emplace_back(name + ".step", state.steps);
-    if (state.master.defined()) entries.emplace_back(name + ".master", state.master);
-    for (std::size_t m = 0; m < state.moments.size(); ++m) {
-      entries.emplace_back(text("{}.{}", name, groups_[state.group].moments[m]), state.moments[m]);
-    }
-  }
-  return Parameters(std::move(entries));
+  return state_->state_dict();
 }
 
 }  // namespace optim

@@ -5,7 +5,11 @@
 namespace shardgrad {
 
 namespace detail {
+struct Array;
 class Meeting;
+class OptimizerState;
+struct ParameterState;
+class Scratch;
 }  // namespace detail
 
 namespace optim {
@@ -21,7 +25,8 @@ class Optimizer {
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
 
-  /// Updates every parameter that has a gradient. A meeting if they are sharded.
+  /// Updates every parameter that has a gradient, or throws and updates none. A meeting if they are
+  /// sharded.
   void step();
   /// Makes every gradient undefined. A meeting if the parameters are sharded.
   void zero_grad();
@@ -40,7 +45,8 @@ class Optimizer {
 
   /// Each trainable parameter's state, under "name.exp_avg", "name.step" and so on, without the
   /// options. These are the optimizer's own tensors: save them to keep it, and load into them to
-  /// restore it. A meeting if the parameters are sharded.
+  /// restore it. `save` and `load` also find the state of parameters that are frozen now. A meeting
+  /// if the parameters are sharded.
   Parameters state_dict();
 
  private:
@@ -51,30 +57,28 @@ class Optimizer {
   struct Update;
   struct Group {
     double lr, base_lr;  // with and without the factor
-    std::vector<const char*> moments;
-  };
-  struct State {
-    std::size_t group;
-    Tensor steps;  // on the CPU; undefined until the state is made
-    Tensor master;
-    std::vector<Tensor> moments;
   };
 
-  Optimizer() = default;
+  Optimizer();
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
   /// Adds a group whose parameters each get a tensor of zeros for each of the `moments`.
-  void add(const Parameters& parameters, double lr, std::vector<const char*> moments);
+  void add(const Parameters& parameters, double lr, const std::vector<const char*>& moments);
   /// Adds a group's other hyperparameters to the step's identity.
   virtual void describe(std::size_t group, detail::Meeting& meeting) const = 0;
+  /// Whether a group's rule needs the update's scratch array, since it may allocate nothing itself.
+  virtual bool needs_scratch(std::size_t /*group*/) const { return false; }
   virtual void apply(const Update& update) const = 0;
 
-  void make_state(const std::vector<std::size_t>& wanted);
+  /// Does whatever part of a parameter's step can fail.
+  void prepare(const detail::ParameterState& state, detail::Scratch& scratch) const;
+  void move(detail::ParameterState& state, const detail::Array& gradient,
+            const detail::Scratch& scratch) const;
 
   Parameters parameters_;
   std::vector<Group> groups_;
-  std::vector<State> states_;
+  std::shared_ptr<detail::OptimizerState> state_;
 };
 
 }  // namespace optim

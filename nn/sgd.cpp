@@ -39,6 +39,10 @@ void SGD::describe(std::size_t group, Meeting& meeting) const {
   meeting.with("weight_decay", options.weight_decay).with("nesterov", options.nesterov ? 1 : 0);
 }
 
+bool SGD::needs_scratch(std::size_t group) const {
+  return options_[group].weight_decay != 0 || options_[group].nesterov;
+}
+
 void SGD::apply(const Update& update) const {
   const SGDOptions& options = options_[update.group];
   const auto add_scaled = [](const Array& out, const Array& a, double alpha, const Array& b) {
@@ -46,20 +50,17 @@ void SGD::apply(const Update& update) const {
     return out;
   };
   const Array& weight = update.weight;
-  const auto scratch = [&] {
-    return Array::empty("SGD", weight.shape, weight.dtype(), weight.device());
-  };
 
   Array direction = update.gradient;
   if (options.weight_decay != 0) {
-    direction = add_scaled(scratch(), direction, options.weight_decay, weight);
+    direction = add_scaled(update.scratch, direction, options.weight_decay, weight);
   }
   if (options.momentum != 0) {
     const Array& velocity = update.moments[0];
     map<functors::Mul>("SGD", velocity, {velocity, Scalar(options.momentum)});
     add_scaled(velocity, velocity, update.step == 1 ? 1 : 1 - options.dampening, direction);
-    direction =
-        options.nesterov ? add_scaled(scratch(), direction, options.momentum, velocity) : velocity;
+    direction = options.nesterov ? add_scaled(update.scratch, direction, options.momentum, velocity)
+                                 : velocity;
   }
   add_scaled(weight, weight, -update.lr, direction);
 }

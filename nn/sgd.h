@@ -32,6 +32,7 @@ class SGD : public Optimizer {
 
  private:
   void describe(std::size_t group, detail::Meeting& meeting) const override;
+  bool needs_scratch(std::size_t group) const override;
   void apply(const Update& update) const override;
 
   void add_group(const Parameters& parameters, const SGDOptions& options);

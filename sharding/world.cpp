@@ -81,10 +81,11 @@ World::World(const WorldOptions& options) : outer_device_(default_device()) {
   const std::optional<DeviceType> wanted = wanted_device(options);
   std::unique_ptr<Communicator> ranks = Communicator::open(communicator_options(options));
   const Device device = choose_device(*ranks, wanted);
+  const int process = ranks->process();
   shards_ =
       std::make_shared<Shards>(std::move(ranks), device, std::string(variable("SHARDGRAD_TRACE")));
   set_default_device(device);
-  outer_rank_ = set_random_rank(rank());
+  set_random_rank(process);  // the ranks of sibling Worlds must draw different data too
   watch_exits(shards_->coordinator());
 }
 
@@ -99,7 +100,7 @@ World::~World() {
   unwatch_exits(coordinator);
   coordinator.disconnect();
   set_default_device(outer_device_);
-  set_random_rank(outer_rank_);
+  if (!Membership::any()) set_random_rank(0);
 }
 
 int World::rank() const { return shards_->rank(); }

@@ -31,14 +31,14 @@ struct WorldOptions {
 
 /// Options of `shard`. Each call has budgets of its own, which copies of its parameters share.
 struct ShardOptions {
-  /// The most bytes that are gathered together, if the names allow; by default 32 MiB. With 0
-  /// every parameter is a unit.
+  /// The most bytes that are gathered together, if the names allow; by default 32 MiB, or less if
+  /// the names spread each layer over many units. With 0 every parameter is a unit.
   std::optional<std::size_t> unit_bytes{};
-  /// The bytes of gathered units to keep; by default the three largest, and at least 32 MiB.
-  /// What a running op uses stays even beyond it.
+  /// The bytes of gathered units to keep; by default room for three units, or for all that a layer
+  /// is spread over, and at least 32 MiB. What a running op uses stays even beyond it.
   std::optional<std::size_t> gather_budget{};
-  /// The bytes of full-size gradients to keep before they are reduced; by default the two largest
-  /// units', and at least 32 MiB. What a running op writes stays even beyond it.
+  /// The bytes of full-size gradients to keep before they are reduced; by default room for two
+  /// units', or for a layer's, and at least 32 MiB. What a running op writes stays even beyond it.
   std::optional<std::size_t> gradient_budget{};
 };
 
@@ -69,7 +69,8 @@ class World {
   /// Zeroes the counters, and starts the peaks afresh.
   void reset_stats();
 
-  /// A meeting that does nothing else. Call it before blocking in MPI calls of your own.
+  /// A meeting that changes no tensor. Call it before blocking in MPI calls of your own. It frees
+  /// the gathered copies that no graph needs, except those of frozen parameters.
   void barrier();
   /// Runs `work` on every rank, between two meetings. If it throws on any, then all throw one
   /// `Error` with the cause that came first, and can go on in step. A rank that has thrown serves
@@ -90,7 +91,6 @@ class World {
 
   std::shared_ptr<detail::Shards> shards_;
   Device outer_device_;
-  int outer_rank_ = 0;
 };
 
 /// Splits the parameters, and from now on their gradients, among the ranks. A meeting.

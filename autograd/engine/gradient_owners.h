@@ -20,8 +20,8 @@ class GradientOwners : public Owners {
   virtual Array gradient(const Array& parameter) = 0;
   /// A meeting after which the parameters have no gradients. Ones that are held keep their values.
   virtual void clear_gradients(std::span<const Array> parameters) = 0;
-  /// Right after `clear_gradients`, makes these this rank's parts of the parameters' gradients.
-  virtual void set_gradients(std::span<const Array> parameters, std::span<const Array> pieces) = 0;
+  /// Right after `clear_gradients`, makes this the rank's part of the parameter's gradient.
+  virtual void set_gradient(const Array& parameter, const Array& piece) = 0;
   /// New sums, empty so far, that are aligned with `models`.
   virtual std::vector<Array> allocate_sums(std::span<const Array> models) = 0;
   /// Adds this rank's term to a mean over ranks: to `target` if that came from `allocate_sums`,

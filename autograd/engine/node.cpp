@@ -39,6 +39,8 @@ std::shared_ptr<Node> Node::make(const char* name) {
   return node;
 }
 
+std::uint64_t Node::next_sequence() { return last_sequence + 1; }
+
 void Node::destroy(Node* node) noexcept {
   // Deleting one node drops its last references to others, which only join the queue.
   thread_local Node* queue = nullptr;

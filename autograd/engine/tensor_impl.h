@@ -18,7 +18,8 @@ struct TensorImpl {
   /// Whether this is the tensor that was sharded, or was made sharded, and not merely a view of
   /// it. Its gradient is then a mean over ranks, which its owners keep.
   bool sharded_leaf = false;
-  Tensor grad;  ///< The gradient of any other leaf.
+  bool parameter = false;  ///< Whether it was made for a model, by `nn::parameter`.
+  Tensor grad;             ///< The gradient of any other leaf.
 };
 
 struct TensorAccess {

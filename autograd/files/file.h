@@ -22,7 +22,8 @@ class Descriptor : Immovable {
   int value_;
 };
 
-/// A regular file, open for reading. Every failure throws, naming it.
+/// A regular file, open for reading. Every failure throws, naming it, and so does a read after the
+/// file has been written to.
 ///
 /// It is read and not mapped: a mapped file that shrinks kills the process.
 class InputFile : Immovable {
@@ -31,37 +32,55 @@ class InputFile : Immovable {
 
   const std::string& path() const { return path_; }
   std::uint64_t size() const { return size_; }
+  /// A digest of its inode, its size and the time of its last write.
+  std::uint64_t stamp() const { return stamp_; }
   /// Fills all of `to` from `offset` on.
   void read(std::uint64_t offset, std::span<std::byte> to) const;
   std::string read(std::uint64_t offset, std::size_t bytes) const;
+  /// Gives up the descriptor. Each later read opens the path again, and throws if that is another
+  /// file.
+  void close() { descriptor_.reset(-1); }
+  /// Throws unless the path still names this file, as it was.
+  void check_in_place() const;
 
  private:
+  [[noreturn]] void fail_changed() const;
+
   std::string path_;
   Descriptor descriptor_;
   std::uint64_t size_ = 0;
+  std::uint64_t stamp_ = 0;
 };
 
-/// A file that takes the place of `path` in one step, once all of it is on disk.
+/// A file that one writer has to itself, and that goes when the writer is done with it.
 ///
-/// Until then it is PATH.partial. That name is fixed so that the next writer reuses the space of
-/// one that was killed, and locked so that writers take turns.
-class AtomicFile : Immovable {
+/// Its name is fixed, so the next writer takes over what a killed one has left.
+class LockedFile : Immovable {
  public:
-  explicit AtomicFile(std::string path);
-  /// Removes what was written, unless it was committed.
-  ~AtomicFile();
+  /// Waits for its turn. The file is `target` with a suffix, and errors name `target`.
+  LockedFile(std::string target, const char* suffix);
+  /// Removes the file, unless it was renamed.
+  ~LockedFile();
 
-  void write(std::span<const std::byte> bytes);
-  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
-  void commit();
-
- private:
+ protected:
   [[noreturn]] void give_up(int error) const;
 
+  std::string target_;
   std::string path_;
-  std::string partial_;
   Descriptor descriptor_;
-  bool committed_ = false;
+};
+
+/// A file that takes the place of `path` in one step, once all of it is on disk. Until then it is
+/// PATH.partial.
+class AtomicFile : LockedFile {
+ public:
+  explicit AtomicFile(std::string path);
+
+  void write(std::uint64_t offset, std::span<const std::byte> bytes);
+  void write(std::uint64_t offset, std::string_view text) {
+    write(offset, std::as_bytes(std::span(text)));
+  }
+  void commit();
 };
 
 }  // namespace shardgrad::detail

@@ -16,6 +16,16 @@ std::vector<Item> items_of(const char* op, const Parameters& tensors) {
   return items;
 }
 
+Parameters with_latent(const Parameters& tensors, Latent::Wanted wanted) {
+  Parameters all = tensors;
+  for (const Latent& latent : MoreNames::of(tensors).latent) {
+    const Parameters found =
+        latent.find([&](const std::string& name) { return wanted(latent.prefix + name); });
+    for (const auto& [name, tensor] : found) all.add(latent.prefix + name, tensor);
+  }
+  return all;
+}
+
 Owners& meet_over(const char* op, const Parameters& tensors, const std::string& path) {
   Digest names;
   for (const auto& [name, tensor] : tensors) names.add(name);

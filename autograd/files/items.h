@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "shardgrad/autograd/parameters.h"
+#include "shardgrad/autograd/state/names.h"
 #include "shardgrad/runtime/ranks/owners.h"
 
 namespace shardgrad::detail {
@@ -19,6 +19,10 @@ struct Item {
 
 /// The tensors that are defined.
 std::vector<Item> items_of(const char* op, const Parameters& tensors);
+
+/// The set, with those of its latent tensors that exist by now or are wanted. A meeting if one that
+/// is sharded has to be made.
+Parameters with_latent(const Parameters& tensors, Latent::Wanted wanted);
 
 /// Meets the owners of the sharded tensors, who must all name these tensors and this path.
 Owners& meet_over(const char* op, const Parameters& tensors, const std::string& path);

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "shardgrad/autograd/files/file.h"
@@ -17,7 +18,10 @@ constexpr const char* kFormatVersion = "1";
 /// The index that stands for `path` when the checkpoint is split.
 inline std::string index_path(const std::string& path) { return path + ".index.json"; }
 
-safetensors::Index read_index(const std::string& path);
+/// The path that an index stands for, or else `path` itself.
+std::string without_index_suffix(const std::string& path);
+
+safetensors::Index read_index(const InputFile& file);
 
 /// The open files of one checkpoint, single or split, with their headers checked.
 class CheckpointReader : Immovable {
@@ -27,6 +31,8 @@ class CheckpointReader : Immovable {
     const InputFile* file;
     std::uint64_t offset;
     safetensors::Entry entry;
+    /// The `checksum` that it was saved with.
+    std::optional<std::uint64_t> digest;
   };
 
   /// `path` is a file, an index, or the file that an index stands for.
@@ -34,17 +40,24 @@ class CheckpointReader : Immovable {
 
   const std::map<std::string, Stored>& tensors() const { return tensors_; }
   const std::map<std::string, std::string>& metadata() const { return metadata_; }
-  /// Of the headers, by which ranks tell whether they see the same files.
+  /// Of the headers, by which ranks tell whether they see the same checkpoint.
   const Digest& digest() const { return digest_; }
+  /// Of the files' stamps, by which they tell whether they see the very same files.
+  const Digest& stamps() const { return stamps_; }
+  /// A file that was saved with another index than the one that lists it, or nothing.
+  const std::string& stray_file() const { return stray_file_; }
 
  private:
-  void open_file(const std::string& path);
+  /// Returns the digest of its header, if it has one.
+  std::optional<std::string> open_file(const std::string& path);
   void open_split(const std::string& path);
 
   std::deque<InputFile> files_;
   std::map<std::string, Stored> tensors_;
   std::map<std::string, std::string> metadata_;
   Digest digest_;
+  Digest stamps_;
+  std::string stray_file_;
 };
 
 }  // namespace shardgrad::detail

@@ -19,6 +19,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr const char* kMetadata = "__metadata__";
+constexpr const char* kIndexDigests = "shardgrad_digests";
 constexpr std::size_t kMaxDepth = 64;
 constexpr std::size_t kMaxDimensions = 64;
 
@@ -292,13 +293,19 @@ Index parse_index(std::string_view json) {
     if (file.empty() || file.find_first_of(std::string_view("/\0", 2)) != std::string::npos) {
       fail("it does not give '{}' the name of a file in the same folder", brief(item.key()));
     }
-    index.emplace(item.key(), file);
+    index.files.emplace(item.key(), file);
+  }
+  const auto metadata = root.find("metadata");
+  if (metadata == root.end() || !metadata->contains(kIndexDigests)) return index;
+  for (const auto& item : metadata->at(kIndexDigests).items()) {
+    if (item.value().is_string()) index.digests.emplace(item.key(), item.value());
   }
   return index;
 }
 
 std::string format_index(const Index& index, std::uint64_t total_bytes) {
-  return dump({{"metadata", {{"total_size", total_bytes}}}, {"weight_map", index}}, 2) + "\n";
+  const Json metadata{{"total_size", total_bytes}, {kIndexDigests, index.digests}};
+  return dump({{"metadata", metadata}, {"weight_map", index.files}}, 2) + "\n";
 }
 
 }  // namespace shardgrad::detail::safetensors

@@ -44,8 +44,13 @@ Header parse_header(std::string_view json, std::uint64_t data_bytes);
 /// All that comes before the data, padded so that the data is aligned.
 std::string format_header(const Header& header);
 
-/// For each tensor of a split checkpoint, the name of its file.
-using Index = std::map<std::string, std::string>;
+/// What ties the files of a split checkpoint together.
+struct Index {
+  /// For each tensor, the name of its file.
+  std::map<std::string, std::string> files;
+  /// For each file, the digest of its header. Only our own indexes have them.
+  std::map<std::string, std::string> digests;
+};
 
 /// Throws unless every file is a plain name, and so lies beside the index.
 Index parse_index(std::string_view json);

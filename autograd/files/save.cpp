@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <set>
 
 #include "shardgrad/autograd/files/elements.h"
 #include "shardgrad/autograd/files/items.h"
 #include "shardgrad/autograd/files/reader.h"
+#include "shardgrad/autograd/files/seal.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -30,13 +32,16 @@ std::uint64_t written_bytes(const Item& item, const SaveOptions& options) {
   return static_cast<std::uint64_t>(item.array.size()) * element_size(written_as(item, options));
 }
 
-void write_tensor(AtomicFile& file, const Item& item, Encoding encoding) {
+/// Returns the tensor's checksum.
+std::uint64_t write_tensor(AtomicFile& file, std::uint64_t offset, const Item& item,
+                           Encoding encoding) {
   const auto count = static_cast<std::size_t>(item.array.size());
-  if (count == 0) return;
+  if (count == 0) return 0;
   const Array array = densified(item.array);
   const std::size_t size = element_size(array.dtype());
   std::vector<std::byte> fetched;
   std::vector<std::byte> encoded;
+  std::uint64_t sum = 0;
   const Pins pins("save", {reading(array)});
   for (std::size_t done = 0; done < count; done += kBlockElements) {
     const std::size_t block = std::min(count - done, kBlockElements);
@@ -45,11 +50,30 @@ void write_tensor(AtomicFile& file, const Item& item, Encoding encoding) {
     driver(array.device())
         .download(pins.stream(), fetched.data(), pins[0] + done * size, fetched.size());
     transcode(encoded.data(), encoding, fetched, encoding_of(array.dtype()), item.name);
-    file.write(encoded);
+    sum += checksum(encoded, element_size(encoding), done);
+    file.write(offset + done * element_size(encoding), encoded);
   }
+  return sum;
 }
 
-void write_file(const std::string& path, std::span<const Item> items, const SaveOptions& options) {
+/// The items in groups that are gathered together, in the order in which each group first comes.
+std::vector<std::vector<const Item*>> by_unit(std::span<const Item> items) {
+  std::vector<std::vector<const Item*>> groups;
+  std::map<std::uint64_t, std::size_t> group_of;
+  for (const Item& item : items) {
+    const Storage& storage = *item.array.storage;
+    const std::size_t group =
+        storage.sharded()
+            ? group_of.try_emplace(owners_of(item.array).unit_of(storage), groups.size())
+                  .first->second
+            : groups.size();
+    if (group == groups.size()) groups.emplace_back();
+    groups[group].push_back(&item);
+  }
+  return groups;
+}
+
+safetensors::Header header_of(std::span<const Item> items, const SaveOptions& options) {
   safetensors::Header header{{}, options.metadata};
   header.metadata.emplace("format", "pt");  // Without this, transformers refuses the file.
   header.metadata[kFormatKey] = kFormatVersion;
@@ -62,10 +86,27 @@ void write_file(const std::string& path, std::span<const Item> items, const Save
                                  end};
     offset = end;
   }
+  return header;
+}
+
+/// Returns the digest of the file's header.
+std::string write_file(const std::string& path, std::span<const Item> items,
+                       const SaveOptions& options) {
+  const safetensors::Header header = header_of(items, options);
+  Seal seal;
+  const std::uint64_t start = format_sealed(header, seal).size();  // which no digest changes
   AtomicFile file(path);
-  file.write(safetensors::format_header(header));
-  for (const Item& item : items) write_tensor(file, item, written_as(item, options));
+  for (const std::vector<const Item*>& unit : by_unit(items)) {
+    // This keeps the unit gathered, whatever the budget, until all its tensors are written.
+    const Pins kept("save", {reading(unit.front()->array)});
+    for (const Item* item : unit) {
+      const std::uint64_t offset = start + header.tensors.at(item->name).begin;
+      seal.of_tensor[item->name] = write_tensor(file, offset, *item, written_as(*item, options));
+    }
+  }
+  file.write(0, format_sealed(header, seal));
   file.commit();
+  return seal.of_header;
 }
 
 /// The items of each file, in order. A tensor is never cut.
@@ -92,7 +133,8 @@ std::set<std::string> listed_files(const std::string& path) {
   std::set<std::string> names;
   if (std::error_code ignored; !fs::exists(index_path(path), ignored)) return names;
   try {
-    for (const auto& [tensor, name] : read_index(index_path(path))) names.insert(name);
+    for (const auto& [tensor, name] : read_index(InputFile(index_path(path))).files)
+      names.insert(name);
   } catch (const Error&) {
   }
   return names;
@@ -123,16 +165,16 @@ void write_split(const std::string& path, const std::vector<std::span<const Item
   try {
     for (std::size_t i = 0; i < parts.size(); ++i) {
       const std::string name = part_name(path, i, parts.size(), alternate);
-      write_file(fs::path(path).replace_filename(name), parts[i], options);
+      index.digests[name] = write_file(fs::path(path).replace_filename(name), parts[i], options);
       for (const Item& item : parts[i]) {
-        index[item.name] = name;
+        index.files[item.name] = name;
         total += written_bytes(item, options);
       }
     }
-    index_file.write(safetensors::format_index(index, total));
+    index_file.write(0, safetensors::format_index(index, total));
     index_file.commit();
   } catch (...) {
-    for (const auto& [tensor, name] : index) remove_beside(path, name);
+    for (const auto& [name, digest] : index.digests) remove_beside(path, name);
     throw;
   }
 }
@@ -140,6 +182,7 @@ void write_split(const std::string& path, const std::vector<std::span<const Item
 // A single file wins over an index, so each step below leaves one whole checkpoint in force.
 void write_checkpoint(const std::string& path, std::span<const Item> items,
                       const SaveOptions& options) {
+  const LockedFile turn(path, ".lock");  // one writer must not clear away what another has written
   const std::set<std::string> old_parts = listed_files(path);
   const std::vector<std::span<const Item>> parts = parts_of(items, options);
   std::error_code error;
@@ -159,17 +202,19 @@ void write_checkpoint(const std::string& path, std::span<const Item> items,
 }  // namespace
 
 void save(const Parameters& tensors, const std::string& path, const SaveOptions& options) {
-  const std::vector<Item> items = items_of("save", tensors);
-  Owners& owners = meet_over("save", tensors, path);
+  const Parameters all = with_latent(tensors, [](const std::string&) { return false; });
+  const std::vector<Item> items = items_of("save", all);
+  Owners& owners = meet_over("save", all, path);
   // The other ranks serve rank 0's gathers while they wait at the end of this.
   owners.all_or_none("the end of save", [&] {
-    if (owners.rank() == 0) naming("save", [&] { write_checkpoint(path, items, options); });
+    if (owners.rank() != 0) return;
+    naming("save", [&] { write_checkpoint(without_index_suffix(path), items, options); });
   });
 }
 
 void save_bytes(std::string_view bytes, const std::string& path) {
   AtomicFile file(path);
-  file.write(bytes);
+  file.write(0, bytes);
   file.commit();
 }
 

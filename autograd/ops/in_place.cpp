@@ -54,9 +54,12 @@ Tensor combine(const char* op, const char* instead, const Tensor& target, const 
 }  // namespace
 
 Tensor Tensor::copy_(const Tensor& source) const {
-  const bool moves = array_of("copy_", source).device() != array_of("copy_", *this).device();
-  return write(Meeting("copy_"), "t = source.clone()", *this, moves ? source.to(device()) : source,
-               assign);
+  const Meeting meeting("copy_");
+  Tensor values = source;
+  if (array_of("copy_", source).device() != array_of("copy_", *this).device()) {
+    owners_of(impl_->array).prepare(meeting, [&] { values = source.to(device()); });
+  }
+  return write(meeting, "t = source.clone()", *this, values, assign);
 }
 
 Tensor Tensor::fill_(Scalar value) const {

@@ -123,14 +123,16 @@ class Region::DependencyFinder final : public PinWatcher {
  public:
   DependencyFinder(Region& region, const Run& run) : region_(region), run_(run) {}
 
-  void pinning(const Use& use) override {
-    const StoragePtr& storage = use.array->storage;
-    if (!run_.outside(*storage)) return;
-    if (use.access == Access::Write) written_.insert(storage->serial());
-    if (seen_.insert(storage->serial()).second) {
-      region_.dependencies_.push_back({storage, use.array->shape, storage->version(), {}});
+  void pinning(std::string_view /*op*/, std::span<const Use> uses) override {
+    for (const Use& use : uses) {
+      const StoragePtr& storage = use.array->storage;
+      if (!run_.outside(*storage)) continue;
+      if (use.access == Access::Write) written_.insert(storage->serial());
+      if (seen_.insert(storage->serial()).second) {
+        region_.dependencies_.push_back({storage, use.array->shape, storage->version(), {}});
+      }
+      if (storage->sharded()) sharded_reads_.push_back(storage);
     }
-    if (storage->sharded()) sharded_reads_.push_back(storage);
   }
 
   /// Keeps what a replay will depend on, and claims what is sharded for the node of this number.

@@ -45,6 +45,13 @@ Run::~Run() {
   }
 }
 
+bool Run::replays() {
+  for (const Run* run = innermost; run != nullptr; run = run->outer_) {
+    if (run->kind_ == Kind::Replay) return true;
+  }
+  return false;
+}
+
 void Run::note_node(const std::shared_ptr<Node>& node) {
   for (const Run* run = innermost; run != nullptr; run = run->outer_) run->on_node_(node);
 }

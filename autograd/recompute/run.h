@@ -50,6 +50,8 @@ class Run : Immovable {
 
   /// \name What the rest of the library does through whatever runs are open
   /// @{
+  /// Whether any is a replay.
+  static bool replays();
   static void note_node(const std::shared_ptr<Node>& node);
   static RandomKey draw(FunctionRef<RandomKey()> next);
   static Received receive(FunctionRef<Received()> collective);

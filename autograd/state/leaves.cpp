@@ -1,8 +1,33 @@
 #include "shardgrad/autograd/state/leaves.h"
 
+#include <algorithm>
+
+#include "shardgrad/autograd/engine/rank_mean.h"
+#include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/kernels/calls/map.h"
 
 namespace shardgrad::detail {
+namespace {
+
+/// For each chosen leaf, which is sharded, finds this rank's part of the mean of the ranks' values.
+void average(std::span<const Tensor> leaves, std::span<const Tensor> values,
+             std::span<const std::size_t> chosen, std::span<Array> parts) {
+  const NoGrad unrecorded;
+  std::vector<Array> models;
+  for (const std::size_t i : chosen) models.push_back(optional_array_of(leaves[i]));
+  const std::vector<Tensor> means =
+      RankMean::compute(Meeting("set_grads"), models, false, [&](RankMean& mean) {
+        for (std::size_t n = 0; n < chosen.size(); ++n) {
+          if (values[chosen[n]].defined()) mean.add(n, values[chosen[n]]);
+        }
+      });
+  for (std::size_t n = 0; n < chosen.size(); ++n) {
+    const Array& mean = optional_array_of(means[n]);
+    if (mean.defined()) parts[chosen[n]] = owners_of(mean).local(mean);
+  }
+}
+
+}  // namespace
 
 Array settled_gradient(const TensorImpl& leaf) {
   return leaf.sharded_leaf ? gradient_owners_of(leaf.array).gradient(leaf.array)
@@ -24,34 +49,46 @@ void clear_gradients(std::span<const Tensor> leaves) {
 }
 
 void set_gradients(std::span<const Tensor> leaves, std::span<const Tensor> values) {
-  Owners& owners = common_owners("set_grads", leaves);
-  std::vector<Array> parameters;
-  std::vector<Array> pieces;
-  std::vector<std::size_t> terms;
-  Meeting meeting("set_grads");
+  constexpr const char* op = "set_grads";
+  Owners& owners = common_owners(op, leaves);
+  Meeting meeting(op);
+  std::vector<std::size_t> averaged;
   for (std::size_t i = 0; i < leaves.size(); ++i) {
-    if (!leaves[i].defined()) continue;
-    const Array& leaf = array_of("set_grads", leaves[i]);
+    if (!leaves[i].defined() || !impl_of(op, leaves[i]).sharded_leaf) continue;
+    const Array& leaf = array_of(op, leaves[i]);
     meeting.on(leaf);
-    if (!values[i].defined()) continue;
-    const Array& value = array_of("set_grads", values[i]);
-    if (sharded_alike(leaf, value)) {
-      parameters.push_back(leaf);
-      pieces.push_back(value);
-      meeting.on(value);
+    if (values[i].defined() && sharded_alike(leaf, array_of(op, values[i]))) {
+      meeting.on(array_of(op, values[i]));
     } else {
-      terms.push_back(i);
+      averaged.push_back(i);
+      meeting.flag(meeting.flagged() || values[i].defined());
     }
   }
 
-  owners.all_or_none(meeting, [&] {
-    for (std::size_t i = 0; i < pieces.size(); ++i) {
-      pieces[i] = copied(owners.local(pieces[i]), widened(parameters[i].dtype()));
+  std::vector<Array> parts(leaves.size());
+  const bool any_term = owners.meet(meeting);
+  owners.all_or_none(op, [&] {
+    for (std::size_t i = 0; i < leaves.size(); ++i) {
+      if (!values[i].defined() || std::binary_search(averaged.begin(), averaged.end(), i)) continue;
+      const Array& value = array_of(op, values[i]);
+      parts[i] =
+          copied(leaves[i].is_sharded() ? owners.local(value) : value, widened(leaves[i].dtype()));
+    }
+    if (any_term) average(leaves, values, averaged, parts);
+  });
+
+  clear_gradients(leaves);
+  owners.commit([&] {
+    for (std::size_t i = 0; i < leaves.size(); ++i) {
+      if (!parts[i].defined()) continue;
+      TensorImpl& leaf = impl_of(op, leaves[i]);
+      if (leaf.sharded_leaf) {
+        gradient_owners_of(leaf.array).set_gradient(leaf.array, parts[i]);
+      } else {
+        leaf.grad = wrap(parts[i]);
+      }
     }
   });
-  clear_gradients(leaves);
-  if (!pieces.empty()) gradient_owners_of(parameters.front()).set_gradients(parameters, pieces);
-  for (const std::size_t i : terms) leaves[i].backward({.gradient = values[i]});
 }
 
 }  // namespace shardgrad::detail

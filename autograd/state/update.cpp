@@ -1,12 +1,16 @@
 #include "shardgrad/autograd/state/update.h"
 
 #include <bit>
+#include <unordered_set>
 
 #include "shardgrad/autograd/recompute/run.h"
+#include "shardgrad/autograd/state/undo.h"
+#include "shardgrad/kernels/calls/fingerprint.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/calls/recipe.h"
-#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -29,35 +33,125 @@ void check_writable(const char* op, const Array& target, const Array& operand) {
   }
 }
 
-bool by_shards(const Array& target, const Array& operand) {
-  return sharded_alike(target, operand.defined() ? operand : target);
+Meeting meeting_on(const char* op, std::span<const Recipe> recipes) {
+  Digest digest;
+  for (const Recipe& recipe : recipes) {
+    digest.add(static_cast<std::uint64_t>(recipe.kind))
+        .add(recipe.key.seed)
+        .add(recipe.key.sequence);
+    digest.add(std::bit_cast<std::uint64_t>(recipe.a)).add(std::bit_cast<std::uint64_t>(recipe.b));
+  }
+  return Meeting(op).with("seed and distribution", digest);
 }
 
-Digest digest_of(const Array& dense) {
-  std::vector<std::byte> bytes(dense.bytes());
-  download(bytes.data(), dense);
-  return Digest().add(dense.shape).add(bytes);
+/// One target, and its operand, which may be undefined.
+struct Change {
+  const Array& target;
+  const Array& operand;
+
+  /// Whether each owner has all that it needs for its own part, so that the write cannot fail.
+  bool by_shards() const { return sharded_alike(target, operand.defined() ? operand : target); }
+};
+
+// A leaf with a gradient may also be an input that is being optimised, such as an adversarial one.
+bool looks_like_a_weight(const TensorImpl& impl) {
+  return impl.requires_grad && impl.grad.defined() && !impl.array.storage->sharded() &&
+         (impl.parameter || !Membership::shards_anything());
 }
 
-void write_whole(Meeting meeting, const Array& target, const Array& operand, Write write) {
-  // The first meeting completes a gradient that is the target, before it is read.
-  Owners& owners = owners_of(target);
-  owners.meet(meeting.on(target));
+void write_plain(const Change& change, Write write) {
+  const Array& target = change.target;
+  const Array& operand = change.operand;
+  Run::write(target, [&] {
+    write(target, operand.storage == target.storage ? copied(operand, operand.dtype()) : operand);
+  });
+}
+
+void write_by_shards(Owners& owners, const Change& change, Write write) {
+  write(owners.local(change.target),
+        change.operand.defined() ? owners.local(change.operand) : Array());
+  owners.written(change.target);
+}
+
+/// Writes to a whole copy of a sharded storage, in which only this owner's part has its values, and
+/// keeps that part. So it gathers nothing but a sharded operand.
+void write_through_copy(Owners& owners, const Array& target, const Array& operand, Write write) {
   const Array all = Array::over(target.storage, target.storage->size());
-  Array view = target;
-  view.storage = copied(all, all.dtype()).storage;
-  if (operand.defined()) {
-    const Array values = copied(operand, operand.dtype());
-    meeting.with("an operand, which must be the same on every rank,", digest_of(values));
-    write(view, values);
-  } else {
-    write(view, operand);
+  const Range range = owners.range(all);
+  const Array copy = filled(all.shape, 0, all.dtype(), all.device());
+  const Array own = copy.sliced(0, range.begin, range.size());
+  assign(own, owners.local(all));
+  write({copy.storage, target.shape, target.strides, target.offset}, operand);
+  assign(owners.local(all), own);
+  owners.written(all);
+}
+
+/// Makes one write of a kind that may fail. No owner writes while another still reads.
+void write_undoably(Owners& owners, Meeting meeting, const Change& change, Write write,
+                    Undo& undo) {
+  const auto& [target, operand] = change;
+  if (!sharded(target)) {
+    undo.keep(target);
+    return write_plain(change, write);
+  }
+  meeting.on(target);
+  Array values;
+  if (operand.defined() && change.by_shards()) {
+    meeting.on(operand);
+  } else if (operand.defined()) {
+    values = sharded(operand) ? copied(operand, operand.dtype()) : densified(operand);
+    meeting.with("an operand, which must be the same on every rank,",
+                 Digest().add(fingerprints({&values, 1})[0]));
   }
   owners.meet(meeting);
-  const Range range = owners.range(all);
-  assign(owners.local(all),
-         Array::over(view.storage, all.shape).sliced(0, range.begin, range.size()));
-  owners.written(all);
+  undo.keep(target);
+  change.by_shards() ? write_by_shards(owners, change, write)
+                     : write_through_copy(owners, target, values, write);
+}
+
+/// Whether the writes by shards give the same if they come after all the others.
+bool can_come_last(std::span<const Change> changes) {
+  std::unordered_set<const Storage*> read;
+  std::unordered_set<const Storage*> written;
+  for (const Change& change : changes) {
+    const Storage* target = change.target.storage.get();
+    const Storage* operand = change.operand.storage.get();
+    if (change.by_shards()) {
+      read.insert(operand);
+      written.insert(target);
+    } else if (read.contains(target) || written.contains(target) || written.contains(operand)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void update_sharded(Owners& owners, const Meeting& meeting, std::span<const Change> changes,
+                    Write write) {
+  const bool reorders = can_come_last(changes);
+  const auto waits = [&](const Change& change) { return reorders && change.by_shards(); };
+  Meeting last = meeting;
+  for (const Change& change : changes) {
+    if (!waits(change)) continue;
+    last.on(change.target);
+    if (change.operand.defined()) last.on(change.operand);
+  }
+  Undo::all_or_none(owners, last, [&](Undo& undo) {
+    for (const Change& change : changes) {
+      if (!waits(change)) {
+        write_undoably(owners, meeting, change, write, undo);
+      } else if (!is_floating(change.target.dtype())) {
+        // A number that does not fit the type is refused even for no elements.
+        const Array none = owners.local(change.target).sliced(0, 0, 0);
+        write(none, change.operand.defined() ? none : Array());
+      }
+    }
+  });
+  owners.commit([&] {
+    for (const Change& change : changes) {
+      if (waits(change)) write_by_shards(owners, change, write);
+    }
+  });
 }
 
 }  // namespace
@@ -111,70 +205,62 @@ void update(const Meeting& meeting, std::span<const Tensor> targets,
             std::span<const Tensor> operands, Write write) {
   const char* op = meeting.kind();
   const Tensor none;
-  const auto operand_of = [&](std::size_t i) -> const Array& {
-    return optional_array_of(operands.empty() ? none : operands[i]);
-  };
-  std::vector<std::size_t> by_shard, whole;
+  std::vector<Change> changes;
   std::vector<Tensor> in_shards;
   for (std::size_t i = 0; i < targets.size(); ++i) {
-    const Array& target = array_of(op, targets[i]);
-    check_writable(op, target, operand_of(i));
-    if (sharded(target) && !Run::admits_write(target)) continue;
-    if (!by_shards(target, operand_of(i))) {
-      whole.push_back(i);
-      continue;
+    const TensorImpl& impl = impl_of(op, targets[i]);
+    const Change change{impl.array, optional_array_of(operands.empty() ? none : operands[i])};
+    check_writable(op, change.target, change.operand);
+    if (looks_like_a_weight(impl)) warn_of_unsharded_step(op, describe(impl.array));
+    if (sharded(change.target)) {
+      if (!Run::admits_write(change.target)) continue;
+      in_shards.push_back(targets[i]);
     }
-    by_shard.push_back(i);
-    in_shards.push_back(targets[i]);
-    if (!operands.empty()) in_shards.push_back(operands[i]);
+    changes.push_back(change);
   }
-  Owners& owners = meet_on(meeting, in_shards);
+  if (!in_shards.empty())
+    return update_sharded(common_owners(op, in_shards), meeting, changes, write);
+  for (const Change& change : changes) write_plain(change, write);
+}
 
-  // Shards come first, while no rank can be adding to a gradient among them.
-  for (const std::size_t i : by_shard) {
-    const Array& target = array_of(op, targets[i]);
-    write(owners.local(target), operand_of(i).defined() ? owners.local(operand_of(i)) : Array());
-    owners.written(target);
-  }
-  for (const std::size_t i : whole) {
-    const Array& target = array_of(op, targets[i]);
-    const Array& operand = operand_of(i);
-    if (sharded(target)) {
-      write_whole(meeting, target, operand, write);
-      continue;
-    }
-    Run::write(target, [&] {
-      write(target, operand.storage == target.storage ? copied(operand, operand.dtype()) : operand);
+void initialise(const char* op, const Tensor& tensor, const Recipe& recipe) {
+  const Array& target = array_of(op, tensor);
+  check_writable(op, target, {});
+  Owners& owners = owners_of(target);
+  if (sharded(target) && target.whole()) {
+    Array values;
+    owners.all_or_none(meeting_on(op, {&recipe, 1}).on(target), [&] {
+      const Range range = owners.range(target);
+      values = Array::empty(op, range.size(), target.dtype(), target.device());
+      generate(recipe, range.begin, values);
     });
+    owners.commit([&] {
+      assign(owners.local(target), values);
+      owners.written(target);
+    });
+  } else if (target.whole() && recipe_of(*target.storage)) {
+    defer(*target.storage, recipe);
+  } else {
+    const Tensor values = wrap(deferred(recipe, target.shape, target.dtype(), target.device()));
+    update(Meeting(op), {&tensor, 1}, {&values, 1},
+           [](const Array& out, const Array& operand) { assign(out, operand); });
   }
 }
 
-void initialise(const char* op, std::span<const Tensor> targets, std::span<const Recipe> recipes) {
-  Digest digest;
-  std::vector<Tensor> in_shards;
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    check_writable(op, array_of(op, targets[i]), {});
-    if (!by_shards(array_of(op, targets[i]), {})) continue;
-    in_shards.push_back(targets[i]);
-    digest.add(recipes[i].key.seed).add(recipes[i].key.sequence);
-    digest.add(std::bit_cast<std::uint64_t>(recipes[i].a));
-    digest.add(std::bit_cast<std::uint64_t>(recipes[i].b));
-  }
-  Owners& owners = meet_on(Meeting(op).with("seed and distribution", digest), in_shards);
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    const Array& target = array_of(op, targets[i]);
-    if (by_shards(target, {})) {
-      generate(recipes[i], owners.range(target).begin, owners.local(target));
-      owners.written(target);
-    } else if (target.whole() && recipe_of(*target.storage)) {
-      defer(*target.storage, recipes[i]);
-    } else {
-      const Tensor values =
-          wrap(deferred(recipes[i], target.shape, target.dtype(), target.device()));
-      update(Meeting(op), {&targets[i], 1}, {&values, 1},
-             [](const Array& out, const Array& operand) { assign(out, operand); });
+std::vector<Tensor> generate_like(const char* op, std::span<const Tensor> models,
+                                  std::optional<DType> dtype, std::span<const Recipe> recipes) {
+  Owners& owners =
+      meet_on(meeting_on(op, recipes).with("dtype", dtype ? static_cast<int>(*dtype) : -1), models);
+  std::vector<Tensor> made;
+  owners.all_or_none(op, [&] {
+    made = allocate_like(models, dtype);
+    for (std::size_t i = 0; i < made.size(); ++i) {
+      const Array& array = optional_array_of(made[i]);
+      if (!array.defined()) continue;
+      generate(recipes[i], owners_of(array).range(array).begin, owners.local(array));
     }
-  }
+  });
+  return made;
 }
 
 }  // namespace shardgrad::detail

@@ -18,20 +18,26 @@ Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors);
 /// Whether both are whole sharded tensors of one shape, of which each rank has the same elements.
 bool sharded_alike(const Array& a, const Array& b);
 
-/// Uninitialised leaves like the models, and sharded like those that are. Follows a meeting.
+/// Uninitialised leaves like the models, and sharded like those that are. It follows a meeting, and
+/// belongs inside `all_or_none`.
 std::vector<Tensor> allocate_like(std::span<const Tensor> models, std::optional<DType> dtype);
+
+/// The same leaves, each with the elements of its recipe. A meeting if any is sharded.
+std::vector<Tensor> generate_like(const char* op, std::span<const Tensor> models,
+                                  std::optional<DType> dtype, std::span<const Recipe> recipes);
 
 /// Updates `out` elementwise, from an operand that broadcasts to it or is undefined.
 using Write = FunctionRef<void(const Array& out, const Array& operand)>;
 
-/// Applies a write to each target, with its operand if there are any. Nothing is recorded.
+/// Applies a write to each target in turn, with its operand if there are any. Nothing is recorded.
+/// If any target is sharded it is a meeting, and all the writes happen on all ranks or none does.
 ///
 /// A sharded target is written shard by shard if its operand is sharded in the same way. If not,
-/// every rank computes the whole result and keeps its part, once all agree on the operand.
+/// every rank takes its part from the whole operand, once all agree on that.
 void update(const Meeting& meeting, std::span<const Tensor> targets,
             std::span<const Tensor> operands, Write write);
 
-/// Makes each target's elements follow its recipe. Nothing is recorded.
-void initialise(const char* op, std::span<const Tensor> targets, std::span<const Recipe> recipes);
+/// Makes a tensor's elements follow a recipe. Nothing is recorded.
+void initialise(const char* op, const Tensor& tensor, const Recipe& recipe);
 
 }  // namespace shardgrad::detail

@@ -110,7 +110,10 @@ Array moved(const Array& array, Device device) {
   const Array from = densified(array);
   Array to = Array::empty("to", from.shape, from.dtype(), device);
   if (from.device() == Device::cpu()) {
-    upload(to, Pins("to", {reading(from)})[0]);
+    // Not `upload`, since these elements are no program's own.
+    const Pins source("to", {reading(from)});
+    const Pins pins("to", {writing(to)});
+    if (to.size() > 0) driver(device).upload(pins.stream(), pins[0], source[0], to.bytes());
   } else if (device == Device::cpu()) {
     download(Pins("to", {writing(to)})[0], from);
   } else {

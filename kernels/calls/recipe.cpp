@@ -25,6 +25,11 @@ class RecipeBacking final : public Backing {
     return storage_.version() == version_ ? std::optional(recipe_) : std::nullopt;
   }
 
+  bool computed() const {
+    const std::lock_guard lock(mutex_);
+    return pins_.has_value();
+  }
+
   std::byte* acquire(Stream /*stream*/) override {
     // Threads may share a model that they only read.
     const std::lock_guard lock(mutex_);
@@ -40,7 +45,7 @@ class RecipeBacking final : public Backing {
   const Storage& storage_;
   Recipe recipe_;
   std::uint64_t version_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   Array values_;
   std::optional<Pins> pins_;
 };
@@ -48,6 +53,11 @@ class RecipeBacking final : public Backing {
 }  // namespace
 
 void generate(const Recipe& recipe, std::int64_t first, const Array& out) {
+  if (is_floating(out.dtype()) && element_size(recipe.precision) < element_size(out.dtype())) {
+    const Array rounded = Array::empty("random", out.shape, recipe.precision, out.device());
+    generate(recipe, first, rounded);
+    return assign(out, rounded);
+  }
   if (recipe.kind == Recipe::Kind::Constant) return assign(out, Scalar(recipe.a));
   const DType dtype = natural_dtype(recipe, out.dtype());
   const bool direct = dtype == out.dtype() && out.dense();
@@ -69,6 +79,11 @@ Array deferred(const Recipe& recipe, const Dims& shape, DType dtype, Device devi
 std::optional<Recipe> recipe_of(const Storage& storage) {
   const auto* backing = dynamic_cast<const RecipeBacking*>(storage.backing());
   return backing != nullptr ? backing->recipe() : std::nullopt;
+}
+
+bool is_deferred(const Storage& storage) {
+  const auto* backing = dynamic_cast<const RecipeBacking*>(storage.backing());
+  return backing != nullptr && !backing->computed();
 }
 
 void defer(Storage& storage, const Recipe& recipe) {

@@ -14,6 +14,9 @@ Array deferred(const Recipe& recipe, const Dims& shape, DType dtype, Device devi
 /// The recipe that the storage's elements follow, if it has one and was not written since.
 std::optional<Recipe> recipe_of(const Storage& storage);
 
+/// Whether it has a recipe whose elements were never needed, and so take no memory.
+bool is_deferred(const Storage& storage);
+
 /// Makes a plain storage follow another recipe, and frees the elements that it had.
 void defer(Storage& storage, const Recipe& recipe);
 

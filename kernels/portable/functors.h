@@ -75,10 +75,6 @@ SHARDGRAD_FUNCTOR(Sigmoid, Real<1>, (V x), return one / (one + math::exp(-x)));
 SHARDGRAD_FUNCTOR(Softplus, Real<1>, (V x),
                   return (x < zero ? zero : x) + math::log1p(math::exp(x < zero ? x : -x)));
 
-// A float32 master value, unless it is farther from its bfloat16 copy than rounding explains.
-SHARDGRAD_FUNCTOR(MasterOf, Real<2>, (V master, V copy), const V gap = master - copy;
-                  const V room = copy * S(0x1p-8); return gap * gap <= room * room ? master : copy);
-
 inline constexpr double kRsqrt2 = 0.70710678118654752440;
 inline constexpr double kRsqrt2Pi = 0.39894228040143267794;
 inline constexpr double kGeluCubic = 0.044715;
@@ -127,6 +123,6 @@ struct List {
 using All = List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, Lerp, Pow, Sqrt, Rsqrt, Exp, Log, Log1p,
                  Sin, Cos, Tanh, Erf, Abs, Sign, Maximum, Minimum, Where, Equal, NotEqual, Less,
                  LessEqual, IsFinite, Relu, ReluBackward, Sigmoid, Softplus, Gelu, GeluBackward,
-                 GeluCurvature, GeluTanh, GeluTanhBackward, GeluTanhCurvature, MasterOf>;
+                 GeluCurvature, GeluTanh, GeluTanhBackward, GeluTanhCurvature>;
 
 }  // namespace shardgrad::detail::functors

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "shardgrad/kernels/portable/math.h"
+#include "shardgrad/runtime/dtype.h"
 
 namespace shardgrad::detail {
 
@@ -28,6 +29,8 @@ struct Recipe {
   double b = 0;
   std::int64_t low = 0;
   std::uint64_t span = 1;
+  /// The coarsest floating type that the elements have been converted from.
+  DType precision = DType::Float64;
 };
 
 /// Four random words, or the four elements made of them.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "shardgrad/nn/optim/state.h"
 #include "shardgrad/nn/optimizer.h"
 #include "shardgrad/runtime/ranks/owners.h"
 
@@ -13,7 +14,9 @@ struct optim::Optimizer::Update {
   std::int64_t step = 0;  ///< 1 at the parameter's first.
   detail::Array weight;
   detail::Array gradient;
-  std::array<detail::Array, 2> moments;
+  std::array<detail::Array, detail::ParameterState::kMostMoments> moments;
+  /// Like the weight, for a rule that needs it.
+  detail::Array scratch;
 };
 
 namespace detail {

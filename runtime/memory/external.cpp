@@ -6,10 +6,10 @@
 namespace shardgrad::detail {
 
 ExternalBytes ExternalBacking::share(const StoragePtr& storage) {
+  std::byte* data = Pins(kDownload, {reading(Array::over(storage, storage->size()))})[0];
   if (const auto* external = dynamic_cast<const ExternalBacking*>(storage->backing())) {
     return external->bytes_;
   }
-  std::byte* data = Pins("to_dlpack", {reading(Array::over(storage, storage->size()))})[0];
   using Contents = std::pair<Buffer, std::unique_ptr<Backing>>;
   ExternalBytes bytes{
       data, true,

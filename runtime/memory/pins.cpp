@@ -1,5 +1,7 @@
 #include "shardgrad/runtime/memory/pins.h"
 
+#include <algorithm>
+
 #include "shardgrad/runtime/ranks/progress.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -31,15 +33,37 @@ void Pins::check_count(const char* op, std::size_t operands) {
   }
 }
 
+void Pins::show_watchers(const char* op, std::span<const Use> uses) {
+  if (watchers == nullptr) return;
+  std::array<Use, kCapacity> shown;
+  const auto* end = std::copy_if(uses.begin(), uses.end(), shown.data(), [](const Use& use) {
+    return use.array->defined() && !use.array->storage->internal();
+  });
+  for (PinWatcher* watcher = watchers; watcher != nullptr;
+       watcher = watcher->innermost_.previous()) {
+    watcher->pinning(op, std::span<const Use>(shown.data(), end));
+  }
+}
+
+void Pins::trace_origin(std::span<const Use> uses) {
+  std::optional<bool> from_shards;
+  for (const Use& use : uses) {
+    if (!use.array->defined() || use.access == Access::Write) continue;
+    from_shards = from_shards.value_or(true) && use.array->storage->from_shards();
+  }
+  for (const Use& use : uses) {
+    if (!use.array->defined() || use.access == Access::Read) continue;
+    Storage& storage = *use.array->storage;
+    storage.from_shards_ =
+        from_shards.value_or(false) && (storage.version() == 0 || storage.from_shards_);
+  }
+}
+
 Pins::Pins(const char* op, std::span<const Use> uses) : stream_{common_device(op, uses)} {
   check_count(op, uses.size());
   Progress::advance();
-  for (PinWatcher* watcher = watchers; watcher != nullptr;
-       watcher = watcher->innermost_.previous()) {
-    for (const Use& use : uses) {
-      if (use.array->defined() && !use.array->storage->internal()) watcher->pinning(use);
-    }
-  }
+  show_watchers(op, uses);
+  trace_origin(uses);
   try {
     for (const Use& use : uses) {
       if (!has_elements(use) || use.array->storage->backing() == nullptr) continue;
@@ -66,13 +90,21 @@ void Pins::release() noexcept {
 
 PinWatcher::PinWatcher() : innermost_(watchers, this) {}
 
+void secure_for_write(const char* op, const Array& plain) {
+  Backing* backing = plain.storage->backing();
+  if (backing == nullptr || plain.size() == 0) return;
+  backing->hold(Access::Write);
+  backing->release();
+  const Pins computed(op, {reading(plain)});
+}
+
 void upload(const Array& to, const void* from) {
-  const Pins pins("upload", {writing(to)});
+  const Pins pins(kUpload, {writing(to)});
   if (pins[0] != nullptr) driver(to.device()).upload(pins.stream(), pins[0], from, to.bytes());
 }
 
 void download(void* to, const Array& from) {
-  const Pins pins("download", {reading(from)});
+  const Pins pins(kDownload, {reading(from)});
   if (pins[0] != nullptr) driver(from.device()).download(pins.stream(), to, pins[0], from.bytes());
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <initializer_list>
 #include <span>
+#include <string_view>
 
 #include "shardgrad/runtime/memory/array.h"
 
@@ -39,6 +40,8 @@ class Pins : Immovable {
   Stream stream() const { return stream_; }
 
  private:
+  static void show_watchers(const char* op, std::span<const Use> uses);
+  static void trace_origin(std::span<const Use> uses);
   void release() noexcept;
 
   std::array<std::byte*, kCapacity> data_{};
@@ -54,13 +57,20 @@ class PinWatcher : Immovable {
   PinWatcher();
   virtual ~PinWatcher() = default;
 
-  /// Called before an operand is pinned.
-  virtual void pinning(const Use& use) = 0;
+  /// Called before the operands are pinned, with those that are defined.
+  virtual void pinning(std::string_view op, std::span<const Use> uses) = 0;
 
  private:
   friend class Pins;
   Scoped<PinWatcher*> innermost_;
 };
+
+/// Does all of a pin for a write that can fail, and changes nothing. A later one allocates nothing.
+void secure_for_write(const char* op, const Array& plain);
+
+/// The names that watchers see when elements come from the program's own memory, and go there.
+inline constexpr const char* kUpload = "upload";
+inline constexpr const char* kDownload = "download";
 
 /// Fills a dense array from the host's memory.
 void upload(const Array& to, const void* from);

@@ -72,10 +72,18 @@ class Storage : Immovable {
   Backing* backing() const { return backing_.get(); }
   /// Whether the elements are split among ranks.
   bool sharded() const { return backing_ && backing_->owners() != nullptr; }
+  /// Whether they are sharded, or were computed from sharded ones alone.
+  bool from_shards() const { return from_shards_ || sharded(); }
   /// Frees the present bytes and takes them from `backing` from now on. Every view follows.
   void attach(std::unique_ptr<Backing> backing) {
     backing_ = std::move(backing);
     buffer_ = {};
+  }
+  /// The same, but takes the buffer of a plain storage of the same size, which is left with none.
+  void take_over(Storage& donor) {
+    buffer_ = std::move(donor.buffer_);
+    backing_.reset();
+    bump_version();
   }
 
  private:
@@ -90,6 +98,7 @@ class Storage : Immovable {
   Device device_;
   std::uint64_t version_ = 0;
   bool internal_ = false;
+  bool from_shards_ = false;
   Buffer buffer_;
   std::unique_ptr<Backing> backing_;
 };

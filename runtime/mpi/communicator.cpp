@@ -34,17 +34,20 @@ class MpiRanks final : public Communicator {
     std::array<std::uint8_t, 1> found_running{!start_mpi()};
     MPI_Comm given = options.handle ? MPI_Comm_f2c(*options.handle) : MPI_COMM_WORLD;
     if (given == MPI_COMM_NULL) fail("World: the communicator is MPI_COMM_NULL on this rank");
-    MPI_Comm_dup(given, &comm_);
+    check_thread_level();
+    MPI_Comm_rank(MPI_COMM_WORLD, &process_);
+    MPI_Comm_rank(given, &rank_);
+    MPI_Comm_size(given, &size_);
+    join(given);
     MPI_Comm_set_errhandler(comm_, MPI_ERRORS_ARE_FATAL);
-    MPI_Comm_rank(comm_, &rank_);
-    MPI_Comm_size(comm_, &size_);
+    // After this every rank is known to be here, so the calls that block cannot hang.
+    all_reduce(found_running.data(), 1, MPI_UINT8_T, MPI_BOR);
     MPI_Comm host = MPI_COMM_NULL;
     MPI_Comm_split_type(comm_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
     MPI_Comm_rank(host, &local_rank_);
     MPI_Comm_size(host, &local_size_);
     MPI_Comm_free(&host);
     MPI_Op_create(apply_merge, 1, &merge_op_);
-    all_reduce(found_running.data(), 1, MPI_UINT8_T, MPI_BOR);
     if (found_running[0] == 0) finalize_together_with(comm_);
   }
 
@@ -59,6 +62,7 @@ class MpiRanks final : public Communicator {
   int size() const override { return size_; }
   int local_rank() const override { return local_rank_; }
   int local_size() const override { return local_size_; }
+  int process() const override { return process_; }
 
   void merge(void* value, std::size_t bytes, Merge fold) override {
     require_mpi();
@@ -147,6 +151,24 @@ class MpiRanks final : public Communicator {
     if (mpi_finalized()) fail("World: MPI was finalised too early; destroy the World first");
   }
 
+  // There is no communicator of our own yet to call the roll on, and the host's is not ours to use.
+  void join(MPI_Comm given) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Comm_idup(given, &comm_, &request);
+    const auto start = Clock::now();
+    // Rank 0 speaks for the job, unless it is among the missing.
+    const auto limit = options_.timeout + std::chrono::seconds(rank_ == 0 ? 0 : 2);
+    for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
+      const auto waited = Clock::now() - start;
+      if (waited > limit) {
+        abort_job(given, text("\n  rank {}: timed out after {} s waiting for all {} ranks of the "
+                              "communicator to make their World (SHARDGRAD_TIMEOUT sets the limit)",
+                              rank_, options_.timeout.count(), size_));
+      }
+      waited < kYieldTime ? std::this_thread::yield() : std::this_thread::sleep_for(kLongestSleep);
+    }
+  }
+
   void all_reduce(void* data, std::size_t count, MPI_Datatype type, MPI_Op op) {
     if (size_ == 1 || count == 0) return;
     MPI_Request request = MPI_REQUEST_NULL;
@@ -171,6 +193,7 @@ class MpiRanks final : public Communicator {
   int size_ = 1;
   int local_rank_ = 0;
   int local_size_ = 1;
+  int process_ = 0;
 };
 
 }  // namespace

@@ -5,7 +5,9 @@
 #include <thread>
 
 #include "shardgrad/runtime/mpi/mpi_api.h"
+#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -41,6 +43,24 @@ bool start_mpi() {
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
   std::atexit(finalize);
   return true;
+}
+
+void check_thread_level() {
+  int level = MPI_THREAD_SINGLE;
+  int main_thread = 0;
+  MPI_Query_thread(&level);
+  MPI_Is_thread_main(&main_thread);
+  if (level < MPI_THREAD_SERIALIZED && main_thread == 0) {
+    fail(
+        "World: MPI's thread level is {}, so only the thread that started MPI may make a World; "
+        "make it there, or ask MPI_Init_thread for MPI_THREAD_SERIALIZED",
+        level == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE" : "MPI_THREAD_FUNNELED");
+  }
+  if (level < MPI_THREAD_MULTIPLE && Membership::on_another_thread()) {
+    warn("thread level",
+         "World: another thread has a World too, but MPI's thread level lets only one thread call "
+         "it at a time; start MPI yourself, and ask MPI_Init_thread for MPI_THREAD_MULTIPLE");
+  }
 }
 
 void finalize_together_with(MPI_Comm comm) { MPI_Comm_dup(comm, &leavers); }

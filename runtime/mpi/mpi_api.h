@@ -19,8 +19,14 @@ bool start_mpi();
 
 bool mpi_finalized();
 
+/// Throws if MPI's thread level forbids this thread to drive a World, and warns if it may.
+void check_thread_level();
+
 /// Makes each of these ranks, which all started MPI themselves, wait for the others at its exit.
 void finalize_together_with(MPI_Comm comm);
+
+/// Prints that the job ends, and these lines, and aborts it.
+[[noreturn]] void abort_job(MPI_Comm comm, const std::string& lines);
 
 /// Prints `reason` with what every other rank says it is doing, and aborts the job.
 [[noreturn]] void call_roll_and_abort(MPI_Comm comm, const std::string& reason, bool world_ended);

@@ -86,8 +86,12 @@ void call_roll_and_abort(MPI_Comm comm, const std::string& reason, bool world_en
     if (!line.empty()) continue;
     line = world_ended ? "has left its World" : kSilence;
   }
+  abort_job(comm, list_by_rank(doing));
+}
+
+void abort_job(MPI_Comm comm, const std::string& lines) {
   std::fflush(nullptr);
-  std::fputs(text("shardgrad: ending the job{}\n", list_by_rank(doing)).c_str(), stderr);
+  std::fputs(text("shardgrad: ending the job{}\n", lines).c_str(), stderr);
   MPI_Abort(comm, EXIT_FAILURE);
   std::_Exit(EXIT_FAILURE);
 }

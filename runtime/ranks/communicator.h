@@ -36,6 +36,8 @@ class Communicator : Immovable {
   /// This rank's place among those on its host, and their number.
   virtual int local_rank() const = 0;
   virtual int local_size() const = 0;
+  /// Its place among all processes of the job, of which these ranks may be only some.
+  virtual int process() const { return rank(); }
 
   /// Merges one value of each rank, and gives the result to all.
   virtual void merge(void* value, std::size_t bytes, Merge fold) = 0;

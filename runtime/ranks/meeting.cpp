@@ -1,6 +1,7 @@
 #include "shardgrad/runtime/ranks/meeting.h"
 
 #include <bit>
+#include <new>
 #include <utility>
 
 #include "shardgrad/runtime/ranks/owners.h"
@@ -37,7 +38,8 @@ Meeting& Meeting::with(const char* name, const Digest& digest) {
 
 Meeting& Meeting::failed(const std::exception& cause) {
   failure_ = *cause.what() != '\0' ? cause.what() : "an exception";
-  out_of_memory_ = dynamic_cast<const OutOfMemory*>(&cause) != nullptr;
+  out_of_memory_ = dynamic_cast<const OutOfMemory*>(&cause) != nullptr ||
+                   dynamic_cast<const std::bad_alloc*>(&cause) != nullptr;
   return *this;
 }
 

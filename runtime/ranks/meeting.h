@@ -29,6 +29,8 @@ class Meeting {
   std::uint64_t identity() const { return digest_.value(); }
   const std::string& failure() const { return failure_; }
   bool out_of_memory() const { return out_of_memory_; }
+  /// Whether it works on any tensor, and so may read or write a gradient.
+  bool on_tensors() const { return tensors_ > 0; }
   bool flagged() const { return flagged_; }
   /// Such as "optimizer step on 'fc1.weight' and 5 more, lr = 0.001".
   std::string describe() const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <thread>
 
 #include "shardgrad/runtime/scoped.h"
@@ -12,10 +13,14 @@ class Membership : Immovable {
   Membership(int rank, int size);
   ~Membership();
 
+  void note_sharding() { shards_ = true; }
+
   /// Whether any World lives.
   static bool any();
   /// Whether one of several ranks does.
   static bool among_others();
+  /// Whether anything was sharded in one.
+  static bool shards_anything();
   /// Whether the process is rank 0 in all that do.
   static bool leads();
   /// Whether another thread than this made one.
@@ -24,6 +29,7 @@ class Membership : Immovable {
  private:
   int rank_;
   int size_;
+  std::atomic<bool> shards_ = false;
   std::thread::id thread_ = std::this_thread::get_id();
 };
 

@@ -4,29 +4,17 @@
 
 namespace shardgrad::detail {
 
-bool Owners::meet(const Meeting& meeting) {
-  if (!meeting.failure().empty()) throw Error(meeting.failure());
-  return meeting.flagged();
-}
-
-bool Owners::all_or_none(Meeting meeting, FunctionRef<void()> work) {
-  // A rank that failed itself throws its own exception, whose type its caller may be catching.
-  const auto attend_as_failed = [&](const std::exception& cause) {
-    try {
-      meet(meeting.failed(cause));
-    } catch (const Error&) {
-    }
-  };
+// A rank that failed itself throws its own exception, whose type its caller may be catching.
+void Owners::prepare(const Meeting& meeting, FunctionRef<void()> work) {
   try {
     work();
   } catch (const std::exception& cause) {
-    attend_as_failed(cause);
+    abandon(Meeting(meeting.kind()).failed(cause));
     throw;
   } catch (...) {
-    attend_as_failed(Error("an exception of an unknown type"));
+    abandon(Meeting(meeting.kind()).failed(Error("an exception of an unknown type")));
     throw;
   }
-  return meet(meeting);
 }
 
 std::vector<Array> Owners::allocate_like(std::span<const Array> models,

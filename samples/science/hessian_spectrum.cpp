@@ -53,7 +53,7 @@ Eigen::MatrixXd dense_hessian(const Model& model, const sg::Tensor& points) {
       weight = flat.slice(0, end - weight.numel(), end).reshape(weight.shape());
     }
     const sg::Tensor loss = loss_on(sg::with_parameters(model, weights), points, 1.0 / kPoints);
-    return sg::grad(loss, {flat}, {.create_graph = true})[0];
+    return sg::grad(loss, {flat}, {.create_graph = true, .reduce = false})[0];
   };
   const sg::Tensor hessian = sg::jacobian(gradient, sg::cat(rows));
   return Eigen::MatrixXd::Map(hessian.to_vector<double>().data(), hessian.size(0), hessian.size(1));

@@ -103,6 +103,7 @@ int main(int argc, char** argv) {
 
     // Rank 0 does the rest alone. The others serve its gathers while they wait for it.
     if (world.rank() != 0) return;
+    const sg::PerRank alone;
     train(unsharded, topics, steps, 0, world.size());
     double gap = 0;
     for (const auto& [name, weight] : model.parameters()) {

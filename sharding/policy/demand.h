@@ -39,6 +39,7 @@ class UnitSet {
   void insert(Entry entry);
   bool contains(UnitId id) const;
   bool empty() const { return size_ == 0; }
+  bool full() const { return size_ == kCapacity; }
   const Entry* begin() const { return entries_.data(); }
   const Entry* end() const { return entries_.data() + size_; }
 
@@ -50,14 +51,16 @@ class UnitSet {
 struct Demand {
   /// What holds on at least one rank.
   enum Flag : std::uint64_t {
-    Working = 1,      ///< Neither at a meeting nor reading.
-    Reading = 2,      ///< Waiting for gradients to be complete.
-    Leaving = 4,      ///< Its meeting is the shutdown.
-    Failed = 8,       ///< It attends its meeting as failed.
-    Raised = 16,      ///< It raised its meeting's flag.
-    HoldsAll = 32,    ///< It has dropped no unit, so none can retire.
-    NoRoom = 64,      ///< It failed for want of memory.
-    Reporting = 128,  ///< Its meeting only reports how some work went, and reads no gradient.
+    Working = 1,       ///< Neither at a meeting nor reading.
+    Reading = 2,       ///< Waiting for gradients to be complete.
+    Leaving = 4,       ///< Its meeting is the shutdown.
+    Failed = 8,        ///< It attends its meeting as failed.
+    Raised = 16,       ///< It raised its meeting's flag.
+    HoldsAll = 32,     ///< It has dropped no unit, so none can retire.
+    NoRoom = 64,       ///< It failed for want of memory.
+    Reporting = 128,   ///< Its meeting only reports how some work went, and reads no gradient.
+    Abandoning = 256,  ///< It failed on its way to the others' meeting, and cannot name that.
+    Warning = 512,     ///< It holds a warning for rank 0 to print.
   };
 
   Standing standing;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <string>
 #include <unordered_map>
+#include <unordered_set>
 
 namespace shardgrad::detail {
 namespace {
@@ -49,6 +51,22 @@ struct Former {
   }
 };
 
+/// The parts of a dotted name that are numbers, or else its last run of digits.
+std::string layer_of(std::string_view name) {
+  constexpr std::string_view kDigits = "0123456789";
+  std::string numbers;
+  for (std::string_view rest = name; !rest.empty();) {
+    const std::string_view part = rest.substr(0, rest.find('.'));
+    if (!part.empty() && part.find_first_not_of(kDigits) == std::string_view::npos) {
+      numbers.append(part).push_back('.');
+    }
+    rest.remove_prefix(std::min(part.size() + 1, rest.size()));
+  }
+  if (!numbers.empty()) return numbers;
+  const std::string_view head = name.substr(0, name.find_last_of(kDigits) + 1);
+  return std::string(head.substr(head.find_last_not_of(kDigits) + 1));
+}
+
 }  // namespace
 
 std::vector<Group> form_units(std::span<const NamedSize> parameters, std::size_t unit_bytes) {
@@ -57,6 +75,28 @@ std::vector<Group> form_units(std::span<const NamedSize> parameters, std::size_t
   Former former{parameters, unit_bytes, {}};
   former.divide(all, 0);
   return std::move(former.units);
+}
+
+std::size_t bytes_side_by_side(std::span<const Grouped> units) {
+  std::unordered_map<std::string, std::size_t> bytes_of_layer;
+  std::size_t most = 0;
+  for (const auto& [names, bytes] : units) {
+    std::unordered_set<std::string> layers;
+    for (const std::string_view name : names) layers.insert(layer_of(name));
+    layers.erase("");
+    if (layers.size() < 2) continue;
+    for (const std::string& layer : layers) most = std::max(most, bytes_of_layer[layer] += bytes);
+  }
+  return most;
+}
+
+std::size_t bytes_of_largest(std::span<const Grouped> units, std::size_t count) {
+  std::vector<std::size_t> sizes;
+  sizes.reserve(units.size());
+  for (const Grouped& unit : units) sizes.push_back(unit.bytes);
+  std::sort(sizes.rbegin(), sizes.rend());
+  sizes.resize(count);
+  return std::accumulate(sizes.begin(), sizes.end(), std::size_t{0});
 }
 
 }  // namespace shardgrad::detail

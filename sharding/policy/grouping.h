@@ -17,4 +17,17 @@ struct NamedSize {
 std::vector<std::vector<std::size_t>> form_units(std::span<const NamedSize> parameters,
                                                  std::size_t unit_bytes);
 
+/// A unit, as the default budgets see it.
+struct Grouped {
+  std::vector<std::string_view> names;
+  std::size_t bytes;
+};
+
+/// The bytes of the units that one layer may need at once, if names such as "q.0", "k.0" and "v.0"
+/// spread it over units that hold other layers too. A name's numbers are taken for its layer.
+std::size_t bytes_side_by_side(std::span<const Grouped> units);
+
+/// The bytes of the `count` largest units.
+std::size_t bytes_of_largest(std::span<const Grouped> units, std::size_t count);
+
 }  // namespace shardgrad::detail

@@ -60,6 +60,14 @@ bool Coordinator::meet(const Meeting& meeting) {
   return outcome.raised;
 }
 
+void Coordinator::abandon(const Meeting& failed) {
+  try {
+    attend(failed, Meetings::Purpose::Abandon);
+  } catch (const Error&) {
+    // The others have thrown this too.
+  }
+}
+
 void Coordinator::settle() {
   check_usable();
   meetings_.settle();
@@ -136,7 +144,7 @@ void Coordinator::close(std::string reason) noexcept {
     residency_.forget(*unit);
     for (Member& member : unit->members) member.set_piece({});
   }
-  units_ = {};
+  units_.clear();
   progress_.reset();
   ranks_->transport = nullptr;
   ranks_->ended = true;

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/ranks/progress.h"
 #include "shardgrad/sharding/process/trace_file.h"
 #include "shardgrad/sharding/protocol/gathering.h"
@@ -25,6 +26,7 @@ class Coordinator final : public NodeObserver, Immovable {
   Communicator& ranks() const { return *ranks_; }
   /// The placement in which every rank is a holder and a contributor.
   const std::shared_ptr<Placement>& everyone() const { return everyone_; }
+  Membership& membership() { return *membership_; }
   Units& units() { return units_; }
   Residency& residency() { return residency_; }
   Gathering& gathering() { return gathering_; }
@@ -40,6 +42,8 @@ class Coordinator final : public NodeObserver, Immovable {
   Meetings::Outcome attend(const Meeting& meeting, Meetings::Purpose purpose);
   /// The same, but throws unless all went well. Returns whether any rank raised the flag.
   bool meet(const Meeting& meeting);
+  /// Attends the meeting that the others come to next, whichever that is, and has them throw.
+  void abandon(const Meeting& failed);
   void settle();
   std::uint64_t meetings() const { return meetings_.count(); }
 
@@ -52,12 +56,16 @@ class Coordinator final : public NodeObserver, Immovable {
   /// went wrong if theirs was not the shutdown.
   std::optional<std::string> shut_down(const char* how) noexcept;
   /// Ends all use of MPI.
-  void disconnect() noexcept { ranks_.reset(); }
+  void disconnect() noexcept {
+    membership_.reset();
+    ranks_.reset();
+  }
 
  private:
   void close(std::string reason) noexcept;
 
   std::unique_ptr<Communicator> ranks_;
+  std::optional<Membership> membership_{std::in_place, ranks_->rank(), ranks_->size()};
   std::thread::id thread_ = std::this_thread::get_id();
   std::unique_ptr<TraceFile> trace_;
   std::shared_ptr<Placement> everyone_;

@@ -2,10 +2,10 @@
 
 namespace shardgrad::detail {
 
-void Gathering::hold(const Unit& unit) {
+void Gathering::hold(const Unit& unit, std::size_t member) {
   const bool gradients = unit.role == Unit::Role::Gradients;
   if (gradients && !rounds_.reading()) meetings_.settle();
-  residency_.pin(unit);
+  residency_.pin(unit, member);
   if (gradients) rounds_.begin_reading();
   trigger_.hold();
 }
@@ -59,7 +59,9 @@ void Gathering::prefetch() {
     next = units_.find(*guess);
     standing = order_.standing_after_use(*guess);
   }
-  if (!next || residency_.gathered(*next) || next->role == Unit::Role::Gradients) return;
+  if (!next || next->role == Unit::Role::Gradients) return;
+  if (residency_.up_to_date(*next) || residency_.pinned(next->id)) return;
+  residency_.drop(*next);
   if (residency_.could_fit(*next->budgets, next->bytes())) ask_for(*next, standing);
 }
 

@@ -19,7 +19,7 @@ class Gathering : Immovable {
 
   /// \name The steps of a pin, as in `Backing`
   /// @{
-  void hold(const Unit& unit);
+  void hold(const Unit& unit, std::size_t member);
   std::byte* acquire(const Unit& unit);
   void release(const Unit& unit) noexcept;
   /// @}

@@ -1,13 +1,19 @@
 #include "shardgrad/sharding/protocol/meetings.h"
 
+#include <algorithm>
+
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/runtime/reporting/trace.h"
+#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad::detail {
 
-Demand Meetings::wait_for_all(Demand mine, FunctionRef<std::string()> waiting_for) {
+Demand Meetings::wait_for_all(Demand mine, bool reads_gradients,
+                              FunctionRef<std::string()> waiting_for) {
   mine.standing = Standing::last();
   while (true) {
+    // In the middle of a pass a gradient is what has been added so far, as it is without sharding.
+    if (reads_gradients) mine.reductions = sums_.unreduced();
     const Demand merged = rounds_.run(mine, waiting_for);
     if (!merged.settled()) continue;
     sums_.finish_all();
@@ -18,43 +24,68 @@ Demand Meetings::wait_for_all(Demand mine, FunctionRef<std::string()> waiting_fo
 void Meetings::settle() {
   Demand mine;
   mine.flags = Demand::Reading;
-  wait_for_all(mine, [] { return std::string("the other ranks, to read a gradient"); });
+  wait_for_all(mine, true, [] { return std::string("the other ranks, to read a gradient"); });
 }
 
 Meetings::Outcome Meetings::attend(const Meeting& meeting, Purpose purpose) {
   const TraceSpan traced("meeting", meeting.kind());
-  const auto has_terms = [this](const Unit& unit) { return sums_.started(unit); };
   Demand mine;
   if (purpose == Purpose::Leave) mine.flags |= Demand::Leaving;
   if (purpose == Purpose::Report) mine.flags |= Demand::Reporting;
+  if (purpose == Purpose::Abandon) mine.flags |= Demand::Abandoning;
   if (!meeting.failure().empty()) mine.flags |= Demand::Failed;
   if (meeting.out_of_memory()) mine.flags |= Demand::NoRoom;
   if (meeting.flagged()) mine.flags |= Demand::Raised;
-  if (units_.all_held(has_terms)) mine.flags |= Demand::HoldsAll;
+  if (dropped().empty()) mine.flags |= Demand::HoldsAll;
+  if (holds_warnings()) mine.flags |= Demand::Warning;
   mine.lowest_meeting = mine.highest_meeting = meeting.identity();
-  const Demand merged = wait_for_all(mine, [&] { return "the meeting: " + meeting.describe(); });
+  const Demand merged = wait_for_all(mine, meeting.on_tensors(),
+                                     [&] { return "the meeting: " + meeting.describe(); });
 
   // A prefetch that nothing came to use must not be in flight while the host runs its own MPI.
-  residency_.settle();
+  residency_.finish_gathers();
   order_.meet();
   ++count_;
-  if (!merged.any(Demand::HoldsAll)) retire(has_terms);
+  if (!merged.any(Demand::HoldsAll)) retire();
+  if (merged.any(Demand::Warning)) {
+    const std::vector<std::string> warnings = ranks_.gather_texts(take_held_warnings());
+    if (ranks_.rank() == 0) print_warnings(warnings);
+  }
   return outcome_of(meeting, merged);
 }
 
-void Meetings::retire(Units::InUse in_use) {
-  std::vector<std::uint8_t> held = units_.held(in_use);
+// A unit retires when every rank has dropped it, so rank 0's list has all that may.
+void Meetings::retire() {
+  const std::vector<UnitId> own = dropped();
+  std::array count{own.size()};
+  ranks_.broadcast(std::as_writable_bytes(std::span(count)), 0);
+  std::vector<UnitId> candidates = own;
+  candidates.resize(count[0]);
+  ranks_.broadcast(std::as_writable_bytes(std::span(candidates)), 0);
+  std::vector<std::uint8_t> held;
+  held.reserve(candidates.size());
+  for (const UnitId id : candidates)
+    held.push_back(std::binary_search(own.begin(), own.end(), id) ? 0 : 1);
   ranks_.any(held);
-  for (const std::shared_ptr<Unit>& unit : units_.retire(held)) {
-    residency_.forget(*unit);
-    order_.forget(unit->id);
+  for (std::size_t i = 0; i < held.size(); ++i) {
+    if (held[i] != 0) continue;
+    for (const std::shared_ptr<Unit>& unit : units_.retire(candidates[i])) {
+      residency_.forget(*unit);
+      order_.forget(unit->id);
+    }
   }
+}
+
+std::vector<UnitId> Meetings::dropped() {
+  return units_.dropped([this](const Unit& unit) { return sums_.started(unit); });
 }
 
 Meetings::Outcome Meetings::outcome_of(const Meeting& meeting, const Demand& merged) {
   Outcome outcome{
       {}, {}, merged.any(Demand::NoRoom), merged.any(Demand::Raised), merged.any(Demand::Leaving)};
-  if (merged.lowest_meeting != merged.highest_meeting) {
+  const bool abandoned =
+      merged.any(Demand::Abandoning) && !merged.any(Demand::Leaving | Demand::Reporting);
+  if (merged.lowest_meeting != merged.highest_meeting && !abandoned) {
     std::string mine = meeting.describe();
     if (!meeting.failure().empty()) mine += ", after " + meeting.failure();
     outcome.mismatch =

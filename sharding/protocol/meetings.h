@@ -9,9 +9,10 @@ namespace shardgrad::detail {
 class Meetings : Immovable {
  public:
   enum class Purpose : std::uint8_t {
-    Work,    ///< Whatever follows may read or write gradients.
-    Report,  ///< The ranks only tell each other how something went, so sums may stay unreduced.
-    Leave,   ///< The end of the World.
+    Work,     ///< Whatever follows may read or write gradients.
+    Report,   ///< The ranks only tell each other how something went, so sums may stay unreduced.
+    Abandon,  ///< This rank has failed on its way to the others' meeting.
+    Leave,    ///< The end of the World.
   };
 
   /// How a meeting went, which is the same on every rank.
@@ -45,8 +46,9 @@ class Meetings : Immovable {
   std::uint64_t count() const { return count_; }
 
  private:
-  Demand wait_for_all(Demand mine, FunctionRef<std::string()> waiting_for);
-  void retire(Units::InUse in_use);
+  Demand wait_for_all(Demand mine, bool reads_gradients, FunctionRef<std::string()> waiting_for);
+  std::vector<UnitId> dropped();
+  void retire();
   Outcome outcome_of(const Meeting& meeting, const Demand& merged);
 
   Communicator& ranks_;

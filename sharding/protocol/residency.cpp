@@ -11,7 +11,11 @@ const Residency::Tenant* Residency::find(UnitId unit) const {
   return found != tenants_.end() ? &found->second : nullptr;
 }
 
-void Residency::pin(const Unit& unit) { ++tenants_[unit.id].pins; }
+void Residency::pin(const Unit& unit, std::size_t member) {
+  Tenant& tenant = tenants_[unit.id];
+  if (tenant.outdated.contains(member)) drop(unit);
+  ++tenant.pins;
+}
 
 void Residency::unpin(const Unit& unit) noexcept {
   if (--tenants_[unit.id].pins == 0) make_room(*unit.budgets, 0);
@@ -33,6 +37,10 @@ bool Residency::gathered(const Unit& unit) const {
   return tenant != nullptr && tenant->copy;
 }
 
+bool Residency::up_to_date(const Unit& unit) const {
+  return gathered(unit) && find(unit.id)->outdated.empty();
+}
+
 Claim Residency::claim(const Unit& unit, std::uint64_t sequence) {
   Tenant& tenant = tenants_[unit.id];
   tenant.last_claim = sequence;
@@ -46,7 +54,8 @@ std::size_t Residency::claimed_units() const {
 
 void Residency::admit(const Unit& unit, std::unique_ptr<FullBuffer> copy) {
   Tenant& tenant = tenants_[unit.id];
-  gathered_.push_back(&tenant);
+  tenant.place = gathered_.insert(gathered_.end(), &tenant);
+  ++unfinished_;
   tenant.unit = &unit;
   tenant.copy = std::move(copy);
 }
@@ -55,7 +64,8 @@ void Residency::drop(const Unit& unit) {
   if (!gathered(unit)) return;
   Tenant& tenant = tenants_[unit.id];
   tenant.copy.reset();
-  std::erase(gathered_, &tenant);
+  tenant.outdated.clear();
+  gathered_.erase(tenant.place);
 }
 
 void Residency::forget(const Unit& unit) {
@@ -63,12 +73,24 @@ void Residency::forget(const Unit& unit) {
   if (!pinned(unit.id)) tenants_.erase(unit.id);
 }
 
-void Residency::settle() {
-  for (Tenant* tenant : gathered_) tenant->copy->finish();
-  std::erase_if(gathered_, [](Tenant* tenant) {
-    if (tenant->pins == 0 && !tenant->claimed()) tenant->copy.reset();
-    return !tenant->copy;
-  });
+void Residency::outdate(const Unit& unit, std::size_t member) {
+  if (!gathered(unit)) return;
+  std::set<std::size_t>& outdated = tenants_[unit.id].outdated;
+  outdated.insert(member);
+  if (outdated.size() == unit.members.size()) drop(unit);
+}
+
+void Residency::drop_idle() {
+  for (auto next = gathered_.begin(); next != gathered_.end();) {
+    const Tenant& tenant = **next++;
+    if (tenant.pins == 0 && !tenant.claimed() && !tenant.unit->frozen) drop(*tenant.unit);
+  }
+}
+
+void Residency::finish_gathers() {
+  const auto count = std::min(std::exchange(unfinished_, 0), gathered_.size());
+  std::for_each(std::prev(gathered_.end(), static_cast<std::ptrdiff_t>(count)), gathered_.end(),
+                [](const Tenant* tenant) { tenant->copy->finish(); });
 }
 
 void Residency::make_room(const Budgets& budgets, std::size_t bytes) {

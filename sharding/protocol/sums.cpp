@@ -16,9 +16,9 @@ void start_reducing(const Unit& unit, FullBuffer& buffer) {
 
 void Sums::add(const Unit& unit, std::size_t member, const Dims& shape, Addend addend) {
   if (!started(unit)) {
-    terms_[unit.id] = {std::make_unique<FullBuffer>(unit, FullBuffer::Purpose::Gradient, stats_),
-                       std::vector<bool>(unit.members.size())};
-    pending_.push_back(&unit);
+    auto buffer = std::make_unique<FullBuffer>(unit, FullBuffer::Purpose::Gradient, stats_);
+    terms_[unit.id] = {std::move(buffer), std::vector<bool>(unit.members.size()),
+                       pending_.insert(pending_.end(), &unit)};
   }
   Terms& terms = terms_[unit.id];
   // The kernel may gather an operand, and in that round others may reduce this very unit.
@@ -32,10 +32,11 @@ bool Sums::has_terms(const Unit& unit) const {
   return terms != terms_.end() && !terms->second.adding;
 }
 
-UnitSet Sums::due() const {
+UnitSet Sums::lowest(bool only_complete) const {
   UnitSet units;
-  for (const Unit* unit : pending_) {
-    if (has_terms(*unit) && complete(*unit)) units.insert({unit->id, 0});
+  for (auto entry = terms_.begin(); entry != terms_.end() && !units.full(); ++entry) {
+    const Unit& unit = **entry->second.place;
+    if (has_terms(unit) && (!only_complete || complete(unit))) units.insert({unit.id, 0});
   }
   return units;
 }
@@ -81,8 +82,8 @@ void Sums::start(Granted& reduction) {
   }
   start_reducing(unit, *terms.buffer);
   flights_.push_back({reduction.unit, std::move(terms.buffer), install(reduction)});
+  pending_.erase(terms.place);
   terms_.erase(unit.id);
-  std::erase(pending_, &unit);
 }
 
 void Sums::serve(Granted& reduction, FullBuffer& scratch) {

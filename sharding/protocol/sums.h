@@ -1,6 +1,8 @@
 #pragma once
 
 #include <deque>
+#include <list>
+#include <map>
 
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/sharding/policy/pass_plan.h"
@@ -33,7 +35,9 @@ class Sums : Immovable {
   bool has_terms(const Unit& unit) const;
   /// Whether no running pass has more to add.
   bool complete(const Unit& unit) const { return !passes_.add_to(unit.id); }
-  UnitSet due() const;
+  UnitSet due() const { return lowest(true); }
+  /// The same with those that are not complete.
+  UnitSet unreduced() const { return lowest(false); }
   /// The terms to give up when the budget is exceeded: due ones first, and of those the oldest.
   const Unit* oldest(const Budgets& budgets) const;
 
@@ -54,7 +58,8 @@ class Sums : Immovable {
   struct Terms {
     std::unique_ptr<FullBuffer> buffer;
     std::vector<bool> touched;
-    bool adding = false;  // whether a kernel is writing to the buffer now
+    std::list<const Unit*>::iterator place;  // among those that are pending
+    bool adding = false;                     // whether a kernel is writing to the buffer now
   };
   enum class Landing : std::uint8_t { Nothing, Assign, Add };
   struct Flight {
@@ -65,12 +70,13 @@ class Sums : Immovable {
 
   static std::vector<Landing> install(Granted& reduction);
   static void land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>& landings);
+  UnitSet lowest(bool only_complete) const;
   void finish_first();
 
   WorldStats& stats_;
   const Passes& passes_;
-  std::unordered_map<UnitId, Terms> terms_;
-  std::vector<const Unit*> pending_;  // those with terms, the oldest first
+  std::map<UnitId, Terms> terms_;
+  std::list<const Unit*> pending_;  // those with terms, the oldest first
   std::deque<Flight> flights_;
 };
 

@@ -28,10 +28,10 @@ Meeting meeting_on(const char* kind, const Array& array) {
 }
 
 /// Meets, and gives [ranks, elements] of every rank's values.
-Received gather_rows(Shards& world, Meeting meeting, const Array& values) {
+Received gather_rows(Shards& world, const Meeting& meeting, const Array& values) {
   const Placement& everyone = *world.coordinator().everyone();
   Array rows;
-  const bool raised = world.all_or_none(std::move(meeting), [&] {
+  const bool raised = world.all_or_none(meeting, [&] {
     rows =
         Array::empty("all_gather", {world.size(), values.size()}, values.dtype(), everyone.device);
     assign(rows.selected(0, world.rank()).as(values.shape), on_device(values, everyone.device));
@@ -44,6 +44,14 @@ Received gather_rows(Shards& world, Meeting meeting, const Array& values) {
 }
 
 using Ranks = std::shared_ptr<Shards>;
+
+/// A collective's result, on every rank or on none. A replay meets no one, and so cannot agree.
+Tensor on_all_ranks(Shards& world, const char* kind, FunctionRef<Tensor()> collective) {
+  if (Run::replays()) return collective();
+  Tensor result;
+  world.all_or_none(kind, [&] { result = collective(); });
+  return result;
+}
 
 Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double scale);
 
@@ -97,12 +105,12 @@ Tensor rows_of_ranks(const char* kind, const Ranks& ranks, const Tensor& x) {
 
 }  // namespace
 
-Received detail::sum_over_ranks(Shards& world, Meeting meeting, const Array& values) {
+Received detail::sum_over_ranks(Shards& world, const Meeting& meeting, const Array& values) {
   const Placement& everyone = *world.coordinator().everyone();
   const std::int64_t section = (values.size() + world.size() - 1) / world.size();
   Array buffer;
   Array total;
-  const bool raised = world.all_or_none(std::move(meeting), [&] {
+  const bool raised = world.all_or_none(meeting, [&] {
     buffer = filled(section * world.size(), 0, compute_dtype(values.dtype()), everyone.device);
     total = buffer.sliced(0, 0, values.size()).as(values.shape);
     assign(total, on_device(values, everyone.device));
@@ -120,6 +128,7 @@ Received detail::sum_over_ranks(Shards& world, Meeting meeting, const Array& val
 
 void World::barrier() {
   Run::receive([&] { return Received({}, shards_->meet(Meeting("barrier"))); });
+  shards_->coordinator().residency().drop_idle();
 }
 
 Tensor World::broadcast(const Tensor& tensor, int root) {
@@ -135,30 +144,30 @@ Tensor World::broadcast(const Tensor& tensor, int root) {
         {Pins("broadcast", {writing(bytes)})[0], bytes.bytes()}, root);
     return Received(on_device(bytes, array.device()), false);
   };
-  return wrap(Run::receive(from_root).first);
+  return on_all_ranks(*shards_, "the end of broadcast",
+                      [&] { return wrap(Run::receive(from_root).first); });
 }
 
 Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
-  if (op == ReduceOp::Max) {
-    return rows_of_ranks("all_reduce to a maximum", shards_, tensor)
-        .amax(0)
-        .reshape(tensor.shape());
-  }
-  if (op == ReduceOp::Min) {
-    return rows_of_ranks("all_reduce to a minimum", shards_, tensor)
-        .amin(0)
-        .reshape(tensor.shape());
-  }
   const Array& array = op == ReduceOp::Mean ? floating_array_of("all_reduce", tensor)
                                             : array_of("all_reduce", tensor);
-  return shardgrad::all_reduce(shards_, meeting_on("all_reduce", array), tensor,
-                               op == ReduceOp::Mean ? 1.0 / size() : 1.0);
+  return on_all_ranks(*shards_, "the end of all_reduce", [&] {
+    if (op == ReduceOp::Max) {
+      return rows_of_ranks("all_reduce to a maximum", shards_, tensor).amax(0).reshape(array.shape);
+    }
+    if (op == ReduceOp::Min) {
+      return rows_of_ranks("all_reduce to a minimum", shards_, tensor).amin(0).reshape(array.shape);
+    }
+    return shardgrad::all_reduce(shards_, meeting_on("all_reduce", array), tensor,
+                                 op == ReduceOp::Mean ? 1.0 / size() : 1.0);
+  });
 }
 
 Tensor World::all_gather(const Tensor& tensor) {
   Dims shape = array_of("all_gather", tensor).shape;
   shape.insert(checked_new_dim("all_gather", 0, shape), size());
-  return rows_of_ranks("all_gather", shards_, tensor).reshape(shape);
+  return on_all_ranks(*shards_, "the end of all_gather",
+                      [&] { return rows_of_ranks("all_gather", shards_, tensor).reshape(shape); });
 }
 
 }  // namespace shardgrad

@@ -5,7 +5,8 @@
 
 namespace shardgrad::detail {
 
-/// Meets, and sums a plain array over all ranks, as float32 for bfloat16.
-Received sum_over_ranks(Shards& world, Meeting meeting, const Array& values);
+/// Meets, and sums a plain array over all ranks, as float32 for bfloat16. It may then
+/// run out of memory on one rank, so it belongs inside `all_or_none`.
+Received sum_over_ranks(Shards& world, const Meeting& meeting, const Array& values);
 
 }  // namespace shardgrad::detail

@@ -5,10 +5,12 @@
 
 namespace shardgrad::detail {
 
+ShardBacking::~ShardBacking() { shards_->coordinator().units().note_release(*unit); }
+
 void ShardBacking::hold(Access access) {
   if (access == Access::Write) fail("'{}' is sharded, so only a meeting can write it", name());
   shards_->coordinator().check_usable(unit.get());
-  shards_->coordinator().gathering().hold(*unit);
+  shards_->coordinator().gathering().hold(*unit, index);
 }
 
 std::byte* ShardBacking::acquire(Stream /*stream*/) {

@@ -11,6 +11,7 @@ class ShardBacking final : public Backing {
  public:
   ShardBacking(std::shared_ptr<Shards> shards, std::shared_ptr<Unit> home, std::size_t place)
       : unit(std::move(home)), index(place), shards_(std::move(shards)) {}
+  ~ShardBacking() override;
 
   /// The backing of a sharded storage.
   static ShardBacking& of(const Storage& storage) {

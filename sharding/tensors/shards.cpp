@@ -1,5 +1,6 @@
 #include "shardgrad/sharding/tensors/shards.h"
 
+#include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/tensors/collectives.h"
 #include "shardgrad/sharding/tensors/shard_backing.h"
 
@@ -28,6 +29,39 @@ Array Shards::tensor_of(const std::shared_ptr<Unit>& unit, std::size_t member, c
   return Array::over(std::move(storage), shape);
 }
 
+bool Shards::meet(const Meeting& meeting) {
+  coordinator_.check_usable();
+  try {
+    return coordinator_.meet(meeting);
+  } catch (const Error&) {
+    shared_failure_ = std::current_exception();
+    throw;
+  }
+}
+
+void Shards::abandon(const Meeting& failed) {
+  if (!coordinator_.on_own_thread() || std::current_exception() == shared_failure_) return;
+  coordinator_.abandon(failed);
+  shared_failure_ = std::current_exception();
+}
+
+void Shards::commit(FunctionRef<void()> writes) {
+  try {
+    writes();
+  } catch (const std::exception& cause) {
+    if (size_ == 1) throw;
+    coordinator_.ranks().end_job(
+        text("failed in a write that the other ranks have made: {}", cause.what()));
+  }
+}
+
+bool Shards::agree(std::uint64_t value) {
+  // The ranks differ in a bit if it is set on some, and clear on some.
+  std::array words{value, ~value};
+  coordinator_.ranks().any({reinterpret_cast<std::uint8_t*>(words.data()), sizeof words});
+  return (words[0] & words[1]) == 0;
+}
+
 Array Shards::sum(const Array& values) {
   return sum_over_ranks(*this, Meeting("sum"), values).first;
 }
@@ -35,6 +69,10 @@ Array Shards::sum(const Array& values) {
 std::uint64_t Shards::identity(const Storage& storage) const {
   const ShardBacking& backing = ShardBacking::of(storage);
   return Digest().add(backing.unit->id).add(backing.index).value();
+}
+
+std::uint64_t Shards::unit_of(const Storage& storage) const {
+  return ShardBacking::of(storage).unit->id;
 }
 
 Range Shards::range(const Array& array) const {
@@ -60,7 +98,8 @@ Array Shards::local(const Array& array) {
 void Shards::written(const Array& array) {
   if (!array.storage->sharded()) return;
   array.storage->bump_version();
-  coordinator_.residency().drop(*ShardBacking::of(array).unit);
+  const ShardBacking& backing = ShardBacking::of(array);
+  coordinator_.residency().outdate(*backing.unit, backing.index);
 }
 
 Shards::Copies Shards::plan_copies(std::span<const Array> models, FunctionRef<DType(DType)> dtype) {
@@ -149,6 +188,7 @@ void Shards::clear_gradients(std::span<const Array> parameters) {
       keeper->members[index] = member;
       if (const StoragePtr storage = member.storage.lock()) {
         ShardBacking::of(*storage).unit = keeper;
+        coordinator_.units().note_release(*gradients);
       }
     }
     member.set_piece({});
@@ -156,12 +196,8 @@ void Shards::clear_gradients(std::span<const Array> parameters) {
   }
 }
 
-void Shards::set_gradients(std::span<const Array> parameters, std::span<const Array> pieces) {
-  for (std::size_t i = 0; i < pieces.size(); ++i) {
-    gradients_of(parameters[i])
-        ->members[ShardBacking::of(parameters[i]).index]
-        .set_piece(pieces[i]);
-  }
+void Shards::set_gradient(const Array& parameter, const Array& piece) {
+  gradients_of(parameter)->members[ShardBacking::of(parameter).index].set_piece(piece);
 }
 
 }  // namespace shardgrad::detail

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <exception>
+
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/sharding/protocol/coordinator.h"
 
@@ -23,9 +25,12 @@ class Shards final : public GradientOwners {
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
-  bool meet(const Meeting& meeting) override { return coordinator_.meet(meeting); }
+  bool meet(const Meeting& meeting) override;
+  void commit(FunctionRef<void()> writes) override;
+  bool agree(std::uint64_t value) override;
   Array sum(const Array& values) override;
   std::uint64_t identity(const Storage& storage) const override;
+  std::uint64_t unit_of(const Storage& storage) const override;
   Range range(const Array& array) const override;
   bool aligned(const Array& a, const Array& b) const override;
   Array local(const Array& array) override;
@@ -37,7 +42,7 @@ class Shards final : public GradientOwners {
   void settle() override { coordinator_.settle(); }
   Array gradient(const Array& parameter) override;
   void clear_gradients(std::span<const Array> parameters) override;
-  void set_gradients(std::span<const Array> parameters, std::span<const Array> pieces) override;
+  void set_gradient(const Array& parameter, const Array& piece) override;
   std::vector<Array> allocate_sums(std::span<const Array> models) override;
   void contribute(const Array& target, Addend addend) override;
   bool close_sum(const Array& sum) override;
@@ -45,6 +50,7 @@ class Shards final : public GradientOwners {
  private:
   struct Copies;
 
+  void abandon(const Meeting& failed) override;
   Array tensor_of(const std::shared_ptr<Unit>& unit, std::size_t member, const Dims& shape);
   Copies plan_copies(std::span<const Array> models, FunctionRef<DType(DType)> dtype);
   std::shared_ptr<Unit> gradients_of(const Array& parameter);
@@ -52,6 +58,8 @@ class Shards final : public GradientOwners {
   int rank_;
   int size_;
   Coordinator coordinator_;
+  /// The last exception that every rank has thrown, or has been told of.
+  std::exception_ptr shared_failure_;
 };
 
 }  // namespace shardgrad::detail

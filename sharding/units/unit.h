@@ -58,6 +58,8 @@ struct Unit {
   /// For any role but `Values`: the unit whose gradients are summed here.
   UnitId origin = 0;
   DType dtype = DType::Float32;
+  /// Whether its tensors were frozen when they were sharded.
+  bool frozen = false;
   std::shared_ptr<const Placement> placement;
   std::shared_ptr<const Layout> layout;
   std::shared_ptr<Budgets> budgets;

@@ -1,16 +1,17 @@
 #include "shardgrad/sharding/units/units.h"
 
 #include <algorithm>
+#include <iterator>
 
 namespace shardgrad::detail {
+namespace {
 
-bool Units::Family::held(InUse in_use) const {
-  const auto reachable = [&](const Unit& one) {
-    const auto seen = [](const Member& member) { return !member.storage.expired(); };
-    return std::any_of(one.members.begin(), one.members.end(), seen) || in_use(one);
-  };
-  return reachable(*unit) || (gradients && reachable(*gradients));
+bool reachable(const Unit& unit) {
+  const auto seen = [](const Member& member) { return !member.storage.expired(); };
+  return std::any_of(unit.members.begin(), unit.members.end(), seen);
 }
+
+}  // namespace
 
 void Units::Family::append_to(std::vector<std::shared_ptr<Unit>>& units) const {
   units.push_back(unit);
@@ -20,15 +21,21 @@ void Units::Family::append_to(std::vector<std::shared_ptr<Unit>>& units) const {
 void Units::add(const std::shared_ptr<Unit>& unit) {
   unit->id = next_id_++;
   families_.emplace(unit->id, Family{unit, next_id_++, nullptr});
+  note_release(*unit);  // it may have no tensor on this rank
 }
 
-std::shared_ptr<Unit> Units::find(UnitId id) {
+const Units::Family* Units::family_of(UnitId id) const {
   // Ids rise, so only the last family to start at or below this one can have it.
   const auto after = families_.upper_bound(id);
   if (after == families_.begin()) return nullptr;
   const Family& family = std::prev(after)->second;
-  if (id == family.unit->id) return family.unit;
-  return id == family.gradients_id ? gradients_of(*family.unit) : nullptr;
+  return id == family.unit->id || id == family.gradients_id ? &family : nullptr;
+}
+
+std::shared_ptr<Unit> Units::find(UnitId id) {
+  const Family* family = family_of(id);
+  if (family == nullptr) return nullptr;
+  return id == family->unit->id ? family->unit : gradients_of(*family->unit);
 }
 
 std::shared_ptr<Unit> Units::gradients_of(const Unit& unit) {
@@ -50,25 +57,30 @@ std::vector<std::shared_ptr<Unit>> Units::all() const {
   return units;
 }
 
-std::vector<std::uint8_t> Units::held(InUse in_use) const {
-  std::vector<std::uint8_t> flags;
-  flags.reserve(families_.size());
-  for (const auto& [id, family] : families_) flags.push_back(family.held(in_use) ? 1 : 0);
-  return flags;
+void Units::note_release(const Unit& unit) {
+  const std::lock_guard lock(mutex_);
+  released_.insert(unit.id);
 }
 
-bool Units::all_held(InUse in_use) const {
-  return std::all_of(families_.begin(), families_.end(),
-                     [&](const auto& entry) { return entry.second.held(in_use); });
-}
-
-std::vector<std::shared_ptr<Unit>> Units::retire(std::span<const std::uint8_t> held) {
-  std::vector<std::shared_ptr<Unit>> retired;
-  auto entry = families_.begin();
-  for (const std::uint8_t kept : held) {
-    if (kept == 0) entry->second.append_to(retired);
-    entry = kept != 0 ? std::next(entry) : families_.erase(entry);
+std::vector<UnitId> Units::dropped(InUse in_use) {
+  const std::lock_guard lock(mutex_);
+  std::set<UnitId> unreachable;
+  for (const UnitId id : released_) {
+    const Family* family = family_of(id);
+    if (family == nullptr || family->any([](const Unit& unit) { return reachable(unit); }))
+      continue;
+    unreachable.insert(family->unit->id);
   }
+  released_ = std::move(unreachable);
+  std::vector<UnitId> ids;
+  std::copy_if(released_.begin(), released_.end(), std::back_inserter(ids),
+               [&](UnitId id) { return !families_.at(id).any(in_use); });
+  return ids;
+}
+
+std::vector<std::shared_ptr<Unit>> Units::retire(UnitId id) {
+  std::vector<std::shared_ptr<Unit>> retired;
+  families_.extract(id).mapped().append_to(retired);
   return retired;
 }
 

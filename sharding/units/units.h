@@ -1,6 +1,8 @@
 #pragma once
 
 #include <map>
+#include <mutex>
+#include <set>
 
 #include "shardgrad/runtime/language/function_ref.h"
 #include "shardgrad/sharding/units/unit.h"
@@ -22,11 +24,14 @@ class Units {
   std::shared_ptr<Unit> gradients_of(const Unit& unit);
   std::vector<std::shared_ptr<Unit>> all() const;
 
-  /// For each unit that was added, in order, whether this rank can still reach it or its gradients.
-  std::vector<std::uint8_t> held(InUse in_use) const;
-  bool all_held(InUse in_use) const;
-  /// Removes and returns the units that no rank holds.
-  std::vector<std::shared_ptr<Unit>> retire(std::span<const std::uint8_t> held);
+  /// Notes that the program has let go of one of the unit's tensors. Any thread may.
+  void note_release(const Unit& unit);
+  /// The units that were added, in order, of which this rank can reach neither the tensors nor
+  /// their gradients. It looks only at those with a release, so a meeting need not look at all.
+  std::vector<UnitId> dropped(InUse in_use);
+  /// Removes and returns a unit that was added, and that of its gradients.
+  std::vector<std::shared_ptr<Unit>> retire(UnitId id);
+  void clear() { families_.clear(); }
 
  private:
   /// A unit and its gradients, which retire together.
@@ -35,12 +40,16 @@ class Units {
     UnitId gradients_id;
     std::shared_ptr<Unit> gradients;
 
-    bool held(InUse in_use) const;
+    bool any(InUse test) const { return test(*unit) || (gradients && test(*gradients)); }
     void append_to(std::vector<std::shared_ptr<Unit>>& units) const;
   };
 
+  const Family* family_of(UnitId id) const;
+
   std::map<UnitId, Family> families_;
   UnitId next_id_ = 0;
+  std::mutex mutex_;
+  std::set<UnitId> released_;  // guarded by the mutex
 };
 
 }  // namespace shardgrad::detail

@@ -173,7 +173,7 @@ TEST_CASE("gradcheck finds the order at which a derivative goes wrong") {
   CHECK_ERROR(check_to_order(constant, 2), "at order 2, the slope in element 0 of input 0");
 
   const sg::Function unseeded =
-      cube([](const Tensor& g, const Tensor& x) { return right_slope(g.detach(), x); });
+      cube([](const Tensor& g, const Tensor& x) { return right_slope(2 * g - g.detach(), x); });
   CHECK_ERROR(check_to_order(unseeded, 2), "at order 2, the slope in a cotangent");
 
   // The tangent to 3 x² has the right value and slope, but no curvature.

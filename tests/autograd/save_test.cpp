@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <csignal>
@@ -39,20 +40,21 @@ float value_in(const std::string& path) {
   return all.amin().item<float>();
 }
 
-/// Makes writes past `bytes` fail, as on a full disk.
-class FileSizeLimit {
+/// Lowers a limit of the process. With RLIMIT_FSIZE, writes past it fail as on a full disk.
+class Limit {
  public:
-  explicit FileSizeLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
-    getrlimit(RLIMIT_FSIZE, &before_);
-    const rlimit limit{bytes, before_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
+  Limit(int resource, rlim_t value) : resource_(resource), handler_(std::signal(SIGXFSZ, SIG_IGN)) {
+    getrlimit(resource, &before_);
+    const rlimit limit{value, before_.rlim_max};
+    setrlimit(resource, &limit);
   }
-  ~FileSizeLimit() {
-    setrlimit(RLIMIT_FSIZE, &before_);
+  ~Limit() {
+    setrlimit(resource_, &before_);
     std::signal(SIGXFSZ, handler_);
   }
 
  private:
+  int resource_;
   void (*handler_)(int);
   rlimit before_{};
 };
@@ -63,9 +65,11 @@ TEST_CASE("save writes the safetensors format") {
   const Scratch folder;
   sg::save({{"w", sg::from_vector<float>({1, -2}, {2, 1})}}, folder / "m",
            {.metadata = {{"k", "v"}}});
-  std::string header = R"({"__metadata__":{"format":"pt","k":"v","shardgrad_format":"1"},)"
+  std::string header = R"({"__metadata__":{"format":"pt","k":"v",)"
+                       R"("shardgrad_digest":"7726ba9d737d590fea4183f7fe3f5e5c",)"
+                       R"("shardgrad_format":"1"},)"
                        R"("w":{"data_offsets":[0,8],"dtype":"F32","shape":[2,1]}})";
-  header.resize(120, ' ');
+  header.resize(176, ' ');
   CHECK(folder.read("m") == file_of(header, "\0\0\x80\x3f\0\0\0\xc0"s));
   CHECK(sg::read_header(folder / "m").metadata.at("k") == "v");
   CHECK(sg::read_header(folder / "m").shapes.at("w") == std::vector<std::int64_t>{2, 1});
@@ -195,7 +199,7 @@ TEST_CASE("a save that runs out of room leaves the last checkpoint") {
   sg::Parameters larger = three_of(2);
   larger.begin()[2].second = sg::ones(5000);
   const std::string message = testing::error_of([&] {
-    const FileSizeLimit limit(10'000);
+    const Limit limit(RLIMIT_FSIZE, 10'000);
     sg::save(larger, folder / "m", options);
   });
   CHECK(message.starts_with("save: cannot write '" + folder.path()));
@@ -206,8 +210,10 @@ TEST_CASE("a save that runs out of room leaves the last checkpoint") {
 TEST_CASE("writers of one path take turns, and reuse what a killed one left") {
   const Scratch folder;
   folder.write("m.partial", std::string(5000, 'x'));
+  folder.write("m.lock", "");
   const auto keep_saving = [&](double value) {
-    for (int i = 0; i < 10; ++i) sg::save(three_of(value), folder / "m");
+    for (int i = 0; i <= 12; ++i)
+      sg::save(three_of(value), folder / "m", {.max_file_bytes = i % 3 == 0 ? 9000 : 400});
   };
   std::thread other(keep_saving, 1);
   keep_saving(2);
@@ -215,6 +221,120 @@ TEST_CASE("writers of one path take turns, and reuse what a killed one left") {
   const float last = value_in(folder / "m");
   CHECK((last == 1 || last == 2));
   CHECK(folder.names() == Names{"m"});
+}
+
+TEST_CASE("a writer that fails does not clear away what another wrote meanwhile") {
+  const Scratch folder;
+  const sg::SaveOptions split{.precision = sg::Precision::Float16, .max_file_bytes = 100};
+  sg::Parameters too_large = three_of(2);
+  too_large["c"].fill_(1e9);
+  for (int i = 0; i < 20; ++i) {
+    std::thread other(
+        [&] { testing::error_of([&] { sg::save(too_large, folder / "m", split); }); });
+    sg::save(three_of(i), folder / "m", split);
+    other.join();
+    CHECK(value_in(folder / "m") == static_cast<float>(i));
+  }
+}
+
+TEST_CASE("a load during saves gives one whole checkpoint, or an error") {
+  const Scratch folder;
+  const sg::SaveOptions split{.max_file_bytes = 400};
+  sg::save(three_of(0), folder / "m", split);
+  std::atomic<bool> done = false;
+  std::thread writer([&] {
+    for (int i = 1; i <= 40; ++i) sg::save(three_of(i), folder / "m", split);
+    done = true;
+  });
+  while (!done) testing::error_of([&] { value_in(folder / "m"); });
+  writer.join();
+  CHECK(value_in(folder / "m") == 40);
+}
+
+TEST_CASE("an index's path stands for its checkpoint, split or not") {
+  const Scratch folder;
+  for (const std::size_t bytes : {400, 400, 9000}) {
+    sg::save(three_of(static_cast<double>(bytes)), folder / "m.index.json",
+             {.max_file_bytes = bytes});
+    CHECK(value_in(folder / "m") == static_cast<float>(bytes));
+    CHECK(value_in(folder / "m.index.json") == static_cast<float>(bytes));
+  }
+}
+
+TEST_CASE("a checkpoint may have more files than a process may open") {
+  const Scratch folder;
+  sg::Parameters many;
+  for (int i = 0; i < 200; ++i) many.add(std::to_string(1000 + i), sg::full(2, 1.0 * i));
+  sg::save(many, folder / "m", {.max_file_bytes = 16});
+  const Limit limit(RLIMIT_NOFILE, 150);
+  CHECK(testing::distance(sg::read_tensors(folder / "m"), many) == 0);
+}
+
+TEST_CASE("no flipped byte gives other values") {
+  const Scratch folder;
+  const sg::Parameters saved{
+      {"a", sg::randn(3)}, {"b", sg::randn(3).to(sg::DType::BFloat16)}, {"c", sg::arange(2)}};
+  sg::save(saved, folder / "m");
+  const std::string bytes = folder.read("m");
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    std::string damaged = bytes;
+    damaged[i] ^= static_cast<char>(1 << i % 8);
+    const sg::Parameters loaded = saved.clone();
+    const std::string error =
+        testing::error_of([&] { sg::load(loaded, folder.write("m", damaged)); });
+    CAPTURE(i, error);
+    CHECK(testing::distance(loaded, saved) == 0);
+    if (i + 46 >= bytes.size()) CHECK(error.find("is not as it was saved") != std::string::npos);
+  }
+}
+
+TEST_CASE("a file that was edited on purpose loads") {
+  const Scratch folder;
+  sg::save({{"w", sg::from_vector<float>({1})}}, folder / "m");
+  CHECK(!sg::read_header(folder / "m").metadata.contains("shardgrad_digest"));
+  const std::string bytes = folder.read("m");
+  const std::string two = "\0\0\0\x40"s;
+  const sg::Parameters loaded{{"w", sg::zeros(1)}};
+
+  // As the safetensors package writes it, with the metadata that it had.
+  const std::string metadata = bytes.substr(8, bytes.find('}') - 7);
+  sg::load(
+      loaded,
+      folder.write("m", file_of(metadata + "," + entry("w", "F32", "[1]", "[0,4]") + "}", two)));
+  CHECK(loaded["w"].item<float>() == 2);
+
+  loaded["w"].zero_();
+  folder.write("m", bytes.substr(0, bytes.size() - 4) + two);
+  CHECK_ERROR(sg::load(loaded, folder / "m"), "{.verify = false}");
+  sg::load(loaded, folder / "m", {.verify = false});
+  CHECK(loaded["w"].item<float>() == 2);
+}
+
+TEST_CASE("the files of two split checkpoints do not pass for one") {
+  const Scratch folder;
+  const Scratch other;
+  sg::save(three_of(1), folder / "m", {.max_file_bytes = 400});
+  sg::save(three_of(2), other / "m", {.max_file_bytes = 400});
+  folder.write("m-00002-of-00003", other.read("m-00002-of-00003"));
+  CHECK_ERROR(value_in(folder / "m"), "m-00002-of-00003' comes from another save than its index");
+}
+
+TEST_CASE("a tied tensor loads under either name, or under both if they agree") {
+  const Scratch folder;
+  const sg::Tensor w = sg::zeros(2);
+  sg::Parameters model;
+  model.add("net", {{"embedding", w}, {"head", w}});
+  const auto load = [&](const sg::Parameters& stored, bool strict = true) {
+    sg::save(stored, folder / "m");
+    return sg::load(model, folder / "m", {.strict = strict}).unexpected_keys.size() +
+           w[0].item<std::size_t>() * 10;
+  };
+  CHECK(load({{"net.embedding", sg::full(2, 1.0)}}) == 10);
+  CHECK(load({{"net.head", sg::full(2, 2.0)}}) == 20);
+  CHECK(load({{"net.embedding", sg::full(2, 3.0)}, {"net.head", sg::full(2, 3.0)}}) == 30);
+  const sg::Parameters untied{{"net.embedding", sg::full(2, 4.0)}, {"net.head", sg::full(2, 5.0)}};
+  CHECK_ERROR(load(untied), "'net.embedding' and 'net.head' differ");
+  CHECK(load(untied, false) == 41);
 }
 
 TEST_CASE("the reader takes all that the format allows") {

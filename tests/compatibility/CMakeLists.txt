@@ -14,7 +14,7 @@ foreach(ranks 1 2)
 endforeach()
 
 # Names that came later, as a program for each file.
-foreach(names long_sequences jobs)
+foreach(names long_sequences jobs guards)
   add_executable(test_compatibility_${names} later_main.cpp ${names}.cpp)
   target_link_libraries(test_compatibility_${names} PRIVATE shardgrad)
   shardgrad_configure(test_compatibility_${names})

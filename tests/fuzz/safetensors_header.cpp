@@ -46,7 +46,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
     require(*length + 8 <= size);
   }
   if (const auto index = accepted([&] { return safetensors::parse_index(input); })) {
-    for (const auto& [name, file] : *index) require(file.find('/') == std::string::npos);
+    for (const auto& [name, file] : index->files) require(file.find('/') == std::string::npos);
   }
   if (input.empty()) return 0;
   // The last byte is the size of the data, so that a mutation of the text keeps it.

@@ -14,14 +14,15 @@ add_executable(failing_job failing_job.cpp)
 target_link_libraries(failing_job PRIVATE shardgrad)
 shardgrad_configure(failing_job)
 
-# Runs the job on 3 ranks, and expects it to fail saying each of the other arguments.
+# Runs ${job} on 3 ranks, and expects it to fail saying each of the other arguments.
 function(shardgrad_add_failing_job how)
   add_test(NAME job_${how} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/expect-failure ${ARGN}
-           -- ${SHARDGRAD_MPIRUN} -n 3 $<TARGET_FILE:failing_job> ${how})
+           -- ${SHARDGRAD_MPIRUN} -n 3 $<TARGET_FILE:${job}> ${how})
   set_tests_properties(job_${how} PROPERTIES
     TIMEOUT 90 PROCESSORS 3 LABELS mpi ENVIRONMENT SHARDGRAD_DEVICE=cpu)
 endfunction()
 
+set(job failing_job)
 set(gather "waiting for a gather of 'weight'")
 set(step "ranks 0, 2: optimizer step")
 shardgrad_add_failing_job(uncaught "rank 1: uncaught exception: the data ran out" ${gather})
@@ -39,3 +40,19 @@ foreach(how stuck stuck_with_option)
                             "world.barrier()")
 endforeach()
 set_property(TEST job_stuck APPEND PROPERTY ENVIRONMENT SHARDGRAD_TIMEOUT=3)
+
+add_executable(hosted_job hosted_job.cpp)
+target_link_libraries(hosted_job PRIVATE shardgrad MPI::MPI_C)
+target_compile_definitions(hosted_job PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+shardgrad_configure(hosted_job)
+set(job hosted_job)
+shardgrad_add_failing_job(absent "timed out after 2 s waiting for all 3 ranks" "make their World")
+shardgrad_add_failing_job(thread_level "MPI's thread level is MPI_THREAD_FUNNELED")
+
+# A warning is one line for the whole job, whichever ranks meet its cause.
+set(warning "shardgrad: warning: optimizer step: 'weight' trains but is not sharded")
+foreach(how all_forget some_forget)
+  shardgrad_add_mpi_test(job_${how} 3 $<TARGET_FILE:hosted_job> ${how})
+  set_tests_properties(job_${how} PROPERTIES ENVIRONMENT SHARDGRAD_DEVICE=cpu
+    PASS_REGULAR_EXPRESSION ${warning} FAIL_REGULAR_EXPRESSION "warning:.*warning:")
+endforeach()

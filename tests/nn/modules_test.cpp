@@ -177,3 +177,35 @@ TEST_CASE("a state with integer buffers can be copied, but not averaged") {
   CHECK(distance(state["w"], sg::ones(2)) == 0);
   CHECK(state["seen"].item<std::int64_t>() == INT64_MAX);
 }
+
+TEST_CASE("a copy that would rewire its original is refused") {
+  struct Holder : sg::nn::Module {
+    void visit(sg::nn::Visitor& v) override {
+      v("own", own);
+      v("shared", *shared);
+    }
+    sg::nn::Linear own{2, 2};
+    std::shared_ptr<sg::nn::Linear> shared = std::make_shared<sg::nn::Linear>(2, 2);
+  };
+  const Holder model;
+  const sg::Tensor weight = model.shared->weight;
+  const sg::Tensor other = sg::ones({2, 2});
+  CHECK_ERROR(sg::clone(model), "cannot have its own 'shared.weight'");
+  CHECK_ERROR(sg::with_parameters(model, {{"shared.weight", other}}), "hold submodules by value");
+  CHECK(model.shared->weight.is_same(weight));
+  CHECK(sg::with_parameters(model, {{"own.weight", other}}).own.weight.is_same(other));
+  CHECK(sg::with_parameters(Holder(), {{"shared.weight", other}}).shared->weight.is_same(other));
+}
+
+TEST_CASE("a conversion rounds a new parameter as it would one that has been used", "[ranks]") {
+  const sg::DType coarse = GENERATE(sg::DType::BFloat16, sg::DType::Float32);
+  sg::nn::Linear layer(20, 20);
+  sg::nn::init::constant_(layer.bias, 0.1);
+  layer.to(coarse);
+  layer.to(sg::DType::Float64);
+  if (GENERATE(false, true)) sg::shard(layer.parameters(), testing::world());
+  for (const auto& [name, w] : layer.parameters()) {
+    CHECK(distance(w, w.to(coarse).to(sg::DType::Float64)) == 0);
+  }
+  testing::world().barrier();
+}

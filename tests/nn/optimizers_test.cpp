@@ -227,3 +227,30 @@ TEST_CASE("steps too small for bfloat16 add up in its master, which follows a wr
   weight.detach().fill_(2);
   CHECK(descend(64) == std::vector(100, 2 - 0x1p-4));
 }
+
+TEST_CASE("a write of one unit in the last place outlasts a bfloat16 master", "[ranks]") {
+  const sg::Tensor w = sg::full(100, 1.5, {.dtype = sg::DType::BFloat16, .requires_grad = true});
+  sg::shard({{"w", w}}, testing::world());
+  sg::optim::SGD optimizer({{"w", w}}, {.lr = 0.003});
+  w.sum().backward();
+  optimizer.step();  // the master is 1.497, and the weight still 1.5
+  {
+    const sg::NoGrad unrecorded;
+    w.slice(0, 0, 50).mul_(0.995);
+  }
+  optimizer.set_lr(0.0);
+  optimizer.step();
+  CHECK(w.slice(0, 49, 51).to_vector<double>() == std::vector{1.5 - 0x1p-7, 1.5});
+  CHECK(optimizer.state_dict()["w.master"][50].item<float>() == 1.5F - 0.003F);
+  testing::world().barrier();
+}
+
+TEST_CASE("SGD steps a parameter that is longer than its scratch space") {
+  const sg::Tensor w = sg::linspace(0, 1, 2'500'000).requires_grad_();
+  const sg::Tensor start = w.detach().clone();
+  sg::optim::SGD optimizer({{"w", w}},
+                           {.lr = 0.1, .momentum = 0.5, .weight_decay = 1, .nesterov = true});
+  w.square().sum().backward();
+  optimizer.step();
+  CHECK(distance(w, 0.55 * start) < 1e-15);
+}

@@ -113,7 +113,7 @@ TEST_CASE("a claimed unit outlives a more recent one, until its graph is dropped
   CHECK(world().stats().gathers == 1);
 }
 
-TEST_CASE("a meeting frees what no graph claims, and a held view claims nothing", "[ranks]") {
+TEST_CASE("a barrier frees what no graph claims, and a held view claims nothing", "[ranks]") {
   const Stack model;
   sg::shard(model.parameters(), world(), with_budgets(SIZE_MAX));
   const sg::Tensor view = model.layers[0].weight.t();

@@ -7,8 +7,10 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "tests/sharding/support/failing.h"
 #include "tests/sharding/support/models.h"
 #include "tests/sharding/support/random_net.h"
+#include "tests/support/scratch.h"
 
 using namespace testing;
 
@@ -28,8 +30,10 @@ struct Keepsakes {
 
 class Program {
  public:
-  Program(std::uint64_t seed, bool sharded)
-      : dice_(seed),
+  /// It saves to `path`, which if it is sharded is the same on every rank.
+  Program(std::uint64_t seed, bool sharded, std::string path)
+      : path_(std::move(path)),
+        dice_(seed),
         width_(dice_.among<int>({3, 7, 12})),
         options_{.unit_bytes = dice_.among<std::size_t>({0, 0, 1500, 5000, SIZE_MAX}),
                  .gather_budget = dice_.among<std::size_t>({0, 3000, 8000, kUnlimited}),
@@ -39,12 +43,16 @@ class Program {
 
   void run() {
     using Action = void (Program::*)();
-    const std::vector<Action> actions{
-        &Program::work,       &Program::work,          &Program::work,
-        &Program::work,       &Program::step,          &Program::step,
-        &Program::zero_grad,  &Program::write,         &Program::read_gradients,
-        &Program::freeze,     &Program::reducing_grad, &Program::replace_model,
-        &Program::all_reduce, &Program::disagree,      &Program::failing_grad};
+    const std::vector<Action> actions{&Program::work,           &Program::work,
+                                      &Program::work,           &Program::work,
+                                      &Program::step,           &Program::step,
+                                      &Program::zero_grad,      &Program::write,
+                                      &Program::read_gradients, &Program::freeze,
+                                      &Program::reducing_grad,  &Program::replace_model,
+                                      &Program::all_reduce,     &Program::disagree,
+                                      &Program::failing_grad,   &Program::write_in_turn,
+                                      &Program::step_by_hand,   &Program::step_in_backward,
+                                      &Program::save_and_load,  &Program::run_out_of_memory};
     add_model();
     for (int left = 6 + dice_.below(8); left > 0; --left) {
       std::rotate(models_.begin(), models_.begin() + dice_.below(models_.size()), models_.end());
@@ -57,10 +65,11 @@ class Program {
     }
     kept_.clear();
     world().barrier();
-    const sg::WorldStats stats = world().stats();
-    expect(stats.claimed_units == 0, "a claim outlives its graph");
-    expect(stats.gathered_bytes + stats.gradient_bytes == 0, "a buffer outlives its graph");
+    expect(world().stats().claimed_units == 0, "a claim outlives its graph");
+    expect(world().stats().gradient_bytes == 0, "a buffer outlives its graph");
     models_.clear();
+    world().barrier();
+    expect(world().stats().gathered_bytes == 0, "a copy outlives its model");
   }
 
   const Stage& stage() const { return stage_; }
@@ -200,6 +209,63 @@ class Program {
     }
   }
 
+  /// One call writes several weights from each other, so the order matters.
+  void write_in_turn() {
+    const sg::NoGrad unrecorded;
+    const sg::Parameters copies = parameters().clone();
+    std::vector<sg::Tensor> sources = copies.tensors();
+    for (sg::Tensor& source : sources) {
+      const sg::Tensor other = dice_.among(parameters().tensors());
+      if (other.shape() == source.shape()) source = other;
+      if (source.shape() == sg::Dims{width_, width_} && dice_.one_in(2)) source = source.t();
+    }
+    parameters().lerp_(parameters().with_tensors(sources), 0.3);
+  }
+
+  void step_by_hand() {
+    const sg::NoGrad unrecorded;
+    for (const auto& [name, w] : parameters()) {
+      if (const sg::Tensor g = w.grad(); g.defined()) w -= 0.01 * sg::tanh(g + w);
+    }
+  }
+
+  /// The ranks have one loss, so that one unsharded pass can stand for all of theirs.
+  void step_in_backward() {
+    const sg::Tensor first = dice_.among(parameters().tensors());
+    const sg::Tensor last = dice_.among(parameters().tensors());
+    const sg::Tensor h = hooked(first.sum() + seeded({}, 0).requires_grad_(), [&] {
+      stage_.note("gradient so far", last.grad());
+      models_.front().optimizer.step();
+    });
+    sg::sin(h + mean_square(last)).backward();
+  }
+
+  void save_and_load() {
+    sg::Parameters state = parameters();
+    state.add("optimizer", models_.front().optimizer.state_dict());
+    const sg::SaveOptions options{.max_file_bytes = dice_.among<std::size_t>({4000, kUnlimited})};
+    sg::save(state, path_, options);
+    freeze();
+    step();
+    attempt({"does not fit"}, [&] { sg::load(state, path_); });
+  }
+
+  /// A meeting fails on one rank, and is tried again.
+  void run_out_of_memory() {
+    const bool fails = dice_.below(world().size()) == world().rank() && stage_.sharded();
+    const int allocation = 1 + dice_.below(6);
+    const sg::Parameters values = parameters().with_tensors([&] {
+      std::vector<sg::Tensor> tensors = parameters().tensors();
+      for (sg::Tensor& tensor : tensors) tensor = 0.1 * seeded(tensor.shape(), dice_.seed());
+      return tensors;
+    }());
+    const auto meeting = dice_.among<std::function<void()>>(
+        {[&] { models_.front().optimizer.step(); }, [&] { parameters().add_(values); },
+         [&] { sg::nn::clip_grad_norm_(parameters(), 0.1); }});
+    world().barrier();  // or a rank that is still computing might take the failure
+    if (fail_allocation(fails ? allocation : 0, meeting).thrown) meeting();
+  }
+
   void read_gradients() {
     if (dice_.one_in(2)) return stage_.note("gradient", parameters().grads());
     // Only some ranks read, so they are sure of what they see only if the others wait.
@@ -272,6 +338,7 @@ class Program {
     if (models_.empty()) add_model();
   }
 
+  std::string path_;
   Dice dice_;
   std::int64_t width_;
   sg::ShardOptions options_;
@@ -283,11 +350,11 @@ class Program {
   std::string complaint_;
 };
 
-std::string compare_runs(std::uint64_t seed) {
-  Program unsharded(seed, false);
+std::string compare_runs(std::uint64_t seed, const SharedScratch& folder) {
+  Program unsharded(seed, false, folder / std::to_string(world().rank()));
   unsharded.run();
   world().reset_stats();
-  Program sharded(seed, true);
+  Program sharded(seed, true, folder / "sharded");
   sharded.run();
   const std::string difference = sharded.stage().difference_from(unsharded.stage());
   return difference.empty() ? sharded.complaint() : difference;
@@ -295,11 +362,11 @@ std::string compare_runs(std::uint64_t seed) {
 
 /// Runs the random program of this seed, sharded and unsharded, and returns what went wrong on
 /// this rank: a result that differs, a budget that was exceeded, or something left behind.
-std::string check_random_program(std::uint64_t seed) {
+std::string check_random_program(std::uint64_t seed, const SharedScratch& folder) {
   world().barrier();
   const std::size_t units = world().stats().units;
   const std::size_t bytes = sg::memory_stats().allocated_bytes;
-  std::string complaint = compare_runs(seed);
+  std::string complaint = compare_runs(seed, folder);
   world().barrier();
   if (complaint.empty() &&
       (world().stats().units != units || sg::memory_stats().allocated_bytes != bytes)) {
@@ -321,9 +388,10 @@ std::uint64_t setting(const char* name, std::uint64_t otherwise) {
 TEST_CASE("random divergent programs give the unsharded result", "[ranks][programs]") {
   const std::uint64_t first = setting("SHARDGRAD_TEST_SEED", 1'000'000 * world().size());
   const std::uint64_t count = setting("SHARDGRAD_TEST_PROGRAMS", 300);
+  const SharedScratch folder;
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     CAPTURE(seed);
-    const std::string complaint = check_random_program(seed);
+    const std::string complaint = check_random_program(seed, folder);
     CAPTURE(complaint);
     CHECK(complaint.empty());
     if (world().all_reduce(sg::full({}, complaint.empty() ? 0.0 : 1.0)).item<double>() > 0) break;

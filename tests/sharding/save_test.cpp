@@ -139,3 +139,73 @@ TEST_CASE("saving on rank 0 alone is a mismatch of meetings", "[ranks]") {
     stage.note("parameter", model.parameters());
   });
 }
+
+TEST_CASE("ranks check a digest together, each from its own range", "[ranks]") {
+  const SharedScratch folder;
+  const sg::Parameters model = awkward(0);
+  sg::shard(model, world());
+  sg::save(model, folder / "m");
+  if (world().rank() == 0) std::fstream(folder / "m").seekp(-2, std::ios::end).put('x');
+  model.mul_(0);
+  CHECK_ERROR(sg::load(model, folder / "m"), "'narrow' is not as it was saved");
+  CHECK(model.norm().item<double>() == 0);
+}
+
+TEST_CASE("ranks that see different files at one path load none of them", "[ranks][cpu]") {
+  const Scratch host;
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::filesystem::current_path(host.path());
+  const bool sealed = GENERATE(true, false);
+  const auto store = [&](double last) {
+    const sg::Tensor values = sg::ones(1000);
+    values[-1].fill_(last);
+    sg::save({{"w", values}}, "m");
+    std::string bytes = host.read("m");
+    if (!sealed)
+      host.write(
+          "m", bytes.replace(bytes.find("shardgrad_digest"), 51, std::string(48, 'x') + R"(":")"));
+  };
+  const sg::Parameters model{{"w", sg::zeros(1000)}};
+  sg::shard(model, world());
+  store(1);
+  sg::load(model, "m");
+  store(2 + world().rank());
+  if (world().size() > 1) CHECK_ERROR(sg::load(model, "m"), "the ranks see different files at 'm'");
+  CHECK(distance(model["w"], sg::ones(1000)) == 0);
+  world().barrier();
+  std::filesystem::current_path(before);
+}
+
+TEST_CASE("a run resumes with a layer frozen that had trained, and keeps its state", "[ranks]") {
+  struct Run {
+    explicit Run(bool frozen) : p((sg::manual_seed(0), Stack(2).parameters())) {
+      p[0].requires_grad_(!frozen);
+      p[1].requires_grad_(false);  // never trains
+      sg::shard(p, world(), {.unit_bytes = 0});  // so that both runs add in the same order
+      state.add("model", p);
+      state.add("optimizer", optimizer.state_dict());
+    }
+    void train(bool frozen) {
+      p[0].requires_grad_(!frozen);
+      optimizer.zero_grad();
+      mean_square(batch(0, world().rank()).matmul(p[0]).matmul(p[2]) + p[1] + p[3]).backward();
+      optimizer.step();
+    }
+
+    sg::Parameters p, state;
+    sg::optim::AdamW optimizer{p, {.lr = 0.1}};
+  };
+  const SharedScratch folder;
+  Run first(GENERATE(false, true));  // if frozen, its `state` predates that layer's moments
+  first.train(false);
+  first.train(true);
+  sg::save(first.state, folder / "m");
+  CHECK(!sg::read_header(folder / "m").shapes.contains("optimizer.layers.0.bias.step"));
+  Run second(true);
+  sg::load(second.state, folder / "m");
+  first.train(false);
+  second.train(false);
+  CHECK(distance(second.p, first.p) == 0);
+  CHECK(distance(second.optimizer.state_dict(), first.optimizer.state_dict()) == 0);
+  world().barrier();
+}

@@ -63,7 +63,7 @@ TEST_CASE("a step between a forward and its backward pass is a version error", "
   });
 }
 
-TEST_CASE("a frozen base with LoRA is freed too, and may be unfrozen", "[ranks]") {
+TEST_CASE("a frozen base with LoRA gets no gradient, and may be unfrozen", "[ranks]") {
   check_at_every_budget([](Stage& stage) {
     const Stack base;
     base.parameters().requires_grad_(false);
@@ -80,7 +80,7 @@ TEST_CASE("a frozen base with LoRA is freed too, and may be unfrozen", "[ranks]"
     stage.train(all, 2, work);
     CHECK_FALSE(base.layers[1].weight.grad().defined());
     world().barrier();
-    CHECK(world().stats().gathered_bytes == 0);
+    CHECK(world().stats().claimed_units == 0);
     base.layers[1].weight.requires_grad_();
     stage.train(all, 1, work);
     CHECK(base.layers[1].weight.grad().defined());
@@ -185,4 +185,55 @@ TEST_CASE("an exception is caught in a backward pass, and the next batch is clea
     stage.train(model.parameters(), 2,
                 [&](int step, int rank) { stage.backward(loss_of(model, step, rank)); });
   });
+}
+
+TEST_CASE("a hook inside a backward pass sees the gradients so far, and may step", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    const sg::Parameters last = model.layers[2].parameters();
+    sg::optim::SGD optimizer(last, {.lr = 0.5});
+    // Every rank has the same batch, so that the unsharded run needs only one pass.
+    const sg::Tensor h = hooked(model.layer(0, batch(0, 0)), [&] {
+      stage.note("inside", model.parameters().grads());
+      optimizer.step();
+    });
+    mean_square(model.layer(2, model.layer(1, h))).backward();
+    stage.note("gradient", model.parameters().grads());
+    stage.note("parameter", model.parameters());
+  });
+}
+
+TEST_CASE("whole-model writes happen in the order of their names", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    const sg::NoGrad unrecorded;
+    const sg::Tensor a = model.layers[0].weight, b = model.layers[1].weight,
+                     c = model.layers[2].weight;
+    const sg::Tensor plain = sg::zeros_like(a);
+    const sg::Parameters targets{{"x", a}, {"y", b}, {"z", plain}};
+    targets.copy_({{"x", b.t()}, {"y", c}, {"z", b}});
+    targets.add_({{"x", c}, {"y", a.t()}, {"z", a}});
+    stage.note("output", model(model(batch(0, 0))).matmul(plain));
+  });
+}
+
+TEST_CASE("clipping can refuse a norm that is not finite, on every rank", "[ranks]") {
+  const Stack model(1);
+  const sg::Parameters p = model.parameters();
+  sg::shard(p, world());
+  (p[0].sum() + p[1].sum() * (world().rank() == 0 ? INFINITY : 1)).backward();
+  CHECK_ERROR(sg::nn::clip_grad_norm_(p, 1, {.error_if_nonfinite = true}),
+              "the gradients' norm is inf");
+  CHECK(distance(p[0].grad(), sg::ones({12, 12})) == 0);
+  CHECK(std::isinf(sg::nn::clip_grad_norm_(p, 1).item<double>()));
+}
+
+TEST_CASE("the norm of a model is right wherever it fits the type", "[ranks]") {
+  const auto [dtype, scale] =
+      GENERATE(std::pair(sg::DType::Float32, 1e30), std::pair(sg::DType::Float32, 1e-30),
+               std::pair(sg::DType::Float64, 1e300), std::pair(sg::DType::Float64, 1e-300));
+  const sg::Parameters p{{"w", sg::full(100, scale, {.dtype = dtype, .requires_grad = true})}};
+  sg::shard(p, world());
+  const sg::Tensor norm = p.norm();
+  CHECK(std::abs(norm.item<double>() / scale - 10) < 1e-5);
+  CHECK(distance(sg::grad(norm, p)[0], sg::full(100, 0.1)) < 1e-6);
+  world().barrier();
 }

@@ -249,6 +249,8 @@ TEST_CASE("a World on part of the ranks leaves the others and the outer World al
     sg::World inner({.communicator = sg::from_mpi(half)});
     MPI_Comm_free(&half);
     CHECK(inner.rank() == world().rank() / 2);
+    sg::manual_seed(0);
+    CHECK(distance(sg::randn(4), draw) == 0);  // and so not what the other half draws
     CHECK(inner.size() == (world().size() + 1 - parity) / 2);
     for (int i = 0; i <= parity; ++i) {
       check_mean_gradient(inner, [&](int rank) { return 2 * rank + parity; });
@@ -256,6 +258,19 @@ TEST_CASE("a World on part of the ranks leaves the others and the outer World al
   }
   sg::manual_seed(0);
   CHECK(distance(sg::randn(4), draw) == 0);
+}
+
+TEST_CASE("Worlds may end in any order, and the ranks go on drawing their own data", "[ranks]") {
+  const sg::Tensor draw = sg::randn(4);
+  world().barrier();
+  auto older =
+      std::make_unique<sg::World>(sg::WorldOptions{.communicator = sg::from_mpi(MPI_COMM_SELF)});
+  auto newer = std::make_unique<sg::World>();
+  for (auto* ending : {&older, &newer}) {
+    ending->reset();
+    sg::manual_seed(0);
+    CHECK(distance(sg::randn(4), draw) == 0);
+  }
 }
 
 TEST_CASE("a World refuses bad options", "[ranks]") {

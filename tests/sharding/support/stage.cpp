@@ -171,15 +171,21 @@ void check_at_every_budget(const std::function<void(Stage&)>& program) {
   CHECK(two.gathers > unlimited.gathers);
 }
 
-sg::Tensor tripwire(const sg::Tensor& x) {
+sg::Tensor hooked(const sg::Tensor& x, const std::function<void()>& hook) {
   using Tensors = std::vector<sg::Tensor>;
   const sg::Function function{
-      .name = "tripwire",
+      .name = "hook",
       .forward = [](sg::FunctionContext&, const Tensors& inputs) { return inputs; },
-      .backward = [](const sg::FunctionContext&, const Tensors&) -> Tensors {
-        throw sg::Error("tripped");
-      }};
+      .backward =
+          [hook](const sg::FunctionContext&, const Tensors& cotangents) {
+            hook();
+            return cotangents;
+          }};
   return function({x})[0];
+}
+
+sg::Tensor tripwire(const sg::Tensor& x) {
+  return hooked(x, [] { throw sg::Error("tripped"); });
 }
 
 }  // namespace testing

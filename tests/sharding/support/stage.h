@@ -61,6 +61,9 @@ sg::ShardOptions with_budgets(std::size_t bytes);
 /// and that at the first two it had units evicted and gathered again.
 void check_at_every_budget(const std::function<void(Stage&)>& program);
 
+/// An identity whose derivative calls `hook`.
+sg::Tensor hooked(const sg::Tensor& x, const std::function<void()>& hook);
+
 /// An identity whose derivative throws an `sg::Error` that says "tripped".
 sg::Tensor tripwire(const sg::Tensor& x);
 

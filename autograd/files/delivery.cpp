@@ -1,0 +1,90 @@
+#include "shardgrad/autograd/files/delivery.h"
+
+#include <algorithm>
+
+#include "shardgrad/autograd/files/elements.h"
+#include "shardgrad/autograd/files/seal.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/calls/recipe.h"
+#include "shardgrad/runtime/memory/pins.h"
+
+namespace shardgrad::detail {
+namespace {
+
+using Stored = CheckpointReader::Stored;
+/// Takes a block of stored elements, and how many of the range came before it.
+using Take = FunctionRef<void(std::span<const std::byte> block, std::int64_t done)>;
+
+/// Returns the checksum of the range.
+std::uint64_t read_range(const Stored& stored, Range range, Take take) {
+  const std::size_t size = element_size(*encoding_named(stored.entry.dtype));
+  const auto most = static_cast<std::int64_t>(kBlockElements);
+  std::vector<std::byte> block;
+  std::uint64_t sum = 0;
+  for (std::int64_t at = range.begin; at < range.end; at += most) {
+    block.resize(std::min(range.end - at, most) * size);
+    stored.file->read(stored.offset + at * size, block);
+    sum += checksum(block, size, at);
+    take(block, at - range.begin);
+  }
+  return sum;
+}
+
+void drop(std::span<const std::byte> /*block*/, std::int64_t /*done*/) {}
+
+}  // namespace
+
+Delivery::Delivery(const Match& match) : match_(match) {
+  const Array& target = match.item->array;
+  const Range range = owners_of(target).range(target);
+  if (match.repeats) {
+    checksum_ = read_range(*match.stored, range, &drop);
+    return;
+  }
+
+  // Initial values that were never computed need not be now.
+  takes_room_ = target.whole() && is_deferred(*target.storage);
+  if (!takes_room_ && !target.storage->sharded()) secure_for_write("load", target);
+  if (takes_room_ || !target.dense()) {
+    room_ = Array::empty("load", target.shape, target.dtype(), target.device());
+  }
+  const Encoding from = *encoding_named(match.stored->entry.dtype);
+  const Encoding to = encoding_of(target.dtype());
+  const std::size_t size = element_size(to);
+  staged_.resize(size * (room_.defined() ? std::min<std::size_t>(range.size(), kBlockElements)
+                                         : range.size()));
+  checksum_ =
+      read_range(*match.stored, range, [&](std::span<const std::byte> block, std::int64_t done) {
+        std::byte* out = &staged_[room_.defined() ? 0 : done * size];
+        transcode(out, to, block, from, match.item->name);
+        if (!room_.defined()) return;
+        upload(room_.flat().sliced(0, done,
+                                   static_cast<std::int64_t>(block.size() / element_size(from))),
+               out);
+      });
+  if (room_.defined()) std::vector<std::byte>().swap(staged_);
+}
+
+void Delivery::finish() {
+  if (match_.repeats) return;
+  const Array& target = match_.item->array;
+  Owners& owners = owners_of(target);
+  if (takes_room_) {
+    target.storage->take_over(*room_.storage);
+  } else if (room_.defined()) {
+    assign(target, room_);
+  } else {
+    upload(owners.local(target), staged_.data());
+  }
+  owners.written(target);
+  std::vector<std::byte>().swap(staged_);
+}
+
+std::uint64_t read_checksum(const Stored& stored) {
+  const std::uint64_t bytes = stored.entry.end - stored.entry.begin;
+  const auto count =
+      static_cast<std::int64_t>(bytes / element_size(*encoding_named(stored.entry.dtype)));
+  return read_range(stored, {0, count}, &drop);
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "shardgrad/autograd/files/matching.h"
+
+namespace shardgrad::detail {
+
+/// One tensor's way from a file to this rank's part of it.
+class Delivery {
+ public:
+  /// Reads the part, and does all else that can fail. The tensor stays as it is.
+  explicit Delivery(const Match& match);
+
+  /// Of the part as it is stored.
+  std::uint64_t checksum() const { return checksum_; }
+  /// Writes the tensor, and allocates nothing.
+  void finish();
+
+ private:
+  const Match& match_;
+  std::uint64_t checksum_ = 0;
+  /// The part waits on the host if it can be uploaded to its place, and else in an array.
+  std::vector<std::byte> staged_;
+  Array room_;
+  bool takes_room_ = false;
+};
+
+/// The checksum of a whole tensor, from the file.
+std::uint64_t read_checksum(const CheckpointReader::Stored& stored);
+
+}  // namespace shardgrad::detail

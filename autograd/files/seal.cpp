@@ -1,0 +1,77 @@
+#include "shardgrad/autograd/files/seal.h"
+
+#include <charconv>
+#include <cstring>
+
+#include "shardgrad/runtime/ranks/digest.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
+namespace shardgrad::detail {
+namespace {
+
+constexpr std::size_t kDigits = 16;
+
+std::string hex(std::uint64_t value) { return text("{:016x}", value); }
+
+// Files depend on this arithmetic, so it must never change. Each step is one to one.
+template <class Word>
+std::uint64_t sum_of_terms(std::span<const std::byte> elements, std::uint64_t first) {
+  std::uint64_t sum = 0;
+  for (std::size_t i = 0; i < elements.size() / sizeof(Word); ++i) {
+    Word word = 0;
+    std::memcpy(&word, &elements[i * sizeof(Word)], sizeof(Word));
+    const std::uint64_t x = word + (first + i + 1) * 0x9e3779b97f4a7c15U;
+    const std::uint64_t y = (x ^ (x >> 32)) * 0xbf58476d1ce4e5b9U;
+    sum += y ^ (y >> 32);
+  }
+  return sum;
+}
+
+std::string digest_of_text(std::string_view json) {
+  return hex(checksum(std::as_bytes(std::span(json)), 1, 0));
+}
+
+/// Where the digests start in a header's text.
+std::size_t place_in(std::string_view json, const std::string& digests) {
+  const std::string key = text(R"("{}":")", kDigestKey);
+  const std::size_t found = json.find(key + digests);
+  return found != std::string_view::npos ? found + key.size() : found;
+}
+
+}  // namespace
+
+std::uint64_t checksum(std::span<const std::byte> elements, std::size_t element_size,
+                       std::uint64_t first) {
+  if (element_size == 1) return sum_of_terms<std::uint8_t>(elements, first);
+  if (element_size == 2) return sum_of_terms<std::uint16_t>(elements, first);
+  if (element_size == 4) return sum_of_terms<std::uint32_t>(elements, first);
+  return sum_of_terms<std::uint64_t>(elements, first);
+}
+
+std::string format_sealed(safetensors::Header header, Seal& seal) {
+  std::string& digests = header.metadata[kDigestKey] = hex(0);
+  for (const auto& [name, entry] : header.tensors) digests += hex(seal.of_tensor[name]);
+  std::string bytes = safetensors::format_header(header);
+  seal.of_header = digest_of_text(std::string_view(bytes).substr(sizeof(std::uint64_t)));
+  return bytes.replace(place_in(bytes, digests), kDigits, seal.of_header);
+}
+
+std::optional<Seal> seal_of(const safetensors::Header& header, std::string json) {
+  const auto found = header.metadata.find(kDigestKey);
+  if (found == header.metadata.end()) return std::nullopt;
+  const std::string& digests = found->second;
+  const std::size_t place = place_in(json, digests);
+  if (place == std::string::npos || digests.size() != kDigits * (1 + header.tensors.size()))
+    return std::nullopt;
+
+  Seal seal{digests.substr(0, kDigits), {}};
+  if (digest_of_text(json.replace(place, kDigits, hex(0))) != seal.of_header) return std::nullopt;
+  const char* next = digests.data();
+  for (const auto& [name, entry] : header.tensors) {
+    next += kDigits;
+    std::from_chars(next, next + kDigits, seal.of_tensor[name], 16);
+  }
+  return seal;
+}
+
+}  // namespace shardgrad::detail

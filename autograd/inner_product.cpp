@@ -1,0 +1,126 @@
+// The inner product and the norm of Parameters.
+
+#include <cmath>
+
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/autograd/parameters.h"
+#include "shardgrad/autograd/state/names.h"
+#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/kernels/calls/launch.h"
+
+namespace shardgrad {
+
+using namespace detail;
+
+namespace {
+
+void add_dot(const Array& a, const Array& b, double scale, const Array& total) {
+  if (a.size() == 0) return;
+  const DType dtype = scale != 1 ? DType::Float64 : widened(promote(a.dtype(), b.dtype()));
+  const auto scaled = [&](const Array& factor) {
+    if (scale == 1) return densified(factor, dtype);
+    Array copy = copied(factor, dtype);
+    map<functors::Mul>("dot", copy, {copy, Scalar(scale)});
+    return copy;
+  };
+  const Array left = scaled(a);
+  const Array right = scaled(b);
+  launch("dot", {reading(left), reading(right), writing(total)}, [&](const Launch& call) {
+    call.backend.add_dot(call.stream, a.size(), call[0], call[1], call[2]);
+  });
+}
+
+/// An inner product, as pairs of factors.
+class Products {
+ public:
+  Products(const char* op, const Parameters& a, const Parameters& b) : op_(op) {
+    check_alike(op, a, b);
+    for (auto left = a.begin(), right = b.begin(); left != a.end(); ++left, ++right) {
+      if (!left->second.defined() || !right->second.defined()) continue;
+      const Array& x = floating_array_of(op, left->second);
+      const Array& y = floating_array_of(op, right->second);
+      for (std::vector<Tensor>* list : {&factors_, sharded_alike(x, y) ? &in_shards_ : &whole_}) {
+        list->insert(list->end(), {left->second, right->second});
+      }
+      dtype_ = promote(dtype_, promote(x.dtype(), y.dtype()));
+    }
+  }
+
+  /// Those who must meet for it. It belongs inside their `all_or_none`.
+  Owners& owners() const { return common_owners(op_, in_shards_); }
+  /// The type that suits the factors.
+  DType dtype() const { return dtype_; }
+
+  /// Their sum in float64, with every factor scaled first.
+  Tensor sum(double scale = 1) const {
+    Tensor product = wrap(total(scale));
+    if (const std::shared_ptr<Node> node = begin_node(op_, factors_)) {
+      Node::attach(node, product);
+      for (std::uint32_t i = 0; i < factors_.size(); ++i) node->save(factors_[i ^ 1], for_input(i));
+      node->derivative = [scale](Step& s) {
+        const auto scaled = [scale](const Tensor& x) {
+          return scale == 1 ? x : x.to(DType::Float64) * scale;
+        };
+        for (std::size_t i = 0; i < s.node().inputs.size(); ++i) {
+          s.give(i, [&] { return scaled(scaled(s.saved(i)) * s.cotangent()); });
+        }
+      };
+    }
+    return product;
+  }
+
+ private:
+  Array total(double scale) const {
+    Owners& all = meet_on(Meeting(op_), in_shards_);
+    Array sum = filled({}, 0, DType::Float64,
+                       factors_.empty() ? default_device() : factors_.front().device());
+    for (std::size_t i = 0; i < in_shards_.size(); i += 2) {
+      add_dot(all.local(array_of(op_, in_shards_[i])), all.local(array_of(op_, in_shards_[i + 1])),
+              scale, sum);
+    }
+    sum = all.sum(sum);
+    for (std::size_t i = 0; i < whole_.size(); i += 2) {
+      add_dot(array_of(op_, whole_[i]), array_of(op_, whole_[i + 1]), scale, sum);
+    }
+    return sum;
+  }
+
+  const char* op_;
+  DType dtype_ = DType::Float32;
+  std::vector<Tensor> factors_, in_shards_, whole_;
+};
+
+Tensor root_of(const Products& squares) {
+  Tensor sum = squares.sum();
+  // Only the squares of float64 can leave its range. These powers of two bring them back.
+  if (squares.dtype() == DType::Float64) {
+    const auto value = sum.item<double>();
+    const int shift = value > 0x1p1000 ? -600 : value < 0x1p-900 ? 600 : 0;
+    squares.owners().meet(Meeting("the range of norm"));
+    if (squares.owners().agree(shift) && shift != 0) {
+      const double scale = std::ldexp(1.0, shift);
+      return power_or_zero(squares.sum(scale), 0.5) / scale;
+    }
+  }
+  return power_or_zero(sum, 0.5).to(squares.dtype());
+}
+
+}  // namespace
+
+Tensor Parameters::dot(const Parameters& other) const {
+  const Products products("dot", *this, other);
+  Tensor result;
+  products.owners().all_or_none("the end of dot",
+                                [&] { result = products.sum().to(products.dtype()); });
+  return result;
+}
+
+Tensor Parameters::norm() const {
+  const Products squares("norm", *this, *this);
+  Tensor result;
+  squares.owners().all_or_none("the end of norm", [&] { result = root_of(squares); });
+  return result;
+}
+
+}  // namespace shardgrad

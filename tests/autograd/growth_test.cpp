@@ -1,0 +1,79 @@
+// Work grows no faster than the job.
+
+#include "shardgrad/runtime/memory/pins.h"
+#include "tests/support/testing.h"
+
+using namespace testing;
+
+namespace {
+
+struct WrittenElements final : sg::detail::PinWatcher {
+  void pinning(std::string_view /*op*/, std::span<const sg::detail::Use> uses) override {
+    for (const sg::detail::Use& use : uses) {
+      if (use.access == sg::detail::Access::Write) count += use.array->size();
+    }
+  }
+
+  std::int64_t count = 0;
+};
+
+}  // namespace
+
+TEST_CASE("derivatives through the rows of a tensor write a number of elements that is linear") {
+  const bool slices = GENERATE(true, false);
+  const auto written = [&](std::int64_t rows) {
+    const sg::Tensor x = seeded({rows, 8}, 1).requires_grad_();
+    sg::Tensor h = sg::zeros(8);
+    for (std::int64_t t = 0; t < rows; ++t)
+      h = sg::tanh(h + (slices ? x[t] : x.slice(0, t, t + 1)));
+    WrittenElements elements;
+    const sg::Tensor first = sg::grad(h.sum(), {x}, {.create_graph = true})[0];
+    sg::grad(first.square().sum(), {x}, {.create_graph = true})[0].square().sum().backward();
+    return elements.count;
+  };
+  CHECK(written(200) < 5 * written(50));
+}
+
+TEST_CASE("rows that are picked one by one make no whole gradient each") {
+  const sg::Tensor table = seeded({1000, 100}, 1).requires_grad_();
+  sg::Tensor loss = sg::zeros({});
+  for (int i = 0; i < 20; ++i)
+    loss = loss + sg::embedding(sg::from_vector<std::int64_t>({i}), table).square().sum();
+  sg::Tensor slope;
+  CHECK(rise_of([&] { slope = sg::grad(loss, {table}, {.create_graph = true})[0]; }) <
+        1.5 * sizeof(double) * table.numel());
+  CHECK(distance(slope.slice(0, 0, 20), 2 * table.slice(0, 0, 20)) == 0);
+}
+
+TEST_CASE("a set of parameters finds its names, however it grew or was changed") {
+  sg::Parameters p;
+  constexpr int kCount = 200'000;
+  const sg::Tensor tensor = sg::zeros({});
+  for (int i = 0; i < kCount; ++i) {
+    i % 2 == 0 ? p.add(std::to_string(i), tensor.detach())
+               : p.add(std::to_string(i), {{"w", tensor.detach()}});
+  }
+  int found = 0;
+  for (const auto& [name, one] : p) found += p[name].is_same(one) ? 1 : 0;
+  CHECK(found == kCount);
+
+  const sg::Parameters copy = p;
+  *p.begin() = {"renamed", tensor};
+  CHECK((p.contains("renamed") && !p.contains("0") && copy.contains("0") &&
+         !copy.contains("renamed")));
+  p.add("tied", tensor);
+  p.add("0", copy[0]);
+  CHECK(p.size() == kCount + 1);
+  CHECK_ERROR(p.add("", {{"fresh", sg::ones(1)}, {"2", sg::ones(1)}}),
+              "two different tensors are named '2'");
+  CHECK((p.size() == kCount + 1 && !p.contains("fresh")));
+}
+
+TEST_CASE("a meeting does not look at every unit", "[ranks][cpu][long]") {
+  if (world().size() > 1) return;
+  sg::Parameters p;
+  for (int i = 0; i < 50'000; ++i) p.add(std::to_string(i), sg::nn::parameter(1));
+  sg::shard(p, world(), {.unit_bytes = 0});
+  for (const auto& [name, w] : p) sg::nn::init::constant_(w, 2);
+  CHECK(p.dot(p).item<double>() == 200'000);
+}
