@@ -4,12 +4,16 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "job/refuse.h"
 
 namespace samples {
 
 using Json = nlohmann::json;
+
+/// The object in a text. A failure names the `source`, such as a file, and the cause.
+Json parse_json(std::string_view text, const std::string& source);
 
 /// The object in a JSON file. A failure names the file, the line and the cause.
 Json read_json(const std::filesystem::path& path);

@@ -1,170 +1,141 @@
 #include "text/labelled.h"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
-#include <optional>
+#include <set>
 
 #include "job/refuse.h"
-#include "text/files.h"
-#include "text/unicode.h"
+#include "text/label_file.h"
 
 namespace samples {
 namespace {
 
-struct Row {
-  std::size_t line;
-  std::string label;
-  std::string text;
+constexpr const char* kUnlessTrusted = "or give --trust-labels if every label is a class";
+
+/// The rows that have one label.
+struct Class {
+  std::size_t first_line = 0;
+  std::size_t size = 0;
+  std::int64_t place = 0;
 };
+using Classes = std::map<std::string, Class>;
 
-/// A field without the quotes that a spreadsheet puts round it, if they are well formed.
-std::string unquoted(std::string_view field) {
-  if (field.size() < 2 || field.front() != '"' || field.back() != '"') return std::string(field);
-  std::string inside;
-  for (std::size_t i = 1; i + 1 < field.size(); ++i) {
-    if (field[i] == '"' && (i + 2 == field.size() || field[++i] != '"')) return std::string(field);
-    inside += field[i];
+/// Refuses a column of ids, scores or texts.
+void check_repeats(const std::vector<LabelledRow>& rows, const Classes& classes,
+                   const std::string& file) {
+  const auto is_alone = [&](const LabelledRow& row) { return classes.at(row.label).size == 1; };
+  const auto alone = std::count_if(rows.begin(), rows.end(), is_alone);
+  if (rows.size() < 5 || 2 * alone <= std::ssize(rows)) return;
+  refuse(
+      "{} seems to have no labels: {} of its {} rows have one that no other row has, such as "
+      "'{:.40}', as if these were ids or texts; put the column of classes first or call it 'label' "
+      "in a header, {}",
+      file, alone, rows.size(), std::find_if(rows.begin(), rows.end(), is_alone)->label,
+      kUnlessTrusted);
+}
+
+/// Refuses a first row that may be a header with unknown names.
+void check_first_row(const std::vector<LabelledRow>& rows, const Classes& classes,
+                     const std::string& file) {
+  if (rows.size() < 3 || whole_number(rows[0].label) || classes.at(rows[0].label).size > 1) return;
+  refuse(
+      "{}, line {}: the label '{:.40}' is on no other line; if this is a header, call the columns "
+      "'label' and 'text', {}",
+      file, rows[0].line, rows[0].label, kUnlessTrusted);
+}
+
+/// Refuses a spreadsheet's row of totals.
+void check_last_row(const LabelledRow& row, const Classes& classes, const std::string& file) {
+  if (gist(row.text) == "total" ||
+      (gist(row.label) == "total" && classes.at(row.label).size == 1)) {
+    refuse("{}, line {}: this seems to be a row of totals; remove it, {}", file, row.line,
+           kUnlessTrusted);
   }
-  return std::string(trimmed(inside));
 }
 
-/// The value of "1", "+1", "01" or "1.0".
-std::optional<std::int64_t> whole_number(std::string_view label) {
-  if (label.starts_with('+')) label.remove_prefix(1);
-  std::int64_t value = 0;
-  const auto [end, error] = std::from_chars(label.data(), label.data() + label.size(), value);
-  const std::string_view rest(end, label.data() + label.size());
-  const bool zeros = (rest.starts_with('.') || rest.starts_with(',')) &&
-                     rest.find_first_not_of('0', 1) == std::string_view::npos;
-  if (error != std::errc() || !(rest.empty() || zeros)) return std::nullopt;
-  return value;
+/// Whether only a program that had no value would write this.
+bool is_error_value(const std::string& label) {
+  static const std::set<std::string> values{"nan",    "<na>",    "\\n",   "#n/a",  "#div/0!",
+                                            "#name?", "#value!", "#ref!", "#num!", "#null!"};
+  return values.contains(gist(label));
 }
 
-/// What two spellings of one word share.
-std::string gist(const std::string& field) {
-  std::string folded = compatible(field, Case::Fold);
-  if (folded.ends_with('.') || folded.ends_with(':')) folded.pop_back();
-  return folded;
-}
-
-/// A line's fields, less the empty ones at its end.
-std::vector<std::string> fields_of(std::string_view line) {
-  std::vector<std::string> fields;
-  for (std::size_t begin = 0; begin <= line.size();) {
-    const std::size_t end = std::min(line.find('\t', begin), line.size());
-    fields.push_back(unquoted(trimmed(line.substr(begin, end - begin))));
-    begin = end + 1;
-  }
-  while (!fields.empty() && fields.back().empty()) fields.pop_back();
-  return fields;
-}
-
-/// Which fields hold what.
-struct Columns {
-  std::size_t label = 0;
-  std::size_t text = 1;
-  std::size_t count = 2;
-};
-
-/// The columns that a line names, if it is a header.
-std::optional<Columns> columns_named(const std::vector<std::string>& fields) {
-  const auto find = [&](std::initializer_list<std::string_view> headings) {
-    std::size_t i = 0;
-    while (i < fields.size() &&
-           std::count(headings.begin(), headings.end(), gist(fields[i])) == 0) {
-      ++i;
-    }
-    return i;
-  };
-  const std::size_t label = find({"label", "labels", "class", "category", "target", "sentiment"});
-  const std::size_t text = find({"text", "sentence", "review", "message", "content", "comment"});
-  if (label < fields.size() && text < fields.size()) return Columns{label, text, fields.size()};
-  if (fields.size() != 2 || whole_number(fields[0]) || !(label == 0 || text == 1)) {
-    return std::nullopt;
-  }
-  return Columns{};
-}
-
-std::vector<Row> read_rows(const std::filesystem::path& path) {
-  const std::string content = read_text(path);
-  std::vector<Row> rows;
-  std::vector<std::string> header;
-  Columns columns;
-  std::size_t number = 0;
-  for (std::string_view rest = content; !rest.empty();) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(line.size() + 1);
-    ++number;
-    std::vector<std::string> fields = fields_of(line);
-    if (fields.empty() || fields == header) continue;  // Joined files repeat their header.
-    if (const auto named = rows.empty() && header.empty() ? columns_named(fields) : std::nullopt) {
-      columns = *named;
-      header = std::move(fields);
-      continue;
-    }
-    const auto stop = [&](std::string_view cause) {
-      refuse("{}, line {}: {}; each line must be a label, a tab and a text", path.string(), number,
-             cause);
+/// Whether this often marks a missing label, though it can be a class. A negative number does,
+/// unless it is on a scale of several.
+bool may_mark_missing(const std::string& label, const Classes& classes) {
+  if (const auto value = whole_number(label)) {
+    const auto is_class = [&](std::int64_t n) {
+      return n < 0 && classes.contains(std::to_string(n));
     };
-    if (line.find('\t') == std::string_view::npos) {
-      stop(fmt::format("there is no tab in '{:.40}'", line));
-    }
-    if (fields.size() > columns.count) {
-      stop(fmt::format("there are {} columns, not {}", fields.size(), columns.count));
-    }
-    fields.resize(columns.count);
-    Row row{number, compatible(fields[columns.label], Case::Keep), std::move(fields[columns.text])};
-    if (row.label.empty()) stop("the label is missing");
-    if (row.text.empty()) stop("the text is missing");
-    if (const auto value = whole_number(row.label)) row.label = std::to_string(*value);
-    rows.push_back(std::move(row));
+    return *value < 0 && !is_class(*value + 1) && (*value == INT64_MIN || !is_class(*value - 1));
   }
-  const auto like_first = [&](const Row& row) { return row.label == rows[0].label; };
-  if (header.empty() && rows.size() > 2 && !whole_number(rows[0].label) &&
-      std::count_if(rows.begin(), rows.end(), like_first) == 1) {
-    refuse(
-        "{}, line {}: the label '{:.40}' is on no other line; if this is a header, call the "
-        "columns 'label' and 'text'",
-        path.string(), rows[0].line, rows[0].label);
+  static const std::set<std::string> marks{
+      "na", "n/a", "n.a", "null", "none", "nil", "undefined", "unknown",   "missing",
+      "",   "?",   "??",  "???",  "-",    "--",  "tbd",       "unlabeled", "unlabelled"};
+  return marks.contains(gist(label));
+}
+
+/// Refuses a mark for a missing label that is at most a quarter as frequent as the median class.
+void check_missing(const Classes& classes, const std::string& file) {
+  std::vector<std::size_t> sizes;
+  for (const auto& [label, members] : classes) {
+    if (!may_mark_missing(label, classes)) sizes.push_back(members.size);
   }
-  return rows;
+  std::sort(sizes.begin(), sizes.end());
+  // A classifier needs two classes, so -1 beside 1 is one of them, however rare.
+  const std::size_t median = sizes.size() < 2 ? 0 : sizes[(sizes.size() - 1) / 2];
+  for (const auto& [label, members] : classes) {
+    if (is_error_value(label) || (4 * members.size <= median && may_mark_missing(label, classes))) {
+      refuse(
+          "{}, line {}: '{}', which is on {} row{}, seems to mark a missing label; label or remove "
+          "such rows, {}",
+          file, members.first_line, label, members.size, members.size == 1 ? "" : "s",
+          kUnlessTrusted);
+    }
+  }
 }
 
 /// Refuses labels that look like slips, which would each become a class.
-void check_labels(const std::vector<Row>& rows, const std::string& name) {
-  std::map<std::string, const Row*> spellings;
-  for (const Row& row : rows) {
-    const Row& first = *spellings.emplace(gist(row.label), &row).first->second;
+void check_spellings(const std::vector<LabelledRow>& rows, const std::string& file) {
+  std::map<std::string, const LabelledRow*> spellings;
+  for (const LabelledRow& row : rows) {
+    const LabelledRow& first = *spellings.emplace(gist(row.label), &row).first->second;
     const bool mixed =
         whole_number(row.label).has_value() != whole_number(rows[0].label).has_value();
     if (mixed || first.label != row.label) {
-      const Row& other = mixed ? rows[0] : first;
+      const LabelledRow& other = mixed ? rows[0] : first;
       refuse(
           "{}, line {}: the label '{:.40}' is not written like '{:.40}' of line {}; use whole "
           "numbers throughout, or one spelling of each word",
-          name, row.line, row.label, other.label, other.line);
+          file, row.line, row.label, other.label, other.line);
     }
   }
 }
 
 }  // namespace
 
-LabelledTexts read_labelled(const std::filesystem::path& path) {
-  std::vector<Row> rows = read_rows(path);
-  if (rows.empty()) refuse("{} has no lines of a label, a tab and a text", path.string());
-  check_labels(rows, path.string());
-
-  const auto key = [](const Row& row) { return std::pair(whole_number(row.label), row.label); };
-  std::map<decltype(key(rows[0])), std::int64_t> places;
-  for (const Row& row : rows) places[key(row)] = 0;
-  LabelledTexts data;
-  for (auto& [label, place] : places) {
-    place = static_cast<std::int64_t>(data.classes.size());
-    data.classes.push_back(label.second);
+LabelledTexts read_labelled(const std::filesystem::path& path, Doubtful doubtful) {
+  auto [rows, named_columns] = read_label_file(path);
+  if (rows.empty()) refuse("{} has no lines of a label and a text", path.string());
+  Classes classes;
+  for (const LabelledRow& row : rows) {
+    ++classes.try_emplace(row.label, Class{row.line}).first->second.size;
   }
-  for (Row& row : rows) {
-    data.labels.push_back(places[key(row)]);
+  if (doubtful == Doubtful::Refuse) {
+    check_repeats(rows, classes, path);
+    check_missing(classes, path);
+    check_last_row(rows.back(), classes, path);
+    if (!named_columns) check_first_row(rows, classes, path);
+  }
+  check_spellings(rows, path);
+
+  LabelledTexts data;
+  for (const auto& [label, members] : classes) data.classes.push_back(label);
+  std::stable_sort(data.classes.begin(), data.classes.end(),
+                   [](const auto& a, const auto& b) { return whole_number(a) < whole_number(b); });
+  for (std::int64_t i = 0; i < std::ssize(data.classes); ++i) classes[data.classes[i]].place = i;
+  for (LabelledRow& row : rows) {
+    data.labels.push_back(classes[row.label].place);
     data.texts.push_back(std::move(row.text));
   }
   return data;

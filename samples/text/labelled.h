@@ -14,10 +14,12 @@ struct LabelledTexts {
   std::vector<std::int64_t> labels;  ///< For each text, its place in `classes`.
 };
 
-/// Reads lines of a label, a tab and a text. Labels are all whole numbers or all words.
-///
-/// Blank lines, spaces round a field and a spreadsheet's quotes are dropped. A header row may name
-/// the two among other columns. Whatever could be read in two ways is refused, with its line.
-LabelledTexts read_labelled(const std::filesystem::path& path);
+/// What `read_labelled` does with labels that look like ids, or like anything but a class.
+enum class Doubtful : std::uint8_t { Refuse, Trust };
+
+/// Reads a file as `read_label_file` does, and makes a class of each label. The labels must be all
+/// whole numbers, or all words with one spelling each.
+LabelledTexts read_labelled(const std::filesystem::path& path,
+                            Doubtful doubtful = Doubtful::Refuse);
 
 }  // namespace samples
