@@ -4,7 +4,9 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <cmath>
 #include <cstring>
 #include <utility>
@@ -12,6 +14,7 @@
 #include "job/refuse.h"
 #include "models/model_folder.h"
 #include "text/files.h"
+#include "trainers/replacement.h"
 
 namespace samples {
 namespace {
@@ -38,18 +41,33 @@ std::optional<std::string> state_in_force(const fs::path& folder) {
 
 }  // namespace
 
+RunIdentity saved_identity(const fs::path& folder) {
+  for (const fs::path& place : places_of_weights(folder)) {
+    if (!has_weights(place)) continue;
+    RunIdentity notes = sg::read_header(place / kWeightsFile).metadata;
+    if (notes.contains(kStepKey)) return notes;
+    break;
+  }
+  return {};
+}
+
 RunFolder::RunFolder(fs::path path, IfTaken if_taken, Files files, RunIdentity identity,
                      sg::World& world)
     : path_(std::move(path)),
       files_(std::move(files)),
       identity_(std::move(identity)),
       world_(world) {
-  if (world.rank() == 0) lock();
+  world.barrier();  // No rank is in `saved_identity` while files move.
+  if (world.rank() == 0) {
+    lock();
+    settle_replacement(path_);
+  }
   world.barrier();
   if (if_taken == IfTaken::Resume && has_weights(path_)) {
     resume_from(sg::read_header(path_ / kWeightsFile).metadata);
   } else if (if_taken == IfTaken::Overwrite) {
     optimizer_file_ = state_in_force(path_).value_or("");
+    replacing_ = holds_another_model();
   } else if (has_weights(path_)) {
     refuse(
         "{} holds a model already; add --resume to go on with its run, or --overwrite to "
@@ -59,6 +77,7 @@ RunFolder::RunFolder(fs::path path, IfTaken if_taken, Files files, RunIdentity i
     refuse("{} holds another model's {}; add --overwrite to replace it, or choose another --out",
            path_.string(), name);
   }
+  remove_stale_states();
   world.barrier();
 }
 
@@ -82,7 +101,10 @@ void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) 
     return metadata.contains(key) ? metadata.at(key) : "";
   };
   optimizer_file_ = noted(kOptimizerKey);
-  if (!is_state_file(optimizer_file_) || noted(kStepKey).empty()) {
+  const std::string digits = noted(kStepKey);
+  std::int64_t step = -1;
+  std::from_chars(digits.data(), digits.data() + digits.size(), step);
+  if (!is_state_file(optimizer_file_) || step < 0) {
     refuse("{} holds a model, but no run to resume; fine-tune it with --model and another --out",
            path_.string());
   }
@@ -96,7 +118,7 @@ void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) 
     refuse("{} holds another run; resume it with its own settings, or choose another --out:{}",
            path_.string(), differences);
   }
-  saved_step_ = std::stoll(noted(kStepKey));
+  saved_step_ = step;
 }
 
 std::string RunFolder::foreign_file() const {
@@ -109,16 +131,16 @@ std::string RunFolder::foreign_file() const {
   return "";
 }
 
-void RunFolder::write_files() const {
-  if (!saved_step_ && !foreign_file().empty()) {
-    // Another model's weights must never stand beside this one's configuration.
-    fs::remove((path_ / kWeightsFile).concat(".index.json"));
-    fs::remove(path_ / kWeightsFile);
-    for (const char* name : kTokenizerFiles) fs::remove(path_ / name);
-    fs::remove(path_ / kConfigFile);
-  }
+bool RunFolder::holds_another_model() const {
+  const auto is_there = [&](const auto& file) { return fs::exists(path_ / file.first); };
+  return !foreign_file().empty() ||
+         (has_weights(path_) && !std::all_of(files_.begin(), files_.end(), is_there));
+}
+
+void RunFolder::write_files(const fs::path& folder) const {
+  fs::create_directory(folder);
   for (const auto& [name, bytes] : files_) {
-    if (!fs::exists(path_ / name)) sg::save_bytes(bytes, path_ / name);
+    if (!fs::exists(folder / name)) sg::save_bytes(bytes, folder / name);
   }
 }
 
@@ -149,16 +171,24 @@ void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
   sg::SaveOptions options{.metadata = identity_};
   options.metadata[kStepKey] = std::to_string(step);
   options.metadata[kOptimizerKey] = name;
+  const fs::path folder = replacing_ ? replacement_of(path_) : path_;
   try {
-    sg::save(optimizer.state_dict(), path_ / name);
-    if (world_.rank() == 0 && !std::exchange(files_written_, true)) write_files();
-    sg::save(parameters, path_ / kWeightsFile, options);
+    world_.together([&] {
+      if (world_.rank() == 0) write_files(folder);
+    });
+    sg::save(optimizer.state_dict(), folder / name);
+    sg::save(parameters, folder / kWeightsFile, options);
   } catch (const sg::Error& error) {
+    if (world_.rank() == 0) settle_replacement(path_);
     remove_stale_states();
-    if (!saved_step_) throw;
-    refuse("{}; the checkpoint of step {} is intact, and --resume goes on from it", error.what(),
-           *saved_step_);
+    if (saved_step_) {
+      refuse("{}; the checkpoint of step {} is intact, and --resume goes on from it", error.what(),
+             *saved_step_);
+    }
+    if (!has_weights(path_)) throw;
+    refuse("{}; the model that was in {} is intact", error.what(), path_.string());
   }
+  if (std::exchange(replacing_, false) && world_.rank() == 0) settle_replacement(path_);
   saved_step_ = step;
   optimizer_file_ = name;
   remove_stale_states();

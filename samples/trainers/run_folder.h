@@ -14,13 +14,17 @@ namespace samples {
 /// What a run is, as its checkpoints record it: for each flag that decides the result, its value.
 using RunIdentity = std::map<std::string, std::string>;
 
+/// The identity of the run in a folder, among other notes. Empty if there is no run to resume.
+RunIdentity saved_identity(const std::filesystem::path& folder);
+
 /// What to do with a folder that holds a model already.
 enum class IfTaken : std::uint8_t { Refuse, Resume, Overwrite };
 
 /// A run's --out: a Hugging Face folder, with the optimizer's state beside the weights.
 ///
 /// The weights are replaced last and in one step, and their metadata gives the step and the name
-/// of the optimizer's file. So the folder holds one whole checkpoint at every moment.
+/// of the optimizer's file. So the folder holds one whole checkpoint at every moment. Another
+/// model that is there stays whole until the run has stored its own: see replacement.h.
 class RunFolder {
  public:
   /// Takes the folder for this job alone. `files` are those of the model that never change.
@@ -39,7 +43,9 @@ class RunFolder {
   void resume_from(const std::map<std::string, std::string>& metadata);
   /// A file that is there and is not the run's own, or nothing.
   std::string foreign_file() const;
-  void write_files() const;
+  /// Whether the folder has another model, which new weights alone would not replace.
+  bool holds_another_model() const;
+  void write_files(const std::filesystem::path& folder) const;
   void remove_stale_states() const;
 
   std::filesystem::path path_;
@@ -49,7 +55,7 @@ class RunFolder {
   std::shared_ptr<void> lock_;
   std::optional<std::int64_t> saved_step_;
   std::string optimizer_file_;  // That of the weights in the folder, whichever run's they are.
-  bool files_written_ = false;
+  bool replacing_ = false;      // Whether the next save replaces another model.
 };
 
 }  // namespace samples

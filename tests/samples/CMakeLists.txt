@@ -9,8 +9,7 @@ find_package(ZLIB REQUIRED)
 file(GLOB cases CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(test_samples ${cases})
 shardgrad_configure(test_samples)
-target_link_libraries(test_samples PRIVATE shardgrad_test_support samples_job samples_models
-  ZLIB::ZLIB)
+target_link_libraries(test_samples PRIVATE shardgrad_test_support samples_trainer ZLIB::ZLIB)
 target_compile_definitions(test_samples PRIVATE
   SHARDGRAD_BIN_DIR="$<TARGET_FILE_DIR:train_gpt>" SHARDGRAD_MPIRUN="${SHARDGRAD_MPIRUN}")
 add_dependencies(test_samples generate gradient_penalty train_classifier train_gpt train_mlp)
