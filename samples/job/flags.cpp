@@ -20,7 +20,7 @@ void add_bounded(CLI::App& app, const char* name, T& value, const char* help, T 
     const auto [stop, error] = std::from_chars(argument.data(), end, value);
     if (error == std::errc() && stop == end && value >= least && value <= most) return;
     throw CLI::ValidationError(
-        name, most == std::numeric_limits<T>::max()
+        name, most == std::numeric_limits<T>::max() && error != std::errc::result_out_of_range
                   ? fmt::format("'{}' is not {} of {} or more", argument, kind, least)
                   : fmt::format("'{}' is not {} from {} to {}", argument, kind, least, most));
   };
@@ -37,8 +37,9 @@ Flags::Flags(const std::string& description) : app_(std::make_unique<CLI::App>(d
 
 Flags::~Flags() = default;
 
-void Flags::integer(const char* name, std::int64_t& value, const char* help, std::int64_t least) {
-  add_bounded(*app_, name, value, help, least, std::numeric_limits<std::int64_t>::max());
+void Flags::integer(const char* name, std::int64_t& value, const char* help, std::int64_t least,
+                    std::int64_t most) {
+  add_bounded(*app_, name, value, help, least, most);
 }
 
 void Flags::number(const char* name, double& value, const char* help, double least, double most) {

@@ -20,8 +20,9 @@ class Flags {
   explicit Flags(const std::string& description);
   ~Flags();
 
-  /// A whole number of `least` or more.
-  void integer(const char* name, std::int64_t& value, const char* help, std::int64_t least = 1);
+  /// A whole number from `least` to `most`.
+  void integer(const char* name, std::int64_t& value, const char* help, std::int64_t least = 1,
+               std::int64_t most = std::numeric_limits<std::int64_t>::max());
   /// A finite number from `least` to `most`.
   void number(const char* name, double& value, const char* help, double least = 0,
               double most = std::numeric_limits<double>::max());

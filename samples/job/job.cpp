@@ -1,8 +1,13 @@
 #include "job/job.h"
 
-#include <algorithm>
+#include <unistd.h>
+
+#include <array>
 #include <cstdlib>
 #include <filesystem>
+
+#include "job/limits.h"
+#include "job/refuse.h"
 
 namespace samples {
 
@@ -11,14 +16,14 @@ int run_job(int argc, char** argv, Flags& flags, const std::function<void(sg::Wo
   std::int64_t threads = 1;
   flags.choice("--device", device, "Where to run; by default a GPU if every rank has one",
                {"cpu", "cuda"});
-  flags.integer("--threads", threads, "CPU threads for each rank");
+  flags.integer("--threads", threads, "CPU threads for each rank", 1, kMostThreads);
 
   std::optional<sg::World> world;
   std::optional<std::string> help;
   std::exception_ptr at_start;
   try {
     help = flags.parse(argc, argv);
-    sg::set_num_threads(static_cast<int>(std::min<std::int64_t>(threads, INT32_MAX)));
+    sg::set_num_threads(static_cast<int>(threads));
     sg::WorldOptions options;
     if (help || device == "cpu") options.device = sg::DeviceType::Cpu;
     if (!help && device == "cuda") options.device = sg::DeviceType::Cuda;
@@ -46,6 +51,19 @@ int run_job(int argc, char** argv, Flags& flags, const std::function<void(sg::Wo
     return EXIT_FAILURE;
   }
   return EXIT_SUCCESS;
+}
+
+void require_memory(double bytes, std::string_view advice, sg::World& world) {
+  if (world.device().type != sg::DeviceType::Cpu) return;
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  const auto hash = static_cast<std::int64_t>(std::hash<std::string_view>()(name.data()));
+  const sg::Tensor host = sg::from_vector(std::vector{hash});
+  const auto ranks = (world.all_gather(host) == host).sum().item<int>();
+  if (bytes * ranks <= host_memory()) return;
+  refuse("this needs at least {:.1f} GiB of memory{}, and the host has {:.1f} GiB; {}",
+         bytes * ranks / 0x1p30, ranks > 1 ? fmt::format(" for {} ranks", ranks) : "",
+         host_memory() / 0x1p30, advice);
 }
 
 }  // namespace samples

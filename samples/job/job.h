@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <functional>
+#include <string_view>
 
 #include "job/flags.h"
 
@@ -18,6 +19,10 @@ namespace sg = shardgrad;
 ///
 /// Whichever ranks throw, the job prints one message, and the result is the exit status.
 int run_job(int argc, char** argv, Flags& flags, const std::function<void(sg::World&)>& body);
+
+/// Refuses a job on the CPU in which the `bytes` of each rank are more than a host has, since the
+/// system would end it with no message. `advice` says how to need less. Every rank must call this.
+void require_memory(double bytes, std::string_view advice, sg::World& world);
 
 /// Prints a line on rank 0.
 template <class... Args>

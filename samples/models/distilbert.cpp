@@ -1,6 +1,6 @@
 #include "models/distilbert.h"
 
-#include "job/refuse.h"
+#include "models/checked.h"
 
 namespace samples {
 namespace {
@@ -15,6 +15,15 @@ sg::nn::Linear initial_linear(std::int64_t in, std::int64_t out) {
 }
 
 }  // namespace
+
+double DistilBertConfig::parameters() const {
+  const auto w = static_cast<double>(width);
+  const auto h = static_cast<double>(hidden);
+  const double block = 4 * w * w + 2 * w * h + 9 * w + h;
+  const double head = (w + 1) * (w + static_cast<double>(classes));
+  return static_cast<double>(vocabulary + context + 2) * w + static_cast<double>(layers) * block +
+         head;
+}
 
 DistilBert::Block::Block(const DistilBertConfig& config)
     : heads(config.heads),
@@ -55,7 +64,7 @@ sg::Tensor DistilBert::Block::operator()(const sg::Tensor& x, const sg::Tensor& 
 }
 
 DistilBert::DistilBert(const DistilBertConfig& config)
-    : config_(config),
+    : config_(checked(config)),
       words_(config.vocabulary, config.width),
       positions_(config.context, config.width),
       norm_(config.width, kNorm),
@@ -63,9 +72,6 @@ DistilBert::DistilBert(const DistilBertConfig& config)
       pre_classifier_(initial_linear(config.width, config.width)),
       classifier_dropout_(config.classifier_dropout),
       classifier_(initial_linear(config.width, config.classes)) {
-  if (config.width % config.heads != 0) {
-    refuse("a width of {} cannot be divided among {} heads", config.width, config.heads);
-  }
   sg::nn::init::normal_(words_.weight, 0, 0.02);
   sg::nn::init::normal_(positions_.weight, 0, 0.02);
   for (std::int64_t i = 0; i < config.layers; ++i) blocks_.emplace_back(config);

@@ -23,6 +23,9 @@ struct DistilBertConfig {
   double classifier_dropout = 0;
   std::optional<std::int64_t> padding{};  ///< The token whose vector gets no gradient.
   bool recompute = false;                 ///< Whether each block is a checkpoint.
+
+  /// How many parameters such a model has, which may be more than an integer holds.
+  double parameters() const;
 };
 
 /// DistilBERT with a classifier on its first position, under transformers' parameter names.

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "job/refuse.h"
+#include "models/checked.h"
 
 namespace samples {
 namespace {
@@ -15,6 +15,13 @@ double residual_deviation(const GptConfig& config) {
 }
 
 }  // namespace
+
+double GptConfig::parameters() const {
+  const auto w = static_cast<double>(width);
+  const auto h = static_cast<double>(hidden_width());
+  const double block = 4 * w * w + 2 * w * h + 9 * w + h;
+  return static_cast<double>(vocabulary + context + 2) * w + static_cast<double>(layers) * block;
+}
 
 Gpt::Projection::Projection(std::int64_t in, std::int64_t out, double deviation)
     : weight(sg::nn::init::normal_(sg::nn::parameter({in, out}), 0, deviation)),
@@ -74,13 +81,10 @@ sg::Tensor Gpt::Block::operator()(const sg::Tensor& x, const sg::Tensor& cache) 
 }
 
 Gpt::Gpt(const GptConfig& config)
-    : config_(config),
+    : config_(checked(config)),
       tokens_(config.vocabulary, config.width),
       positions_(config.context, config.width),
       norm_(config.width, {.eps = config.epsilon}) {
-  if (config.width % config.heads != 0) {
-    refuse("a width of {} cannot be divided among {} heads", config.width, config.heads);
-  }
   sg::nn::init::normal_(tokens_.weight, 0, kDeviation);
   sg::nn::init::normal_(positions_.weight, 0, kDeviation);
   for (std::int64_t i = 0; i < config.layers; ++i) blocks_.emplace_back(config);

@@ -23,6 +23,8 @@ struct GptConfig {
 
   /// `hidden`, or its default.
   std::int64_t hidden_width() const { return hidden.value_or(4 * width); }
+  /// How many parameters such a model has, which may be more than an integer holds.
+  double parameters() const;
 };
 
 /// The keys and values of the positions that a GPT has seen so far, in one sequence.

@@ -2,6 +2,9 @@
 
 #include <shardgrad/autograd/save.h>
 
+#include <functional>
+#include <numeric>
+
 namespace samples {
 
 namespace fs = std::filesystem;
@@ -33,7 +36,9 @@ ModelFolder::ModelFolder(fs::path path, const std::string& model_type) : path_(s
            type, model_type);
   }
   if (!has_weights(path_)) refuse("{} has no {}", name, kWeightsFile);
-  shardgrad::read_header(path_ / kWeightsFile);
+  for (const auto& [tensor, shape] : shardgrad::read_header(path_ / kWeightsFile).shapes) {
+    stored_ += std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<>());
+  }
 }
 
 std::int64_t ModelFolder::size(const char* key, std::int64_t fallback, std::int64_t limit) const {
@@ -61,6 +66,16 @@ void ModelFolder::require_tokens(std::int64_t tokens, std::int64_t vectors) cons
   if (tokens > vectors) {
     refuse("{}: the tokenizer has {} tokens and the model only {}; they do not belong together",
            path_.string(), tokens, vectors);
+  }
+}
+
+// A smaller difference is a missing head, or is left to `load`, which names the tensors.
+void ModelFolder::require_parameters(double count) const {
+  if (count > 2 * stored_) {
+    refuse(
+        "{}: the sizes in {} make {:.0f} parameters, and the weights have only {:.0f}; they do not "
+        "belong together",
+        path_.string(), kConfigFile, count, stored_);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 
+#include "job/limits.h"
 #include "text/json.h"
 
 namespace samples {
@@ -27,18 +28,21 @@ class ModelFolder {
   T get(const char* key, T fallback) const {
     return setting(config_, key, fallback, path_ / kConfigFile);
   }
-  /// The same for a size, which must be positive and below a bound far above any real model's.
-  std::int64_t size(const char* key, std::int64_t fallback, std::int64_t limit = 1 << 24) const;
+  /// The same for a size, which must be from 1 to `limit`.
+  std::int64_t size(const char* key, std::int64_t fallback, std::int64_t limit = kMostSize) const;
   /// The same for a probability.
   double probability(const char* key, double fallback) const;
   /// Refuses any other value of a setting.
   void require(const char* key, const Json& supported) const;
   /// Refuses a tokenizer with more tokens than the model has vectors.
   void require_tokens(std::int64_t tokens, std::int64_t vectors) const;
+  /// Refuses a configuration of far more parameters than the weights have, before they take memory.
+  void require_parameters(double count) const;
 
  private:
   std::filesystem::path path_;
   Json config_;
+  double stored_ = 0;  // How many numbers the weights hold.
 };
 
 }  // namespace samples

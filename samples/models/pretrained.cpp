@@ -7,8 +7,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::int64_t kMostLayers = 4096;
-
 /// What an architecture's config.json calls the sizes that both have.
 struct SizeKeys {
   const char *context, *layers, *width, *heads;
@@ -59,6 +57,7 @@ GptSource GptSource::read(const fs::path& folder) {
       model, {.context = "n_positions", .layers = "n_layer", .width = "n_embd", .heads = "n_head"});
   config.hidden = model.size("n_inner", config.hidden_width());
   config.epsilon = model.probability("layer_norm_epsilon", config.epsilon);
+  model.require_parameters(config.parameters());
   GptSource source{config, ByteBpe(folder), std::nullopt, model.config().dump()};
   model.require_tokens(source.tokenizer.size(), config.vocabulary);
   const auto end =
@@ -118,6 +117,7 @@ DistilBertSource DistilBertSource::read(const fs::path& folder) {
                                 folder / kConfigFile));
     }
   }
+  model.require_parameters(config.parameters());
   DistilBertSource source{config, WordPiece(folder), classes, model.config().dump()};
   model.require_tokens(source.tokenizer.size(), config.vocabulary);
   return source;

@@ -1,6 +1,7 @@
 #include "text/files.h"
 
 #include <iconv.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -9,6 +10,7 @@
 #include <cstring>
 #include <memory>
 
+#include "job/limits.h"
 #include "job/refuse.h"
 #include "text/unicode.h"
 
@@ -80,13 +82,25 @@ std::string to_utf8(std::string& bytes, const char* encoding, const std::string&
 std::string read_bytes(const std::filesystem::path& path) {
   const File file(std::fopen(path.c_str(), "rb"));
   if (!file) refuse("cannot open {}: {}", path.string(), std::strerror(errno));
+  if (std::filesystem::is_character_file(path) && isatty(fileno(file.get())) == 0) {
+    refuse("{} is a device, which may never end; give a file or a pipe", path.string());
+  }
+  // A byte can become a token of four more.
+  const auto most = static_cast<std::uintmax_t>(host_memory() / 5);
+  const auto require_room = [&](std::uintmax_t size) {
+    if (size <= most) return;
+    refuse("{} has over {} MiB, the limit of a fifth of this host's memory; use a part of it",
+           path.string(), most >> 20);
+  };
   std::string bytes;
   std::error_code unknown;
   if (const auto size = std::filesystem::file_size(path, unknown); !unknown) {
+    require_room(size);
     bytes.reserve(size + 1);
   }
   std::array<char, 1 << 16> block{};
   while (const std::size_t got = std::fread(block.data(), 1, block.size(), file.get())) {
+    require_room(bytes.size() + got);
     bytes.append(block.data(), got);
   }
   if (std::ferror(file.get()) != 0) {
@@ -106,7 +120,9 @@ std::string read_text(const std::filesystem::path& path, Foreign foreign) {
     refuse("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
   }
   if (const char* encoding = wide_encoding(text)) text = to_utf8(text, encoding, name);
-  while (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  std::size_t marks = 0;
+  while (text.compare(marks, 3, "\xef\xbb\xbf") == 0) marks += 3;
+  text.erase(0, marks);
   if (text.ends_with('\x1a')) text.pop_back();  // DOS's mark for the end of a file
   unify_line_ends(text);
   if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {

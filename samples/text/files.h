@@ -6,7 +6,7 @@
 
 namespace samples {
 
-/// A file's bytes, as they are. It may be a pipe.
+/// A file's bytes, as they are. It may be a pipe, and may fill a fifth of the host's memory.
 std::string read_bytes(const std::filesystem::path& path);
 
 /// What `read_text` does with bytes that are not UTF-8.

@@ -28,6 +28,7 @@ void generate(const Settings& s, sg::World& world) {
   const std::int64_t length = std::ssize(source.tokenizer.encode(s.prompt));
   Gpt model(source.config);
   model.eval();
+  require_memory(4 * source.config.parameters() / world.size(), "run it on more hosts", world);
   sg::shard(model.parameters(), world,
             {.unit_bytes = model.block_bytes(), .gather_budget = s.gather_budget});
   load_pretrained(model, s.model);

@@ -135,6 +135,8 @@ TEST_CASE("a folder that cannot be used gets its cause") {
   CHECK_ERROR(with("n_layer", 3), "12 missing: 'transformer.h.2.ln_1.weight'");
   CHECK_ERROR(with("n_inner", 24), "'transformer.h.0.mlp.c_fc.weight' is [12, 48] in the file");
   CHECK_ERROR(with("vocab_size", 300), "the tokenizer has 360 tokens");
+  CHECK_ERROR(with("n_layer", 1'000'000'000), "must be from 1 to 10000");
+  CHECK_ERROR(with("n_embd", 12'000), "and the weights have only 8688");
 
   const Copy folder("gpt2");
   CHECK_ERROR(gpt_from(folder / "absent"), "is not a folder");
@@ -148,4 +150,14 @@ TEST_CASE("a folder that cannot be used gets its cause") {
   CHECK_ERROR(gpt_from(folder.path()), "has no model.safetensors");
   folder.write("config.json", "{\n\"n_head\" 3}");
   CHECK_ERROR(gpt_from(folder.path()), "line 2");
+  folder.write("config.json",
+               "{\"a\": " + std::string(1 << 20, '[') + std::string(1 << 20, ']') + "}");
+  CHECK_ERROR(gpt_from(folder.path()), "nests values over 100 deep");
+}
+
+TEST_CASE("a configuration counts its model's parameters") {
+  const samples::Gpt gpt = gpt_from(fixture("gpt2"));
+  CHECK(gpt.config().parameters() == static_cast<double>(gpt.parameters().numel()));
+  const samples::DistilBert bert = distilbert_from(fixture("distilbert"));
+  CHECK(bert.config().parameters() == static_cast<double>(bert.parameters().numel()));
 }

@@ -1,3 +1,4 @@
+#include "job/limits.h"
 #include "tests/samples/fixtures.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
@@ -159,6 +160,9 @@ TEST_CASE("a file that is not text gets its line and cause") {
   CHECK_ERROR(read("\x1f\x8b..."), "gzip");
   CHECK_ERROR(samples::read_text(folder / "absent"), "No such file");
   CHECK_ERROR(samples::read_text(folder.path()), "Is a directory");
+  CHECK_ERROR(samples::read_text("/dev/zero"), "is a device");
+  fs::resize_file(folder / "t", static_cast<std::uintmax_t>(samples::host_memory() / 4));
+  CHECK_ERROR(samples::read_text(folder / "t"), "the limit of a fifth of this host's memory");
 }
 
 TEST_CASE("labelled texts read the same however they were saved") {
