@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <memory>
 
+#include "job/limits.h"
 #include "job/refuse.h"
 
 namespace samples {
@@ -29,54 +31,61 @@ fs::path locate(const fs::path& folder, const std::string& stem, int dimensions)
       stem, dimensions, folder.string());
 }
 
-/// zlib passes a file that is not gzipped through as it is.
-std::vector<std::uint8_t> inflated(const fs::path& path) {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
-  if (!file) refuse("cannot read {}: {}", path.string(), std::strerror(errno));
+/// Up to `most` more bytes. zlib passes a file that is not gzipped through as it is.
+std::vector<std::uint8_t> inflate(gzFile file, std::size_t most) {
   std::vector<std::uint8_t> bytes;
   std::array<std::uint8_t, 1 << 16> chunk{};
-  for (int length = 0; (length = gzread(file.get(), chunk.data(), chunk.size())) > 0;) {
+  while (bytes.size() < most) {
+    const int length = gzread(file, chunk.data(), std::min(chunk.size(), most - bytes.size()));
+    if (length <= 0) break;
     bytes.insert(bytes.end(), chunk.begin(), chunk.begin() + length);
   }
   int status = Z_OK;
-  const char* problem = gzerror(file.get(), &status);
+  const char* problem = gzerror(file, &status);
   if (status != Z_OK) refuse("cannot unpack {}", problem);
   return bytes;
 }
 
 struct Idx {
-  std::int64_t items = 0;
-  std::int64_t item_size = 1;
+  std::vector<std::int64_t> sizes;
   std::vector<std::uint8_t> values;
 };
 
 // The header is two zero bytes, the type, the number of dimensions, and their big-endian sizes.
 Idx read_idx(const fs::path& path, int dimensions) {
   constexpr int unsigned_byte = 8;
-  Idx idx{.values = inflated(path)};
-  const std::vector<std::uint8_t>& bytes = idx.values;
-  const std::int64_t header = 4 + 4 * dimensions;
-  if (std::ssize(bytes) < header) {
-    refuse("{} is {}", path.string(), bytes.empty() ? "empty" : "too short for an IDX header");
+  const std::string name = path.string();
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
+  if (!file) refuse("cannot read {}: {}", name, std::strerror(errno));
+  const std::size_t header_size = 4 + 4 * dimensions;
+  const std::vector<std::uint8_t> header = inflate(file.get(), header_size);
+  if (header.size() < header_size) {
+    refuse("{} is {}", name, header.empty() ? "empty" : "too short for an IDX header");
   }
-  if (bytes[0] != 0 || bytes[1] != 0 || bytes[2] != unsigned_byte || bytes[3] != dimensions) {
-    refuse("{} is not an IDX file of bytes in {} dimensions", path.string(), dimensions);
+  if (header[0] != 0 || header[1] != 0 || header[2] != unsigned_byte || header[3] != dimensions) {
+    refuse("{} is not an IDX file of bytes in {} dimensions", name, dimensions);
   }
+  Idx idx;
   double promised = 1;
-  for (std::int64_t at = 4; at < header; at += 4) {
-    std::int64_t size = 0;
-    for (int i = 0; i < 4; ++i) size = size << 8 | bytes[at + i];
-    if (at == 4) idx.items = size;
+  for (std::size_t at = 4; at < header_size; at += 4) {
+    std::int64_t& size = idx.sizes.emplace_back();
+    for (int i = 0; i < 4; ++i) size = size << 8 | header[at + i];
     promised *= static_cast<double>(size);
   }
-  const std::int64_t held = std::ssize(bytes) - header;
-  if (promised != static_cast<double>(held)) {
-    refuse("{} is too {}: its header promises {:.0f} values, and it holds {}", path.string(),
-           promised > static_cast<double>(held) ? "short" : "long", promised, held);
+  if (promised == 0) refuse("{} holds no values", name);
+  if (promised > host_memory() / 2) {
+    refuse("{}: its header promises {:.0f} values, over the limit of half this host's memory", name,
+           promised);
   }
-  if (held == 0) refuse("{} holds no values", path.string());
-  idx.item_size = held / idx.items;
-  idx.values.erase(idx.values.begin(), idx.values.begin() + header);
+  const auto count = static_cast<std::size_t>(promised);
+  idx.values = inflate(file.get(), count);
+  if (idx.values.size() < count) {
+    refuse("{} is too short: its header promises {} values, and it holds {}", name, count,
+           idx.values.size());
+  }
+  if (!inflate(file.get(), 1).empty()) {
+    refuse("{} is too long: its header promises {} values, and it holds more", name, count);
+  }
   return idx;
 }
 
@@ -87,11 +96,12 @@ Images read_images(const fs::path& folder, const std::string& part) {
   const fs::path labels_path = locate(folder, part + "-labels", 1);
   Idx images = read_idx(images_path, 3);
   Idx labels = read_idx(labels_path, 1);
-  if (images.items != labels.items) {
-    refuse("{} has {} images, but {} has {} labels", images_path.string(), images.items,
-           labels_path.string(), labels.items);
+  if (images.sizes[0] != labels.sizes[0]) {
+    refuse("{} has {} images, but {} has {} labels", images_path.string(), images.sizes[0],
+           labels_path.string(), labels.sizes[0]);
   }
-  return {images.items, images.item_size, std::move(images.values), std::move(labels.values)};
+  return {images.sizes[0], images.sizes[1], images.sizes[2], std::move(images.values),
+          std::move(labels.values)};
 }
 
 }  // namespace samples

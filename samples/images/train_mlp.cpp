@@ -4,12 +4,14 @@
 #include <charconv>
 #include <numeric>
 #include <random>
+#include <set>
 #include <span>
 #include <sstream>
 #include <utility>
 
 #include "images/idx.h"
 #include "job/job.h"
+#include "job/limits.h"
 #include "job/metrics.h"
 #include "job/progress.h"
 #include "job/refuse.h"
@@ -44,11 +46,48 @@ std::vector<std::int64_t> parse_widths(const std::string& text) {
   for (std::string part; std::getline(parts, part, '-');) {
     std::int64_t& width = widths.emplace_back();
     const char* end = part.data() + part.size();
-    if (std::from_chars(part.data(), end, width).ptr != end || width < 1) {
-      refuse("--hidden: '{}' is not a list of widths like 256-128-100", text);
+    if (std::from_chars(part.data(), end, width).ptr != end || width < 1 || width > kMostSize) {
+      refuse("--hidden: '{:.60}' is not a list of widths from 1 to {}, like 256-128-100", text,
+             kMostSize);
     }
   }
+  if (std::ssize(widths) > kMostLayers) {
+    refuse("--hidden: {} layers are more than the limit of {}", widths.size(), kMostLayers);
+  }
   return widths;
+}
+
+/// Refuses sets on which a test accuracy would mean nothing.
+void check_sets(const Images& training, const Images& test) {
+  if (test.height != training.height || test.width != training.width) {
+    refuse(
+        "the training images are {} × {} pixels, but the test images {} × {}; give both one shape",
+        training.height, training.width, test.height, test.width);
+  }
+  const std::set<int> classes(training.labels.begin(), training.labels.end());
+  if (classes.size() < 2) {
+    refuse("the training images have only the label {}; a classifier needs two", *classes.begin());
+  }
+  for (std::int64_t i = 0; i < test.count; ++i) {
+    if (classes.contains(test.labels[i])) continue;
+    refuse(
+        "test image {} has the label {}, which no training image has; give both sets the same "
+        "classes",
+        i + 1, test.labels[i]);
+  }
+}
+
+/// The fewest bytes that a rank trains in: its shards of the weights, their gradients and AdamW's
+/// moments, and each layer's output for its `rows` of a batch.
+double least_bytes(std::int64_t inputs, const std::vector<std::int64_t>& hidden, std::int64_t rows,
+                   int ranks) {
+  double weights = 0;
+  auto outputs = static_cast<double>(inputs);
+  for (const std::int64_t width : hidden) {
+    weights += static_cast<double>(std::exchange(inputs, width)) * static_cast<double>(width);
+    outputs += static_cast<double>(width);
+  }
+  return 16 * weights / ranks + 4 * outputs * static_cast<double>(rows);
 }
 
 struct Mlp : sg::nn::Module {
@@ -77,11 +116,11 @@ Batch batch_of(const Images& images, std::span<const std::int64_t> chosen) {
   std::vector<float> pixels;
   std::vector<std::int64_t> labels;
   for (const std::int64_t i : chosen) {
-    const auto first = images.values.begin() + i * images.pixels;
-    pixels.insert(pixels.end(), first, first + images.pixels);
+    const auto first = images.values.begin() + i * images.pixels();
+    pixels.insert(pixels.end(), first, first + images.pixels());
     labels.push_back(images.labels[i]);
   }
-  return {sg::from_vector(pixels, {std::ssize(chosen), images.pixels}) / 127.5 - 1,
+  return {sg::from_vector(pixels, {std::ssize(chosen), images.pixels()}) / 127.5 - 1,
           sg::from_vector(labels)};
 }
 
@@ -94,13 +133,17 @@ sg::Tensor loss_of(const Mlp& model, const Batch& batch, double penalty) {
   return loss + penalty * sg::grad(loss, {batch.pixels}, {.create_graph = true})[0].square().sum();
 }
 
-double accuracy(const Mlp& model, const Images& images, sg::World& world) {
+double accuracy(const Mlp& model, const Images& images, std::int64_t rows, sg::World& world) {
   const sg::NoGrad unrecorded;
   const Share mine = share_of(images.count, world);
   std::vector<std::int64_t> chosen(mine.count);
   std::iota(chosen.begin(), chosen.end(), mine.first);
-  const Batch batch = batch_of(images, chosen);
-  const sg::Tensor right = (model(batch.pixels).argmax(1) == batch.labels).sum();
+  sg::Tensor right = sg::zeros({}, {.dtype = sg::DType::Int64});
+  for (std::int64_t first = 0; first < mine.count; first += rows) {
+    const Batch batch =
+        batch_of(images, std::span(chosen).subspan(first, std::min(rows, mine.count - first)));
+    right = right + (model(batch.pixels).argmax(1) == batch.labels).sum();
+  }
   return world.all_reduce(right).item<double>() / static_cast<double>(images.count);
 }
 
@@ -108,19 +151,20 @@ void train(const Settings& s, sg::World& world) {
   const std::vector<std::int64_t> hidden = parse_widths(s.hidden);
   const Images training = read_images(s.data, "train");
   const Images test = read_images(s.data, "t10k");
-  if (test.pixels != training.pixels) {
-    refuse("the training images have {} pixels, but the test images {}", training.pixels,
-           test.pixels);
-  }
+  check_sets(training, test);
+  const std::int64_t steps_in_epoch = (training.count - 1) / s.global_batch + 1;
+  const std::int64_t rows =
+      std::max<std::int64_t>(training.count / steps_in_epoch / world.size(), 1);
+  require_memory(least_bytes(training.pixels(), hidden, rows, world.size()),
+                 "lower --hidden or --global-batch", world);
 
   sg::manual_seed(s.seed);
-  Mlp model(training.pixels, hidden,
+  Mlp model(training.pixels(), hidden,
             1 + *std::max_element(training.labels.begin(), training.labels.end()));
   sg::shard(model.parameters(), world);
   sg::optim::AdamW optimizer(model.parameters(), {.lr = s.lr});
   Metrics metrics(world, s.metrics);
 
-  const std::int64_t steps_in_epoch = (training.count - 1) / s.global_batch + 1;
   const std::int64_t steps = std::min(s.epochs, INT64_MAX / steps_in_epoch) * steps_in_epoch;
   std::vector<std::int64_t> order(training.count);
   std::iota(order.begin(), order.end(), 0);
@@ -143,7 +187,7 @@ void train(const Settings& s, sg::World& world) {
     }
   }
 
-  const double test_accuracy = accuracy(model, test, world);
+  const double test_accuracy = accuracy(model, test, rows, world);
   metrics.write({{"test_accuracy", test_accuracy}});
   say(world, "test accuracy {:.2f}%", 100 * test_accuracy);
 }
