@@ -1,7 +1,7 @@
 # The programs that train and run the language models.
 
 add_library(samples_trainer STATIC
-  memory_plan.cpp replacement.cpp run_folder.cpp trainer.cpp)
+  hold_out.cpp memory_plan.cpp replacement.cpp run_folder.cpp trainer.cpp)
 shardgrad_configure(samples_trainer)
 target_link_libraries(samples_trainer PUBLIC samples_job samples_models)
 

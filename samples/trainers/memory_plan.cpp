@@ -22,8 +22,18 @@ Activations block_activations(const Blocks& blocks, bool penalised,
           blocks.tokens * (block + working)};
 }
 
-void print_memory_plan(const Task& task, const TrainingSettings& settings, const sg::World& world) {
-  constexpr double kMiB = 0x1p20;
+namespace {
+
+constexpr double kMiB = 0x1p20;
+
+/// A rank's bytes at its peak, and a checkpoint's.
+struct Plan {
+  double shards, gathered, gradients, activations, reused, program, checkpoint;
+
+  double total() const { return shards + gathered + gradients + activations - reused + program; }
+};
+
+Plan plan_of(const Task& task, const TrainingSettings& settings, const sg::World& world) {
   const auto count = static_cast<double>(task.parameters.numel());
   const auto size = static_cast<double>(sg::element_size(settings.parameter_dtype()));
   // Gradients and AdamW's two moments are float32, and so is a narrower parameter's master copy.
@@ -48,21 +58,36 @@ void print_memory_plan(const Task& task, const TrainingSettings& settings, const
                       : settings.recompute       ? 0
                                                  : all_gradients / 3;
   const double reused = std::clamp(late, 0.0, task.activations.kept);
-  const double program = peak_rss_mib() * kMiB;
+  return {shards, gathered, gradients, activations, reused, peak_rss_mib() * kMiB, stored};
+}
 
+}  // namespace
+
+void print_memory_plan(const Task& task, const TrainingSettings& settings, const sg::World& world) {
+  const Plan plan = plan_of(task, settings, world);
   const auto line = [&](const char* what, double bytes) {
     say(world, "  {:<44}{:>9.0f} MiB", what, bytes / kMiB);
   };
   say(world, "each of {} rank{} will need about:", world.size(), world.size() == 1 ? "" : "s");
-  line("its shard of parameters, gradients and AdamW", shards);
-  line("gathered parameters", gathered);
-  line("full-size gradients", gradients);
-  line("activations, which --accum divides", activations);
-  if (reused > 0) line("less what gradients reuse of them", -reused);
-  line("the program and its data", program);
-  line("in all", shards + gathered + gradients + activations - reused + program);
+  line("its shard of parameters, gradients and AdamW", plan.shards);
+  line("gathered parameters", plan.gathered);
+  line("full-size gradients", plan.gradients);
+  line("activations, which --accum divides", plan.activations);
+  if (plan.reused > 0) line("less what gradients reuse of them", -plan.reused);
+  line("the program and its data", plan.program);
+  line("in all", plan.total());
   say(world, "a checkpoint takes {:.0f} MiB of disk, and twice that while the next is saved",
-      stored / kMiB);
+      plan.checkpoint / kMiB);
+}
+
+void require_memory(const Task& task, const TrainingSettings& settings, sg::World& world) {
+  const double weights = static_cast<double>(task.parameters.numel()) *
+                         static_cast<double>(sg::element_size(settings.parameter_dtype()));
+  // The estimate may be a tenth too high.
+  require_memory(
+      settings.steps == 0 ? weights / world.size() : 0.9 * plan_of(task, settings, world).total(),
+      "--dry-run shows what for; raise --accum, add --recompute, or shrink the model or the batch",
+      world);
 }
 
 }  // namespace samples

@@ -17,4 +17,7 @@ Activations block_activations(const Blocks& blocks, bool penalised,
 /// Prints about how much memory a rank will need for a task, and its checkpoint's size.
 void print_memory_plan(const Task& task, const TrainingSettings& settings, const sg::World& world);
 
+/// Refuses a task that by this estimate cannot fit a host. Every rank must call this.
+void require_memory(const Task& task, const TrainingSettings& settings, sg::World& world);
+
 }  // namespace samples

@@ -4,20 +4,25 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <span>
 
 #include "job/refuse.h"
 #include "models/pretrained.h"
 #include "text/labelled.h"
+#include "trainers/hold_out.h"
 #include "trainers/memory_plan.h"
 
 namespace samples {
 namespace {
 
 constexpr std::int64_t kEpochs = 3;
+/// Is in the identity of the runs that hold out by class.
+constexpr const char* kByClassKey = "held out by class";
 
 struct Settings : TrainingSettings {
-  bool softmax = false;
+  bool softmax = false, trust_labels = false;
 };
 
 void declare(Flags& flags, Settings& s) {
@@ -28,7 +33,10 @@ void declare(Flags& flags, Settings& s) {
   s.warm_up = 10;
   s.steps = 0;
   flags.text("--model", s.model, "A Hugging Face DistilBERT folder", true);
-  flags.text("--data", s.data, "Lines of a label, a tab and a text; every tenth is held out", true);
+  flags.text("--data", s.data, "Labels and texts, as TSV, CSV or JSON lines; a tenth is held out",
+             true);
+  flags.toggle("--trust-labels", s.trust_labels,
+               "Take every label for a class, even one that looks like an id or a missing value");
   flags.integer("--seq-len", s.seq_len, "The most tokens of a text", 3);
   flags.number("--dropout", s.dropout,
                "The probability of all dropout, in place of the model's own", 0, 1);
@@ -47,17 +55,15 @@ struct Example {
 /// Renumbers the labels to the classes of a model's classifier, if it has them all, by name or by
 /// number.
 bool adopt_classes(LabelledTexts& data, const std::vector<std::string>& classes) {
+  std::map<std::string, std::int64_t> known;
+  for (std::int64_t i = 0; i < std::ssize(classes); ++i) known.emplace(classes[i], i);
+  for (std::int64_t i = 0; i < std::ssize(classes); ++i) known.emplace(std::to_string(i), i);
   std::vector<std::int64_t> places;
   for (const std::string& name : data.classes) {
-    std::int64_t place = std::find(classes.begin(), classes.end(), name) - classes.begin();
-    for (std::int64_t i = 0; place == std::ssize(classes) && i < std::ssize(classes); ++i) {
-      if (name == std::to_string(i)) place = i;
-    }
-    if (place == std::ssize(classes) || std::count(places.begin(), places.end(), place) > 0) {
-      return false;
-    }
-    places.push_back(place);
+    if (!known.contains(name)) return false;
+    places.push_back(known[name]);
   }
+  if (std::set(places.begin(), places.end()).size() < places.size()) return false;
   for (std::int64_t& label : data.labels) label = places[label];
   data.classes = classes;
   return true;
@@ -69,8 +75,10 @@ struct Corpus {
   std::int64_t cut = 0;      ///< How many texts were too long.
 };
 
-/// Cuts each text to `length` tokens, and holds out every tenth.
-Corpus tokenise(const LabelledTexts& data, const WordPiece& tokenizer, std::int64_t length) {
+/// Cuts each text to `length` tokens, and holds out a tenth.
+Corpus tokenise(const LabelledTexts& data, const WordPiece& tokenizer, std::int64_t length,
+                HoldOut rule) {
+  const std::vector<bool> held = held_out(data.labels, rule);
   Corpus corpus;
   for (std::size_t i = 0; i < data.texts.size(); ++i) {
     // One token more shows whether the text is too long.
@@ -80,7 +88,7 @@ Corpus tokenise(const LabelledTexts& data, const WordPiece& tokenizer, std::int6
       ++corpus.cut;
     }
     corpus.longest = std::max<std::int64_t>(corpus.longest, std::ssize(example.ids));
-    (i % 10 == 9 ? corpus.held_out : corpus.training).push_back(std::move(example));
+    (held[i] ? corpus.held_out : corpus.training).push_back(std::move(example));
   }
   return corpus;
 }
@@ -121,40 +129,48 @@ class Shuffled {
   std::vector<std::size_t> order_;
 };
 
-/// Some rows of a batch, padded to the longest of all its rows: the penalty depends on that length.
-LabelledBatch padded(const std::vector<const Example*>& batch, Share rows, Token padding) {
+using Rows = std::span<const Example* const>;
+
+std::int64_t longest_of(Rows rows) {
   std::int64_t length = 0;
-  for (const Example* example : batch) {
+  for (const Example* example : rows) {
     length = std::max<std::int64_t>(length, std::ssize(example->ids));
   }
+  return length;
+}
+
+LabelledBatch padded(Rows rows, std::int64_t length, Token padding) {
   std::vector<std::int64_t> ids, sizes, labels;
-  for (const Example* example : std::span(batch).subspan(rows.first, rows.count)) {
+  for (const Example* example : rows) {
     ids.insert(ids.end(), example->ids.begin(), example->ids.end());
     ids.insert(ids.end(), length - example->ids.size(), padding);
     sizes.push_back(std::ssize(example->ids));
     labels.push_back(example->label);
   }
-  return {sg::from_vector(ids, {rows.count, length}),
+  return {sg::from_vector(ids, {std::ssize(rows), length}),
           sg::arange(length) < sg::from_vector(sizes).unsqueeze(1),
           sg::from_vector(labels),
           {}};
 }
 
-sg::Tensor batch_loss(const DistilBert& model, Shuffled& examples, Token padding, std::int64_t step,
-                      Share rows, const Settings& s) {
+BatchLoss draw_batch(const DistilBert& model, Shuffled& examples, Token padding, std::int64_t step,
+                     const Settings& s) {
   std::vector<const Example*> all;
   for (std::int64_t i = 0; i < s.global_batch; ++i) {
     all.push_back(examples.at(step * s.global_batch + i));
   }
-  LabelledBatch batch = padded(all, rows, padding);
+  // The penalty depends on the padding, so that must not depend on how the rows are shared.
+  const std::int64_t length = longest_of(all);
   // The shuffles have the even draws.
   sg::Generator generator{static_cast<std::uint64_t>(s.seed),
                           static_cast<std::uint64_t>(2 * step + 1)};
-  batch.scales = sg::rand(s.global_batch, {.generator = &generator})
-                     .slice(0, rows.first, rows.first + rows.count)
-                     .to(s.parameter_dtype());
-  return classifier_loss(model, batch, {s.grad_penalty, s.softmax}).to(sg::DType::Float32) *
-         rows.count;
+  const sg::Tensor scales = sg::rand(s.global_batch, {.generator = &generator});
+  return [&model, &s, all = std::move(all), length, padding, scales](Share rows) {
+    LabelledBatch batch = padded(Rows(all).subspan(rows.first, rows.count), length, padding);
+    batch.scales = scales.slice(0, rows.first, rows.first + rows.count).to(s.parameter_dtype());
+    return classifier_loss(model, batch, {s.grad_penalty, s.softmax}).to(sg::DType::Float32) *
+           rows.count;
+  };
 }
 
 void evaluate(const DistilBert& model, std::span<const Example> examples, Token padding,
@@ -168,7 +184,7 @@ void evaluate(const DistilBert& model, std::span<const Example> examples, Token 
     for (; !rest.empty() && std::ssize(rows) < s.micro_batch(world); rest = rest.subspan(1)) {
       rows.push_back(&rest[0]);
     }
-    const LabelledBatch batch = padded(rows, {0, std::ssize(rows)}, padding);
+    const LabelledBatch batch = padded(rows, longest_of(rows), padding);
     sg::Tensor logits = model(batch.ids, batch.mask).to(sg::DType::Float64);
     // BCE on logit 1 is cross entropy against a logit of 0.
     if (!s.softmax) logits = logits * sg::arange(2);
@@ -201,7 +217,10 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   }
   config.recompute = s.recompute;
   s.fit_to_context(flags, config.context);
-  LabelledTexts data = read_labelled(s.data);
+  // A run goes on with the classes and the split that it began with.
+  const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
+  const bool trusted = s.trust_labels || !begun.empty();
+  LabelledTexts data = read_labelled(s.data, trusted ? Doubtful::Trust : Doubtful::Refuse);
   const bool has_classifier = adopt_classes(data, source.classes);
   if (data.classes.size() < 2) {
     refuse("{} has only the label '{}'; a classifier needs two", s.data, data.classes[0]);
@@ -210,7 +229,9 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   config.classes = std::ssize(data.classes);
   s.softmax = s.softmax || config.classes > 2;
 
-  const Corpus corpus = tokenise(data, source.tokenizer, s.seq_len);
+  HoldOut rule = begun.contains(kByClassKey) ? HoldOut::ByClass : HoldOut::EveryTenth;
+  if (begun.empty()) rule = fair_hold_out(data.labels);
+  const Corpus corpus = tokenise(data, source.tokenizer, s.seq_len, rule);
   if (!flags.given("--steps")) {
     s.steps = (kEpochs * std::ssize(corpus.training) - 1) / s.global_batch + 1;
   }
@@ -224,14 +245,16 @@ void run(const Flags& flags, Settings s, sg::World& world) {
 
   Shuffled order(corpus.training, s.seed);
   const Token padding = source.tokenizer.padding();
+  RunIdentity identity{
+      {"--data", identity_of(corpus, data.classes)},
+      {"--softmax", s.softmax ? "on" : "off"},
+      {"--dropout", flags.given("--dropout") ? fmt::format("{}", s.dropout) : "the model's"}};
+  if (rule == HoldOut::ByClass) identity[kByClassKey] = "yes";
   const Task task{
       .parameters = model.parameters(),
       .block_bytes = model.block_bytes(),
       .files = source.files(s.parameter_dtype()),
-      .identity = {{"--data", identity_of(corpus, data.classes)},
-                   {"--softmax", s.softmax ? "on" : "off"},
-                   {"--dropout",
-                    flags.given("--dropout") ? fmt::format("{}", s.dropout) : "the model's"}},
+      .identity = identity,
       .items = static_cast<double>(s.global_batch),
       .unit = "texts",
       .activations = activations_of(config, corpus.longest, s, world),
@@ -243,8 +266,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
                 "the model has no classifier for these classes: pre_classifier and classifier are "
                 "newly initialised");
           },
-      .loss = [&](std::int64_t step,
-                  Share rows) { return batch_loss(model, order, padding, step, rows, s); },
+      .batch = [&](std::int64_t step) { return draw_batch(model, order, padding, step, s); },
       .evaluate =
           [&](Metrics& metrics) {
             model.eval();

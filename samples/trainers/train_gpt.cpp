@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "job/limits.h"
 #include "job/refuse.h"
 #include "models/sampling.h"
 #include "text/files.h"
@@ -20,10 +21,10 @@ struct Settings : TrainingSettings {
 void declare(Flags& flags, Settings& s) {
   flags.text("--data", s.data, "A text file, whose last tenth is held out", true);
   flags.text("--model", s.model, "A Hugging Face GPT-2 folder to fine-tune, with its tokenizer");
-  flags.integer("--layers", s.layers, "Transformer blocks");
-  flags.integer("--width", s.width, "The width of the residual stream");
-  flags.integer("--heads", s.heads, "Attention heads, which must divide the width");
-  flags.integer("--seq-len", s.seq_len, "Tokens in a sequence");
+  flags.integer("--layers", s.layers, "Transformer blocks", 1, kMostLayers);
+  flags.integer("--width", s.width, "The width of the residual stream", 1, kMostSize);
+  flags.integer("--heads", s.heads, "Attention heads, which must divide the width", 1, kMostSize);
+  flags.integer("--seq-len", s.seq_len, "Tokens in a sequence", 1, kMostSize);
   flags.number("--dropout", s.dropout, "The probability of dropout", 0, 1);
   flags.number("--grad-penalty", s.grad_penalty,
                "The weight of each sequence's squared gradient norm for its input embeddings");
@@ -64,18 +65,19 @@ sg::Tensor windows(Tokens text, std::span<const std::int64_t> starts, std::int64
   return sg::from_vector(ids, {std::ssize(starts), length + 1});
 }
 
-sg::Tensor batch_loss(const Gpt& model, Tokens text, std::int64_t step, Share rows,
-                      const Settings& s) {
-  // Every rank draws the whole batch, so that it does not depend on how many there are.
+BatchLoss draw_batch(const Gpt& model, Tokens text, std::int64_t step, const Settings& s) {
   sg::Generator generator{static_cast<std::uint64_t>(s.seed), static_cast<std::uint64_t>(step)};
-  const std::vector<std::int64_t> starts =
+  std::vector<std::int64_t> starts =
       sg::randint(0, std::ssize(text) - s.seq_len, s.global_batch,
                   {.device = sg::Device::cpu(), .generator = &generator})
           .to_vector<std::int64_t>();
-  const GptLoss terms =
-      gpt_loss(model, windows(text, std::span(starts).subspan(rows.first, rows.count), s.seq_len),
-               s.grad_penalty > 0);
-  return s.grad_penalty > 0 ? terms.prediction + s.grad_penalty * terms.penalty : terms.prediction;
+  return [&model, text, &s, starts = std::move(starts)](Share rows) {
+    const GptLoss terms =
+        gpt_loss(model, windows(text, std::span(starts).subspan(rows.first, rows.count), s.seq_len),
+                 s.grad_penalty > 0);
+    return s.grad_penalty > 0 ? terms.prediction + s.grad_penalty * terms.penalty
+                              : terms.prediction;
+  };
 }
 
 /// The mean loss of every token of the text but its first.
@@ -162,8 +164,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
       .unit = "tokens",
       .activations = activations_of(config, s, world),
       .load_pretrained = [&] { load_pretrained(model, s.model); },
-      .loss = [&](std::int64_t step,
-                  Share rows) { return batch_loss(model, training, step, rows, s); },
+      .batch = [&](std::int64_t step) { return draw_batch(model, training, step, s); },
       .evaluate =
           [&](Metrics& metrics) {
             model.eval();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "job/limits.h"
 #include "job/progress.h"
 #include "job/refuse.h"
 #include "trainers/memory_plan.h"
@@ -42,10 +43,11 @@ double accumulate(const Task& task, std::int64_t step, const TrainingSettings& s
   sg::RngState generators = sg::get_rng_state();
   generators.rank_draws = static_cast<std::uint64_t>(step) << 32;
   sg::set_rng_state(generators);
+  const BatchLoss loss_of = task.batch(step);
   const Share mine = share_of(s.global_batch, world);
   sg::Tensor total = sg::zeros({}, {.dtype = sg::DType::Float64});
   for (std::int64_t part = 0; part < std::min(s.accum, mine.count); ++part) {
-    const sg::Tensor loss = task.loss(step, share_of(mine, part, s.accum));
+    const sg::Tensor loss = loss_of(share_of(mine, part, s.accum));
     // Gradients are averaged over ranks, whose shares may differ in size.
     (loss * world.size() / s.global_batch).backward();
     total = total + loss.detach();
@@ -92,7 +94,8 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
 }  // namespace
 
 void TrainingSettings::declare(Flags& flags) {
-  flags.integer("--global-batch", global_batch, "Sequences in a step, over all ranks");
+  flags.integer("--global-batch", global_batch, "Sequences in a step, over all ranks", 1,
+                kMostSize);
   flags.integer("--steps", steps, "Optimizer steps", 0);
   flags.number("--lr", lr, "The peak learning rate; 5e-05 by default with --model");
   flags.integer("--warm-up", warm_up, "Steps in which the learning rate rises to its peak", 0);
@@ -139,6 +142,7 @@ std::string checksum(std::string_view bytes) {
 
 void train(const Task& task, const TrainingSettings& s, sg::World& world) {
   if (s.dry_run) return print_memory_plan(task, s, world);
+  require_memory(task, s, world);
   std::optional<RunFolder> folder;
   if (!s.out.empty()) {
     const IfTaken if_taken = s.resume      ? IfTaken::Resume

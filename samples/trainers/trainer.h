@@ -49,6 +49,9 @@ struct Activations {
   double passing = 0;  ///< Beside that, by whichever op or checkpoint is running.
 };
 
+/// The sum of the losses of some rows of a batch.
+using BatchLoss = std::function<sg::Tensor(Share rows)>;
+
 /// A model and its data.
 struct Task {
   sg::Parameters parameters;  ///< Not sharded yet.
@@ -61,8 +64,8 @@ struct Task {
 
   /// Loads the weights of --model, once they are sharded.
   std::function<void()> load_pretrained;
-  /// The sum of the losses of some rows of a step's batch.
-  std::function<sg::Tensor(std::int64_t step, Share rows)> loss;
+  /// Draws a step's whole batch, so that it does not depend on how many ranks there are.
+  std::function<BatchLoss(std::int64_t step)> batch;
   /// The figures that end the metrics. It runs on every rank after the last step.
   std::function<void(Metrics& metrics)> evaluate;
 };

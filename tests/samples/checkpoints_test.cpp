@@ -128,6 +128,29 @@ TEST_CASE("a run does not resume with another tokenizer") {
   CHECK(place.saved_step("run") == 3);
 }
 
+TEST_CASE("a run goes on with the held-out texts and the classes that it began with") {
+  const Workplace place;
+  const std::string command = kClassifier + "--steps 3 --out run --resume ";
+  std::string rows;
+  for (int i = 0; i < 36; ++i) rows += fmt::format("{}\tthe tide {}\n", i == 0 ? -1 : i % 2, i);
+  place.write("labelled", rows);
+  place.check_refused(command, "'-1', which is on 1 row, seems to mark a missing label");
+  place.run(command + "--trust-labels --stop-after 1");
+  CHECK(place.read("out").find("32 texts to train on, 4 held out") != std::string::npos);
+
+  // What version 0.1.0, which always held out every tenth text, noted of this run.
+  const std::string weights = place / "run/model.safetensors";
+  sg::SaveOptions notes{.metadata = sg::read_header(weights).metadata};
+  notes.metadata.erase("held out by class");
+  notes.metadata["--data"] = "36 texts with the tokens #712e238bbc6d2625";
+  sg::save(sg::read_tensors(weights), weights, notes);
+  for (const char* flags : {"--stop-after 2", ""}) {
+    place.run(command + flags, 2);
+    CHECK(place.read("out").find("33 texts to train on, 3 held out") != std::string::npos);
+  }
+  CHECK(place.saved_step("run") == 3);
+}
+
 TEST_CASE("generate prints transformers' greedy text and nothing else") {
   const Workplace place;
   const Json expected = samples::read_json(testing::fixture("gpt2") / "expected.json");

@@ -114,6 +114,47 @@ TEST_CASE("train_mlp learns from IDX files, and refuses broken ones and bad flag
   place.check_refused(command, "unexpected end of file");
 }
 
+TEST_CASE("train_mlp refuses test images that are unlike the training images") {
+  const Workplace place;
+  write_images(place);
+  const std::string command = "train_mlp --data . --hidden 8";
+  std::string labels = place.read("t10k-labels-idx1-ubyte");
+  labels.back() = 7;
+  place.write("t10k-labels-idx1-ubyte", labels);
+  place.check_refused(command, "test image 60 has the label 7, which no training image has");
+  labels.back() = 9;  // So 7 is below the greatest label.
+  place.write("train-labels-idx1-ubyte", labels);
+  place.check_refused(command, "test image 60 has the label 7");
+
+  const std::string header{0, 0, 8, 3, 0, 0, 0, 60, 0, 0, 0, 1, 0, 0, 0, 9};
+  place.write("t10k-images-idx3-ubyte", header + std::string(540, 'x'));
+  place.check_refused(command, "are 3 × 3 pixels, but the test images 1 × 9");
+  place.write("t10k-images-idx3-ubyte", header + std::string(541, 'x'));
+  place.check_refused(command, "is too long");
+  place.write("t10k-images-idx3-ubyte", header.substr(0, 4) + std::string(12, '\xff'));
+  place.check_refused(command, "over the limit of half this host's memory");
+}
+
+TEST_CASE("sizes past a limit, or past the host's memory, are refused before they take any") {
+  const Workplace place;
+  write_images(place);
+  const std::string gpt = kTrainGpt + "--device cpu ";
+  const std::string mlp = "train_mlp --data . --device cpu ";
+  const std::map<std::string, std::string> causes{
+      {gpt + "--layers 1000000000", "--layers: '1000000000' is not an integer from 1 to 10000"},
+      {gpt + "--width 4611686018427387904", "from 1 to 16777216"},
+      {gpt + "--global-batch 1000000000000", "from 1 to 16777216"},
+      {gpt + "--steps 99999999999999999999", "from 0 to 9223372036854775807"},
+      {gpt + "--layers 10000 --width 16777216 --dry-run", "parameters, over the limit of 1e+13"},
+      {gpt + "--width 500000", "GiB of memory, and the host has"},
+      {gpt + "--width 1024 --seq-len 200 --global-batch 16777216", "raise --accum"},
+      {mlp + "--hidden 1000000000", "widths from 1 to 16777216"},
+      {mlp + "--hidden 16777216-16777216", "lower --hidden"}};
+  for (const auto& [command, cause] : causes) place.check_refused(command, cause);
+  CHECK(!Workplace::succeeds(place.start(gpt + "--width 500000", 2)));
+  CHECK(occurrences(place.read("err"), "GiB of memory for 2 ranks") == 1);
+}
+
 TEST_CASE("a trace has every rank's kernels and waits, and each gather's cause") {
   const Workplace place;
   setenv("SHARDGRAD_TRACE", "trace", 1);
