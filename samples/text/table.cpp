@@ -52,7 +52,7 @@ class Parser {
   };
 
   static void add_cell(void* bytes, std::size_t size, void* record) {
-    static_cast<Record*>(record)->cells.emplace_back(trimmed({static_cast<char*>(bytes), size}));
+    static_cast<Record*>(record)->cells.emplace_back(static_cast<char*>(bytes), size);
   }
   static void end_record(int /*line_end*/, void* record) {
     static_cast<Record*>(record)->whole = true;
@@ -93,6 +93,7 @@ std::vector<TableRow> split_table(std::string_view text, char separator, std::si
       rest = text;
       cells = split_line(pop_through(rest, '\n'), separator, parser);
     }
+    for (std::string& cell : *cells) cell = std::string(trimmed(cell));
     const std::size_t width = cells->size();
     while (!cells->empty() && cells->back().empty()) cells->pop_back();
     if (!cells->empty()) rows.push_back({line, std::move(*cells), width});

@@ -65,6 +65,7 @@ TEST_CASE("a quoted cell may have several lines, and stray quotes hide no row") 
   CHECK(read("1\t\"a\nb\"\n0\t\"c\td\"\n").texts == Strings{"a\nb", "c\td"});
   CHECK(read("1\t\"a\n0\tb\n1\tc\"\n0\t\"d\" e\n1\t\"").texts ==
         Strings{"\"a", "b", "c\"", "\"d\" e", "\""});
+  CHECK(read("1\t\"\n0\tb\"\n").texts == Strings{"\"", "b\""});
   CHECK(read("\"1\"\ta \"b\"\n\"0\"\tc").classes == Strings{"0", "1"});
   CHECK_ERROR(read("label,text\n1,\"a\nb\"\n0,\n"), "line 4: the text is missing");
 }
