@@ -10,7 +10,6 @@
 namespace {
 
 using samples::Doubtful;
-using samples::HoldOut;
 using Strings = std::vector<std::string>;
 using Numbers = std::vector<std::int64_t>;
 
