@@ -64,6 +64,7 @@ Parameters Parameters::clone() const {
       const Array& copy = array_of("clone", copies[i]);
       // A view of a sharded tensor is gathered, and its copy is plain.
       assign(owners.local(copy), copy.storage->sharded() ? owners.local(source) : source);
+      impl_of("clone", copies[i]).parameter = impl_of("clone", from[i]).parameter;
       copies[i].requires_grad_(from[i].is_leaf() && from[i].requires_grad());
     }
   });

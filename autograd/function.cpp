@@ -50,20 +50,20 @@ std::vector<Tensor> cotangents_of(const Step& s, const Call& call) {
 }
 
 /// The gradient, with a graph that throws if a pass needs what was lost on the way to it.
-Tensor guarded(const char* op, const Tensor& gradient, std::vector<Tensor> lost) {
+Tensor guarded(const char* op, const Tensor& gradient, const std::vector<Edge>& lost) {
   if (!differentiable(gradient)) return gradient;
-  lost.insert(lost.begin(), gradient);
-  const std::shared_ptr<Node> node = begin_node(op, lost);
+  const std::shared_ptr<Node> node = Node::make(op);
+  node->inputs = {Edge::to(gradient)};
+  node->inputs.insert(node->inputs.end(), lost.begin(), lost.end());
   Tensor result = wrap(array_of(op, gradient));
   Node::attach(node, result);
   node->derivative = [](Step& s) {
     for (std::size_t i = 1; i < s.node().inputs.size(); ++i) {
       if (!s.needs(i)) continue;
       fail(
-          "{}: its backward takes values out of the graph, to the host or past NoGrad or detach, "
-          "so "
-          "it cannot be differentiated, as a jvp or a second derivative needs; write it in ops, or "
-          "wrap that part in a Function of its own",
+          "{}: its backward takes values out of the graph, so a jvp or a second derivative through "
+          "it would be wrong; write it in ops, or wrap that part in a Function of its own, or if "
+          "those values count as constants, set .trust_backward",
           s.node().name);
     }
     s.give(0, s.cotangent());
@@ -72,14 +72,17 @@ Tensor guarded(const char* op, const Tensor& gradient, std::vector<Tensor> lost)
 }
 
 /// The results of a backward in a recorded pass.
-std::vector<Tensor> watched(const char* op, std::span<const Tensor> cotangents,
+std::vector<Tensor> watched(const Node& node, std::span<const Tensor> cotangents,
                             std::span<const Tensor> saved,
                             FunctionRef<std::vector<Tensor>()> backward) {
   Detours detours(cotangents, saved);
   std::vector<Tensor> gradients = backward();
-  const std::vector<Tensor> lost = detours.lost(gradients);
+  const Detours::Loss loss = detours.lost(gradients);
+  std::vector<Edge> lost = loss.inputs ? node.inputs : std::vector<Edge>();
+  for (const Tensor& source : loss.sources) lost.push_back(Edge::to(source));
+  std::erase_if(lost, [](const Edge& edge) { return !edge; });
   if (lost.empty()) return gradients;
-  for (Tensor& gradient : gradients) gradient = guarded(op, gradient, lost);
+  for (Tensor& gradient : gradients) gradient = guarded(node.name, gradient, lost);
   return gradients;
 }
 
@@ -162,8 +165,9 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
     for (std::size_t i = 0; i < s.node().inputs.size(); ++i) kept.needed_.push_back(s.needs(i));
     const std::vector<Tensor> cotangents = cotangents_of(s, *call);
     const auto derivative = [&] { return call->function.backward(kept, cotangents); };
-    give_checked(s, Step::recording() ? watched(s.node().name, cotangents, kept.saved_, derivative)
-                                      : derivative());
+    const bool watches = Step::recording() && !call->function.trust_backward;
+    give_checked(s,
+                 watches ? watched(s.node(), cotangents, kept.saved_, derivative) : derivative());
   };
   return results;
 }

@@ -52,6 +52,9 @@ struct Function {
   std::function<std::vector<Tensor>(FunctionContext&, const std::vector<Tensor>&)> forward;
   /// From the results' gradients, zeros for an unused one, to each input's, undefined for none.
   std::function<std::vector<Tensor>(const FunctionContext&, const std::vector<Tensor>&)> backward;
+  /// Says that what `backward` reads on the host does not change its derivative, as when it only
+  /// logs values or chooses a branch by them. Higher derivatives then never throw for that.
+  bool trust_backward = false;
 
   /// Runs `forward`, and records it as one op.
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;

@@ -175,8 +175,9 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
   const NoGrad unrecorded;
   choose_trained();
   const std::vector<Tensor> tensors = trained_.tensors();
-  if (!tensors.front().is_sharded())
+  if (!tensors.front().is_sharded()) {
     warn_of_unsharded_step(kOp, text("'{}'", trained_.begin()->first));
+  }
   Owners& owners = meet_on(Meeting("LBFGS step").with("lr", options_.lr), tensors);
   LBFGS next = *this;
   Tensor loss;

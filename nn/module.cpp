@@ -17,8 +17,9 @@ namespace {
 Array converted(const Array& array, DType dtype, Device device) {
   // A parameter that is still a recipe stays one, so a large model need never exist whole.
   if (auto recipe = recipe_of(*array.storage); recipe && array.whole()) {
-    if (element_size(array.dtype()) < element_size(recipe->precision))
+    if (element_size(array.dtype()) < element_size(recipe->precision)) {
       recipe->precision = array.dtype();
+    }
     return deferred(*recipe, array.shape, dtype, device);
   }
   return densified(device == array.device() ? array : moved(array, device), dtype);
@@ -116,8 +117,9 @@ void rebind(nn::Module& copy, const Parameters& parameters, const nn::Module* or
         [&](const std::string&, Tensor& tensor, bool) { shared.insert(&tensor); });
   }
   copy.each_tensor([&](const std::string& name, Tensor& tensor, bool) {
-    if (!shared.contains(&tensor) || !replacements.contains(TensorAccess::impl(tensor).get()))
+    if (!shared.contains(&tensor) || !replacements.contains(TensorAccess::impl(tensor).get())) {
       return;
+    }
     fail(
         "a copy of this module cannot have its own '{}', since both hold it behind one pointer or "
         "reference; hold submodules by value, or copy them in a copy constructor",

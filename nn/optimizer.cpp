@@ -146,8 +146,9 @@ void Optimizer::move(ParameterState& state, const Array& gradient, const Scratch
                   part(owners_of(gradient).local(gradient).flat()),
                   {},
                   room};
-    for (std::size_t i = 0; i < state.moments.size(); ++i)
+    for (std::size_t i = 0; i < state.moments.size(); ++i) {
       update.moments[i] = part(local_of(state.moments[i]));
+    }
     apply(update);
   };
   needs_scratch(state.group) ? scratch.in_blocks(weight, apply_to)

@@ -1,5 +1,7 @@
 #include "shardgrad/autograd/engine/detours.h"
 
+#include <algorithm>
+#include <bit>
 #include <unordered_set>
 
 #include "shardgrad/runtime/memory/external.h"
@@ -24,25 +26,27 @@ Detours::Origins Detours::origins_of(const Array& array) const {
   if (!array.defined()) return 0;
   const auto found = origins_.find(array.storage->serial());
   if (found != origins_.end()) return found->second;
-  return read_by_host_ && is_floating(array.dtype()) && is_external(*array.storage) ? kHost : 0;
+  // A new storage that no kernel here has written was made over a buffer, or on another thread.
+  const bool foreign = array.storage->serial() >= first_storage_ || is_external(*array.storage);
+  return foreign && is_floating(array.dtype()) ? kHost : 0;
 }
 
 // Integers and bools have no derivative, so nothing is lost in them.
 void Detours::add_origins(const Array& array, Origins origins) {
-  if (origins == 0 || !array.defined() || !is_floating(array.dtype())) return;
+  if (!array.defined() || !is_floating(array.dtype())) return;
   origins_[array.storage->serial()] |= origins;
 }
 
 void Detours::pinning(std::string_view op, std::span<const Use> uses) {
   if (innermost != this) return;
-  Origins read = op == kUpload && read_by_host_ ? kHost : 0;
+  Origins read = op == kUpload ? kHost : 0;
   for (const Use& use : uses) {
     if (use.access == Access::Read) read |= origins_of(*use.array);
   }
   for (const Use& use : uses) {
     if (use.access == Access::Write) add_origins(*use.array, read);
   }
-  read_by_host_ = read_by_host_ || (op == kDownload && read != 0);
+  read_by_host_ = read_by_host_ || (op == kDownload && (read & ~kHost) != 0);
   if (op == kDownload || (!is_grad_enabled() && (read & cotangents_) != 0)) left_ |= read;
 }
 
@@ -76,26 +80,37 @@ Detours::Origins Detours::reached_from(std::span<const Tensor> results) const {
     }
     for (std::size_t i = 0; i < targets.size(); ++i) {
       const Edge& target = targets[i];
-      if (target.node == edge.node && target.leaf == edge.leaf && target.output == edge.output)
+      if (target.node == edge.node && target.leaf == edge.leaf && target.output == edge.output) {
         reached |= bit_of(i);
+      }
     }
   }
   return reached;
 }
 
-std::vector<Tensor> Detours::lost(std::span<const Tensor> results) const {
+Detours::Loss Detours::lost(std::span<const Tensor> results) const {
+  Loss loss;
   Origins used = 0;
-  for (const Tensor& result : results) used |= origins_of(optional_array_of(result));
-  // A derivative is linear in its cotangents, so unlike a saved tensor none is ever a constant.
-  Origins lost = (left_ | (used & cotangents_)) & ~reached_from(results);
-  if ((used & kHost) != 0) lost |= left_;
-
-  std::vector<Tensor> tensors;
-  for (std::size_t i = 0; i < sources_.size(); ++i) {
-    if ((lost & bit_of(i)) != 0 && sources_[i].defined() && sources_[i].requires_grad())
-      tensors.push_back(sources_[i]);
+  bool passed_on = true;
+  for (const Tensor& result : results) {
+    const Origins own = origins_of(optional_array_of(result));
+    used |= own;
+    loss.inputs =
+        loss.inputs || ((own & kHost) != 0 && (read_by_host_ || (own & cotangents_) == 0));
+    const auto same = [&](const Tensor& source) { return source.is_same(result); };
+    passed_on = passed_on && (!result.defined() ||
+                              std::any_of(sources_.begin(),
+                                          sources_.begin() + std::popcount(cotangents_), same));
   }
-  return tensors;
+  if (passed_on) return {};
+  // A derivative is linear in its cotangents, so unlike a saved tensor none is ever a constant.
+  loss.inputs = loss.inputs || (left_ & cotangents_ & ~used) != 0;
+  Origins lost = (left_ | (used & cotangents_)) & ~reached_from(results);
+  if (loss.inputs) lost |= left_ | (cotangents_ & ~used);
+  for (std::size_t i = 0; i < sources_.size(); ++i) {
+    if ((lost & bit_of(i)) != 0) loss.sources.push_back(sources_[i]);
+  }
+  return loss;
 }
 
 }  // namespace shardgrad::detail

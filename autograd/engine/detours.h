@@ -11,14 +11,18 @@ namespace shardgrad::detail {
 /// way to its results: through the host's memory, or through ops that are not recorded.
 ///
 /// Its *sources* are the cotangents and the saved tensors. To read one on the host does no harm in
-/// itself, as when a loop tests whether it has converged. It is *lost* if its values have left the
-/// graph, and either no graph leads from the results back to it, or they use values from the host.
+/// itself, as when a loop tests whether it has converged, if the graph still leads back to it.
 class Detours final : public PinWatcher {
  public:
   Detours(std::span<const Tensor> cotangents, std::span<const Tensor> saved);
 
-  /// The sources that have a graph and were lost on the way to these results.
-  std::vector<Tensor> lost(std::span<const Tensor> results) const;
+  struct Loss {
+    /// Those to which the results' graph is incomplete.
+    std::vector<Tensor> sources;
+    /// Whether the host made the results. It may then have used any input, saved or not.
+    bool inputs = false;
+  };
+  Loss lost(std::span<const Tensor> results) const;
 
   /// Runs the forward pass of an inner `Function`, which has a derivative and so is no detour.
   static std::vector<Tensor> excusing(std::span<const Tensor> inputs,
@@ -27,7 +31,7 @@ class Detours final : public PinWatcher {
   void pinning(std::string_view op, std::span<const Use> uses) override;
 
  private:
-  /// One bit for each source, of which the last ones share one, and a bit for the host.
+  /// One bit for each source, of which the last ones share one, and a bit for values from the host.
   using Origins = std::uint64_t;
   static constexpr Origins kHost = Origins{1} << 63;
 
@@ -44,6 +48,7 @@ class Detours final : public PinWatcher {
   Origins left_ = 0;
   bool read_by_host_ = false;
   std::unordered_map<std::uint64_t, Origins> origins_;  // by the storage's serial number
+  std::uint64_t first_storage_ = Storage::next_serial();
   std::uint64_t first_node_ = Node::next_sequence();
   Scoped<Detours*> watching_;
 };

@@ -19,8 +19,8 @@ std::vector<Item> items_of(const char* op, const Parameters& tensors) {
 Parameters with_latent(const Parameters& tensors, Latent::Wanted wanted) {
   Parameters all = tensors;
   for (const Latent& latent : MoreNames::of(tensors).latent) {
-    const Parameters found =
-        latent.find([&](const std::string& name) { return wanted(latent.prefix + name); });
+    const Parameters found = latent.find(
+        [&](const std::string& name, bool exists) { return wanted(latent.prefix + name, exists); });
     for (const auto& [name, tensor] : found) all.add(latent.prefix + name, tensor);
   }
   return all;

@@ -20,7 +20,7 @@ struct Item {
 /// The tensors that are defined.
 std::vector<Item> items_of(const char* op, const Parameters& tensors);
 
-/// The set, with those of its latent tensors that exist by now or are wanted. A meeting if one that
+/// The set, with those of its latent tensors that are wanted. A meeting if one that
 /// is sharded has to be made.
 Parameters with_latent(const Parameters& tensors, Latent::Wanted wanted);
 

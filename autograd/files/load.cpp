@@ -39,11 +39,9 @@ std::vector<std::uint64_t> whole_checksums(Owners& owners, std::span<const Match
 void check_digests(const CheckpointReader& checkpoint, std::span<const Match> matches,
                    std::span<const std::uint64_t> sums) {
   constexpr const char* kCure =
-      "so no tensor was changed; copy it again, or if it was edited on purpose, pass {.verify = "
-      "false}";
-  if (!checkpoint.stray_file().empty()) {
-    fail("load: '{}' comes from another save than its index, {}", checkpoint.stray_file(), kCure);
-  }
+      "so no tensor was changed; copy it again, or if it was edited on purpose, call sg::load "
+      "with {.verify = false}";
+  if (!checkpoint.fault().empty()) fail("load: {}, {}", checkpoint.fault(), kCure);
   for (std::size_t i = 0; i < matches.size(); ++i) {
     if (matches[i].stored->digest.value_or(sums[i]) == sums[i]) continue;
     fail("load: '{}' is damaged: '{}' is not as it was saved, {}", matches[i].stored->file->path(),
@@ -89,8 +87,8 @@ LoadReport load(const Parameters& tensors, const std::string& path, const LoadOp
     naming("load", [&] { names = renamed(opened.emplace(path), path, options); });
   });
   const CheckpointReader& checkpoint = *opened;
-  const Parameters all =
-      with_latent(tensors, [&](const std::string& name) { return names.contains(name); });
+  const Parameters all = with_latent(
+      tensors, [&](const std::string& name, bool /*exists*/) { return names.contains(name); });
   const std::vector<Item> items = items_of("load", all);
   Owners& owners = common_owners("load", all.tensors());
 
@@ -115,8 +113,9 @@ LoadReport load(const Parameters& tensors, const std::string& path, const LoadOp
     if (options.verify) check_digests(checkpoint, matches, sums);
     check_ties(matches, sums, options.strict, report);
     for (const Match& one : matches) {
-      if (copies && !(options.verify && one.stored->digest))
+      if (copies && !(options.verify && one.stored->digest)) {
         contents.add(read_checksum(*one.stored));
+      }
     }
   });
   if (!owners.agree(contents.value())) fail_different_files(path);

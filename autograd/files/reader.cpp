@@ -80,6 +80,9 @@ std::optional<std::string> CheckpointReader::open_file(const std::string& path) 
     const auto [first, fresh] = tensors_.emplace(name, stored);
     if (!fresh) fail("'{}' is in both '{}' and '{}'", name, first->second.file->path(), path);
   }
+  if (seal && seal->header_damaged) {
+    fault_ = text("'{}' is damaged: its header is not as it was saved", path);
+  }
   header.metadata.erase(kDigestKey);
   metadata_.merge(header.metadata);
   digest_.add(json);
@@ -99,8 +102,9 @@ void CheckpointReader::open_split(const std::string& path) {
     if (opened.insert(part).second) {
       const std::optional<std::string> digest = open_file(beside(part));
       const auto listed = index.digests.find(part);
-      if (digest && listed != index.digests.end() && listed->second != *digest)
-        stray_file_ = beside(part);
+      if (digest && listed != index.digests.end() && listed->second != *digest) {
+        fault_ = text("'{}' comes from another save than its index", beside(part));
+      }
     }
     const auto found = tensors_.find(name);
     if (found == tensors_.end() || found->second.file->path() != beside(part)) {

@@ -44,8 +44,8 @@ class CheckpointReader : Immovable {
   const Digest& digest() const { return digest_; }
   /// Of the files' stamps, by which they tell whether they see the very same files.
   const Digest& stamps() const { return stamps_; }
-  /// A file that was saved with another index than the one that lists it, or nothing.
-  const std::string& stray_file() const { return stray_file_; }
+  /// What the digests show to be wrong with a header or the index, or nothing.
+  const std::string& fault() const { return fault_; }
 
  private:
   /// Returns the digest of its header, if it has one.
@@ -57,7 +57,7 @@ class CheckpointReader : Immovable {
   std::map<std::string, std::string> metadata_;
   Digest digest_;
   Digest stamps_;
-  std::string stray_file_;
+  std::string fault_;
 };
 
 }  // namespace shardgrad::detail

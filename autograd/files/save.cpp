@@ -133,8 +133,9 @@ std::set<std::string> listed_files(const std::string& path) {
   std::set<std::string> names;
   if (std::error_code ignored; !fs::exists(index_path(path), ignored)) return names;
   try {
-    for (const auto& [tensor, name] : read_index(InputFile(index_path(path))).files)
+    for (const auto& [tensor, name] : read_index(InputFile(index_path(path))).files) {
       names.insert(name);
+    }
   } catch (const Error&) {
   }
   return names;
@@ -182,7 +183,8 @@ void write_split(const std::string& path, const std::vector<std::span<const Item
 // A single file wins over an index, so each step below leaves one whole checkpoint in force.
 void write_checkpoint(const std::string& path, std::span<const Item> items,
                       const SaveOptions& options) {
-  const LockedFile turn(path, ".lock");  // one writer must not clear away what another has written
+  const LockedFile turn(
+      path, ".shardgrad-lock");  // one writer must not clear away what another has written
   const std::set<std::string> old_parts = listed_files(path);
   const std::vector<std::span<const Item>> parts = parts_of(items, options);
   std::error_code error;
@@ -202,7 +204,8 @@ void write_checkpoint(const std::string& path, std::span<const Item> items,
 }  // namespace
 
 void save(const Parameters& tensors, const std::string& path, const SaveOptions& options) {
-  const Parameters all = with_latent(tensors, [](const std::string&) { return false; });
+  const Parameters all =
+      with_latent(tensors, [](const std::string&, bool exists) { return exists; });
   const std::vector<Item> items = items_of("save", all);
   Owners& owners = meet_over("save", all, path);
   // The other ranks serve rank 0's gathers while they wait at the end of this.

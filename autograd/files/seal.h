@@ -9,7 +9,8 @@
 /// digits for the header's own text, and 16 for each tensor, in the order of their names.
 ///
 /// A program that edits tensors and keeps the metadata also writes the header anew, in its own way.
-/// The first digest then no longer fits, and the others are ignored.
+/// The first digest then no longer fits, and the others are ignored. But if one byte explains the
+/// difference, that is damage.
 namespace shardgrad::detail {
 
 constexpr const char* kDigestKey = "shardgrad_digest";
@@ -24,14 +25,14 @@ std::uint64_t checksum(std::span<const std::byte> elements, std::size_t element_
 struct Seal {
   std::string of_header;
   std::map<std::string, std::uint64_t> of_tensor;
+  bool header_damaged = false;
 };
 
 /// `format_header`, with the tensors' digests, of which any that is absent counts as 0. It fills in
 /// the header's own.
 std::string format_sealed(safetensors::Header header, Seal& seal);
 
-/// The digests of a header that was parsed from `json`, if it has any and is still as it was
-/// written.
+/// The digests of a header that was parsed from `json`, unless it has none or was written anew.
 std::optional<Seal> seal_of(const safetensors::Header& header, std::string json);
 
 }  // namespace shardgrad::detail

@@ -11,11 +11,11 @@ namespace shardgrad::detail {
 /// Tensors that belong in a checkpoint of the set but are made only when they are needed, as the
 /// optimizer's state of a frozen parameter is.
 struct Latent {
-  using Wanted = FunctionRef<bool(const std::string& name)>;
+  using Wanted = FunctionRef<bool(const std::string& name, bool exists)>;
 
   /// What comes before their names, with its dot.
   std::string prefix;
-  /// Gives those that exist by now, and makes those that are wanted. A meeting if they are sharded.
+  /// Gives those that are wanted. A meeting if a sharded one has to be made.
   std::function<Parameters(Wanted)> find;
 };
 

@@ -8,6 +8,7 @@
 #include "shardgrad/kernels/calls/fingerprint.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/calls/recipe.h"
+#include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/runtime/reporting/warn.h"
@@ -218,8 +219,14 @@ void update(const Meeting& meeting, std::span<const Tensor> targets,
     }
     changes.push_back(change);
   }
-  if (!in_shards.empty())
+  if (!in_shards.empty()) {
     return update_sharded(common_owners(op, in_shards), meeting, changes, write);
+  }
+  // Initial values are computed before the first write, since that takes memory.
+  for (std::size_t i = 1; i < changes.size(); ++i) {
+    secure_for_write(op, changes[i].target);
+    if (!sharded(changes[i].operand)) const Pins computed(op, {reading(changes[i].operand)});
+  }
   for (const Change& change : changes) write_plain(change, write);
 }
 

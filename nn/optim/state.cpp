@@ -57,10 +57,12 @@ void OptimizerState::make(std::span<const std::size_t> wanted) {
   }
   if (states.empty()) return;
   common_owners(kOp, parameters).all_or_none(kOp, [&] {
-    for (ParameterState& state : states)
+    for (ParameterState& state : states) {
       state.steps = wrap(filled({}, 0, DType::Int64, Device::cpu()));
-    for (std::size_t kind = 0; kind <= ParameterState::kMostMoments; ++kind)
+    }
+    for (std::size_t kind = 0; kind <= ParameterState::kMostMoments; ++kind) {
       add_tensors(states, kind);
+    }
   });
   for (std::size_t n = 0; n < states.size(); ++n) all[positions[n]] = std::move(states[n]);
 }
@@ -107,7 +109,7 @@ Parameters OptimizerState::unlisted(std::span<const std::size_t> listed, Latent:
   bool lacking = false;
   for (std::size_t i = 0; i < all.size(); ++i) {
     if (std::binary_search(listed.begin(), listed.end(), i)) continue;
-    if (!all[i].made() && !wanted(all[i].name + ".step")) continue;
+    if (!wanted(all[i].name + ".step", all[i].made())) continue;
     found.push_back(i);
     lacking = lacking || !all[i].made();
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "job/refuse.h"
 #include "text/label_file.h"
@@ -61,12 +62,17 @@ bool is_error_value(const std::string& label) {
 }
 
 /// Whether this often marks a missing label, though it can be a class. A negative number does,
-/// unless it is on a scale of several.
+/// unless it is on a scale of several, and so does a huge one.
 bool may_mark_missing(const std::string& label, const Classes& classes) {
   if (const auto value = whole_number(label)) {
     const auto is_class = [&](std::int64_t n) {
       return n < 0 && classes.contains(std::to_string(n));
     };
+    if (*value >= 99) {  // such as 99 or 999, far above the others
+      return std::all_of(classes.begin(), classes.end(), [&](const auto& other) {
+        return other.first == label || whole_number(other.first) < *value / 4;
+      });
+    }
     return *value < 0 && !is_class(*value + 1) && (*value == INT64_MIN || !is_class(*value - 1));
   }
   static const std::set<std::string> marks{
@@ -92,6 +98,52 @@ void check_missing(const Classes& classes, const std::string& file) {
           file, members.first_line, label, members.size, members.size == 1 ? "" : "s",
           kUnlessTrusted);
     }
+  }
+}
+
+/// Refuses a label that is on one row, beside classes that are all large.
+void check_strays(const Classes& classes, const std::string& file) {
+  const auto is_large = [](const auto& entry) { return entry.second.size >= 20; };
+  const auto is_stray = [](const auto& entry) { return entry.second.size == 1; };
+  const auto large = std::count_if(classes.begin(), classes.end(), is_large);
+  const auto strays = std::count_if(classes.begin(), classes.end(), is_stray);
+  if (large < 2 || strays == 0 || large + strays < std::ssize(classes)) return;
+  const auto& [label, members] = *std::find_if(classes.begin(), classes.end(), is_stray);
+  refuse("{}, line {}: the label '{:.40}' is on no other row, as if by a slip; mend that row, {}",
+         file, members.first_line, label, kUnlessTrusted);
+}
+
+/// Refuses many fractions, which are scores to be fitted.
+void check_scores(const Classes& classes, const std::string& file) {
+  const auto is_fraction = [](const auto& entry) {
+    return !whole_number(entry.first) &&
+           entry.first.find_first_not_of("+-0123456789.,") == std::string::npos;
+  };
+  const auto fractions = std::count_if(classes.begin(), classes.end(), is_fraction);
+  if (fractions <= 10) return;
+  refuse("{} has {} different fractions as labels, like scores; sort them into classes, {}", file,
+         fractions, kUnlessTrusted);
+}
+
+/// Refuses a text with lines that are rows themselves, as follow a quote that was not closed.
+void check_open_quotes(const std::vector<LabelledRow>& rows, const Classes& classes,
+                       const std::string& file) {
+  constexpr const char* kSeparators = ",;|";
+  for (const LabelledRow& row : rows) {
+    std::istringstream lines(row.text);
+    int inner = 0;
+    int like_rows = 0;
+    std::string line;
+    for (std::getline(lines, line); std::getline(lines, line); ++inner) {
+      const std::size_t first = line.find_first_of(kSeparators);
+      if (first == std::string::npos) continue;
+      const bool labelled = classes.contains(line.substr(0, first)) ||
+                            classes.contains(line.substr(line.find_last_of(kSeparators) + 1));
+      like_rows += labelled ? 1 : 0;
+    }
+    if (2 * like_rows <= inner) continue;
+    refuse("{}, line {}: this text takes in {} more lines that look like rows; close its quote, {}",
+           file, row.line, inner, kUnlessTrusted);
   }
 }
 
@@ -126,8 +178,11 @@ LabelledTexts read_labelled(const std::filesystem::path& path, Doubtful doubtful
     check_missing(classes, path);
     check_last_row(rows.back(), classes, path);
     if (!named_columns) check_first_row(rows, classes, path);
+    check_scores(classes, path);
+    check_open_quotes(rows, classes, path);
   }
   check_spellings(rows, path);
+  if (doubtful == Doubtful::Refuse) check_strays(classes, path);
 
   LabelledTexts data;
   for (const auto& [label, members] : classes) data.classes.push_back(label);

@@ -44,6 +44,7 @@ Meetings::Outcome Meetings::attend(const Meeting& meeting, Purpose purpose) {
 
   // A prefetch that nothing came to use must not be in flight while the host runs its own MPI.
   residency_.finish_gathers();
+  if (merged.any(Demand::NoRoom)) residency_.drop_unpinned();
   order_.meet();
   ++count_;
   if (!merged.any(Demand::HoldsAll)) retire();
@@ -64,8 +65,9 @@ void Meetings::retire() {
   ranks_.broadcast(std::as_writable_bytes(std::span(candidates)), 0);
   std::vector<std::uint8_t> held;
   held.reserve(candidates.size());
-  for (const UnitId id : candidates)
+  for (const UnitId id : candidates) {
     held.push_back(std::binary_search(own.begin(), own.end(), id) ? 0 : 1);
+  }
   ranks_.any(held);
   for (std::size_t i = 0; i < held.size(); ++i) {
     if (held[i] != 0) continue;

@@ -80,11 +80,19 @@ void Residency::outdate(const Unit& unit, std::size_t member) {
   if (outdated.size() == unit.members.size()) drop(unit);
 }
 
-void Residency::drop_idle() {
+void Residency::drop_if(FunctionRef<bool(const Tenant&)> goes) {
   for (auto next = gathered_.begin(); next != gathered_.end();) {
     const Tenant& tenant = **next++;
-    if (tenant.pins == 0 && !tenant.claimed() && !tenant.unit->frozen) drop(*tenant.unit);
+    if (tenant.pins == 0 && goes(tenant)) drop(*tenant.unit);
   }
+}
+
+void Residency::drop_idle() {
+  drop_if([](const Tenant& tenant) { return !tenant.claimed() && !tenant.unit->frozen; });
+}
+
+void Residency::drop_unpinned() {
+  drop_if([](const Tenant&) { return true; });
 }
 
 void Residency::finish_gathers() {

@@ -40,6 +40,8 @@ class Residency : Immovable {
   void outdate(const Unit& unit, std::size_t member);
   /// Drops every copy that is neither pinned nor claimed, unless its unit is frozen.
   void drop_idle();
+  /// Drops every copy that is not pinned, since some rank has run out of memory.
+  void drop_unpinned();
   /// Waits for every gather.
   void finish_gathers();
 
@@ -63,6 +65,7 @@ class Residency : Immovable {
   };
 
   const Tenant* find(UnitId unit) const;
+  void drop_if(FunctionRef<bool(const Tenant&)> goes);
 
   WorldStats& stats_;
   const Passes& passes_;

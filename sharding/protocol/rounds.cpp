@@ -85,6 +85,7 @@ Demand Rounds::run(Demand mine, FunctionRef<std::string()> waiting_for) {
   }
   ranks_.any(grant.confirmation);
   if (grant.confirmation[0] != 0) {
+    residency_.drop_unpinned();
     const std::string causes = list_by_rank(ranks_.gather_texts(failure));
     // A meeting is left by all or by none, or the ranks' meetings would fall out of step.
     constexpr std::uint64_t kElsewhere = Demand::Working | Demand::Reading;

@@ -120,6 +120,7 @@ std::vector<Array> Shards::allocate_like(std::span<const Array> models,
                                          std::optional<DType> dtype) {
   Meeting meeting("allocating shards");
   for (const Array& model : models) meeting.on(model);
+  coordinator_.residency().drop_idle();  // so that they add nothing to the peak
   Copies copies = plan_copies(models, [&](DType own) { return dtype.value_or(own); });
   all_or_none(meeting, [&] {
     for (const Array& copy : copies.arrays) {
@@ -181,7 +182,7 @@ void Shards::clear_gradients(std::span<const Array> parameters) {
     const std::shared_ptr<Unit> gradients = gradients_of(parameter);
     const std::size_t index = ShardBacking::of(parameter).index;
     Member& member = gradients->members[index];
-    coordinator_.residency().drop(*gradients);
+    coordinator_.residency().outdate(*gradients, index);
     if (held_somewhere && member.piece().defined()) {
       std::shared_ptr<Unit>& keeper = keepers[gradients->id];
       if (!keeper) coordinator_.units().add(keeper = gradients->like(gradients->dtype));

@@ -67,8 +67,9 @@ std::vector<UnitId> Units::dropped(InUse in_use) {
   std::set<UnitId> unreachable;
   for (const UnitId id : released_) {
     const Family* family = family_of(id);
-    if (family == nullptr || family->any([](const Unit& unit) { return reachable(unit); }))
+    if (family == nullptr || family->any([](const Unit& unit) { return reachable(unit); })) {
       continue;
+    }
     unreachable.insert(family->unit->id);
   }
   released_ = std::move(unreachable);

@@ -1,6 +1,7 @@
 // A Function whose backward takes values out of the graph.
 
 #include <cmath>
+#include <future>
 
 #include "tests/support/testing.h"
 
@@ -52,18 +53,21 @@ TEST_CASE("a backward that leaves the graph gives a first derivative, and throws
       [](const Tensor& g, const Tensor& x) { return g * std::cos(x.item<double>()); },
       [](const Tensor& g, const Tensor& x) { return g.item<double>() * x.cos(); },
       [](const Tensor& g, const Tensor& x) { return (g + copy_on_host(g)) * x.cos() / 2; },
+      [](const Tensor& g, const Tensor& x) {
+        return std::async(std::launch::async, copy_on_host, g * x.cos()).get();
+      },
       [](const Tensor& g, const Tensor& x) { return g.detach() * x.cos(); },
       [](const Tensor& g, const Tensor& x) { return g * sg::from_dlpack(sg::to_dlpack(x.cos())); },
       [](const Tensor& g, const Tensor& x) {
         const sg::NoGrad unrecorded;
         return g * x.cos();
       }};
-  const std::size_t i = GENERATE(range(0, 8));
+  const std::size_t i = GENERATE(range(0, 9));
   CAPTURE(i);
   const Tensor x = sg::full(1, 0.7).requires_grad_();
-  const auto [first, second] = derivatives(x, sine(x, backwards[i]));
-  CHECK(distance(first, sg::sin(2 * x) + 2 * x) < 1e-12);
-  CHECK_ERROR(second(), "sine: its backward takes values out of the graph");
+  const auto both = derivatives(x, sine(x, backwards[i]));
+  CHECK(distance(both.first, sg::sin(2 * x) + 2 * x) < 1e-12);
+  CHECK_ERROR(both.second(), "sine: its backward takes values out of the graph");
 }
 
 TEST_CASE("a jvp throws if the cotangent leaves the graph, and not if only the input does") {
@@ -104,4 +108,41 @@ TEST_CASE("a backward may look at values, use constants and call other functions
   const Tensor x = seeded(3, 1).requires_grad_();
   const Tensor stopped = sine(x, [](const Tensor& g, const Tensor&) { return sg::zeros_like(g); });
   CHECK(distance(derivatives(x, stopped).second(), sg::full(3, 2.0)) == 0);
+}
+
+TEST_CASE("a solver that keeps its state on the host throws for a second derivative") {
+  double kept = 0;
+  const sg::Function cube{
+      .name = "cube",
+      .forward =
+          [&](sg::FunctionContext&, const Tensors& x) {
+            return Tensors{sg::full(1, std::pow(kept = x[0].item<double>(), 3))};
+          },
+      .backward =
+          [&](const sg::FunctionContext&, const Tensors& g) {
+            return Tensors{sg::full(1, 3 * kept * kept * g[0].item<double>())};
+          }};
+  const Tensor x = sg::full(1, 2.0);
+  CHECK(sg::vjp([&](const Tensor& t) { return cube({t})[0]; }, x, sg::ones(1), {true})
+            .second.item<double>() == 12);
+  CHECK_ERROR(sg::hvp([&](const Tensor& t) { return cube({t})[0]; }, x, sg::ones(1)),
+              "out of the graph");
+}
+
+TEST_CASE("a backward that only passes its cotangent on, or that is trusted, may read anything") {
+  const double factor = GENERATE(1.0, 2.0);
+  const sg::Function scale{.name = "scale",
+                           .forward =
+                               [=](sg::FunctionContext& context, const Tensors& x) {
+                                 context.save_for_backward(x);
+                                 return Tensors{factor * x[0]};
+                               },
+                           .backward =
+                               [=](const sg::FunctionContext& context, const Tensors& g) {
+                                 CHECK(context.saved(0).item<double>() == 3);
+                                 return factor == 1 ? g : Tensors{factor * g[0]};
+                               },
+                           .trust_backward = factor != 1};
+  const Tensor x = sg::full(1, 3.0).requires_grad_();
+  CHECK(derivatives(x, scale({x})[0]).second().item<double>() == 2 * factor * factor + 2);
 }

@@ -24,8 +24,9 @@ TEST_CASE("derivatives through the rows of a tensor write a number of elements t
   const auto written = [&](std::int64_t rows) {
     const sg::Tensor x = seeded({rows, 8}, 1).requires_grad_();
     sg::Tensor h = sg::zeros(8);
-    for (std::int64_t t = 0; t < rows; ++t)
+    for (std::int64_t t = 0; t < rows; ++t) {
       h = sg::tanh(h + (slices ? x[t] : x.slice(0, t, t + 1)));
+    }
     WrittenElements elements;
     const sg::Tensor first = sg::grad(h.sum(), {x}, {.create_graph = true})[0];
     sg::grad(first.square().sum(), {x}, {.create_graph = true})[0].square().sum().backward();
@@ -37,8 +38,9 @@ TEST_CASE("derivatives through the rows of a tensor write a number of elements t
 TEST_CASE("rows that are picked one by one make no whole gradient each") {
   const sg::Tensor table = seeded({1000, 100}, 1).requires_grad_();
   sg::Tensor loss = sg::zeros({});
-  for (int i = 0; i < 20; ++i)
+  for (int i = 0; i < 20; ++i) {
     loss = loss + sg::embedding(sg::from_vector<std::int64_t>({i}), table).square().sum();
+  }
   sg::Tensor slope;
   CHECK(rise_of([&] { slope = sg::grad(loss, {table}, {.create_graph = true})[0]; }) <
         1.5 * sizeof(double) * table.numel());

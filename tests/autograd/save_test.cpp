@@ -210,10 +210,11 @@ TEST_CASE("a save that runs out of room leaves the last checkpoint") {
 TEST_CASE("writers of one path take turns, and reuse what a killed one left") {
   const Scratch folder;
   folder.write("m.partial", std::string(5000, 'x'));
-  folder.write("m.lock", "");
+  folder.write("m.shardgrad-lock", "");
   const auto keep_saving = [&](double value) {
-    for (int i = 0; i <= 12; ++i)
+    for (int i = 0; i <= 12; ++i) {
       sg::save(three_of(value), folder / "m", {.max_file_bytes = i % 3 == 0 ? 9000 : 400});
+    }
   };
   std::thread other(keep_saving, 1);
   keep_saving(2);
@@ -276,6 +277,9 @@ TEST_CASE("no flipped byte gives other values") {
       {"a", sg::randn(3)}, {"b", sg::randn(3).to(sg::DType::BFloat16)}, {"c", sg::arange(2)}};
   sg::save(saved, folder / "m");
   const std::string bytes = folder.read("m");
+  CHECK_ERROR(
+      sg::load(saved, folder.write("m", std::string(bytes).replace(bytes.find("pt"), 1, "q"))),
+      "its header is not as it was saved");
   for (std::size_t i = 0; i < bytes.size(); ++i) {
     std::string damaged = bytes;
     damaged[i] ^= static_cast<char>(1 << i % 8);

@@ -1,4 +1,4 @@
-// The names that guard against mistakes: warnings, error_if_nonfinite and verify.
+// The names that guard against mistakes: warnings, trust_backward, error_if_nonfinite and verify.
 
 #include <filesystem>
 
@@ -9,6 +9,8 @@ void use_later_names() {
       sg::set_warning_handler([](const std::string& message) { throw sg::Error(message); });
   EXPECT(!before && sg::set_warning_handler({}));
   const sg::PerRank meant;
+  EXPECT(sg::Function{.name = "f", .forward = {}, .backward = {}, .trust_backward = true}
+             .trust_backward);
 
   const sg::Parameters p{{"w", counting(2).requires_grad_()}};
   (p["w"] / 0).sum().backward();

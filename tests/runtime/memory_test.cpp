@@ -142,8 +142,8 @@ TEST_CASE("the arena gives back pages from its gaps, and counts them again when 
 TEST_CASE("blocks that outgrow the gaps keep the cache within 1.15 times the peak", "[cpu]") {
   sg::empty_cache();
   sg::reset_peak_memory();
-  std::vector<Buffer> blocks;
-  for (int i = 0; i < 20; ++i) blocks.emplace_back(sg::Device::cpu(), 20 << 20);
+  std::vector<Buffer> blocks(20);
+  for (Buffer& block : blocks) block = Buffer(sg::Device::cpu(), 20 << 20);
   for (int i = 0; i < 20; i += 2) blocks[i] = {};
   for (int i = 0; i < 20; i += 2) blocks[i] = Buffer(sg::Device::cpu(), 21 << 20);
   const sg::MemoryStats stats = sg::memory_stats();

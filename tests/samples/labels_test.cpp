@@ -96,7 +96,7 @@ TEST_CASE("ids and the marks of missing labels are no classes, unless they are t
   CHECK_ERROR(read("a\t0\nb\t1\nc\t0\nd\t1\ne\t0\n"), "seems to have no labels");
   CHECK(read(ids, Doubtful::Trust).classes.size() == 5);
 
-  for (const std::string mark : {"NA", "n/a", "None", "?", "-1", "-100"}) {
+  for (const std::string mark : {"NA", "n/a", "None", "?", "-1", "-100", "999"}) {
     const std::string saved = rows_of({{"0", 16}, {mark, 4}, {"1", 16}});
     CHECK_ERROR(read(saved),
                 "line 17: '" + mark + "', which is on 4 rows, seems to mark a missing");
@@ -104,6 +104,16 @@ TEST_CASE("ids and the marks of missing labels are no classes, unless they are t
   CHECK_ERROR(read(rows_of({{"up", 9}, {"NaN", 9}})), "'NaN', which is on 9 rows");
   CHECK(read(rows_of({{"0", 16}, {"-1", 1}, {"1", 16}}), Doubtful::Trust).classes ==
         Strings{"-1", "0", "1"});
+}
+
+TEST_CASE("slips, scores and a quote that swallows rows are no classes") {
+  CHECK_ERROR(read(rows_of({{"neg", 20}, {"well", 1}, {"pos", 20}})),
+              "line 21: the label 'well' is on no other row");
+  std::vector<std::pair<std::string, int>> scores;
+  for (int i = 11; i < 30; ++i) scores.emplace_back(fmt::format("0.{}", i), 3);
+  CHECK_ERROR(read(rows_of(scores)), "19 different fractions as labels");
+  CHECK_ERROR(read("label,text\n0,a\n1,\"b\n0,c\n1,d 5\"\n0,e\n"),
+              "line 3: this text takes in 2 more lines");
 }
 
 TEST_CASE("a class may be rare, or have a name that could mark a missing label") {

@@ -11,7 +11,7 @@ using namespace testing;
 namespace {
 
 sg::Parameters mixed(std::uint64_t seed) {
-  const sg::Parameters tensors{
+  sg::Parameters tensors{
       {"a", seeded({9, 9}, seed)},
       {"b", seeded({9, 9}, seed + 1)},
       {"narrow", seeded(150, seed + 2).to(sg::DType::BFloat16)},
@@ -95,9 +95,10 @@ std::size_t check_each_failure(const Case& one, bool sharded, int failing_rank) 
     CHECK(ranks_that(failure.thrown) == (sharded ? world().size() : 1));
     const auto now = scene.values();
     const std::size_t compared = one.keeps_gradients ? now.size() : scene.state.size();
-    if (failure.thrown)
+    if (failure.thrown) {
       CHECK((now.size() == before.size() &&
              std::equal(now.begin(), now.begin() + compared, before.begin())));
+    }
     if (failure.thrown) run(scene);
     CHECK((scene.values() == after));
   }
@@ -191,6 +192,7 @@ TEST_CASE("saving and loading happen on all ranks or on none, sharded or not", "
 TEST_CASE("an unsharded step that runs out of memory changes nothing", "[ranks]") {
   const sg::PerRank meant;
   check_cases(steps(), false);
+  check_cases({{"copy_", [](Scene& s) { s.state.copy_(s.other_state); }}}, false);
 }
 
 TEST_CASE("a rank that fails inside a grad stops the others at a meeting within it", "[ranks]") {

@@ -99,3 +99,16 @@ TEST_CASE("state that one rank has no room for is out of memory on all, and no s
     stage.note("parameter", model.parameters());
   });
 }
+
+TEST_CASE("idle copies make way for new state, and all go when memory runs out", "[ranks]") {
+  const sg::Parameters p{{"trained", sg::ones(1000).requires_grad_()},
+                         {"frozen", sg::ones(10'000)}};
+  sg::shard(p, world());
+  (p[0].sum() * p[1].sum()).backward();
+  sg::optim::Adam(p).state_dict();
+  CHECK(world().stats().gathered_bytes == unit_sizes(p, 0).front());
+  if (world().rank() == 0) sg::set_memory_limit(0);
+  CHECK_THROWS_AS(p.clone(), sg::OutOfMemory);
+  sg::set_memory_limit({});
+  CHECK(world().stats().gathered_bytes == 0);
+}

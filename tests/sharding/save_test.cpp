@@ -161,9 +161,10 @@ TEST_CASE("ranks that see different files at one path load none of them", "[rank
     values[-1].fill_(last);
     sg::save({{"w", values}}, "m");
     std::string bytes = host.read("m");
-    if (!sealed)
+    if (!sealed) {
       host.write(
           "m", bytes.replace(bytes.find("shardgrad_digest"), 51, std::string(48, 'x') + R"(":")"));
+    }
   };
   const sg::Parameters model{{"w", sg::zeros(1000)}};
   sg::shard(model, world());
@@ -180,7 +181,7 @@ TEST_CASE("a run resumes with a layer frozen that had trained, and keeps its sta
   struct Run {
     explicit Run(bool frozen) : p((sg::manual_seed(0), Stack(2).parameters())) {
       p[0].requires_grad_(!frozen);
-      p[1].requires_grad_(false);  // never trains
+      p[1].requires_grad_(false);                // never trains
       sg::shard(p, world(), {.unit_bytes = 0});  // so that both runs add in the same order
       state.add("model", p);
       state.add("optimizer", optimizer.state_dict());
@@ -197,6 +198,9 @@ TEST_CASE("a run resumes with a layer frozen that had trained, and keeps its sta
   };
   const SharedScratch folder;
   Run first(GENERATE(false, true));  // if frozen, its `state` predates that layer's moments
+  sg::save(first.state, folder / "start");
+  first.train(false);
+  sg::load(first.state, folder / "start");
   first.train(false);
   first.train(true);
   sg::save(first.state, folder / "m");

@@ -23,8 +23,9 @@ sg::Parameters named_by(const std::function<std::string(int role, int layer)>& n
                         int layers, std::int64_t elements) {
   sg::Parameters p;
   for (int role = 0; role < roles; ++role) {
-    for (int layer = 0; layer < layers; ++layer)
+    for (int layer = 0; layer < layers; ++layer) {
       p.add(name(role, layer), sg::nn::parameter(elements, sg::DType::Float32));
+    }
   }
   return p;
 }
@@ -50,6 +51,10 @@ TEST_CASE("a loop over tensors gathers each unit once", "[ranks]") {
   CHECK(each([](const sg::Tensor& w) { w.grad().norm() / w.norm(); }) == 2);
   CHECK(each([](const sg::Tensor& w) { w.slice(0, 0, 3).zero_(); }) == 0);
   CHECK(p["w0.19"].slice(0, 2, 4).to_vector<double>() == std::vector{0.0, -0.75});
+  CHECK(each([](const sg::Tensor& w) {
+          w -= 0.5 * w.grad();
+          sg::Parameters{{"w", w}}.zero_grad();
+        }) == 1);
   world().barrier();
 }
 

@@ -38,7 +38,7 @@ TEST_CASE("stepping what was never sharded warns, unless it is meant", "[ranks]"
   sg::optim::SGD sgd(p);
   sg::optim::LBFGS lbfgs(p, {.max_iter = 1});
   const auto backward = [&] {
-    const sg::Tensor loss = loss_of(adapter, 0, 0);
+    sg::Tensor loss = loss_of(adapter, 0, 0);
     loss.backward();
     return loss;
   };
