@@ -23,7 +23,7 @@ Detours::Detours(std::span<const Tensor> cotangents, std::span<const Tensor> sav
 }
 
 Detours::Origins Detours::origins_of(const Array& array) const {
-  if (!array.defined()) return 0;
+  if (!array.defined() || array.size() == 0) return 0;
   const auto found = origins_.find(array.storage->serial());
   if (found != origins_.end()) return found->second;
   // A new storage that no kernel here has written was made over a buffer, or on another thread.

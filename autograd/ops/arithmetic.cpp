@@ -34,7 +34,9 @@ Array monomial(double c, const Tensor& x, double p) {
   Array y = Array::empty("pow", base.shape, base.dtype(), base.device());
   // Beyond 2²⁴, float32 cannot tell an odd exponent from an even one.
   const bool huge = std::abs(p) > 0x1p24 || std::abs(c) > 0x1p24;
-  map<Monomial>("pow", y, {Scalar(c), base, Scalar(p)}, huge ? DType::Float64 : y.dtype());
+  // A small coefficient can bring back a power that would overflow.
+  const bool steep = p < -1 && std::abs(c) < 1;
+  map<Monomial>("pow", y, {Scalar(c), base, Scalar(p)}, huge || steep ? DType::Float64 : y.dtype());
   return y;
 }
 
@@ -56,7 +58,7 @@ Tensor power_of_tensor(Array value, const Operand& c, const Operand& x, const Op
         const Tensor power = s.saved(1);
         s.give(0, [&] {
           const Tensor base = where(logical_and(s.saved(0) == 0, power == 0), 1, s.saved(0));
-          const Tensor wide = to(power, widened(g.dtype()));
+          const Tensor wide = to(power, DType::Float64);  // in which `wide - 1` is exact
           const Tensor factor = s.operand(2) * wide;
           const Tensor lower = wide - 1;
           // A tiny exponent can bring back a power that would overflow float32.

@@ -95,11 +95,12 @@ Array norm_values(const Tensor& x, double p, DimSet dims) {
 
 /// g sign(x) |x / y|ᵖ⁻¹ for the norm y. Dividing by infinity makes every order 0 where y is.
 Tensor norm_slopes(double p, const Tensor& g, const Tensor& x, const Tensor& y) {
-  const Tensor share = x / where(y == 0, INFINITY, y);
+  // Below 2, a share that is too small for float32 still has a slope that is not.
+  const Tensor share = (p < 2 ? to(x, DType::Float64) : x) / where(y == 0, INFINITY, y);
   if (p == 2) return g * share;
   // An odd power is smooth at 0, and must keep its derivatives there.
   if (std::fmod(p - 1, 2) == 1) return g * pow(share, p - 1);
-  return g * sign(share) * power_or_zero(abs(share), p - 1);
+  return g * to(sign(share) * power_or_zero(abs(share), p - 1), y.dtype());
 }
 
 /// The p-norm for a finite p, with its dimensions kept.

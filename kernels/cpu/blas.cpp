@@ -44,6 +44,11 @@ bool has_old_kernels() {
 }
 
 bool decide() {
+#ifndef _OPENMP
+  if (openblas_get_parallel() == OPENBLAS_OPENMP) {
+    return false;  // it could not be kept to one thread
+  }
+#endif
   // A serial build has no locks unless it was given them, which cannot be asked.
   const bool safe = openblas_get_parallel() != OPENBLAS_SEQUENTIAL;
   const bool slow = has_old_kernels() && processor_has_avx2();

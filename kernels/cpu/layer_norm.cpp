@@ -9,8 +9,7 @@ namespace {
 template <class S>
 auto normalised_row(const LayerNormCall& call, std::int64_t row, std::int64_t column = 0) {
   const S* x = call.x.as<S>() + row * call.rows.width;
-  const S* statistics = call.statistics.as<S>() + 2 * row;
-  const Moments<S> moments{call.centred ? x[0] : 0, statistics[0], statistics[1]};
+  const auto moments = Moments<S>::load(call.statistics.as<S>(), row);
   return [=](auto at) { return moments.normalised(at.load(x + column)); };
 }
 
@@ -29,7 +28,7 @@ void input_gradient(const LayerNormCall& call, std::int64_t row, const S* g, S* 
   });
   const S mean_h = call.centred ? S(sums[0] * share) : 0;
   const S mean_hn = S(sums[1] * share);
-  const S scale = call.statistics.as<S>()[2 * row + 1];
+  const S scale = Moments<S>::load(call.statistics.as<S>(), row).scale;
   sweep<S>(width, [=](auto at) { at.store(dx, scale * (h(at) - mean_h - n(at) * mean_hn)); });
 }
 
@@ -60,8 +59,7 @@ void CpuBackend::layer_norm(Stream /*stream*/, const LayerNormCall& call, Span y
     const Moments<S> moments = moments_of(x[0], call.centred, S(call.eps), [=](auto f) {
       return S(row_sum<S>(width, [=](auto at) { return f(at.load(x)); }) * share);
     });
-    call.statistics.as<S>()[2 * row] = moments.mean;
-    call.statistics.as<S>()[2 * row + 1] = moments.scale;
+    moments.store(call.statistics.as<S>(), row);
 
     S* out = y.as<S>() + row * width;
     sweep<S>(width, [=, weight = call.weight.as<S>(), bias = call.bias.as<S>()](auto at) {

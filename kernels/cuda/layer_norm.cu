@@ -25,9 +25,7 @@ struct Operands {
   __device__ S weighted(S v, std::int64_t i) const {
     return weight != nullptr ? v * widen(weight[i]) : v;
   }
-  __device__ Moments<S> saved(std::int64_t row) const {
-    return {centred ? value(row, 0) : 0, statistics[2 * row], statistics[2 * row + 1]};
-  }
+  __device__ Moments<S> saved(std::int64_t row) const { return Moments<S>::load(statistics, row); }
 };
 
 template <class T>
@@ -42,10 +40,7 @@ struct LayerNorm {
     const Moments<S> moments = moments_of(in.value(row, 0), in.centred, eps, [&](auto f) {
       return sum_row(in.width, [&](std::int64_t i) { return f(in.value(row, i)); }) / S(in.width);
     });
-    if (threadIdx.x == 0) {
-      in.statistics[2 * row] = moments.mean;
-      in.statistics[2 * row + 1] = moments.scale;
-    }
+    if (threadIdx.x == 0) moments.store(in.statistics, row);
     for_row(in.width, [&](std::int64_t i) {
       S out = in.weighted(moments.normalised(in.value(row, i)), i);
       if (bias != nullptr) out += widen(bias[i]);

@@ -70,8 +70,8 @@ struct Rows {
   std::int64_t count = 0, width = 0;
 };
 
-/// Layer norm over rows. `weight` and `bias` may be absent. `statistics` is [rows, 2] of the mean
-/// and the scale of each row's `Moments`, in float32 for bfloat16 rows.
+/// Layer norm over rows. `weight` and `bias` may be absent. `statistics` is [rows, 3] of each row's
+/// `Moments`, in float32 for bfloat16 rows.
 struct LayerNormCall {
   Rows rows;
   double eps = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 
 #include "shardgrad/kernels/portable/range.h"
 
@@ -8,12 +9,22 @@ namespace shardgrad::detail {
 
 /// What normalises a row: x becomes (x − origin − mean) × scale.
 ///
-/// The origin is the row's first element. The mean of a row far from 0 would round by much of the
-/// row's spread, while the mean of its distances from an element does not. A row that is not to be
-/// centred has 0 for both.
+/// The origin is a number near the row's mean. The mean of a row far from 0 would round by much of
+/// the row's spread, while the mean of its distances from the origin does not. A row that is not to
+/// be centred has 0 for both.
 template <class S>
 struct Moments {
   S origin, mean, scale;
+
+  /// A row's statistics are these three numbers, in this order.
+  SHARDGRAD_PORTABLE static Moments load(const S* statistics, std::int64_t row) {
+    return {statistics[3 * row], statistics[3 * row + 1], statistics[3 * row + 2]};
+  }
+  SHARDGRAD_PORTABLE void store(S* statistics, std::int64_t row) const {
+    statistics[3 * row] = origin;
+    statistics[3 * row + 1] = mean;
+    statistics[3 * row + 2] = scale;
+  }
 
   template <class V>
   SHARDGRAD_PORTABLE V normalised(V x) const {
@@ -34,15 +45,23 @@ template <class S, class MeanOf>
           })};
 }
 
-/// The moments of a row that starts with `first`.
 template <class S, class MeanOf>
-SHARDGRAD_PORTABLE Moments<S> moments_of(S first, bool centred, S eps, MeanOf mean_of) {
-  const S origin = centred ? first : 0;
+SHARDGRAD_PORTABLE Moments<S> moments_about(S origin, bool centred, S eps, MeanOf mean_of) {
   const auto [mean, variance] = spread_of(origin, S(1), centred, mean_of);
   const S factor = factor_for_squares(variance + eps);
   if (factor == 1) return {origin, mean, 1 / math::sqrt(variance + eps)};
   const auto [far_mean, far_variance] = spread_of(origin, factor, centred, mean_of);
   return {origin, far_mean / factor, factor / math::sqrt(far_variance + eps * factor * factor)};
+}
+
+/// The moments of a row that starts with `first`, which serves as the origin unless it is an
+/// outlier.
+template <class S, class MeanOf>
+SHARDGRAD_PORTABLE Moments<S> moments_of(S first, bool centred, S eps, MeanOf mean_of) {
+  const Moments<S> moments = moments_about(centred ? first : 0, centred, eps, mean_of);
+  const S deviations = moments.mean * moments.scale;
+  return deviations * deviations > 16 ? moments_about(first + moments.mean, centred, eps, mean_of)
+                                      : moments;
 }
 
 }  // namespace shardgrad::detail

@@ -216,3 +216,30 @@ TEST_CASE("a bfloat16 derivative that is recorded is as exact as one that is not
     }
   }
 }
+
+TEST_CASE("an outlier at the start of a row costs a normalisation no accuracy") {
+  const Tensor row = testing::seeded({1, 1, 1 << 16}, 1).to(DType::Float32);
+  row[0][0][0].fill_(1e4);
+  const auto slope = [&](DType dtype) {
+    const Tensor x = row.to(dtype).detach().requires_grad_();
+    const Tensor weights = (1 + testing::seeded(row.shape(), 2)).to(DType::Float32).to(dtype);
+    return sg::grad((sg::group_norm(x, 1) * weights).sum(), {x})[0];
+  };
+  const Tensor expected = slope(DType::Float64);
+  CHECK(largest(slope(DType::Float32) - expected) < 1e-4 * largest(expected));
+}
+
+TEST_CASE("slopes that fit float32 are right where a share or an exponent does not") {
+  const auto slope = [](const std::vector<float>& values, const sg::TensorFunction& f) {
+    const Tensor x = sg::from_vector(values).requires_grad_();
+    return sg::grad(f(x).sum(), {x}, {.create_graph = true})[0][-1].item<double>();
+  };
+  CHECK(std::abs(slope({1e25F, 1e-25F}, [](const Tensor& x) { return sg::norm(x, 0.5); }) / 1e25 -
+                 1) < 1e-5);
+  const Tensor even = sg::from_vector<float>({0x1p25F});
+  CHECK(slope({-1}, [&](const Tensor& x) { return sg::pow(x, even); }) == -0x1p25);
+  const auto first = [](const Tensor& x) {
+    return sg::grad(sg::pow(x, 0.01).sum(), {x}, {.create_graph = true})[0];
+  };
+  CHECK(std::abs(slope({1e-20F}, first) / (0.01 * -0.99 * std::pow(1e-20, -1.99)) - 1) < 1e-4);
+}

@@ -21,7 +21,7 @@ std::pair<Array, Array> fused(const RowNorm& norm, const Array& x, const Array& 
                               const Array& bias) {
   const Rows rows = rows_of(x.shape);
   Array y = Array::empty(norm.op, x.shape, x.dtype(), x.device());
-  Array statistics = Array::empty(norm.op, {rows.count, 2}, widened(x.dtype()), x.device());
+  Array statistics = Array::empty(norm.op, {rows.count, 3}, widened(x.dtype()), x.device());
   if (y.size() == 0) {
     assign(statistics, Scalar(0));  // a checkpoint compares them
     return {y, statistics};
@@ -70,7 +70,7 @@ std::array<Array, 3> fused_gradients(const RowNorm& norm, const Step& s,
 std::pair<Tensor, Tensor> by_formula(const RowNorm& norm, const Tensor& x) {
   const Tensor wide = to(x, widened(x.dtype()));
   auto [values, statistics] = fused(norm, array_of(norm.op, wide), {}, {});
-  const Tensor unit = wrap(statistics.sliced(1, 1, 1));
+  const Tensor unit = wrap(statistics.sliced(1, 2, 1));
   Tensor z = record(norm.op, std::move(values), {wide}, {unit},
                     [](Step& s) { s.give(0, s.cotangent() * s.saved(0)); });
   if (norm.centred) z = z - mean(z, -1, true);
