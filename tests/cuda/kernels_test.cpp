@@ -344,7 +344,7 @@ TEST_CASE("layer norm and its gradients") {
   const bool centred = GENERATE(false, true);
   const auto whole = [&] { return noise({rows.count, rows.width}, dtype); };
   const auto wide = [&](const Dims& shape) { return noise(shape, widened(dtype)); };
-  check({whole(), noise(rows.width, dtype), noise(rows.width, dtype), wide({rows.count, 2}),
+  check({whole(), noise(rows.width, dtype), noise(rows.width, dtype), wide({rows.count, 3}),
          whole(), whole(), whole(), wide(rows.width), wide(rows.width)},
         [&](const Arrays& a) {
           launch("test",

@@ -1,5 +1,6 @@
 // Ranks that drop layers at random move little more than ranks in lockstep.
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <numeric>
@@ -91,7 +92,7 @@ class IdleTransport final : public Transport {
   void advance() override {}
 };
 
-/// Has what rounds need. The rest serves only `shard` and failures, which do not come up.
+/// Has what rounds and meetings need. The rest serves only failures, which do not come up.
 class SimulatedRank final : public Communicator {
  public:
   SimulatedRank(Table& table, int rank) : table_(table), rank_(rank) {}
@@ -111,9 +112,12 @@ class SimulatedRank final : public Communicator {
       }
     });
   }
+  void broadcast(std::span<std::byte> bytes, int root) override {
+    if (rank_ != root) std::fill(bytes.begin(), bytes.end(), std::byte{0});
+    any({reinterpret_cast<std::uint8_t*>(bytes.data()), bytes.size()});
+  }
   std::unique_ptr<Transport> host_transport() override { return std::make_unique<IdleTransport>(); }
 
-  void broadcast(std::span<std::byte>, int) override { std::abort(); }
   std::vector<std::string> gather_texts(const std::string&) override { std::abort(); }
   void wait(FunctionRef<bool()>) override { std::abort(); }
   [[noreturn]] void end_job(const std::string&) override { std::abort(); }
