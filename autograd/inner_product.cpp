@@ -93,8 +93,9 @@ class Products {
 
 Tensor root_of(const Products& squares) {
   Tensor sum = squares.sum();
-  // Only the squares of float64 can leave its range. These powers of two bring them back.
-  if (squares.dtype() == DType::Float64) {
+  // Only the squares of float64 can leave its range. These powers of two bring them back. A GPU
+  // goes without, since to look at the sum would stall it in every step.
+  if (squares.dtype() == DType::Float64 && sum.device() == Device::cpu()) {
     const auto value = sum.item<double>();
     const int shift = value > 0x1p1000 ? -600 : value < 0x1p-900 ? 600 : 0;
     squares.owners().meet(Meeting("the range of norm"));

@@ -226,7 +226,7 @@ TEST_CASE("clipping can refuse a norm that is not finite, on every rank", "[rank
   CHECK(std::isinf(sg::nn::clip_grad_norm_(p, 1).item<double>()));
 }
 
-TEST_CASE("the norm of a model is right wherever it fits the type", "[ranks]") {
+TEST_CASE("the norm of a model is right wherever it fits the type", "[ranks][cpu]") {
   const auto [dtype, scale] =
       GENERATE(std::pair(sg::DType::Float32, 1e30), std::pair(sg::DType::Float32, 1e-30),
                std::pair(sg::DType::Float64, 1e300), std::pair(sg::DType::Float64, 1e-300));
