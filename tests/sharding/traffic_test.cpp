@@ -34,7 +34,7 @@ std::string by_role(int role, int layer) { return fmt::format("w{}.{}", role, la
 
 }  // namespace
 
-TEST_CASE("a loop over tensors gathers each unit once", "[ranks]") {
+TEST_CASE("a loop over tensors gathers each unit once", "[ranks][cpu][long]") {
   // One unit, whose gradient does not fit beside it in 32 MiB.
   const sg::Parameters p = named_by(by_role, 1, 20, 1 << 18);
   sg::shard(p, world());
