@@ -21,10 +21,16 @@ target_compile_options(shardgrad_test_support PUBLIC -O0)
 
 set(SHARDGRAD_MPIRUN ${PROJECT_SOURCE_DIR}/scripts/mpirun)
 
+# This limit only catches a hang. Sanitizers slow a test several times.
+set(test_seconds 600)
+if(SHARDGRAD_SANITIZE)
+  set(test_seconds 1800)
+endif()
+
 # Adds a test that runs a command under mpirun.
 function(shardgrad_add_mpi_test name ranks)
   add_test(NAME ${name} COMMAND ${SHARDGRAD_MPIRUN} -n ${ranks} ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 PROCESSORS ${ranks} LABELS mpi)
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${test_seconds} PROCESSORS ${ranks} LABELS mpi)
 endfunction()
 
 # Builds test_LAYER from LAYER/*_test.cpp and LAYER/support/*.cpp, and adds its runs.
@@ -35,7 +41,7 @@ function(shardgrad_add_layer_tests layer)
   target_link_libraries(test_${layer} PRIVATE shardgrad_test_support)
   shardgrad_configure(test_${layer})
   add_test(NAME ${layer} COMMAND test_${layer} "~[ranks]~[.]")
-  set_tests_properties(${layer} PROPERTIES TIMEOUT 600)
+  set_tests_properties(${layer} PROPERTIES TIMEOUT ${test_seconds})
   if(layer MATCHES "^(runtime|kernels)$")
     return()
   endif()
