@@ -176,8 +176,11 @@ void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
     world_.together([&] {
       if (world_.rank() == 0) write_files(folder);
     });
-    sg::save(optimizer.state_dict(), folder / name);
-    sg::save(parameters, folder / kWeightsFile, options);
+    // Every rank writes a state that has nothing sharded, and must be done before any clearing up.
+    world_.together([&] {
+      sg::save(optimizer.state_dict(), folder / name);
+      sg::save(parameters, folder / kWeightsFile, options);
+    });
   } catch (const sg::Error& error) {
     if (world_.rank() == 0) settle_replacement(path_);
     remove_stale_states();

@@ -1,12 +1,11 @@
-#include <sys/resource.h>
 
 #include <array>
 #include <atomic>
 #include <bit>
 #include <cmath>
-#include <csignal>
 #include <thread>
 
+#include "tests/support/limit.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
 
@@ -39,25 +38,6 @@ float value_in(const std::string& path) {
   REQUIRE(all.amin().item<float>() == all.amax().item<float>());
   return all.amin().item<float>();
 }
-
-/// Lowers a limit of the process. With RLIMIT_FSIZE, writes past it fail as on a full disk.
-class Limit {
- public:
-  Limit(int resource, rlim_t value) : resource_(resource), handler_(std::signal(SIGXFSZ, SIG_IGN)) {
-    getrlimit(resource, &before_);
-    const rlimit limit{value, before_.rlim_max};
-    setrlimit(resource, &limit);
-  }
-  ~Limit() {
-    setrlimit(resource_, &before_);
-    std::signal(SIGXFSZ, handler_);
-  }
-
- private:
-  int resource_;
-  void (*handler_)(int);
-  rlimit before_{};
-};
 
 }  // namespace
 
@@ -199,7 +179,7 @@ TEST_CASE("a save that runs out of room leaves the last checkpoint") {
   sg::Parameters larger = three_of(2);
   larger.begin()[2].second = sg::ones(5000);
   const std::string message = testing::error_of([&] {
-    const Limit limit(RLIMIT_FSIZE, 10'000);
+    const testing::Limit limit(RLIMIT_FSIZE, 10'000);
     sg::save(larger, folder / "m", options);
   });
   CHECK(message.starts_with("save: cannot write '" + folder.path()));
@@ -267,7 +247,7 @@ TEST_CASE("a checkpoint may have more files than a process may open") {
   sg::Parameters many;
   for (int i = 0; i < 200; ++i) many.add(std::to_string(1000 + i), sg::full(2, 1.0 * i));
   sg::save(many, folder / "m", {.max_file_bytes = 16});
-  const Limit limit(RLIMIT_NOFILE, 150);
+  const testing::Limit limit(RLIMIT_NOFILE, 150);
   CHECK(testing::distance(sg::read_tensors(folder / "m"), many) == 0);
 }
 

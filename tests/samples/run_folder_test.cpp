@@ -2,10 +2,7 @@
 
 #include "trainers/run_folder.h"
 
-#include <sys/resource.h>
-
-#include <csignal>
-
+#include "tests/support/limit.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
 #include "text/files.h"
@@ -17,24 +14,6 @@ using samples::Files;
 using samples::IfTaken;
 using testing::SharedScratch;
 using testing::world;
-
-/// While this lives, a write that takes a file past `bytes` fails, as on a full disk.
-class FileLimit {
- public:
-  explicit FileLimit(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
-    getrlimit(RLIMIT_FSIZE, &before_);
-    const rlimit limit{bytes, before_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  ~FileLimit() {
-    setrlimit(RLIMIT_FSIZE, &before_);
-    std::signal(SIGXFSZ, handler_);
-  }
-
- private:
-  void (*handler_)(int);
-  rlimit before_{};
-};
 
 const Files kOld{{"config.json", "old"}, {"vocab.txt", "old"}};
 const Files kNew{{"config.json", "new"}, {"tokenizer.json", "new"}};
@@ -74,7 +53,7 @@ TEST_CASE("a model stays whole if there is no room for the one that overwrites i
   // These stop the configuration, the optimizer's state and the weights.
   for (const rlim_t room : {1, 10, 10'000}) {
     const std::string error = testing::error_of([&] {
-      const FileLimit limit(room);
+      const testing::Limit limit(RLIMIT_FSIZE, room);
       overwrite(folder, files, 2);
     });
     INFO(room << ": " << error);
