@@ -12,6 +12,7 @@ set(SHARDGRAD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as addres
 
 include(cmake/settings.cmake)
 include(cmake/library.cmake)
+include(cmake/models.cmake)
 if(SHARDGRAD_INSTALL)
   include(cmake/install.cmake)
 endif()

@@ -16,6 +16,12 @@ get_target_property(SHARDGRAD_LIBRARY_TYPE shardgrad TYPE)
 install(TARGETS shardgrad EXPORT shardgrad INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT shardgrad NAMESPACE shardgrad:: FILE shardgradTargets.cmake
         DESTINATION ${package_folder})
+if(TARGET shardgrad_models)
+  install(TARGETS shardgrad_models EXPORT shardgrad_models)
+  install(EXPORT shardgrad_models NAMESPACE shardgrad:: FILE shardgradModelsTargets.cmake
+          DESTINATION ${package_folder})
+  install(FILES ${CMAKE_CURRENT_LIST_DIR}/shardgradTextLibraries.cmake DESTINATION ${package_folder})
+endif()
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/shardgradConfig.cmake.in
   ${PROJECT_BINARY_DIR}/shardgradConfig.cmake INSTALL_DESTINATION ${package_folder})
 # A later release takes every program that an earlier one did.

@@ -23,6 +23,7 @@ foreach(layer IN LISTS SHARDGRAD_LAYERS)
   list(APPEND sources ${found})
 endforeach()
 list(FILTER sources EXCLUDE REGEX "/(runtime|kernels)/cuda/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/nn/(models|tokenizers)/")
 
 add_library(shardgrad ${sources})
 add_library(shardgrad::shardgrad ALIAS shardgrad)

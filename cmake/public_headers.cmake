@@ -4,7 +4,8 @@
 # `cmake -P` on this file prints them.
 
 get_filename_component(root ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
-set(patterns include/shardgrad runtime kernels autograd autograd/ops sharding nn)
+set(patterns include/shardgrad runtime kernels autograd autograd/ops sharding nn nn/models
+             nn/tokenizers)
 list(TRANSFORM patterns REPLACE ".+" "${root}/\\0/*.h")
 if(CMAKE_SCRIPT_MODE_FILE)
   file(GLOB SHARDGRAD_PUBLIC_HEADERS RELATIVE ${root} ${patterns})

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "job/limits.h"
-#include "text/json.h"
+#include "text/plumbing.h"
 
 namespace samples {
 

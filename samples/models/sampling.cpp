@@ -1,7 +1,7 @@
 #include "models/sampling.h"
 
 #include "job/refuse.h"
-#include "text/unicode.h"
+#include "text/plumbing.h"
 
 namespace samples {
 namespace {

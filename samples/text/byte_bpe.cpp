@@ -2,15 +2,14 @@
 
 #include <queue>
 
-#include "text/json.h"
-#include "text/unicode.h"
+#include "text/plumbing.h"
 
 namespace samples {
 namespace {
 
 /// GPT-2's words. PCRE2's own \s differs from Unicode's white space, so that is spelled out.
-const Pattern& words() {
-  static const Pattern pattern(fmt::format(
+const Regex& words() {
+  static const Regex pattern(fmt::format(
       R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?[^{0}\p{{L}}\p{{N}}]+|[{0}]+(?![^{0}])|[{0}]+)",
       R"(\t-\r\x{85}\p{Z})"));
   return pattern;

@@ -7,10 +7,8 @@
 #include <sstream>
 #include <tuple>
 
-#include "text/files.h"
-#include "text/json.h"
+#include "text/plumbing.h"
 #include "text/table.h"
-#include "text/unicode.h"
 
 namespace samples {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <utility>
 
-#include "text/unicode.h"
+#include "text/plumbing.h"
 
 namespace samples {
 namespace {

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
-#include "text/files.h"
-#include "text/json.h"
-#include "text/unicode.h"
+#include "text/plumbing.h"
 
 namespace samples {
 namespace {
@@ -175,7 +173,7 @@ AddedTokens::AddedTokens(Vocabulary tokens) : tokens_(std::move(tokens)) {
   // In falling order a token comes before its prefixes, so the longest one matches.
   std::sort(texts.rbegin(), texts.rend());
   std::string expression;
-  for (const std::string_view text : texts) expression += "|" + Pattern::escaped(text);
+  for (const std::string_view text : texts) expression += "|" + Regex::escaped(text);
   if (!texts.empty()) pattern_.emplace(expression.substr(1));
 }
 

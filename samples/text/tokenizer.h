@@ -11,7 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "text/pattern.h"
+#include "text/plumbing.h"
 
 namespace samples {
 
@@ -45,7 +45,7 @@ class AddedTokens {
 
  private:
   Vocabulary tokens_;
-  std::optional<Pattern> pattern_;
+  std::optional<Regex> pattern_;
 };
 
 /// A tokenizer as a Hugging Face folder describes it, in tokenizer.json or in the older files.

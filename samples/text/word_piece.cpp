@@ -6,7 +6,7 @@
 #include <array>
 #include <cctype>
 
-#include "text/unicode.h"
+#include "text/plumbing.h"
 
 namespace samples {
 namespace {

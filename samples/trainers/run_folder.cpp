@@ -13,7 +13,7 @@
 
 #include "job/refuse.h"
 #include "models/model_folder.h"
-#include "text/files.h"
+#include "text/plumbing.h"
 #include "trainers/replacement.h"
 
 namespace samples {

@@ -6,7 +6,7 @@
 #include "job/limits.h"
 #include "job/refuse.h"
 #include "models/sampling.h"
-#include "text/files.h"
+#include "text/plumbing.h"
 #include "trainers/memory_plan.h"
 
 namespace samples {

@@ -6,7 +6,7 @@
 
 #include "tests/samples/support/workplace.h"
 #include "tests/support/testing.h"
-#include "text/json.h"
+#include "text/plumbing.h"
 
 namespace {
 

@@ -3,8 +3,7 @@
 #include "job/job.h"
 #include "models/pretrained.h"
 #include "tests/samples/support/probe.h"
-#include "text/files.h"
-#include "text/json.h"
+#include "text/plumbing.h"
 
 namespace {
 

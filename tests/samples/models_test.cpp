@@ -3,7 +3,7 @@
 #include "tests/samples/support/probe.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
-#include "text/json.h"
+#include "text/plumbing.h"
 
 namespace {
 

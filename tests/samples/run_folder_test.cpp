@@ -5,7 +5,7 @@
 #include "tests/support/limit.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
-#include "text/files.h"
+#include "text/plumbing.h"
 
 namespace {
 

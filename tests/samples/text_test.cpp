@@ -3,10 +3,8 @@
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
 #include "text/byte_bpe.h"
-#include "text/files.h"
-#include "text/json.h"
 #include "text/labelled.h"
-#include "text/unicode.h"
+#include "text/plumbing.h"
 #include "text/word_piece.h"
 
 namespace {

@@ -3,8 +3,7 @@
 #include "job/job.h"
 #include "models/model_folder.h"
 #include "models/pretrained.h"
-#include "text/files.h"
-#include "text/json.h"
+#include "text/plumbing.h"
 
 namespace testing {
 namespace {

@@ -1,4 +1,4 @@
-#include "text/pattern.h"
+#include "shardgrad/nn/tokenizers/text/regex.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
@@ -7,9 +7,9 @@
 #include <cctype>
 #include <limits>
 
-#include "job/refuse.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
-namespace samples {
+namespace shardgrad::detail {
 namespace {
 
 template <class T>
@@ -18,17 +18,17 @@ using Owned = std::unique_ptr<T, void (*)(T*)>;
 [[noreturn]] void give_up(int error) {
   std::array<PCRE2_UCHAR, 256> message{};
   pcre2_get_error_message(error, message.data(), message.size());
-  refuse("cannot split the text into words: {}", reinterpret_cast<const char*>(message.data()));
+  fail("cannot split the text into words: {}", reinterpret_cast<const char*>(message.data()));
 }
 
 }  // namespace
 
-struct Pattern::Compiled {
+struct Regex::Compiled {
   Owned<pcre2_code> code{nullptr, pcre2_code_free};
   Owned<pcre2_match_context> context{pcre2_match_context_create(nullptr), pcre2_match_context_free};
 };
 
-Pattern::Pattern(const std::string& expression) {
+Regex::Regex(const std::string& expression) {
   auto compiled = std::make_shared<Compiled>();
   int error = 0;
   PCRE2_SIZE offset = 0;
@@ -41,7 +41,7 @@ Pattern::Pattern(const std::string& expression) {
   compiled_ = std::move(compiled);
 }
 
-std::string Pattern::escaped(std::string_view literal) {
+std::string Regex::escaped(std::string_view literal) {
   std::string expression;
   for (const char c : literal) {
     if (std::ispunct(static_cast<unsigned char>(c)) != 0) expression += '\\';
@@ -50,8 +50,8 @@ std::string Pattern::escaped(std::string_view literal) {
   return expression;
 }
 
-void Pattern::split(std::string_view text,
-                    const std::function<void(std::string_view, bool)>& take) const {
+void Regex::split(std::string_view text,
+                  const std::function<void(std::string_view, bool)>& take) const {
   const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   const PCRE2_SIZE* found = pcre2_get_ovector_pointer(match.get());
   std::size_t done = 0;
@@ -68,4 +68,4 @@ void Pattern::split(std::string_view text,
   }
 }
 
-}  // namespace samples
+}  // namespace shardgrad::detail

@@ -1,4 +1,4 @@
-#include "text/files.h"
+#include "shardgrad/nn/tokenizers/text/files.h"
 
 #include <iconv.h>
 #include <unistd.h>
@@ -10,11 +10,11 @@
 #include <cstring>
 #include <memory>
 
-#include "job/limits.h"
-#include "job/refuse.h"
-#include "text/unicode.h"
+#include "shardgrad/nn/tokenizers/text/unicode.h"
+#include "shardgrad/runtime/memory/host.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
-namespace samples {
+namespace shardgrad::detail {
 namespace {
 
 using namespace std::string_view_literals;
@@ -59,7 +59,7 @@ std::ptrdiff_t line_at(std::string_view text, std::size_t position) {
 std::string to_utf8(std::string& bytes, const char* encoding, const std::string& name) {
   iconv_t converter = iconv_open("UTF-8", encoding);
   if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-    refuse("{} is {}, which this system cannot convert; save it as UTF-8", name, encoding);
+    fail("{} is {}, which this system cannot convert; save it as UTF-8", name, encoding);
   }
   std::string text(bytes.size() / 2 * 3 + 4, '\0');
   char* from = bytes.data();
@@ -71,8 +71,8 @@ std::string to_utf8(std::string& bytes, const char* encoding, const std::string&
   text.resize(text.size() - room);
   if (unread > 0) {
     unify_line_ends(text);
-    refuse("{}, line {}: the file is {}, but is cut short or damaged here; save it again", name,
-           line_at(text, text.size()), encoding);
+    fail("{}, line {}: the file is {}, but is cut short or damaged here; save it again", name,
+         line_at(text, text.size()), encoding);
   }
   return text;
 }
@@ -81,16 +81,16 @@ std::string to_utf8(std::string& bytes, const char* encoding, const std::string&
 
 std::string read_bytes(const std::filesystem::path& path) {
   const File file(std::fopen(path.c_str(), "rb"));
-  if (!file) refuse("cannot open {}: {}", path.string(), std::strerror(errno));
+  if (!file) fail("cannot open {}: {}", path.string(), std::strerror(errno));
   if (std::filesystem::is_character_file(path) && isatty(fileno(file.get())) == 0) {
-    refuse("{} is a device, which may never end; give a file or a pipe", path.string());
+    fail("{} is a device, which may never end; give a file or a pipe", path.string());
   }
   // A byte can become a token of four more.
   const auto most = static_cast<std::uintmax_t>(host_memory() / 5);
   const auto require_room = [&](std::uintmax_t size) {
     if (size <= most) return;
-    refuse("{} has over {} MiB, the limit of a fifth of this host's memory; use a part of it",
-           path.string(), most >> 20);
+    fail("{} has over {} MiB, the limit of a fifth of this host's memory; use a part of it",
+         path.string(), most >> 20);
   };
   std::string bytes;
   std::error_code unknown;
@@ -104,7 +104,7 @@ std::string read_bytes(const std::filesystem::path& path) {
     bytes.append(block.data(), got);
   }
   if (std::ferror(file.get()) != 0) {
-    refuse("cannot read {}: {}", path.string(), std::strerror(errno));
+    fail("cannot read {}: {}", path.string(), std::strerror(errno));
   }
   return bytes;
 }
@@ -112,12 +112,12 @@ std::string read_bytes(const std::filesystem::path& path) {
 std::string read_text(const std::filesystem::path& path, Foreign foreign) {
   const std::string name = path.string();
   std::string text = read_bytes(path);
-  if (text.starts_with("\x1f\x8b")) refuse("{} is compressed with gzip; unpack it first", name);
+  if (text.starts_with("\x1f\x8b")) fail("{} is compressed with gzip; unpack it first", name);
   if (text.starts_with("PK\x03\x04")) {
-    refuse("{} is a zip archive or an Office document; save it as plain text", name);
+    fail("{} is a zip archive or an Office document; save it as plain text", name);
   }
   if (text.starts_with("version https://git-lfs")) {
-    refuse("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
+    fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", name);
   }
   if (const char* encoding = wide_encoding(text)) text = to_utf8(text, encoding, name);
   std::size_t marks = 0;
@@ -126,12 +126,12 @@ std::string read_text(const std::filesystem::path& path, Foreign foreign) {
   if (text.ends_with('\x1a')) text.pop_back();  // DOS's mark for the end of a file
   unify_line_ends(text);
   if (const std::size_t zero = text.find('\0'); zero != std::string::npos) {
-    refuse("{}, line {}: there is a zero byte, so this is not a text file", name,
-           line_at(text, zero));
+    fail("{}, line {}: there is a zero byte, so this is not a text file", name,
+         line_at(text, zero));
   }
   if (const std::size_t valid = utf8_prefix(text);
       valid < text.size() && foreign == Foreign::Refuse) {
-    refuse(
+    fail(
         "{}, line {}: the byte {:#04x} is not UTF-8; save the file as UTF-8, or convert it, as "
         "with `iconv -f windows-1252 -t utf-8`",
         name, line_at(text, valid), static_cast<unsigned char>(text[valid]));
@@ -140,4 +140,4 @@ std::string read_text(const std::filesystem::path& path, Foreign foreign) {
   return text;
 }
 
-}  // namespace samples
+}  // namespace shardgrad::detail

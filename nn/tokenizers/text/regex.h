@@ -5,12 +5,12 @@
 #include <string>
 #include <string_view>
 
-namespace samples {
+namespace shardgrad::detail {
 
 /// A PCRE2 regular expression over UTF-8.
-class Pattern {
+class Regex {
  public:
-  explicit Pattern(const std::string& expression);
+  explicit Regex(const std::string& expression);
 
   /// An expression that matches exactly this text.
   static std::string escaped(std::string_view literal);
@@ -24,4 +24,4 @@ class Pattern {
   std::shared_ptr<const Compiled> compiled_;
 };
 
-}  // namespace samples
+}  // namespace shardgrad::detail

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "job/refuse.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
-namespace samples {
+namespace shardgrad::detail {
 
 using Json = nlohmann::json;
 
@@ -28,8 +28,8 @@ T setting(const Json& object, const char* key, T fallback, const std::filesystem
                     : example.is_number_integer() ? found->is_number_integer()
                                                   : found->type() == example.type();
   if (!fits) {
-    refuse("{}: {} is {:.60}, where a value such as {} belongs", file.string(), key, found->dump(),
-           example.dump());
+    fail("{}: {} is {:.60}, where a value such as {} belongs", file.string(), key, found->dump(),
+         example.dump());
   }
   return found->template get<T>();
 }
@@ -39,4 +39,4 @@ T setting(const Json& object, const char* key, T fallback, const std::filesystem
 void require_setting(const Json& object, const char* key, const Json& supported,
                      const std::filesystem::path& file);
 
-}  // namespace samples
+}  // namespace shardgrad::detail

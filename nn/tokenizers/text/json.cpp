@@ -1,10 +1,10 @@
-#include "text/json.h"
+#include "shardgrad/nn/tokenizers/text/json.h"
 
 #include <algorithm>
 
-#include "text/files.h"
+#include "shardgrad/nn/tokenizers/text/files.h"
 
-namespace samples {
+namespace shardgrad::detail {
 namespace {
 
 /// Copying and printing a value recurse, and must not run out of stack.
@@ -23,10 +23,10 @@ Json parse_json(std::string_view text, const std::string& source) {
     json = Json::parse(text);
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
-    refuse("{} is not valid JSON: {:.300}", source, cause.substr(cause.find("] ") + 2));
+    fail("{} is not valid JSON: {:.300}", source, cause.substr(cause.find("] ") + 2));
   }
-  if (!json.is_object()) refuse("{} does not hold a JSON object", source);
-  if (is_deeper(json, kMostDepth)) refuse("{} nests values over {} deep", source, kMostDepth);
+  if (!json.is_object()) fail("{} does not hold a JSON object", source);
+  if (is_deeper(json, kMostDepth)) fail("{} nests values over {} deep", source, kMostDepth);
   return json;
 }
 
@@ -36,8 +36,8 @@ void require_setting(const Json& object, const char* key, const Json& supported,
                      const std::filesystem::path& file) {
   const auto found = object.find(key);
   if (found == object.end() || found->is_null() || *found == supported) return;
-  refuse("{}: {} is {:.60}, and only {} is supported", file.string(), key, found->dump(),
-         supported.dump());
+  fail("{}: {} is {:.60}, and only {} is supported", file.string(), key, found->dump(),
+       supported.dump());
 }
 
-}  // namespace samples
+}  // namespace shardgrad::detail

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace samples {
+namespace shardgrad::detail {
 
 /// How many of the first bytes are valid UTF-8.
 std::size_t utf8_prefix(std::string_view bytes);
@@ -39,4 +39,4 @@ class Utf8Stream {
   std::string held_;
 };
 
-}  // namespace samples
+}  // namespace shardgrad::detail

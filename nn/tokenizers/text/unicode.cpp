@@ -1,4 +1,4 @@
-#include "text/unicode.h"
+#include "shardgrad/nn/tokenizers/text/unicode.h"
 
 #include <utf8proc.h>
 
@@ -8,7 +8,7 @@
 #include <memory>
 #include <utility>
 
-namespace samples {
+namespace shardgrad::detail {
 namespace {
 
 constexpr std::string_view kReplacement = "\xef\xbf\xbd";
@@ -104,4 +104,4 @@ std::string Utf8Stream::finish() {
   return std::string(std::exchange(held_, {}).empty() ? "" : kReplacement);
 }
 
-}  // namespace samples
+}  // namespace shardgrad::detail

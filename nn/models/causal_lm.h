@@ -1,0 +1,73 @@
+#pragma once
+
+#include <functional>
+
+#include "shardgrad/autograd/ops/cross_entropy.h"
+#include "shardgrad/nn/models/model.h"
+
+namespace shardgrad::models {
+
+/// Options of `CausalLM::loss`.
+struct CausalLossOptions {
+  /// [batch, positions]: false or 0 at padding, which no position then sees.
+  Tensor attention_mask{};
+  /// The mean is over the labels that count. `None` gives [batch, positions − 1].
+  Reduction reduction = Reduction::Mean;
+};
+
+/// Options of `CausalLM::generate`.
+struct GenerateOptions {
+  /// The most tokens to draw.
+  std::int64_t max_new_tokens = 100;
+  /// What the logits are divided by. 0 always takes the likeliest token.
+  double temperature = 1;
+  /// If not 0, draws only from this many of the likeliest tokens.
+  std::int64_t top_k = 0;
+  /// Then draws only from the fewest likeliest tokens whose probabilities add up to this.
+  double top_p = 1;
+  /// Decides the draws.
+  std::uint64_t seed = 0;
+  /// The tokens that end the text, and are not part of it; by default the model's own.
+  std::optional<std::vector<std::int64_t>> eos_token_ids{};
+  /// Is told each token as soon as it is drawn.
+  std::function<void(std::int64_t id)> on_token{};
+};
+
+/// A model that predicts each token from those before it: gpt2, llama, mistral, qwen2 or qwen3.
+///
+/// An `input` is either int64 ids of [batch, positions], or input embeddings of
+/// [batch, positions, hidden_size].
+class CausalLM : public Model {
+ public:
+  /// The model of a Hugging Face folder, in evaluation mode. Throws for any setting that it would
+  /// not follow.
+  ///
+  /// The weights stay in their file until they are used, and `shard` reads only a rank's own part.
+  /// If the file is written to before that, reading it throws.
+  static CausalLM from_pretrained(const std::string& folder, const ModelOptions& options = {});
+  /// A model with new random weights, in training mode, from the text of a config.json.
+  static CausalLM from_config(const std::string& json, const ModelOptions& options = {});
+
+  /// The logits of each position's next token: [batch, positions, vocab_size]. `attention_mask` is
+  /// false or 0 at padding.
+  Tensor operator()(const Tensor& input, const Tensor& attention_mask = {}) const;
+
+  /// The cross entropy of predicting each of the int64 `labels` of [batch, positions] from the
+  /// inputs before it. So the labels may be the ids themselves. A label of -100 does not count.
+  ///
+  /// The logits are never all held. The last input is not used, and may lie past the context.
+  Tensor loss(const Tensor& input, const Tensor& labels,
+              const CausalLossOptions& options = {}) const;
+
+  /// The tokens that follow a prompt, which must have one at least. Any one rank may call this.
+  ///
+  /// It caches attention's keys and values, and never applies dropout. It sees no more of a prompt
+  /// than fits the context, and whenever that is full, it forgets the older half.
+  std::vector<std::int64_t> generate(const std::vector<std::int64_t>& prompt,
+                                     const GenerateOptions& options = {}) const;
+
+ private:
+  using Model::Model;
+};
+
+}  // namespace shardgrad::models

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shardgrad/nn/module.h"
+
+namespace shardgrad::detail {
+class Network;
+}
+
+/// Pretrained language models and their tokenizers.
+namespace shardgrad::models {
+
+/// How a model is made.
+struct ModelOptions {
+  /// The type of the weights, whatever that of the file is.
+  DType dtype = DType::Float32;
+  /// The probability of all dropout in training mode; by default the configuration's own.
+  std::optional<double> dropout{};
+  /// Whether each block is a `checkpoint`, which saves memory at the price of time.
+  bool recompute = false;
+};
+
+/// A model's shape, under the names that transformers has for all architectures.
+struct ModelConfig {
+  std::string model_type;                    ///< The architecture, such as "llama".
+  std::int64_t vocab_size = 0;               ///< How many tokens have a vector.
+  std::int64_t max_position_embeddings = 0;  ///< The most tokens in a sequence.
+  std::int64_t num_hidden_layers = 0;        ///< Blocks.
+  std::int64_t hidden_size = 0;              ///< The width between blocks.
+  std::int64_t intermediate_size = 0;        ///< The width inside each MLP.
+  std::int64_t num_attention_heads = 0;      ///< Of queries.
+  std::int64_t num_key_value_heads = 0;      ///< Of keys and values.
+  std::int64_t head_dim = 0;                 ///< The width of a head.
+  std::vector<std::int64_t> eos_token_ids;   ///< The tokens that end a text.
+};
+
+/// Options of `Model::add_adapter`, with the names that PEFT gives them.
+struct LoraOptions {
+  /// The rank of each layer's update B A.
+  std::int64_t r = 8;
+  /// The update is scaled by lora_alpha / r. By default it is 2 r.
+  std::optional<double> lora_alpha{};
+  /// The linear layers to adapt, by the ends of their names, such as "q_proj" or "attn.c_proj"; by
+  /// default all of those in the blocks.
+  std::vector<std::string> target_modules{};
+  /// The probability of dropout on each update's input, in training mode.
+  double lora_dropout = 0;
+};
+
+/// What `CausalLM` and `SequenceClassifier` share. Parameters have transformers' names.
+///
+/// Like any module it is a value: a copy shares the parameters that there are at the time.
+class Model : public nn::Module {
+ public:
+  ~Model() override;
+  void visit(nn::Visitor& visitor) override;
+
+  /// Its shape.
+  const ModelConfig& config() const;
+  /// The input embeddings of int64 ids: [..., hidden_size].
+  Tensor embed(const Tensor& ids) const;
+
+  /// Writes a folder that transformers and `from_pretrained` load, all but the tokenizer. With
+  /// sharded parameters it is a meeting. It throws while the model has an adapter.
+  void save_pretrained(const std::string& folder) const;
+  /// The files that `save_pretrained`, or with an adapter `save_adapter`, puts beside the weights.
+  std::map<std::string, std::string> files() const;
+
+  /// Freezes the model, and gives it a new LoRA adapter that changes nothing yet. The adapter is
+  /// float32, or float64 if the model is. A classifier's head is part of it.
+  void add_adapter(const LoraOptions& options = {});
+  /// The same with the adapter of a PEFT folder.
+  void load_adapter(const std::string& folder);
+  /// The adapter's parameters, under the names that its file has; none if there is no adapter.
+  Parameters adapter_parameters() const;
+  /// Writes a folder that PEFT and `load_adapter` load. With sharded parameters it is a meeting,
+  /// which gathers only the adapter.
+  void save_adapter(const std::string& folder) const;
+  /// Adds the adapter's updates to the weights, which stay frozen, and removes it. With sharded
+  /// parameters it is a meeting.
+  void merge_adapter();
+
+ protected:
+  /// A model in evaluation mode.
+  explicit Model(std::unique_ptr<detail::Network> network);
+  /// A copy shares the parameters.
+  Model(const Model& other);
+  /// The same.
+  Model& operator=(const Model& other);
+
+  /// The layers.
+  detail::Network& network() const { return *network_; }
+
+ private:
+  std::unique_ptr<detail::Network> network_;
+};
+
+}  // namespace shardgrad::models
