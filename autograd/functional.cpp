@@ -120,6 +120,7 @@ Tensor jacobian(const TensorFunction& f, const Tensor& x, FunctionalOptions opti
   if (at.y.numel() == 0) return zeros(shape, {.dtype = x.dtype(), .device = x.device()});
   const Tensor places = arange(at.y.numel(), {.device = at.y.device()}).reshape(at.y.shape());
   std::vector<Tensor> rows;
+  rows.reserve(at.y.numel());
   for (std::int64_t i = 0; i < at.y.numel(); ++i) {
     rows.push_back(pull_back({at.y}, {(places == i).to(at.y.dtype())}, at.x, options.create_graph));
   }

@@ -64,6 +64,7 @@ std::vector<Tensor> Detours::excusing(std::span<const Tensor> inputs,
 
 Detours::Origins Detours::reached_from(std::span<const Tensor> results) const {
   std::vector<Edge> targets;
+  targets.reserve(sources_.size());
   for (const Tensor& source : sources_) targets.push_back(Edge::to(source));
   std::vector<Edge> frontier;
   for (const Tensor& result : results) frontier.push_back(Edge::to(result));

@@ -161,6 +161,7 @@ std::vector<bool> needed_inputs(const Step& s) {
 
 std::vector<Tensor> operands_and_cotangents(const Step& s) {
   std::vector<Tensor> all;
+  all.reserve(s.node().inputs.size() + s.node().outputs);
   for (std::size_t i = 0; i < s.node().inputs.size(); ++i) all.push_back(s.saved(i));
   for (std::size_t i = 0; i < s.node().outputs; ++i) all.push_back(s.cotangent(i));
   return all;

@@ -32,7 +32,7 @@ struct LanesOf<float> {
 template <class S>
 using Lanes = typename LanesOf<S>::Type;
 template <class S>
-inline constexpr std::int64_t kLanes = sizeof(Lanes<S>) / sizeof(S);
+inline constexpr std::int64_t kLanes = sizeof(Lanes<S>) / sizeof(S);  // NOLINT(bugprone-sizeof-*)
 
 /// Reaches the elements of one step of a loop: a full vector, or the `count` that are left.
 template <class S, bool kFull>

@@ -84,6 +84,7 @@ void OptimizerState::meet_and_make(std::span<const std::size_t> wanted) {
   Digest digest;
   for (const std::size_t i : wanted) digest.add(i);
   std::vector<Tensor> parameters;
+  parameters.reserve(all.size());
   for (const ParameterState& state : all) parameters.push_back(state.parameter);
   meet_on(Meeting(kOp).with("trainable set", digest), parameters);
   make(wanted);

@@ -97,6 +97,7 @@ TEST_CASE("a meeting is settled only when no rank works and nothing is due") {
 TEST_CASE("demands merge alike in any order, even beyond a round's capacity") {
   std::mt19937 engine(1);
   std::vector<Demand> demands;
+  demands.reserve(40);
   for (UnitId unit = 0; unit < 40; ++unit) {
     demands.push_back(wanting({0, 0, static_cast<std::int64_t>(unit % 2)}, unit, 1U << unit % 5));
   }

@@ -45,6 +45,7 @@ template <class Kernel>
 void launch_on_heads(const AttentionShape& shape, const Tensors& operands,
                      const std::vector<Array>& results, Kernel kernel) {
   std::vector<Array> arrays;
+  arrays.reserve(operands.size() + results.size());
   for (std::size_t i = 0; i < operands.size(); ++i) {
     arrays.push_back(!operands[i].defined() ? Array()
                      : i == Mask

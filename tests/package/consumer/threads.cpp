@@ -38,6 +38,7 @@ int main() {
   shared.parameters().requires_grad_(false);
   std::vector<std::vector<float>> results(4);
   std::vector<std::thread> threads;
+  threads.reserve(results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
     threads.emplace_back([&, i] { results[i] = train(shared, i); });
   }
