@@ -7,6 +7,7 @@ option(SHARDGRAD_BUILD_SAMPLES "Build the samples and the benchmark" ${PROJECT_I
 option(SHARDGRAD_NATIVE "Use this host's vector instructions; off gives a portable library" ON)
 option(SHARDGRAD_INSTALL "Add the rules of cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDGRAD_OPENBLAS "Multiply matrices with OpenBLAS if it is found; off uses Eigen" ON)
+option(SHARDGRAD_PRECOMPILE "Precompile the standard headers" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDGRAD_WERROR "Treat compiler warnings as errors" OFF)
 set(SHARDGRAD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

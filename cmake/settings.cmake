@@ -8,9 +8,31 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   find_program(SHARDGRAD_CCACHE ccache)
   if(SHARDGRAD_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    set(CMAKE_CXX_COMPILER_LAUNCHER ${SHARDGRAD_CCACHE})
+    # Without this setting, ccache keeps nothing that uses a precompiled header.
+    set(CMAKE_CXX_COMPILER_LAUNCHER
+        env CCACHE_SLOPPINESS=pch_defines,time_macros ${SHARDGRAD_CCACHE})
   endif()
 endif()
+
+# Precompiles the standard headers that nearly every file reads, if the target has enough files to
+# repay that. A file with flags of its own cannot use the result.
+function(shardgrad_precompile target)
+  get_target_property(sources ${target} SOURCES)
+  list(LENGTH sources count)
+  if(count LESS 4)
+    return()
+  endif()
+  foreach(source IN LISTS sources)
+    get_source_file_property(options ${source} COMPILE_OPTIONS)
+    get_source_file_property(definitions ${source} COMPILE_DEFINITIONS)
+    if(options OR definitions)
+      set_source_files_properties(${source} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+    endif()
+  endforeach()
+  target_precompile_headers(${target} PRIVATE
+    <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
+    <optional> <random> <set> <span> <sstream> <string> <unordered_map> <unordered_set> <vector>)
+endfunction()
 
 # Gives a target the project's language level, warnings and sanitizers.
 function(shardgrad_configure target)
@@ -32,4 +54,8 @@ function(shardgrad_configure target)
     target_link_options(${target} PUBLIC -fsanitize=${SHARDGRAD_SANITIZE})
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+  if(SHARDGRAD_PRECOMPILE)
+    # The target's files and their flags are known only at the end of its folder.
+    cmake_language(EVAL CODE "cmake_language(DEFER CALL shardgrad_precompile ${target})")
+  endif()
 endfunction()

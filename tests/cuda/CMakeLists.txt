@@ -11,6 +11,8 @@ shardgrad_configure(cuda_emulated)
 target_include_directories(cuda_emulated PRIVATE mocks)
 target_link_libraries(cuda_emulated PRIVATE shardgrad_cuda_host MPI::MPI_C)
 target_link_options(cuda_emulated PRIVATE LINKER:-Bsymbolic)
+# The fibers must undefine a macro before the first standard header.
+set_target_properties(cuda_emulated PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 # A GPU faults on a misaligned access, and wraps integers.
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
   "-O1;-fwrapv;-fno-strict-aliasing;-fsanitize=alignment;-fsanitize-undefined-trap-on-error;-Wno-unknown-pragmas")
