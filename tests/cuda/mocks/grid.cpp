@@ -51,7 +51,15 @@ const void* body_arguments = nullptr;
 void serve() {
   for (;;) {
     body(body_arguments);
-    pause(State::Done);
+    // Most threads never pause, so the next lane starts on this fiber and saves two switches.
+    const unsigned next = threadIdx.x + 1;
+    if (next % kWarp != 0 && threads[next].state == State::New) {
+      threads[next].fiber = std::exchange(threads[threadIdx.x].fiber, nullptr);
+      threads[threadIdx.x].state = State::Done;
+      threadIdx.x = next;
+    } else {
+      pause(State::Done);
+    }
   }
 }
 
@@ -77,10 +85,11 @@ void run_warp(unsigned first) {
     if (shuffling != kWarp) crash("only some lanes of a warp reached a shuffle");
     shuffling = 0;
     for (unsigned i = first; i < first + kWarp; ++i) {
-      Thread& thread = threads[i];
-      if (thread.state == State::Done) continue;
+      if (threads[i].state == State::Done) continue;
       threadIdx = {i, 0, 0};
-      switch_to(thread);
+      switch_to(threads[i]);
+      i = threadIdx.x;  // the fiber may have gone on to later lanes
+      Thread& thread = threads[i];
       shuffling += thread.state == State::AtShuffle ? 1 : 0;
       if (thread.state == State::Done) {
         spare_fibers[spares++] = std::exchange(thread.fiber, nullptr);

@@ -47,6 +47,7 @@ Machine& machine() {
 /// The block that a pointer is in or just behind, and how far into it.
 std::pair<const Block*, std::size_t> find(const void* pointer) {
   const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  if ((address & kTag) != kTag) return {};
   auto found = machine().blocks.upper_bound(address);
   if (found == machine().blocks.begin()) return {};
   --found;
