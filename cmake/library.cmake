@@ -80,5 +80,11 @@ else()
   message(STATUS "shardgrad: multiplying matrices with Eigen, which is slower than OpenBLAS")
 endif()
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "${cpu_flags}")
+# A sanitized build is hardly optimised, which would make the kernels crawl. Eigen's product takes
+# minutes to optimise with sanitizers, and OpenBLAS does most of its work.
+if(SHARDGRAD_SANITIZE)
+  list(FILTER cpu_kernels EXCLUDE REGEX "/gemm\\.cpp$")
+  set_property(SOURCE ${cpu_kernels} APPEND PROPERTY COMPILE_OPTIONS -O1)
+endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
