@@ -60,7 +60,7 @@ Tensor kaiming(const char* op, const Tensor& weight, Recipe::Kind kind,
 }  // namespace
 
 Tensor parameter(const Dims& shape, DType dtype) {
-  const Tensor tensor = wrap(deferred({}, shape, dtype, default_device()));
+  const Tensor tensor = wrap(deferred(following({}), shape, dtype, default_device()));
   impl_of("parameter", tensor).parameter = true;
   return tensor.requires_grad_();
 }

@@ -15,12 +15,14 @@ using namespace detail;
 namespace {
 
 Array converted(const Array& array, DType dtype, Device device) {
-  // A parameter that is still a recipe stays one, so a large model need never exist whole.
-  if (auto recipe = recipe_of(*array.storage); recipe && array.whole()) {
-    if (element_size(array.dtype()) < element_size(recipe->precision)) {
-      recipe->precision = array.dtype();
+  // A parameter that still follows a recipe or a file goes on doing so, so a large model need never
+  // exist whole. But a file that has been read may be gone.
+  const Storage& storage = *array.storage;
+  if (source_of(storage) != nullptr && array.whole() &&
+      (is_deferred(storage) || recipe_of(storage))) {
+    if (auto source = source_of(storage)->rounded_to(array.dtype())) {
+      return deferred(std::move(source), array.shape, dtype, device);
     }
-    return deferred(*recipe, array.shape, dtype, device);
   }
   return densified(device == array.device() ? array : moved(array, device), dtype);
 }

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/autograd/files/backed.h"
 #include "shardgrad/kernels/calls/recipe.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/tensors/shards.h"
@@ -40,20 +41,23 @@ void check_shardable(const Parameters& parameters, Device device) {
   }
 }
 
+/// Its flag says whether any tensor is still in a file.
 Meeting meeting_for(const Parameters& parameters, const ShardOptions& options) {
   Digest model;
+  bool has_files = false;
   for (const auto& [name, tensor] : parameters) {
     model.add(name);
     if (!tensor.defined()) continue;
     model.add(static_cast<std::uint64_t>(tensor.dtype())).add(tensor.requires_grad() ? 1 : 0);
     model.add(tensor.shape());
+    has_files = has_files || is_in_file(*array_of("shard", tensor).storage);
   }
   Meeting meeting("shard");
   meeting.with("tensors", static_cast<double>(parameters.size()));
   meeting.with("elements", static_cast<double>(parameters.numel()));
   meeting.with("the model's names, shapes, dtypes and frozen parts", model);
   if (options.unit_bytes) meeting.with("unit_bytes", static_cast<double>(*options.unit_bytes));
-  return meeting;
+  return meeting.flag(has_files);
 }
 
 bool same(const std::optional<Recipe>& own, const Recipe& root) {
@@ -101,27 +105,32 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   Plan plan;
   const std::vector<Newcomer>& newcomers = plan.newcomers;
   std::vector<std::optional<Recipe>> recipes;
-  shards.all_or_none(meeting_for(parameters, options), [&] {
+  std::vector<Part> parts;
+  const bool has_files = shards.all_or_none(meeting_for(parameters, options), [&] {
     check_shardable(parameters, world.device());
     plan = plan_units(parameters, options, coordinator.everyone());
     for (const auto& [tensor, unit, index] : newcomers) {
       unit->members[index].set_piece(unit->new_piece("shard", index));
-      recipes.push_back(recipe_of(*array_of("shard", tensor).storage));
+      const Storage& whole = *array_of("shard", tensor).storage;
+      recipes.push_back(recipe_of(whole));
+      parts.push_back({&whole, unit->own_elements(index).begin, unit->members[index].piece()});
     }
   });
 
   // Where rank 0 has a recipe, it is enough to send that.
   static_assert(std::is_trivially_copyable_v<std::optional<Recipe>>);
   ranks.broadcast(std::as_writable_bytes(std::span(recipes)), 0);
+  std::vector<bool> read;
   shards.all_or_none("shard", [&] {
-    for (auto recipe = recipes.begin(); const auto& [tensor, unit, index] : newcomers) {
-      const Array& array = array_of("shard", tensor);
-      if (*recipe) {
-        generate(**recipe, unit->own_elements(index).begin, unit->members[index].piece());
-      } else if (reads_values(array, ranks.rank())) {
-        const Pins computed("shard", {reading(array)});  // this rank's may be a recipe
+    read.resize(parts.size());
+    if (has_files) naming("shard", [&] { read = read_backed_parts(shards, parts); });
+    for (std::size_t i = 0; i < newcomers.size(); ++i) {
+      const Array& array = array_of("shard", newcomers[i].tensor);
+      if (recipes[i]) {
+        generate(*recipes[i], parts[i].first, parts[i].place);
+      } else if (!read[i] && reads_values(array, ranks.rank())) {
+        const Pins computed("shard", {reading(array)});  // this rank's may be deferred
       }
-      ++recipe;
     }
   });
 
@@ -132,7 +141,7 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
       TensorImpl& impl = impl_of("shard", newcomers[i].tensor);
       const StoragePtr& storage = impl.array.storage;
       if (recipes[i] ? !same(recipe_of(*storage), *recipes[i])
-                     : broadcast_values(newcomers[i], ranks)) {
+                     : !read[i] && broadcast_values(newcomers[i], ranks)) {
         storage->bump_version();
       }
       shards.bind(storage, newcomers[i].unit, newcomers[i].index);

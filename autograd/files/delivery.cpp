@@ -47,22 +47,16 @@ Delivery::Delivery(const Match& match) : match_(match) {
   if (!takes_room_ && !target.storage->sharded()) secure_for_write("load", target);
   if (takes_room_ || !target.dense()) {
     room_ = Array::empty("load", target.shape, target.dtype(), target.device());
+    checksum_ = read_part(*match.stored, match.item->name, 0, room_.flat());
+    return;
   }
   const Encoding from = *encoding_named(match.stored->entry.dtype);
   const Encoding to = encoding_of(target.dtype());
-  const std::size_t size = element_size(to);
-  staged_.resize(size * (room_.defined() ? std::min<std::size_t>(range.size(), kBlockElements)
-                                         : range.size()));
+  staged_.resize(range.size() * element_size(to));
   checksum_ =
       read_range(*match.stored, range, [&](std::span<const std::byte> block, std::int64_t done) {
-        std::byte* out = &staged_[room_.defined() ? 0 : done * size];
-        transcode(out, to, block, from, match.item->name);
-        if (!room_.defined()) return;
-        upload(room_.flat().sliced(0, done,
-                                   static_cast<std::int64_t>(block.size() / element_size(from))),
-               out);
+        transcode(&staged_[done * element_size(to)], to, block, from, match.item->name);
       });
-  if (room_.defined()) std::vector<std::byte>().swap(staged_);
 }
 
 void Delivery::finish() {
@@ -78,6 +72,21 @@ void Delivery::finish() {
   }
   owners.written(target);
   std::vector<std::byte>().swap(staged_);
+}
+
+std::uint64_t read_part(const Stored& stored, std::string_view name, std::int64_t first,
+                        const Array& out) {
+  const Encoding from = *encoding_named(stored.entry.dtype);
+  const Encoding to = encoding_of(out.dtype());
+  std::vector<std::byte> converted;
+  return read_range(stored, {first, first + out.size()},
+                    [&](std::span<const std::byte> block, std::int64_t done) {
+                      const std::size_t count = block.size() / element_size(from);
+                      converted.resize(count * element_size(to));
+                      transcode(converted.data(), to, block, from, name);
+                      upload(out.sliced(0, done, static_cast<std::int64_t>(count)),
+                             converted.data());
+                    });
 }
 
 std::uint64_t read_checksum(const Stored& stored) {

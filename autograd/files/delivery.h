@@ -24,6 +24,10 @@ class Delivery {
   bool takes_room_ = false;
 };
 
+/// Fills a flat array with a stored tensor's elements from `first` on. Returns their checksum.
+std::uint64_t read_part(const CheckpointReader::Stored& stored, std::string_view name,
+                        std::int64_t first, const Array& out);
+
 /// The checksum of a whole tensor, from the file.
 std::uint64_t read_checksum(const CheckpointReader::Stored& stored);
 

@@ -4,6 +4,7 @@
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/state/update.h"
+#include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -31,6 +32,13 @@ Owners& meet_over(const char* op, const Parameters& tensors, const std::string& 
   for (const auto& [name, tensor] : tensors) names.add(name);
   return meet_on(Meeting(op).with("names", names).with("path", Digest().add(path)),
                  tensors.tensors());
+}
+
+std::vector<std::uint64_t> sum_words(Owners& owners, std::vector<std::uint64_t> words) {
+  const Array own = Array::empty("load", std::ssize(words), DType::Int64, Device::cpu());
+  upload(own, words.data());
+  download(words.data(), owners.sum(own));
+  return words;
 }
 
 void naming(const char* op, FunctionRef<void()> work) {

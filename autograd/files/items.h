@@ -27,6 +27,9 @@ Parameters with_latent(const Parameters& tensors, Latent::Wanted wanted);
 /// Meets the owners of the sharded tensors, who must all name these tensors and this path.
 Owners& meet_over(const char* op, const Parameters& tensors, const std::string& path);
 
+/// The sums of the owners' numbers, modulo 2^64. A meeting.
+std::vector<std::uint64_t> sum_words(Owners& owners, std::vector<std::uint64_t> words);
+
 /// Runs `work`, and puts `op` before the message of a plain `Error` from it.
 void naming(const char* op, FunctionRef<void()> work);
 

@@ -5,7 +5,6 @@
 #include "shardgrad/autograd/save.h"
 #include "shardgrad/autograd/state/update.h"
 #include "shardgrad/kernels/calls/recipe.h"
-#include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -26,10 +25,7 @@ std::vector<std::uint64_t> whole_checksums(Owners& owners, std::span<const Match
                                            std::span<const Delivery> deliveries) {
   std::vector<std::uint64_t> sums;
   for (const Delivery& delivery : deliveries) sums.push_back(delivery.checksum());
-  const Array own =
-      Array::empty("load", static_cast<std::int64_t>(sums.size()), DType::Int64, Device::cpu());
-  upload(own, sums.data());
-  download(sums.data(), owners.sum(own));
+  sums = sum_words(owners, sums);
   for (std::size_t i = 0; i < sums.size(); ++i) {
     if (!matches[i].item->array.storage->sharded()) sums[i] = deliveries[i].checksum();
   }
@@ -75,7 +71,7 @@ Tensor blank_for(const std::string& path, const std::string& name,
     fail("read_tensors: '{}' of '{}' has {} dimensions, and a tensor at most {}", name, path,
          entry.shape.size(), Dims::kCapacity);
   }
-  return wrap(deferred({}, entry.shape, dtype_for(*encoding), default_device()));
+  return wrap(deferred(following({}), entry.shape, dtype_for(*encoding), default_device()));
 }
 
 }  // namespace

@@ -245,10 +245,11 @@ void initialise(const char* op, const Tensor& tensor, const Recipe& recipe) {
       assign(owners.local(target), values);
       owners.written(target);
     });
-  } else if (target.whole() && recipe_of(*target.storage)) {
-    defer(*target.storage, recipe);
+  } else if (target.whole() && source_of(*target.storage) != nullptr) {
+    defer(*target.storage, following(recipe));
   } else {
-    const Tensor values = wrap(deferred(recipe, target.shape, target.dtype(), target.device()));
+    const Tensor values =
+        wrap(deferred(following(recipe), target.shape, target.dtype(), target.device()));
     update(Meeting(op), {&tensor, 1}, {&values, 1},
            [](const Array& out, const Array& operand) { assign(out, operand); });
   }

@@ -1,7 +1,5 @@
 #include "shardgrad/kernels/calls/recipe.h"
 
-#include <mutex>
-
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
 
@@ -15,39 +13,18 @@ DType natural_dtype(const Recipe& recipe, DType wanted) {
   return wanted == DType::Float64 ? DType::Float64 : DType::Float32;
 }
 
-/// Computes the elements at the first pin, and from then on keeps them like any plain storage.
-class RecipeBacking final : public Backing {
- public:
-  RecipeBacking(const Storage& storage, const Recipe& recipe)
-      : storage_(storage), recipe_(recipe), version_(storage.version()) {}
+struct RecipeSource final : Source {
+  explicit RecipeSource(const Recipe& from) : recipe(from) {}
 
-  std::optional<Recipe> recipe() const {
-    return storage_.version() == version_ ? std::optional(recipe_) : std::nullopt;
+  void fill(const Array& out) const override { generate(recipe, 0, out); }
+
+  std::shared_ptr<const Source> rounded_to(DType dtype) const override {
+    Recipe rounded = recipe;
+    if (element_size(dtype) < element_size(recipe.precision)) rounded.precision = dtype;
+    return following(rounded);
   }
 
-  bool computed() const {
-    const std::lock_guard lock(mutex_);
-    return pins_.has_value();
-  }
-
-  std::byte* acquire(Stream /*stream*/) override {
-    // Threads may share a model that they only read.
-    const std::lock_guard lock(mutex_);
-    if (!pins_) {
-      values_ = Array::empty("parameter", storage_.size(), storage_.dtype(), storage_.device());
-      generate(recipe_, 0, values_);
-      pins_.emplace("parameter", std::initializer_list<Use>{writing(values_)});
-    }
-    return (*pins_)[0];
-  }
-
- private:
-  const Storage& storage_;
-  Recipe recipe_;
-  std::uint64_t version_;
-  mutable std::mutex mutex_;
-  Array values_;
-  std::optional<Pins> pins_;
+  Recipe recipe;
 };
 
 }  // namespace
@@ -68,27 +45,13 @@ void generate(const Recipe& recipe, std::int64_t first, const Array& out) {
   if (!direct) assign(out, values);
 }
 
-Array deferred(const Recipe& recipe, const Dims& shape, DType dtype, Device device) {
-  driver(device);  // throws now, not at the first pin, for a device that this host lacks
-  auto storage =
-      std::make_shared<Storage>(checked_count("parameter", shape), dtype, device, nullptr);
-  defer(*storage, recipe);
-  return Array::over(storage, shape);
+std::shared_ptr<const Source> following(const Recipe& recipe) {
+  return std::make_shared<RecipeSource>(recipe);
 }
 
 std::optional<Recipe> recipe_of(const Storage& storage) {
-  const auto* backing = dynamic_cast<const RecipeBacking*>(storage.backing());
-  return backing != nullptr ? backing->recipe() : std::nullopt;
-}
-
-bool is_deferred(const Storage& storage) {
-  const auto* backing = dynamic_cast<const RecipeBacking*>(storage.backing());
-  return backing != nullptr && !backing->computed();
-}
-
-void defer(Storage& storage, const Recipe& recipe) {
-  storage.bump_version();
-  storage.attach(std::make_unique<RecipeBacking>(storage, recipe));
+  const auto* source = dynamic_cast<const RecipeSource*>(source_of(storage));
+  return source != nullptr ? std::optional(source->recipe) : std::nullopt;
 }
 
 }  // namespace shardgrad::detail

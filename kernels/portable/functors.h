@@ -40,6 +40,7 @@ SHARDGRAD_FUNCTOR(Mul, Numeric<2>, (V a, V b), return a * b);
 SHARDGRAD_FUNCTOR(Div, Real<2>, (V a, V b), return a / b);
 SHARDGRAD_FUNCTOR(Neg, Numeric<1>, (V x), return -x);
 SHARDGRAD_FUNCTOR(AddScaled, Numeric<3>, (V a, V b, V alpha), return a + alpha * b);
+SHARDGRAD_FUNCTOR(SubScaled, Real<3>, (V a, V b, V alpha), return a - alpha * b);
 // Exact at both ends of the interval.
 SHARDGRAD_FUNCTOR(Lerp, Real<3>, (V a, V b, V t),
                   return t < S(0.5) ? a + t * (b - a) : b - (one - t) * (b - a));
@@ -77,6 +78,12 @@ SHARDGRAD_FUNCTOR(Sigmoid, Real<1>, (V x), return one / (one + math::exp(-x)));
 // With z = beta x: (max(z, 0) + log(1 + exp(−|z|))) / beta, which cannot overflow.
 SHARDGRAD_FUNCTOR(Softplus, Real<2>, (V x, V beta), const V z = beta * x;
                   return (z < zero ? zero : x) + math::log1p(math::exp(z < zero ? z : -z)) / beta);
+
+// u x s for s = sigmoid(x), and g times its slope in x.
+SHARDGRAD_FUNCTOR(SiluGate, Real<2>, (V x, V u), return u * (x / (one + math::exp(-x))));
+SHARDGRAD_FUNCTOR(SiluGateBackward, Real<3>, (V g, V x, V u),
+                  const V s = one / (one + math::exp(-x));
+                  return g * u * (s + s * (one - s) * x));
 
 inline constexpr double kRsqrt2 = 0.70710678118654752440;
 inline constexpr double kRsqrt2Pi = 0.39894228040143267794;
@@ -133,9 +140,10 @@ struct List {
   }
 };
 
-using All = List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, Lerp, Pow, Monomial, Sqrt, Rsqrt, Exp,
-                 Log, Log1p, Sin, Cos, Tanh, Erf, Abs, Sign, Maximum, Minimum, Where, Equal,
-                 NotEqual, Less, LessEqual, IsFinite, Relu, ReluBackward, Sigmoid, Softplus, Gelu,
-                 GeluBackward, GeluCurvature, GeluTanh, GeluTanhBackward, GeluTanhCurvature>;
+using All =
+    List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, SubScaled, Lerp, Pow, Monomial, Sqrt, Rsqrt, Exp,
+         Log, Log1p, Sin, Cos, Tanh, Erf, Abs, Sign, Maximum, Minimum, Where, Equal, NotEqual, Less,
+         LessEqual, IsFinite, Relu, ReluBackward, Sigmoid, Softplus, SiluGate, SiluGateBackward,
+         Gelu, GeluBackward, GeluCurvature, GeluTanh, GeluTanhBackward, GeluTanhCurvature>;
 
 }  // namespace shardgrad::detail::functors
