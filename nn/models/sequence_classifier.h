@@ -18,7 +18,7 @@ class SequenceClassifier : public Model {
   static SequenceClassifier from_config(const std::string& json, const ModelOptions& options = {});
 
   /// The names of the classes; none if there is no head.
-  const std::vector<std::string>& labels() const;
+  std::vector<std::string> labels() const;
   /// Gives the model a head with random weights for these classes, in place of any that it has.
   void new_head(const std::vector<std::string>& labels);
 

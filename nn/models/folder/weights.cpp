@@ -1,0 +1,58 @@
+#include "shardgrad/nn/models/folder/weights.h"
+
+#include "shardgrad/autograd/files/backed.h"
+#include "shardgrad/autograd/files/delivery.h"
+#include "shardgrad/autograd/files/elements.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
+namespace shardgrad::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+const CheckpointReader::Stored* find(const CheckpointReader& checkpoint,
+                                     const Weights::Rename& rename, const std::string& wanted) {
+  for (const auto& [name, stored] : checkpoint.tensors()) {
+    if (rename(name) == wanted) return &stored;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+bool has_checkpoint(const fs::path& file) {
+  std::error_code ignored;
+  return fs::exists(file, ignored) || fs::exists(index_path(file), ignored);
+}
+
+Weights::Weights(const fs::path& file, const char* pickle, Rename rename)
+    : path_(file), rename_(std::move(rename)) {
+  if (!has_checkpoint(file)) {
+    const std::string folder = file.parent_path(), name = file.filename();
+    if (!has_checkpoint(file.parent_path() / pickle)) fail("{} has no {}", folder, name);
+    fail(
+        "{} has its weights only as {}, a pickle that needs Python; download its {}, or load it "
+        "there and call save_pretrained",
+        folder, pickle, name);
+  }
+  checkpoint_ = std::make_shared<const CheckpointReader>(path_);
+}
+
+std::optional<std::vector<std::int64_t>> Weights::shape_of(const std::string& name) const {
+  const CheckpointReader::Stored* stored = find(*checkpoint_, rename_, name);
+  return stored != nullptr ? std::optional(stored->entry.shape) : std::nullopt;
+}
+
+bool Weights::differ(const std::string& one, const std::string& other) const {
+  const CheckpointReader::Stored* a = find(*checkpoint_, rename_, one);
+  const CheckpointReader::Stored* b = find(*checkpoint_, rename_, other);
+  if (a == nullptr || b == nullptr) return false;
+  if (a->entry.shape != b->entry.shape || a->entry.dtype != b->entry.dtype) return true;
+  return encoding_named(a->entry.dtype) && read_checksum(*a) != read_checksum(*b);
+}
+
+void Weights::back(const Parameters& tensors) const {
+  back_by_file(tensors, checkpoint_, path_, {.rename = rename_});
+}
+
+}  // namespace shardgrad::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "shardgrad/nn/module.h"
+
+namespace shardgrad::detail {
+
+/// A linear layer that can take a low-rank update.
+class Projection : public nn::Module {
+ public:
+  /// The order of the weight's dimensions. GPT-2 has `InOut`.
+  enum class Order : std::uint8_t { OutIn, InOut };
+
+  struct Options {
+    bool bias = true;
+    Order order = Order::OutIn;
+    /// Of the weight's initial values. The bias starts at 0.
+    double deviation = 0.02;
+  };
+
+  Projection(std::int64_t in, std::int64_t out, const Options& options);
+  void visit(nn::Visitor& visitor) override;
+  Tensor operator()(const Tensor& x) const;
+
+  const Tensor& weight() const { return weight_; }
+  Order order() const { return order_; }
+
+  /// Adds scale × B A dropout(x) to the output, for new parameters A and B that make this 0.
+  void adapt(std::int64_t rank, double scale, double dropout);
+  /// Adds the update, if there is one, to the weight, and drops it. A meeting if that is sharded.
+  void merge();
+
+ private:
+  struct Update {
+    Tensor a;  ///< [rank, in].
+    Tensor b;  ///< [out, rank].
+    double scale;
+    double dropout;
+    /// Copies share this. One that shares the weight too would otherwise count the update twice.
+    std::shared_ptr<std::vector<std::weak_ptr<const TensorImpl>>> merged_into;
+  };
+
+  /// The update, unless a copy has added it to the weight already.
+  const Update* pending() const;
+
+  Order order_;
+  Tensor weight_, bias_;
+  std::optional<Update> update_;
+};
+
+}  // namespace shardgrad::detail

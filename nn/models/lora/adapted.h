@@ -1,0 +1,22 @@
+#pragma once
+
+#include "shardgrad/nn/models/networks/network.h"
+
+/// A network with an adapter.
+namespace shardgrad::detail {
+
+/// A copy with a new adapter. The base is not frozen yet, so a failure has changed nothing.
+std::unique_ptr<Network> with_new_adapter(const Network& base, Adapter adapter);
+/// The same with the adapter of a PEFT folder.
+std::unique_ptr<Network> with_stored_adapter(const Network& base,
+                                             const std::filesystem::path& folder);
+
+/// Leaves only the adapter to be trained.
+void freeze_base(const Network& network);
+
+/// Under the names that PEFT's file has.
+Parameters adapter_parameters(const Network& network);
+/// What PEFT needs beside those.
+Files adapter_files(Network& network);
+
+}  // namespace shardgrad::detail

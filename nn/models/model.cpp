@@ -1,0 +1,77 @@
+#include "shardgrad/nn/models/model.h"
+
+#include "shardgrad/nn/models/lora/adapted.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
+namespace shardgrad::models {
+
+using namespace detail;
+
+namespace {
+
+void require_adapter(const char* op, const Network& network) {
+  if (!network.adapter) fail("{}: the model has no adapter", op);
+}
+
+void require_no_adapter(const char* op, const Network& network) {
+  if (network.adapter) fail("{}: the model has an adapter already; merge_adapter first", op);
+}
+
+}  // namespace
+
+Model::Model(std::unique_ptr<Network> network) : network_(std::move(network)) { eval(); }
+
+Model::Model(const Model& other) : Module(other), network_(other.network_->copy()) {}
+
+Model& Model::operator=(const Model& other) {
+  if (this == &other) return *this;
+  network_ = other.network_->copy();
+  Module::operator=(other);
+  return *this;
+}
+
+Model::~Model() = default;
+
+void Model::visit(nn::Visitor& visitor) { visitor("", *network_); }
+
+const ModelConfig& Model::config() const { return network_->config(); }
+
+Tensor Model::embed(const Tensor& ids) const { return network_->embed(ids); }
+
+void Model::save_pretrained(const std::string& folder) const {
+  if (network_->adapter) {
+    fail("save_pretrained: the model has an adapter; call save_adapter, or merge_adapter first");
+  }
+  write_model(folder, parameters(), files());
+}
+
+std::map<std::string, std::string> Model::files() const {
+  return network_->adapter ? adapter_files(*network_) : network_->files();
+}
+
+void Model::add_adapter(const LoraOptions& options) {
+  require_no_adapter("add_adapter", *network_);
+  network_ = with_new_adapter(*network_, Adapter::from(options));
+  freeze_base(*network_);
+}
+
+void Model::load_adapter(const std::string& folder) {
+  require_no_adapter("load_adapter", *network_);
+  network_ = with_stored_adapter(*network_, folder);
+  freeze_base(*network_);
+}
+
+Parameters Model::adapter_parameters() const { return detail::adapter_parameters(*network_); }
+
+void Model::save_adapter(const std::string& folder) const {
+  require_adapter("save_adapter", *network_);
+  write_adapter(folder, adapter_parameters(), files());
+}
+
+void Model::merge_adapter() {
+  require_adapter("merge_adapter", *network_);
+  for (Projection* layer : network_->projections()) layer->merge();
+  network_->adapter.reset();
+}
+
+}  // namespace shardgrad::models
