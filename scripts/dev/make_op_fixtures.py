@@ -7,6 +7,7 @@ test_autograd prints the op table: each row's PyTorch expression and its inputs.
 import argparse
 import functools
 import json
+import math
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -45,6 +46,7 @@ def heads(query: Tensor, key: Tensor, weight: Tensor, **masks: Tensor) -> Tensor
 
 
 NAMES: dict[str, Any] = {
+    "math": math,
     "torch": torch,
     "F": F,
     "functional": torch.autograd.functional,

@@ -1,9 +1,9 @@
 """What transformers computes for a model folder, in the form that `model_probe` writes too."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
 import torch.nn.functional as F
 import transformers
@@ -60,13 +60,14 @@ def load_model(folder: Path) -> tuple[PreTrainedModel, dict[str, Any]]:
 
 
 def make_inputs(folder: Path, model: PreTrainedModel) -> Tensors:
-    """One batch of 4 rows for each step and, for a classifier, the weights of its head."""
+    """One batch of 4 rows for each step, with a prompt or the weights of a classifier's head."""
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
     generator = torch.Generator().manual_seed(0)
     if not is_classifier(folder):
         ids = torch.tensor(tokenizer(" ".join(SENTENCES))["input_ids"])
         starts = torch.randint(len(ids) - 13, (STEPS, 4, 1), generator=generator)
-        return {"ids": ids[starts + torch.arange(13)]}
+        prompt = torch.tensor(tokenizer(PROMPT)["input_ids"])
+        return {"ids": ids[starts + torch.arange(13)], "prompt": prompt}
     rows = tokenizer(SENTENCES, padding=True, truncation=True, max_length=16, return_tensors="pt")
     chosen = torch.randint(len(SENTENCES), (STEPS, 4), generator=generator)
     chosen[0, 0] = 1  # A short sentence, so that the gradients see padding.
@@ -86,9 +87,26 @@ def logits_of(model: PreTrainedModel, inputs: Tensors) -> Tensor:
         return model(inputs["ids"][0, :, :-1]).logits
 
 
+def padded_logits(model: PreTrainedModel, ids: Tensor) -> Tensor:
+    """From input embeddings, with padding at the start, in the middle and at the end of a row."""
+    mask = torch.ones_like(ids)
+    mask[0, :3] = mask[1, 4:6] = mask[2, -2:] = 0
+    with torch.no_grad():
+        out = model(inputs_embeds=model.get_input_embeddings()(ids), attention_mask=mask)
+    return out.logits * mask[..., None]
+
+
 def language_loss(model: PreTrainedModel, inputs: Tensors, step: int) -> Tensor:
     ids = inputs["ids"][step]
     return F.cross_entropy(model(ids[:, :-1]).logits.flatten(0, 1), ids[:, 1:].flatten())
+
+
+def penalised_loss(model: PreTrainedModel, ids: Tensor) -> Tensor:
+    """With the mean over rows of the squared norm of a row's loss's gradient for its embeddings."""
+    x = model.get_input_embeddings()(ids[:, :-1])
+    loss = F.cross_entropy(model(inputs_embeds=x).logits.flatten(0, 1), ids[:, 1:].flatten())
+    (slope,) = torch.autograd.grad(loss * len(ids), x, create_graph=True)
+    return loss + PENALTY * slope.square().sum() / len(ids)
 
 
 def classifier_loss(model: PreTrainedModel, inputs: Tensors, step: int) -> Tensor:
@@ -101,25 +119,83 @@ def classifier_loss(model: PreTrainedModel, inputs: Tensors, step: int) -> Tenso
     return loss + PENALTY * (slope.norm(dim=1) - 1).square().mean()
 
 
+def loss_of(model: PreTrainedModel, inputs: Tensors, step: int) -> Tensor:
+    return (classifier_loss if "mask" in inputs else language_loss)(model, inputs, step)
+
+
+def gradients(prefix: str, model: torch.nn.Module) -> Tensors:
+    return {f"{prefix}.{n}": p.grad.clone() for n, p in model.named_parameters() if p.requires_grad}
+
+
+def hessian_times_weights(model: PreTrainedModel, inputs: Tensors) -> Tensors:
+    names, weights = zip(*model.named_parameters(), strict=True)
+    slopes = torch.autograd.grad(loss_of(model, inputs, 0), weights, create_graph=True)
+    products = torch.autograd.grad(slopes, weights, [weight.detach() for weight in weights])
+    return {f"hvp.{name}": product for name, product in zip(names, products, strict=True)}
+
+
 def results_of(model: PreTrainedModel, inputs: Tensors) -> Tensors:
-    """The first batch's logits and gradients, and the losses of training, which changes `model`."""
-    loss_of: Callable[..., Tensor] = classifier_loss if "mask" in inputs else language_loss
-    results = {"logits": logits_of(model, inputs)}
+    """What tests/models/support/probe.h describes. It trains `model`."""
+    results = {"logits": logits_of(model, inputs)} | hessian_times_weights(model, inputs)
+    if "prompt" in inputs:
+        results["padded_logits"] = padded_logits(model, inputs["ids"][0])
+        results["greedy"] = greedy_ids(model, inputs["prompt"])[len(inputs["prompt"]) :]
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
     losses = []
-    for step in range(STEPS):
+    for step in range(STEPS + ("prompt" in inputs)):
         optimizer.zero_grad()
-        loss = loss_of(model, inputs, step)
+        penalised = step == STEPS
+        loss = penalised_loss(model, inputs["ids"][0]) if penalised else loss_of(model, inputs, step)
         loss.backward()
-        if step == 0:
-            results |= {f"grad.{n}": p.grad.clone() for n, p in model.named_parameters()}
+        if step == 0 or penalised:
+            results |= gradients("penalised" if penalised else "grad", model)
         optimizer.step()
         losses.append(loss.item())
+    results["trained_logits"] = logits_of(model, inputs)
     return results | {"losses": torch.tensor(losses, dtype=torch.float64)}
+
+
+def write_adapter(folder: Path, adapter: Path, inputs: Tensors, **options: Any) -> Tensors:
+    """Has PEFT write a random adapter for a model, and gives its logits and gradients."""
+    task = "SEQ_CLS" if "mask" in inputs else "CAUSAL_LM"
+    model, _ = load_model(folder)
+    config = peft.LoraConfig(
+        **{"r": 2, "lora_alpha": 3, "target_modules": "all-linear"} | options,
+        task_type=task,
+        fan_in_fan_out=model.config.model_type == "gpt2",
+    )
+    adapted: Any = peft.get_peft_model(model, config).eval()
+    with torch.no_grad():
+        for name, parameter in adapted.named_parameters():
+            if "lora_B" in name:
+                parameter.normal_(std=len(parameter) ** -0.5 / 4)
+    adapted.peft_config["default"].base_model_name_or_path = folder.name
+    adapted.save_pretrained(adapter, save_embedding_layers=False)
+    (adapter / "README.md").unlink()
+    logits = logits_of(adapted, inputs)
+    adapted(inputs["ids"][0][:, :-1]).logits[..., 1].mean().backward()
+    slopes = gradients("adapter", adapted)
+    return {"adapter_logits": logits} | {
+        name.replace(".modules_to_save", "").replace(".default", ""): slope
+        for name, slope in slopes.items()
+    }
+
+
+def adapted_logits(folder: Path, adapter: Path, inputs: Tensors) -> Tensor:
+    adapted: Any = peft.PeftModel.from_pretrained(load_model(folder)[0], adapter)
+    return logits_of(adapted.eval(), inputs)
+
+
+def greedy_ids(model: PreTrainedModel, prompt: Tensor) -> Tensor:
+    mask = torch.ones_like(prompt)[None]
+    ids = model.generate(
+        prompt[None], attention_mask=mask, do_sample=False, max_new_tokens=NEW_TOKENS
+    )[0]
+    ends = torch.tensor(model.generation_config.eos_token_id).flatten()
+    return ids[:-1] if ids[-1] in ends else ids
 
 
 def greedy_text(folder: Path, model: PreTrainedModel) -> str:
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
-    prompt = tokenizer(PROMPT, return_tensors="pt")
-    ids = model.generate(**prompt, do_sample=False, max_new_tokens=NEW_TOKENS, pad_token_id=0)
-    return str(tokenizer.decode(ids[0], skip_special_tokens=True))
+    ids = greedy_ids(model, torch.tensor(tokenizer(PROMPT)["input_ids"]))
+    return str(tokenizer.decode(ids, skip_special_tokens=True))

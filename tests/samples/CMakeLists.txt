@@ -1,9 +1,5 @@
 # The samples' parts, and the programs themselves.
 
-shardgrad_add_sample(model_probe model_probe.cpp support/probe.cpp)
-target_include_directories(model_probe PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(model_probe PRIVATE samples_models)
-target_compile_options(model_probe PRIVATE -O0)
 
 find_package(ZLIB REQUIRED)
 file(GLOB cases CONFIGURE_DEPENDS *_test.cpp support/*.cpp)

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "shardgrad/autograd/ops/parts/cross_entropy.h"
+#include "shardgrad/autograd/ops/parts/rotate.h"
+#include "shardgrad/autograd/ops/parts/silu_gate.h"
 #include "shardgrad/autograd/state/keys.h"
 
 namespace testing {
@@ -188,6 +190,10 @@ class Table {
     OP("F.softplus(x)", one, softplus(x));
     OP("F.softplus(x, 2.5)", one, softplus(x, 2.5));
     OP("F.silu(x)", one, silu(x));
+    OP("F.silu(x) * y", alike, detail::silu_gate(x, y));
+    OP("x * math.cos(1) + torch.cat([-x[..., 2:], x[..., :2]], -1) * math.sin(1)", on(s(2, 4)),
+       detail::rotate(x, full_like(x[0].slice(0, 2), std::cos(1.0)),
+                      full_like(x[0].slice(0, 2), std::sin(1.0))));
     OP("F.gelu(x)", one, gelu(x));
     OP("F.gelu(x, approximate='tanh')", one, gelu(x, {.approximate = true}));
   }

@@ -1,0 +1,50 @@
+// Every architecture against what transformers and PEFT computed for it.
+
+#include "tests/models/support/folders.h"
+#include "tests/models/support/probe.h"
+
+using namespace testing;
+
+namespace {
+
+/// What the fixtures keep of a result.
+sg::Tensor thinned(const sg::Tensor& x) {
+  return x.numel() > 100 ? x.flatten().slice(0, 0, x.numel(), 7) : x;
+}
+
+}  // namespace
+
+TEST_CASE("logits, derivatives, losses and adapters are those of transformers", "[ranks]") {
+  sg::set_default_dtype(sg::DType::Float32);
+  const std::filesystem::path folder =
+      fixture(GENERATE("gpt2", "gpt2_untied", "llama", "mistral", "qwen2", "qwen3", "distilbert"));
+  const SharedScratch out;
+  const sg::Parameters ours =
+      probe(folder, folder, out / "", world(), {.recompute = world().size() == 2});
+  const sg::Parameters theirs = sg::read_tensors(folder / "expected.safetensors");
+  CHECK(ours.size() == theirs.size() + 1);
+  for (const auto& entry : theirs) {
+    INFO(folder << ": " << entry.first);
+    // A penalty's gradients are large, and each element has the rounding error of the largest.
+    const bool is_large = entry.first.starts_with("penalised.");
+    const sg::Tensor unit = is_large ? entry.second.abs().amax().clamp(1) : sg::ones({});
+    CHECK(distance(thinned(ours[entry.first]) / unit, entry.second / unit) < 2e-5);
+  }
+
+  const sg::Parameters inputs = sg::read_tensors(folder / "inputs.safetensors");
+  const auto logits = [&](const std::string& base, const std::string& adapter) {
+    const auto adapted = [&](auto model) {
+      if (!adapter.empty()) model.load_adapter(adapter);
+      return model;
+    };
+    const sg::Tensor ids = inputs["ids"][0];
+    return inputs.contains("mask")
+               ? adapted(SequenceClassifier::from_pretrained(base))(ids, inputs["mask"][0])
+               : adapted(CausalLM::from_pretrained(base))(ids.slice(1, 0, -1));
+  };
+  CHECK(distance(logits(out / "exported", ""), ours["trained_logits"]) < 1e-6);
+  CHECK(distance(logits(folder, out / "own_adapter"), ours["own_adapter_logits"]) < 1e-6);
+  for (const char* changed : {"trained_logits", "own_adapter_logits", "adapter_logits"}) {
+    CHECK(distance(ours[changed], ours["logits"]) > 1e-4);
+  }
+}

@@ -1,0 +1,149 @@
+#include "tests/models/support/folders.h"
+
+using namespace testing;
+
+namespace {
+
+CausalLM adapted(const char* name, const sg::models::ModelOptions& options = kDouble) {
+  CausalLM model = CausalLM::from_pretrained(fixture(name), options);
+  model.load_adapter(fixture(name) / "adapter");
+  return model;
+}
+
+}  // namespace
+
+TEST_CASE("a new adapter changes nothing, and is all that is trained", "[ranks]") {
+  const sg::DType dtype = GENERATE(sg::DType::Float32, sg::DType::BFloat16);
+  auto model = CausalLM::from_pretrained(fixture("llama"), {.dtype = dtype});
+  const sg::Parameters base = model.parameters(), before = base.clone();
+  const sg::Tensor logits = model(some_ids());
+  model.add_adapter({.r = 4, .target_modules = {"q_proj", "mlp.down_proj"}});
+  sg::shard(model.parameters(), world());
+  CHECK(distance(model(some_ids()), logits) == 0);
+  const sg::Parameters adapter = model.adapter_parameters();
+  CHECK(adapter.numel() == 2 * 4 * ((16 + 32) + (10 + 16)));
+  CHECK(adapter[0].dtype() == sg::DType::Float32);
+
+  sg::optim::AdamW optimizer(model.parameters(), {.lr = 0.02});
+  const auto first = model.loss(some_ids(), some_ids()).item<double>();
+  for (int step = 0; step < 20; ++step) {
+    optimizer.zero_grad();
+    model.loss(some_ids(), some_ids()).backward();
+    optimizer.step();
+  }
+  CHECK(model.loss(some_ids(), some_ids()).item<double>() < first - 1);
+  CHECK(distance(base, before) == 0);
+  for (const auto& [name, tensor] : base) CHECK(!tensor.grad().defined());
+  // Two moments for each number of the adapter, and a count of steps for each tensor at most.
+  CHECK(optimizer.state_dict().numel() <= 2 * adapter.numel() + std::ssize(model.parameters()));
+}
+
+TEST_CASE("saving an adapter gathers none of the base", "[ranks]") {
+  const CausalLM model = adapted("llama");
+  sg::shard(model.parameters(), world());
+  const SharedScratch out;
+  world().reset_stats();
+  model.save_adapter(out / "");
+  // The base is one unit, and the adapter another.
+  CHECK(world().stats().gathers <= 1);
+  CHECK(world().stats().peak_gathered_bytes < sizeof(double) * model.parameters().numel() / 4);
+}
+
+TEST_CASE("merging keeps the function, and gives a model that can be saved", "[ranks]") {
+  const char* name = GENERATE("gpt2", "mistral");
+  CausalLM model = adapted(name);
+  sg::shard(model.parameters(), world());
+  const CausalLM copy = model;
+  const sg::Tensor logits = model(some_ids());
+  const SharedScratch out;
+  CHECK_ERROR(model.save_pretrained(out / ""), "call save_adapter, or merge_adapter first");
+  model.merge_adapter();
+  CHECK(model.adapter_parameters().empty());
+  CHECK(distance(model(some_ids()), logits) < 1e-12);
+  CHECK(distance(copy(some_ids()), logits) < 1e-12);
+  model.save_pretrained(out / "");
+  CHECK(distance(CausalLM::from_pretrained(out / "", kDouble)(some_ids()), logits) < 1e-12);
+}
+
+TEST_CASE("merging a clone leaves the original, and bfloat16 only rounds") {
+  const CausalLM model = adapted("qwen3", {.dtype = sg::DType::BFloat16});
+  const sg::Tensor logits = model(some_ids());
+  CausalLM merged = sg::clone(model);
+  merged.merge_adapter();
+  CHECK(distance(model(some_ids()), logits) == 0);
+  const auto base = CausalLM::from_pretrained(fixture("qwen3"), {.dtype = sg::DType::BFloat16});
+  CHECK(distance(merged(some_ids()), logits) < distance(base(some_ids()), logits) / 2);
+}
+
+TEST_CASE("an adapter can join a model that is sharded already", "[ranks]") {
+  auto model = CausalLM::from_pretrained(fixture("qwen2"), kDouble);
+  sg::shard(model.parameters(), world());
+  model.load_adapter(fixture("qwen2") / "adapter");
+  sg::shard(model.adapter_parameters(), world());
+  const CausalLM plain = adapted("qwen2");
+  for (const CausalLM& one : {model, plain}) one.loss(some_ids(), some_ids()).backward();
+  CHECK(distance(model.parameters().grads(), plain.parameters().grads()) < 1e-12);
+}
+
+TEST_CASE("an adapter's dropout applies in training mode only") {
+  auto model = CausalLM::from_pretrained(fixture("llama"));
+  model.add_adapter({.lora_dropout = 0.5});
+  model.adapter_parameters().add_(sg::randn_like(model.adapter_parameters()));
+  CHECK(distance(model(some_ids()), model(some_ids())) == 0);
+  model.train();
+  CHECK(distance(model(some_ids()), model(some_ids())) > 1e-2);
+}
+
+TEST_CASE("a classifier's adapter has its head and its labels") {
+  auto model = SequenceClassifier::from_pretrained(fixture("distilbert"));
+  model.new_head({"a", "b", "c"});
+  model.add_adapter();
+  const Scratch out;
+  model.save_adapter(out.path());
+  auto again = SequenceClassifier::from_pretrained(fixture("distilbert"));
+  again.load_adapter(out.path());
+  CHECK(again.labels() == model.labels());
+  CHECK(again.parameters()["classifier.weight"].requires_grad());
+  CHECK(distance(again(some_ids()), model(some_ids())) == 0);
+}
+
+TEST_CASE("an adapter that would not be followed is refused, and changes nothing") {
+  auto model = CausalLM::from_pretrained(fixture("llama"));
+  const auto with = [&](const char* key, const char* json) {
+    const Copy folder("llama/adapter");
+    folder.set(key, json, "adapter_config.json");
+    model.load_adapter(folder.path());
+  };
+  CHECK_ERROR(with("peft_type", R"("IA3")"), R"(peft_type is "IA3")");
+  CHECK_ERROR(with("use_dora", "true"), "use_dora is true, and only plain LoRA");
+  CHECK_ERROR(with("rank_pattern", R"({"q_proj": 4})"), "rank_pattern is");
+  CHECK_ERROR(with("alpha_pattern", R"({"q_proj": 4})"), "alpha_pattern is");
+  CHECK_ERROR(with("layers_to_transform", "0"), "layers_to_transform is 0");
+  CHECK_ERROR(with("lora_bias", "true"), "lora_bias is true");
+  CHECK_ERROR(with("bias", R"("all")"), R"(bias is "all")");
+  CHECK_ERROR(with("modules_to_save", R"(["lm_head"])"), "modules_to_save is");
+  CHECK_ERROR(with("init_lora_weights", R"("pissa")"), R"(init_lora_weights is "pissa")");
+  CHECK_ERROR(with("r", "3"), "is [2, 16] in the file and [3, 16] here");
+  CHECK_ERROR(with("target_modules", R"(["q_proj"])"), "24 unexpected");
+  CHECK_ERROR(with("target_modules", R"("(")"), "target_modules is");
+  CHECK_ERROR(model.load_adapter(fixture("gpt2") / "adapter"), "blocks are q_proj, k_proj");
+  CHECK_ERROR(model.load_adapter(fixture("llama")), "holds a whole model, not an adapter");
+  CHECK_ERROR(model.add_adapter({.target_modules = {"q_proj", "proj"}}), "is called 'proj'");
+  CHECK_ERROR(model.add_adapter({.r = 0}), "the rank r is 0");
+  CHECK_ERROR(model.add_adapter({.lora_alpha = NAN}), "lora_alpha is");
+  CHECK_ERROR(model.merge_adapter(), "has no adapter");
+  CHECK(model.parameters()[0].requires_grad());
+  CHECK(model.adapter_parameters().empty());
+  model.add_adapter();
+  CHECK_ERROR(model.add_adapter(), "has an adapter already");
+}
+
+TEST_CASE("a model and an adapter never share a folder") {
+  const Copy base("llama"), adapter("llama/adapter");
+  CHECK_ERROR(adapted("llama").save_adapter(base.path()), "holds a model");
+  CHECK_ERROR(CausalLM::from_pretrained(base.path()).save_pretrained(adapter.path()),
+              "holds an adapter");
+  CHECK_ERROR(CausalLM::from_pretrained(adapter.path()), "load its base model, llama,");
+  base.write("adapter_config.json", "{}");
+  CHECK_ERROR(CausalLM::from_pretrained(base.path()), "holds both a model and an adapter");
+}
