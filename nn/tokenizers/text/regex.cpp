@@ -35,7 +35,8 @@ Regex::Regex(const std::string& expression) {
   compiled->code.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(expression.data()),
                                      expression.size(), PCRE2_UTF, &error, &offset, nullptr));
   if (!compiled->code) give_up(error);
-  pcre2_jit_compile(compiled->code.get(), PCRE2_JIT_COMPLETE);  // Failing that, it interprets.
+  // Failing this, it interprets.
+  pcre2_jit_compile(compiled->code.get(), PCRE2_JIT_COMPLETE | PCRE2_JIT_PARTIAL_HARD);
   // The default limit would stop at one very long run of spaces.
   pcre2_set_match_limit(compiled->context.get(), std::numeric_limits<std::uint32_t>::max());
   compiled_ = std::move(compiled);
@@ -52,20 +53,61 @@ std::string Regex::escaped(std::string_view literal) {
 
 void Regex::split(std::string_view text,
                   const std::function<void(std::string_view, bool)>& take) const {
-  const Owned<pcre2_match_data> match(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  const PCRE2_SIZE* found = pcre2_get_ovector_pointer(match.get());
+  RegexStream(*this).scan(text, true, take);
+}
+
+bool Regex::needs_context() const {
+  std::uint32_t matches_empty = 0;
+  std::uint32_t looks_behind = 0;
+  pcre2_pattern_info(compiled_->code.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
+  pcre2_pattern_info(compiled_->code.get(), PCRE2_INFO_MAXLOOKBEHIND, &looks_behind);
+  return matches_empty != 0 || looks_behind != 0;
+}
+
+struct RegexStream::Match {
+  Owned<pcre2_match_data> data{pcre2_match_data_create(1, nullptr), pcre2_match_data_free};
+};
+
+RegexStream::RegexStream(Regex regex)
+    : regex_(std::move(regex)), match_(std::make_unique<Match>()) {}
+
+RegexStream::~RegexStream() = default;
+
+void RegexStream::feed(std::string_view part, bool last,
+                       const std::function<void(std::string_view, bool)>& take) {
+  if (held_.empty()) {
+    held_ = part.substr(scan(part, last, take));
+  } else {
+    held_ += part;
+    // A long match is tried again only when it has doubled, which keeps the time linear.
+    constexpr std::size_t kLong = 256;
+    if (!last && scanned_ > kLong && held_.size() < 2 * scanned_) return;
+    held_.erase(0, scan(held_, last, take));
+  }
+  scanned_ = held_.size();
+}
+
+std::size_t RegexStream::scan(std::string_view text, bool last,
+                              const std::function<void(std::string_view, bool)>& take) {
+  const Regex::Compiled& compiled = *regex_.compiled_;
+  // Checking the rest of the text at every match would take quadratic time.
+  const std::uint32_t options =
+      PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY | (last ? 0 : PCRE2_PARTIAL_HARD);
+  const PCRE2_SIZE* found = pcre2_get_ovector_pointer(match_->data.get());
   std::size_t done = 0;
   while (done < text.size()) {
-    // Checking the rest of the text at every match would take quadratic time.
-    const int result = pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
-                                   text.size(), done, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY,
-                                   match.get(), compiled_->context.get());
-    if (result == PCRE2_ERROR_NOMATCH) return take(text.substr(done), false);
-    if (result < 0) give_up(result);
-    if (found[0] > done) take(text.substr(done, found[0] - done), false);
-    take(text.substr(found[0], found[1] - found[0]), true);
+    const int result =
+        pcre2_match(compiled.code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
+                    done, options, match_->data.get(), compiled.context.get());
+    const bool matched = result >= 0;
+    if (!matched && result != PCRE2_ERROR_NOMATCH && result != PCRE2_ERROR_PARTIAL) give_up(result);
+    const std::size_t start = result == PCRE2_ERROR_NOMATCH ? text.size() : found[0];
+    if (start > done) take(text.substr(done, start - done), false);
+    if (!matched) return start;
+    take(text.substr(start, found[1] - start), true);
     done = found[1];
   }
+  return done;
 }
 
 }  // namespace shardgrad::detail

@@ -49,7 +49,16 @@ std::int32_t pop_code_point(std::string_view& text) {
   return point;
 }
 
+std::int32_t pop_last_code_point(std::string_view& text) {
+  std::size_t start = text.size() - 1;
+  while (start > 0 && !starts_character(text[start])) --start;
+  std::string_view last = text.substr(start);
+  text = text.substr(0, start);
+  return pop_code_point(last);
+}
+
 void append_code_point(std::string& text, std::int32_t point) {
+  if (point < 0x80) return text.push_back(static_cast<char>(point));
   std::array<utf8proc_uint8_t, 4> bytes{};
   text.append(reinterpret_cast<const char*>(bytes.data()),
               static_cast<std::size_t>(utf8proc_encode_char(point, bytes.data())));
@@ -59,6 +68,31 @@ bool is_space(std::int32_t point) {
   const utf8proc_category_t category = utf8proc_category(point);
   return (point >= '\t' && point <= '\r') || point == 0x85 || category == UTF8PROC_CATEGORY_ZS ||
          category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+}
+
+bool is_word_character(std::int32_t point) {
+  const auto in = [&](std::int32_t first, std::int32_t last) {
+    return point >= first && point <= last;
+  };
+  const bool joiner = in(0x200c, 0x200d);
+  const bool enclosed_letter =
+      in(0x24b6, 0x24e9) || in(0x1f130, 0x1f149) || in(0x1f150, 0x1f169) || in(0x1f170, 0x1f189);
+  const utf8proc_category_t category = utf8proc_category(point);
+  // The categories of letters, marks and digits are numbered in a row.
+  return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
+         category == UTF8PROC_CATEGORY_PC || joiner || enclosed_letter;
+}
+
+std::string_view without_leading_space(std::string_view text) {
+  for (std::string_view rest = text; !rest.empty() && is_space(pop_code_point(rest));) text = rest;
+  return text;
+}
+
+std::string_view without_trailing_space(std::string_view text) {
+  for (std::string_view rest = text; !rest.empty() && is_space(pop_last_code_point(rest));) {
+    text = rest;
+  }
+  return text;
 }
 
 std::string_view trimmed(std::string_view text) {
