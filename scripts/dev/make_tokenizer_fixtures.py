@@ -185,10 +185,12 @@ def make_cases(bases: dict[str, Json]) -> list[Json]:
         ("mistral", False, {"add_prefix_space": False}),
         ("bert", False, {"do_lower_case": False, "tokenize_chinese_chars": False}),
         ("bert", False, {"strip_accents": False}),
+        ("bert", False, {"unk_token": "[PAD]", "cls_token": "[MASK]", "sep_token": "[SEP]"}),
+        ("gpt2", False, {"tokenizer_class": "PreTrainedTokenizerFast", "add_prefix_space": True}),
         ("bert", True, {"do_lower_case": False, "strip_accents": True}),
     ]
     for name, older, config in configs:
-        config["tokenizer_class"] = f"{classes[name]}Tokenizer"
+        config.setdefault("tokenizer_class", f"{classes[name]}Tokenizer")
         cases.append({"base": name, "patch": {}, "older": older, "config": config})
     return cases
 

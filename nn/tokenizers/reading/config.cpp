@@ -73,12 +73,37 @@ std::string Config::token(const char* role) const {
 void Config::assume(const char* role, const char* token) { settings_.emplace(role, token); }
 
 void Config::apply(Json& root) const {
-  for_each_stage(root["normalizer"], "BertNormalizer", [&](Json& stage) { apply_to_bert(stage); });
-  apply_prefix_space(root);
   apply_added_tokens(root["added_tokens"]);
+  // These classes have no stages of their own to set, and take tokenizer.json as it is.
+  if (class_name() == "PreTrainedTokenizer" || class_name() == "TokenizersBackend") return;
+  for_each_stage(root["normalizer"], "BertNormalizer", [&](Json& stage) {
+    apply_bert_normalizer(stage);
+    apply_bert_tokens(root);
+  });
+  apply_prefix_space(root);
 }
 
-void Config::apply_to_bert(Json& normalizer) const {
+void Config::apply_bert_tokens(Json& root) const {
+  if (!field(root, "model").is_object()) return;
+  Json& model = root["model"];
+  if (!token("unk_token").empty()) model["unk_token"] = token("unk_token");
+  const Json& vocabulary = field(model, "vocab");
+  const std::string first = token("cls_token");
+  const std::string last = token("sep_token");
+  if (first.empty() || last.empty()) return;
+  const auto entry = [&](const std::string& name) {
+    if (vocabulary.contains(name)) return Json::array({name, vocabulary[name]});
+    for (const Json& added : field(root, "added_tokens")) {
+      if (content_of(added, file_) == name && added.contains("id"))
+        return Json::array({name, added["id"]});
+    }
+    fail("{}: the vocabulary lacks '{}', which the tokenizer needs", file_.string(), name);
+  };
+  root["post_processor"] = {
+      {"type", "BertProcessing"}, {"cls", entry(first)}, {"sep", entry(last)}};
+}
+
+void Config::apply_bert_normalizer(Json& normalizer) const {
   const auto copy = [&](const char* from, const char* to) {
     if (!field(settings_, from).is_null()) normalizer[to] = setting(settings_, from, true, file_);
   };

@@ -26,7 +26,8 @@ class Config {
   void add_ends(Pipeline& pipeline) const;
 
  private:
-  void apply_to_bert(Json& normalizer) const;
+  void apply_bert_normalizer(Json& normalizer) const;
+  void apply_bert_tokens(Json& root) const;
   void apply_prefix_space(Json& root) const;
   void apply_added_tokens(Json& tokens) const;
   /// Each as a string or an object, in the order in which transformers gives them ids.

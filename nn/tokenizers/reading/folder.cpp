@@ -64,7 +64,7 @@ Json describe_bpe(const fs::path& folder, Config& config) {
   return root;
 }
 
-/// What tokenizer.json would say of vocab.txt.
+/// What tokenizer.json would say of vocab.txt, but for the tokens that `config` names.
 Json describe_word_piece(const fs::path& folder, Config& config) {
   const std::string name = class_of(config, folder, "BertTokenizer");
   if (name != "BertTokenizer" && name != "DistilBertTokenizer") refuse_class(name, folder);
@@ -75,25 +75,20 @@ Json describe_word_piece(const fs::path& folder, Config& config) {
   for (std::string line; std::getline(lines, line);) {
     vocabulary[std::string(without_trailing_space(line))] = id++;
   }
-  config.assume("unk_token", "[UNK]");
-  config.assume("sep_token", "[SEP]");
-  config.assume("cls_token", "[CLS]");
+  const auto need = [&](const char* role, const char* usual) {
+    config.assume(role, usual);
+    if (vocabulary.contains(config.token(role))) return;
+    fail("{}: the vocabulary lacks '{}', which the tokenizer needs as its {}",
+         (folder / "vocab.txt").string(), config.token(role), role);
+  };
+  need("unk_token", "[UNK]");
+  need("sep_token", "[SEP]");
+  need("cls_token", "[CLS]");
   if (vocabulary.contains("[PAD]")) config.assume("pad_token", "[PAD]");
   if (vocabulary.contains("[MASK]")) config.assume("mask_token", "[MASK]");
-  const auto needed = [&](const char* role) {
-    const std::string token = config.token(role);
-    if (!vocabulary.contains(token)) {
-      fail("{}: the vocabulary lacks '{}', which the tokenizer needs",
-           (folder / "vocab.txt").string(), token);
-    }
-    return Json::array({token, vocabulary[token]});
-  };
   root["model"]["type"] = "WordPiece";
-  root["model"]["unk_token"] = config.token("unk_token");
   root["normalizer"] = {{"type", "BertNormalizer"}};
   root["pre_tokenizer"] = {{"type", "BertPreTokenizer"}};
-  root["post_processor"] = {
-      {"type", "BertProcessing"}, {"cls", needed("cls_token")}, {"sep", needed("sep_token")}};
   root["decoder"] = {{"type", "WordPiece"}};
   return root;
 }
