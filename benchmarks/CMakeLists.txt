@@ -1,3 +1,3 @@
 shardgrad_add_sample(shardgrad_bench bench.cpp)
-target_link_libraries(shardgrad_bench PRIVATE samples_models)
+target_link_libraries(shardgrad_bench PRIVATE samples_trainer)
 shardgrad_add_sample(shardgrad_orders orders.cpp)

@@ -6,8 +6,8 @@
 #include "job/job.h"
 #include "job/progress.h"
 #include "job/refuse.h"
-#include "models/distilbert.h"
-#include "models/gpt.h"
+#include "trainers/classifier_loss.h"
+#include "trainers/gpt2_shape.h"
 
 namespace samples {
 namespace {
@@ -43,22 +43,24 @@ Workload penalised_mlp() {
           }};
 }
 
-Workload gpt(GptConfig config, std::int64_t batch, std::int64_t length, const Settings& s) {
-  if (s.layers > 0) config.layers = s.layers;
-  Gpt model(config);
-  if (s.dtype == "bf16") model.to(sg::DType::BFloat16);
+Workload gpt(Gpt2Shape shape, std::int64_t batch, std::int64_t length, const Settings& s) {
+  if (s.layers > 0) shape.layers = s.layers;
+  const sg::DType dtype = s.dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
+  const auto model =
+      sg::models::CausalLM::from_config(shape.json(), {.dtype = dtype, .dropout = 0});
   return {model.parameters(),
           [=] {
-            return sg::randint(0, config.vocabulary, {batch, length + 1});
+            return sg::randint(0, shape.vocabulary, {batch, length + 1});
           },
-          [=](const sg::Tensor& ids) { return gpt_loss(model, ids).prediction / batch; }};
+          [=](const sg::Tensor& ids) { return model.loss(ids, ids); }};
 }
 
 Workload penalised_bert() {
-  const DistilBert model({});
+  const auto model = sg::models::SequenceClassifier::from_config(R"({"model_type": "distilbert"})",
+                                                                 {.dropout = 0});
   return {model.parameters(),
           [=] {
-            return sg::randint(0, model.config().vocabulary, {4, 64});
+            return sg::randint(0, model.config().vocab_size, {4, 64});
           },
           [=](const sg::Tensor& ids) {
             const sg::Tensor labels = sg::ones(4, {.dtype = sg::DType::Int64});

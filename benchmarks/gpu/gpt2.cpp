@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "models/gpt.h"
+#include "corpus/language_model.h"
+#include "trainers/gpt2_shape.h"
 
 namespace {
 
@@ -17,19 +18,20 @@ constexpr int kSteps = 11;
 void measure(sg::World& world, std::string_view precision, std::int64_t batch,
              std::int64_t length) {
   sg::set_allow_tf32(precision == "tf32");
-  samples::Gpt model({});
-  if (precision == "bf16") model.to(sg::DType::BFloat16);
-  sg::shard(model.parameters(), world, {.unit_bytes = model.block_bytes()});
+  const sg::DType dtype = precision == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
+  const auto model = sg::models::CausalLM::from_config(samples::Gpt2Shape().json(),
+                                                       {.dtype = dtype, .dropout = 0});
+  sg::shard(model.parameters(), world, {.unit_bytes = samples::block_bytes(model)});
   sg::optim::AdamW optimizer(model.parameters(), {.lr = 1e-4});
   sg::reset_peak_memory();
 
   std::vector<double> times;
   for (int step = -kWarmUpSteps; step < kSteps; ++step) {
-    const sg::Tensor ids = sg::randint(0, model.config().vocabulary, {batch, length + 1});
+    const sg::Tensor ids = sg::randint(0, model.config().vocab_size, {batch, length + 1});
     sg::synchronize();
     const auto start = std::chrono::steady_clock::now();
     optimizer.zero_grad();
-    (samples::gpt_loss(model, ids).prediction / batch).backward();
+    model.loss(ids, ids).backward();
     optimizer.step();
     sg::synchronize();
     const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;

@@ -53,11 +53,15 @@ int run_job(int argc, char** argv, Flags& flags, const std::function<void(sg::Wo
   return EXIT_SUCCESS;
 }
 
-void require_memory(double bytes, std::string_view advice, sg::World& world) {
-  if (world.device().type != sg::DeviceType::Cpu) return;
+std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
-  const auto hash = static_cast<std::int64_t>(std::hash<std::string_view>()(name.data()));
+  return name.data();
+}
+
+void require_memory(double bytes, std::string_view advice, sg::World& world) {
+  if (world.device().type != sg::DeviceType::Cpu) return;
+  const auto hash = static_cast<std::int64_t>(std::hash<std::string_view>()(host_name()));
   const sg::Tensor host = sg::from_vector(std::vector{hash});
   const auto ranks = (world.all_gather(host) == host).sum().item<int>();
   if (bytes * ranks <= host_memory()) return;

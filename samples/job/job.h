@@ -20,6 +20,9 @@ namespace sg = shardgrad;
 /// Whichever ranks throw, the job prints one message, and the result is the exit status.
 int run_job(int argc, char** argv, Flags& flags, const std::function<void(sg::World&)>& body);
 
+/// What this rank's host is called.
+std::string host_name();
+
 /// Refuses a job on the CPU in which the `bytes` of each rank are more than a host has, since the
 /// system would end it with no message. `advice` says how to need less. Every rank must call this.
 void require_memory(double bytes, std::string_view advice, sg::World& world);

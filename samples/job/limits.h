@@ -11,7 +11,6 @@ namespace samples {
 
 using shardgrad::detail::host_memory;
 using shardgrad::detail::kMostLayers;
-using shardgrad::detail::kMostParameters;
 using shardgrad::detail::kMostSize;
 
 /// Of threads in a rank, as in `sg::set_num_threads`.

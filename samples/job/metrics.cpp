@@ -41,7 +41,7 @@ void Metrics::write_step(std::int64_t step, double loss, double milliseconds) {
   write({{"step", step}, {"loss", loss}, {"step_ms", milliseconds}});
 }
 
-void Metrics::write(std::initializer_list<std::pair<const char*, double>> values) {
+void Metrics::write(const Figures& values) {
   if (!file_) return;
   std::string line;
   for (const auto& [name, value] : values) {

@@ -38,17 +38,18 @@ double peak_rss_mib() {
 }
 
 Progress::Progress(const sg::World& world, std::int64_t done, std::int64_t steps, double items,
-                   std::string unit)
+                   std::string unit, std::string name)
     : shown_(world.rank() == 0),
       columns_(terminal_columns()),
       device_(world.device()),
       first_(done),
       steps_(steps),
       items_(items),
-      unit_(std::move(unit)) {}
+      unit_(std::move(unit)),
+      name_(std::move(name)) {}
 
-Progress::~Progress() {
-  if (bar_open_) std::puts("");
+void Progress::end_line() {
+  if (std::exchange(bar_open_, false)) std::puts("");
 }
 
 double Progress::step(std::int64_t step, double loss) {
@@ -68,11 +69,13 @@ double Progress::step(std::int64_t step, double loss) {
       "{}/{}  loss {:.4f}  {:.0f} {}/s  {} left  peak {:.0f} MiB", step, steps_, loss,
       items_ / pace, unit_, clock_time(pace * static_cast<double>(steps_ - step)), peak);
   if (columns_ == 0) {
-    fmt::print("step {}\n", figures);
+    fmt::print("{} {}\n", name_, figures);
   } else {
+    const std::string title = name_ == "step" ? "" : name_ + " ";
     const std::int64_t width =
-        std::clamp<std::int64_t>(columns_ - static_cast<std::int64_t>(figures.size()) - 4, 0, 30);
-    fmt::print("\r[{:.<{}}] {}\x1b[K", std::string(width * step / steps_, '#'), width, figures);
+        std::clamp<std::int64_t>(columns_ - std::ssize(title) - std::ssize(figures) - 4, 0, 30);
+    fmt::print("\r{}[{:.<{}}] {}\x1b[K", title, std::string(width * step / steps_, '#'), width,
+               figures);
     bar_open_ = true;
   }
   std::fflush(stdout);

@@ -1,4 +1,4 @@
-# Reading label files.
+# Reading text files and label files.
 
 find_path(SHARDGRAD_CSV_INCLUDE csv.h REQUIRED)
 find_library(SHARDGRAD_CSV_LIBRARY csv REQUIRED)

@@ -2,7 +2,6 @@
 
 #include <shardgrad/nn/tokenizers/text/files.h>
 #include <shardgrad/nn/tokenizers/text/json.h>
-#include <shardgrad/nn/tokenizers/text/regex.h>
 #include <shardgrad/nn/tokenizers/text/unicode.h>
 
 #include "job/refuse.h"
@@ -23,11 +22,7 @@ using shardgrad::detail::pop_code_point;
 using shardgrad::detail::read_bytes;
 using shardgrad::detail::read_json;
 using shardgrad::detail::read_text;
-using shardgrad::detail::Regex;
-using shardgrad::detail::require_setting;
-using shardgrad::detail::setting;
 using shardgrad::detail::trimmed;
 using shardgrad::detail::utf8_prefix;
-using shardgrad::detail::Utf8Stream;
 
 }  // namespace samples

@@ -1,9 +1,10 @@
 # The programs that train and run the language models.
 
 add_library(samples_trainer STATIC
-  hold_out.cpp memory_plan.cpp replacement.cpp run_folder.cpp trainer.cpp)
+  classifier_loss.cpp evaluation.cpp folder_files.cpp hold_out.cpp lora.cpp memory_plan.cpp
+  replacement.cpp run_folder.cpp trainer.cpp)
 shardgrad_configure(samples_trainer)
-target_link_libraries(samples_trainer PUBLIC samples_job samples_models)
+target_link_libraries(samples_trainer PUBLIC samples_corpus)
 
 foreach(program generate train_classifier train_gpt)
   shardgrad_add_sample(${program} ${program}.cpp)

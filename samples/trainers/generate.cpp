@@ -1,19 +1,19 @@
-// Continues a text with a GPT-2 from a Hugging Face folder, or from train_gpt's --out.
+// Continues a text with a language model from a Hugging Face folder, or from train_gpt's --out.
 
 #include <cerrno>
 #include <cstring>
 
+#include "corpus/language_model.h"
 #include "job/job.h"
 #include "job/refuse.h"
-#include "models/sampling.h"
 
 namespace samples {
 namespace {
 
 struct Settings {
-  std::string model, prompt;
-  std::int64_t tokens = 100, seed = 0;
-  double temperature = 0.8;
+  std::string model, adapter, prompt, dtype = "float32";
+  std::int64_t tokens = 100, top_k = 0, seed = 0;
+  double temperature = 0.8, top_p = 1;
   std::optional<std::size_t> gather_budget;
 };
 
@@ -23,24 +23,33 @@ void print(std::string_view text) {
   }
 }
 
-void generate(const Settings& s, sg::World& world) {
-  const GptSource source = GptSource::read(s.model);
-  const std::int64_t length = std::ssize(source.tokenizer.encode(s.prompt));
-  Gpt model(source.config);
-  model.eval();
-  require_memory(4 * source.config.parameters() / world.size(), "run it on more hosts", world);
+void generate(const Flags& flags, const Settings& s, sg::World& world) {
+  if (flags.given("--adapter") && s.adapter.empty()) refuse("--adapter is empty; give a folder");
+  if (s.top_p == 0) refuse("--top-p is 0, which leaves no token; raise it");
+  const sg::DType dtype = s.dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
+  LanguageModel language = LanguageModel::from_pretrained(s.model, {.dtype = dtype});
+  sg::models::CausalLM& model = language.model;
+  if (!s.adapter.empty()) model.load_adapter(s.adapter);
+  const Ids prompt = language.encode_prompt(s.prompt);
+  const auto bytes = static_cast<double>(model.parameters().numel() * sg::element_size(dtype));
+  require_memory(bytes / world.size(), "run it on more hosts", world);
   sg::shard(model.parameters(), world,
-            {.unit_bytes = model.block_bytes(), .gather_budget = s.gather_budget});
-  load_pretrained(model, s.model);
+            {.unit_bytes = block_bytes(model), .gather_budget = s.gather_budget});
   if (world.rank() != 0) return;  // The others serve its gathers until the job ends.
 
-  if (length > source.config.context) {
-    fmt::print(stderr, "the model sees the last {} of the prompt's {} tokens\n",
-               source.config.context, length);
+  if (const std::int64_t context = model.config().max_position_embeddings;
+      std::ssize(prompt) > context) {
+    fmt::print(stderr, "the model sees the last {} of the prompt's {} tokens\n", context,
+               prompt.size());
   }
   print(s.prompt);
-  continue_text(model, source, s.prompt,
-                {s.tokens, s.temperature, static_cast<std::uint64_t>(s.seed)}, print);
+  language.continue_text(prompt,
+                         {.max_new_tokens = s.tokens,
+                          .temperature = s.temperature,
+                          .top_k = s.top_k,
+                          .top_p = s.top_p,
+                          .seed = static_cast<std::uint64_t>(s.seed)},
+                         print);
   std::fputc('\n', stderr);
 }
 
@@ -49,12 +58,18 @@ void generate(const Settings& s, sg::World& world) {
 
 int main(int argc, char** argv) {
   samples::Settings s;
-  samples::Flags flags("Prints a prompt and a GPT-2's continuation of it, and nothing else.");
+  samples::Flags flags(
+      "Prints a prompt and a language model's continuation of it, and nothing else.");
   flags.text("--model", s.model, "A Hugging Face folder, or the --out of train_gpt", true);
+  flags.text("--adapter", s.adapter, "A PEFT folder, or the --out of train_gpt --lora-rank");
   flags.text("--prompt", s.prompt, "The text to continue");
   flags.integer("--tokens", s.tokens, "The most tokens to add", 0);
   flags.number("--temperature", s.temperature, "0 always takes the likeliest token", 0, 1e6);
+  flags.integer("--top-k", s.top_k, "Draw from this many of the likeliest tokens; 0 for all", 0);
+  flags.number("--top-p", s.top_p, "Draw from the likeliest tokens that add up to this", 0, 1);
+  flags.choice("--dtype", s.dtype, "The type of the model's weights", {"float32", "bf16"});
   flags.integer("--seed", s.seed, "Decides the draws", 0);
   flags.bytes("--gather-budget", s.gather_budget, "Gathered parameters to keep, such as 1GiB");
-  return samples::run_job(argc, argv, flags, [&](auto& world) { samples::generate(s, world); });
+  return samples::run_job(argc, argv, flags,
+                          [&](auto& world) { samples::generate(flags, s, world); });
 }

@@ -7,19 +7,20 @@
 namespace samples {
 
 // The counts are of a token's numbers, and are fitted to measured peaks.
-Activations block_activations(const Blocks& blocks, bool penalised,
+Activations block_activations(const sg::models::ModelConfig& config, double tokens, bool penalised,
                               const TrainingSettings& settings) {
   const auto size = static_cast<double>(sg::element_size(settings.parameter_dtype()));
-  const auto width = static_cast<double>(blocks.width);
-  const auto hidden = static_cast<double>(blocks.hidden);
+  const auto width = static_cast<double>(config.hidden_size);
+  // A gated MLP keeps three arrays of its inner width where a plain one keeps two.
+  const bool gated = config.model_type != "gpt2" && config.model_type != "distilbert";
+  const double hidden = (gated ? 1.5 : 1) * static_cast<double>(config.intermediate_size);
   const double saved = penalised ? 17 * width + 4 * hidden : 8 * width + 2 * hidden;
   // Attention's operands are float32 in any case, and so is the work of a single op.
   const double block = size * saved + (4 - size) * (penalised ? 5 : 3) * width;
   const double working = 4 * 2 * hidden;
-  const auto layers = static_cast<double>(blocks.layers);
-  if (!settings.recompute) return {blocks.tokens * layers * block, blocks.tokens * working};
-  return {blocks.tokens * layers * size * (penalised ? 2 : 1) * width,
-          blocks.tokens * (block + working)};
+  const auto layers = static_cast<double>(config.num_hidden_layers);
+  if (!settings.recompute) return {tokens * layers * block, tokens * working};
+  return {tokens * layers * size * (penalised ? 2 : 1) * width, tokens * (block + working)};
 }
 
 namespace {
@@ -33,22 +34,33 @@ struct Plan {
   double total() const { return shards + gathered + gradients + activations - reused + program; }
 };
 
+double bytes_of(const sg::Tensor& tensor) {
+  return static_cast<double>(tensor.numel()) *
+         static_cast<double>(sg::element_size(tensor.dtype()));
+}
+
+double bytes_of(const sg::Parameters& parameters) {
+  double bytes = 0;
+  for (const auto& [name, tensor] : parameters) bytes += bytes_of(tensor);
+  return bytes;
+}
+
 Plan plan_of(const Task& task, const TrainingSettings& settings, const sg::World& world) {
-  const auto count = static_cast<double>(task.parameters.numel());
-  const auto size = static_cast<double>(sg::element_size(settings.parameter_dtype()));
+  const sg::Parameters all = task.model.parameters();
+  const auto count = static_cast<double>(task.trained.numel());
+  const double size = bytes_of(task.trained) / count;
+  const double frozen = bytes_of(all) - bytes_of(task.trained);
   // Gradients and AdamW's two moments are float32, and so is a narrower parameter's master copy.
   const double stored = count * (size + 8 + (size < 4 ? 4 : 0));
   const double gradient_shards = 4 * count / world.size();
-  const double shards = stored / world.size() + gradient_shards;
+  const double shards = (stored + frozen) / world.size() + gradient_shards;
 
   const sg::ShardOptions options =
-      sg::resolve_shard_options(task.parameters, world, shard_options(task, settings));
-  auto largest = static_cast<double>(task.block_bytes);
-  for (const auto& [name, tensor] : task.parameters) {
-    largest = std::max(largest, size * static_cast<double>(tensor.numel()));
-  }
+      sg::resolve_shard_options(all, world, shard_options(task, settings));
+  auto largest = static_cast<double>(*options.unit_bytes);
+  for (const auto& [name, tensor] : all) largest = std::max(largest, bytes_of(tensor));
   const double gathered =
-      std::min(std::max(static_cast<double>(*options.gather_budget), largest), size * count);
+      std::min(std::max(static_cast<double>(*options.gather_budget), largest), bytes_of(all));
   const double gradients = std::min(static_cast<double>(*options.gradient_budget), 4 * count);
   const double activations = task.activations.kept + task.activations.passing;
   // Gradients take the place of activations as a backward pass goes. Under a penalty the forward
@@ -81,8 +93,7 @@ void print_memory_plan(const Task& task, const TrainingSettings& settings, const
 }
 
 void require_memory(const Task& task, const TrainingSettings& settings, sg::World& world) {
-  const double weights = static_cast<double>(task.parameters.numel()) *
-                         static_cast<double>(sg::element_size(settings.parameter_dtype()));
+  const double weights = bytes_of(task.model.parameters());
   // The estimate may be a tenth too high.
   require_memory(
       settings.steps == 0 ? weights / world.size() : 0.9 * plan_of(task, settings, world).total(),

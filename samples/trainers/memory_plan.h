@@ -4,14 +4,8 @@
 
 namespace samples {
 
-/// Some transformer blocks, and the tokens that a rank gives them at once.
-struct Blocks {
-  std::int64_t layers, width, hidden;
-  double tokens;
-};
-
-/// What a pass through the blocks takes, under a gradient penalty or not.
-Activations block_activations(const Blocks& blocks, bool penalised,
+/// What a pass of some tokens through a model's blocks takes, under a gradient penalty or not.
+Activations block_activations(const sg::models::ModelConfig& config, double tokens, bool penalised,
                               const TrainingSettings& settings);
 
 /// Prints about how much memory a rank will need for a task, and its checkpoint's size.

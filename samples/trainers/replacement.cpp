@@ -2,8 +2,7 @@
 
 #include <vector>
 
-#include "models/model_folder.h"
-#include "text/tokenizer.h"
+#include "trainers/folder_files.h"
 
 namespace samples {
 namespace {
@@ -26,17 +25,17 @@ void settle_replacement(const fs::path& folder) {
   const fs::path stored = replacement_of(folder);
   const fs::path moving = folder / kMoving;
   if (has_weights(stored)) {
-    fs::remove((folder / kWeightsFile).concat(".index.json"));
-    fs::remove(folder / kWeightsFile);
-    for (const char* name : kTokenizerFiles) fs::remove(folder / name);
-    fs::remove(folder / kConfigFile);
+    for (const char* name : {kWeightsIndexFile, kWeightsFile, kAdapterWeightsFile}) {
+      fs::remove(folder / name);
+    }
+    for (const std::string& name : small_file_names()) fs::remove(folder / name);
     fs::rename(stored, moving);
   }
-  if (has_weights(moving)) {
+  if (const fs::path weights = weights_in(moving); !weights.empty()) {
     for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(moving), {})) {
-      if (file.filename() != kWeightsFile) fs::rename(file, folder / file.filename());
+      if (file != weights) fs::rename(file, folder / file.filename());
     }
-    fs::rename(moving / kWeightsFile, folder / kWeightsFile);
+    fs::rename(weights, folder / weights.filename());
   }
   fs::remove_all(stored);
   fs::remove(moving);

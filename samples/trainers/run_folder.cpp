@@ -12,7 +12,6 @@
 #include <utility>
 
 #include "job/refuse.h"
-#include "models/model_folder.h"
 #include "text/plumbing.h"
 #include "trainers/replacement.h"
 
@@ -32,8 +31,7 @@ bool is_state_file(const std::string& name) {
 /// The optimizer's file that the folder's weights name, if any; nothing if they cannot be read.
 std::optional<std::string> state_in_force(const fs::path& folder) {
   try {
-    return has_weights(folder) ? sg::read_header(folder / kWeightsFile).metadata[kOptimizerKey]
-                               : "";
+    return has_weights(folder) ? sg::read_header(weights_in(folder)).metadata[kOptimizerKey] : "";
   } catch (const sg::Error&) {
     return std::nullopt;
   }
@@ -44,7 +42,7 @@ std::optional<std::string> state_in_force(const fs::path& folder) {
 RunIdentity saved_identity(const fs::path& folder) {
   for (const fs::path& place : places_of_weights(folder)) {
     if (!has_weights(place)) continue;
-    RunIdentity notes = sg::read_header(place / kWeightsFile).metadata;
+    RunIdentity notes = sg::read_header(weights_in(place)).metadata;
     if (notes.contains(kStepKey)) return notes;
     break;
   }
@@ -64,7 +62,7 @@ RunFolder::RunFolder(fs::path path, IfTaken if_taken, Files files, RunIdentity i
   }
   world.barrier();
   if (if_taken == IfTaken::Resume && has_weights(path_)) {
-    resume_from(sg::read_header(path_ / kWeightsFile).metadata);
+    resume_from(sg::read_header(weights_in(path_)).metadata);
   } else if (if_taken == IfTaken::Overwrite) {
     optimizer_file_ = state_in_force(path_).value_or("");
     replacing_ = holds_another_model();
@@ -79,6 +77,10 @@ RunFolder::RunFolder(fs::path path, IfTaken if_taken, Files files, RunIdentity i
   }
   remove_stale_states();
   world.barrier();
+}
+
+const char* RunFolder::weights_name() const {
+  return files_.contains(kAdapterConfigFile) ? kAdapterWeightsFile : kWeightsFile;
 }
 
 void RunFolder::lock() {
@@ -108,10 +110,12 @@ void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) 
     refuse("{} holds a model, but no run to resume; fine-tune it with --model and another --out",
            path_.string());
   }
+  const auto shown = [](const std::string& value) { return value.empty() ? "the default" : value; };
   std::string differences;
   for (const auto& [key, value] : identity_) {
     if (noted(key) != value) {
-      differences += fmt::format("\n  {} was {}, and is {} now", key, noted(key), value);
+      differences +=
+          fmt::format("\n  {} was {}, and is {} now", key, shown(noted(key)), shown(value));
     }
   }
   if (!differences.empty()) {
@@ -122,9 +126,7 @@ void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) 
 }
 
 std::string RunFolder::foreign_file() const {
-  std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
-  names.emplace_back(kConfigFile);
-  for (const std::string& name : names) {
+  for (const std::string& name : small_file_names()) {
     if (!fs::exists(path_ / name)) continue;
     if (!files_.contains(name) || files_.at(name) != read_bytes(path_ / name)) return name;
   }
@@ -156,7 +158,7 @@ void RunFolder::remove_stale_states() const {
 }
 
 void RunFolder::load(const sg::Parameters& parameters, sg::optim::Optimizer& optimizer) const {
-  sg::load(parameters, path_ / kWeightsFile);
+  sg::load(parameters, path_ / weights_name());
   sg::load(optimizer.state_dict(), path_ / optimizer_file_);
 }
 
@@ -169,6 +171,7 @@ void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
   std::string name = fmt::format("optimizer-step-{}.safetensors", step);
   if (name == optimizer_file_) name = fmt::format("optimizer-step-{}b.safetensors", step);
   sg::SaveOptions options{.metadata = identity_};
+  std::erase_if(options.metadata, [](const auto& note) { return note.second.empty(); });
   options.metadata[kStepKey] = std::to_string(step);
   options.metadata[kOptimizerKey] = name;
   const fs::path folder = replacing_ ? replacement_of(path_) : path_;
@@ -179,7 +182,7 @@ void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
     // Every rank writes a state that has nothing sharded, and must be done before any clearing up.
     world_.together([&] {
       sg::save(optimizer.state_dict(), folder / name);
-      sg::save(parameters, folder / kWeightsFile, options);
+      sg::save(parameters, folder / weights_name(), options);
     });
   } catch (const sg::Error& error) {
     if (world_.rank() == 0) settle_replacement(path_);

@@ -7,11 +7,12 @@
 #include <string>
 
 #include "job/job.h"
-#include "text/tokenizer.h"
+#include "trainers/folder_files.h"
 
 namespace samples {
 
 /// What a run is, as its checkpoints record it: for each flag that decides the result, its value.
+/// An empty value stands for a flag that was not given, and is not recorded.
 using RunIdentity = std::map<std::string, std::string>;
 
 /// The identity of the run in a folder, among other notes. Empty if there is no run to resume.
@@ -20,7 +21,8 @@ RunIdentity saved_identity(const std::filesystem::path& folder);
 /// What to do with a folder that holds a model already.
 enum class IfTaken : std::uint8_t { Refuse, Resume, Overwrite };
 
-/// A run's --out: a Hugging Face folder, with the optimizer's state beside the weights.
+/// A run's --out: a Hugging Face folder or, if its files are an adapter's, a PEFT folder, with the
+/// optimizer's state beside the weights.
 ///
 /// The weights are replaced last and in one step, and their metadata gives the step and the name
 /// of the optimizer's file. So the folder holds one whole checkpoint at every moment. Another
@@ -39,6 +41,8 @@ class RunFolder {
   void save(std::int64_t step, const sg::Parameters& parameters, sg::optim::Optimizer& optimizer);
 
  private:
+  /// The name of the file that the run saves its weights in.
+  const char* weights_name() const;
   void lock();
   void resume_from(const std::map<std::string, std::string>& metadata);
   /// A file that is there and is not the run's own, or nothing.

@@ -8,14 +8,19 @@
 #include <set>
 #include <span>
 
+#include "corpus/language_model.h"
+#include "corpus/shuffled.h"
+#include "job/checksum.h"
 #include "job/refuse.h"
-#include "models/pretrained.h"
 #include "text/labelled.h"
+#include "trainers/classifier_loss.h"
 #include "trainers/hold_out.h"
 #include "trainers/memory_plan.h"
 
 namespace samples {
 namespace {
+
+using sg::models::SequenceClassifier;
 
 constexpr std::int64_t kEpochs = 3;
 /// Is in the identity of the runs that hold out by class.
@@ -48,7 +53,7 @@ void declare(Flags& flags, Settings& s) {
 }
 
 struct Example {
-  std::vector<Token> ids;
+  std::vector<std::int32_t> ids;
   std::int64_t label;
 };
 
@@ -76,15 +81,15 @@ struct Corpus {
 };
 
 /// Cuts each text to `length` tokens, and holds out a tenth.
-Corpus tokenise(const LabelledTexts& data, const WordPiece& tokenizer, std::int64_t length,
-                HoldOut rule) {
+Corpus tokenise(const LabelledTexts& data, const sg::models::Tokenizer& tokenizer,
+                std::int64_t length, HoldOut rule) {
   const std::vector<bool> held = held_out(data.labels, rule);
   Corpus corpus;
   for (std::size_t i = 0; i < data.texts.size(); ++i) {
-    // One token more shows whether the text is too long.
-    Example example{tokenizer.encode(data.texts[i], length + 1), data.labels[i]};
-    if (std::ssize(example.ids) > length) {
-      example.ids.erase(example.ids.end() - 2);
+    const Ids ids = tokenizer.encode(data.texts[i]);
+    Example example{{ids.begin(), ids.begin() + std::min(length, std::ssize(ids))}, data.labels[i]};
+    if (std::ssize(ids) > length) {
+      example.ids.back() = static_cast<std::int32_t>(ids.back());  // [SEP]
       ++corpus.cut;
     }
     corpus.longest = std::max<std::int64_t>(corpus.longest, std::ssize(example.ids));
@@ -102,32 +107,8 @@ std::string identity_of(const Corpus& corpus, const std::vector<std::string>& cl
     }
   }
   return fmt::format("{} texts with the tokens {}", corpus.training.size() + corpus.held_out.size(),
-                     checksum(lines));
+                     Checksum().add(lines).text());
 }
-
-/// The training examples in an endless order, shuffled anew for each epoch.
-class Shuffled {
- public:
-  Shuffled(std::span<const Example> examples, std::uint64_t seed)
-      : examples_(examples), seed_(seed) {}
-
-  const Example* at(std::int64_t position) {
-    const std::int64_t size = std::ssize(examples_);
-    if (epoch_ != position / size) {
-      epoch_ = position / size;
-      sg::Generator generator{seed_, static_cast<std::uint64_t>(2 * epoch_)};
-      order_ = sg::randperm(size, {.device = sg::Device::cpu(), .generator = &generator})
-                   .to_vector<std::size_t>();
-    }
-    return &examples_[order_[position % size]];
-  }
-
- private:
-  std::span<const Example> examples_;
-  std::uint64_t seed_;
-  std::int64_t epoch_ = -1;
-  std::vector<std::size_t> order_;
-};
 
 using Rows = std::span<const Example* const>;
 
@@ -139,7 +120,7 @@ std::int64_t longest_of(Rows rows) {
   return length;
 }
 
-LabelledBatch padded(Rows rows, std::int64_t length, Token padding) {
+LabelledBatch padded(Rows rows, std::int64_t length, std::int64_t padding) {
   std::vector<std::int64_t> ids, sizes, labels;
   for (const Example* example : rows) {
     ids.insert(ids.end(), example->ids.begin(), example->ids.end());
@@ -153,11 +134,11 @@ LabelledBatch padded(Rows rows, std::int64_t length, Token padding) {
           {}};
 }
 
-BatchLoss draw_batch(const DistilBert& model, Shuffled& examples, Token padding, std::int64_t step,
-                     const Settings& s) {
+BatchLoss draw_batch(const SequenceClassifier& model, std::span<const Example> examples,
+                     Shuffled& order, std::int64_t padding, std::int64_t step, const Settings& s) {
   std::vector<const Example*> all;
   for (std::int64_t i = 0; i < s.global_batch; ++i) {
-    all.push_back(examples.at(step * s.global_batch + i));
+    all.push_back(&examples[order.at(step * s.global_batch + i)]);
   }
   // The penalty depends on the padding, so that must not depend on how the rows are shared.
   const std::int64_t length = longest_of(all);
@@ -173,104 +154,91 @@ BatchLoss draw_batch(const DistilBert& model, Shuffled& examples, Token padding,
   };
 }
 
-void evaluate(const DistilBert& model, std::span<const Example> examples, Token padding,
-              const Settings& s, Metrics& metrics, sg::World& world) {
-  if (examples.empty()) return;
-  const sg::NoGrad unrecorded;
-  const Share mine = share_of(std::ssize(examples), world);
-  sg::Tensor sums = sg::zeros(2, {.dtype = sg::DType::Float64});
-  for (std::span<const Example> rest = examples.subspan(mine.first, mine.count); !rest.empty();) {
-    std::vector<const Example*> rows;
-    for (; !rest.empty() && std::ssize(rows) < s.micro_batch(world); rest = rest.subspan(1)) {
-      rows.push_back(&rest[0]);
-    }
-    const LabelledBatch batch = padded(rows, longest_of(rows), padding);
-    sg::Tensor logits = model(batch.ids, batch.mask).to(sg::DType::Float64);
-    // BCE on logit 1 is cross entropy against a logit of 0.
-    if (!s.softmax) logits = logits * sg::arange(2);
-    sums = sums +
-           sg::stack({sg::cross_entropy(logits, batch.labels, {.reduction = sg::Reduction::Sum}),
-                      (logits.argmax(1) == batch.labels).sum().to(sg::DType::Float64)});
-  }
-  const std::vector<double> means =
-      (world.all_reduce(sums) / std::ssize(examples)).to_vector<double>();
-  metrics.write({{"val_loss", means[0]}, {"val_accuracy", means[1]}});
-  say(world, "held-out loss {:.4f}, accuracy {:.1f}%", means[0], 100 * means[1]);
+Score score(const SequenceClassifier& model, std::span<const Example> examples,
+            std::span<const std::int64_t> numbers, std::int64_t padding, const Settings& s) {
+  std::vector<const Example*> rows(numbers.size());
+  std::transform(numbers.begin(), numbers.end(), rows.begin(),
+                 [&](auto i) { return &examples[i]; });
+  const LabelledBatch batch = padded(rows, longest_of(rows), padding);
+  sg::Tensor logits = model(batch.ids, batch.mask).to(sg::DType::Float64);
+  // BCE on logit 1 is cross entropy against a logit of 0.
+  if (!s.softmax) logits = logits * sg::arange(2);
+  return {static_cast<double>(rows.size()),
+          sg::cross_entropy(logits, batch.labels, {.reduction = sg::Reduction::Sum}).item<double>(),
+          (logits.argmax(1) == batch.labels).sum().item<double>()};
 }
 
-Activations activations_of(const DistilBertConfig& config, std::int64_t length, const Settings& s,
-                           const sg::World& world) {
-  const Blocks blocks{config.layers, config.width, config.hidden,
-                      static_cast<double>(s.micro_batch(world)) * static_cast<double>(length)};
-  const Activations loss = block_activations(blocks, false, s);
+Activations activations_of(const sg::models::ModelConfig& config, std::int64_t length,
+                           const Settings& s, const sg::World& world) {
+  const double tokens = static_cast<double>(s.micro_batch(world)) * static_cast<double>(length);
+  const Activations loss = block_activations(config, tokens, false, s);
   if (s.grad_penalty == 0) return loss;
   // The penalty has a forward pass of its own.
-  const Activations penalty = block_activations(blocks, true, s);
+  const Activations penalty = block_activations(config, tokens, true, s);
   return {loss.kept + penalty.kept, penalty.passing};
 }
 
 void run(const Flags& flags, Settings s, sg::World& world) {
-  DistilBertSource source = DistilBertSource::read(s.model);
-  DistilBertConfig& config = source.config;
-  if (flags.given("--dropout")) {
-    config.dropout = config.attention_dropout = config.classifier_dropout = s.dropout;
-  }
-  config.recompute = s.recompute;
-  s.fit_to_context(flags, config.context);
+  sg::models::ModelOptions options{.dtype = s.parameter_dtype(), .recompute = s.recompute};
+  if (flags.given("--dropout")) options.dropout = s.dropout;
+  sg::manual_seed(s.seed);
+  auto model = SequenceClassifier::from_pretrained(s.model, options);
+  const sg::models::Tokenizer tokenizer = tokenizer_of(model, s.model);
+  s.seq_len = fit_to_context(flags, s.seq_len, model.config().max_position_embeddings);
   // A run goes on with the classes and the split that it began with.
   const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
   const bool trusted = s.trust_labels || !begun.empty();
   LabelledTexts data = read_labelled(s.data, trusted ? Doubtful::Trust : Doubtful::Refuse);
-  const bool has_classifier = adopt_classes(data, source.classes);
+  const bool has_classifier = adopt_classes(data, model.labels());
   if (data.classes.size() < 2) {
     refuse("{} has only the label '{}'; a classifier needs two", s.data, data.classes[0]);
   }
-  source.classes = data.classes;
-  config.classes = std::ssize(data.classes);
-  s.softmax = s.softmax || config.classes > 2;
+  if (!has_classifier) model.new_head(data.classes);
+  s.softmax = s.softmax || data.classes.size() > 2;
 
   HoldOut rule = begun.contains(kByClassKey) ? HoldOut::ByClass : HoldOut::EveryTenth;
   if (begun.empty()) rule = fair_hold_out(data.labels);
-  const Corpus corpus = tokenise(data, source.tokenizer, s.seq_len, rule);
+  const Corpus corpus = tokenise(data, tokenizer, s.seq_len, rule);
   if (!flags.given("--steps")) {
     s.steps = (kEpochs * std::ssize(corpus.training) - 1) / s.global_batch + 1;
   }
 
-  sg::manual_seed(s.seed);
-  DistilBert model(config);
-  model.to(s.parameter_dtype());
   say(world, "{} parameters, {} texts to train on, {} held out, {} cut to --seq-len",
       model.parameters().numel(), corpus.training.size(), corpus.held_out.size(), corpus.cut);
-  say(world, "{} classes: {:.200}", config.classes, fmt::to_string(fmt::join(data.classes, ", ")));
+  say(world, "{} classes: {:.200}", data.classes.size(),
+      fmt::to_string(fmt::join(data.classes, ", ")));
 
-  Shuffled order(corpus.training, s.seed);
-  const Token padding = source.tokenizer.padding();
+  Shuffled order(std::ssize(corpus.training), s.seed);
+  const std::int64_t padding = tokenizer.token_to_id("[PAD]").value_or(0);
   RunIdentity identity{
       {"--data", identity_of(corpus, data.classes)},
       {"--softmax", s.softmax ? "on" : "off"},
       {"--dropout", flags.given("--dropout") ? fmt::format("{}", s.dropout) : "the model's"}};
   if (rule == HoldOut::ByClass) identity[kByClassKey] = "yes";
+  Files files = model.files();
+  files.insert(tokenizer.files().begin(), tokenizer.files().end());
   const Task task{
-      .parameters = model.parameters(),
-      .block_bytes = model.block_bytes(),
-      .files = source.files(s.parameter_dtype()),
+      .model = model,
+      .trained = model.parameters(),
+      .files = files,
       .identity = identity,
       .items = static_cast<double>(s.global_batch),
       .unit = "texts",
-      .activations = activations_of(config, corpus.longest, s, world),
-      .load_pretrained =
-          [&] {
-            load_pretrained(model, s.model, has_classifier);
-            if (has_classifier) return;
+      .activations = activations_of(model.config(), corpus.longest, s, world),
+      .batch =
+          [&](std::int64_t step) {
+            return draw_batch(model, corpus.training, order, padding, step, s);
+          },
+      .held_out = {.rows = std::ssize(corpus.held_out),
+                   .has_accuracy = true,
+                   .score =
+                       [&](auto rows) { return score(model, corpus.held_out, rows, padding, s); }},
+      .begin =
+          [&](bool resumed) {
+            if (resumed || has_classifier) return;
             say(world,
                 "the model has no classifier for these classes: pre_classifier and classifier are "
                 "newly initialised");
-          },
-      .batch = [&](std::int64_t step) { return draw_batch(model, order, padding, step, s); },
-      .evaluate =
-          [&](Metrics& metrics) {
-            model.eval();
-            evaluate(model, corpus.held_out, padding, s, metrics, world);
           }};
   train(task, s, world);
 }

@@ -1,30 +1,43 @@
-// Trains a GPT-2-shaped model on the bytes of a text file, or fine-tunes a Hugging Face GPT-2.
+// Trains a GPT-2-shaped model on the bytes of a file, or fine-tunes a Hugging Face language model.
 
 #include <algorithm>
-#include <span>
 
+#include "corpus/corpus.h"
 #include "job/limits.h"
 #include "job/refuse.h"
-#include "models/sampling.h"
-#include "text/plumbing.h"
+#include "trainers/gpt2_shape.h"
+#include "trainers/lora.h"
 #include "trainers/memory_plan.h"
 
 namespace samples {
 namespace {
 
-using Tokens = std::span<const Token>;
+namespace fs = std::filesystem;
+
+/// Where in --out an unfinished run keeps its tokens.
+constexpr const char* kTokensFile = "shardgrad-tokens.bin";
+constexpr double kDefaultHoldOut = 0.1;
 
 struct Settings : TrainingSettings {
   std::int64_t layers = 4, width = 128, heads = 4;
+  double hold_out = kDefaultHoldOut;
+  DataSettings reading;
+  LoraSettings lora;
 };
 
 void declare(Flags& flags, Settings& s) {
-  flags.text("--data", s.data, "A text file, whose last tenth is held out", true);
-  flags.text("--model", s.model, "A Hugging Face GPT-2 folder to fine-tune, with its tokenizer");
+  flags.text("--data", s.data, "A text file, or JSON lines of text, or of prompt and completion",
+             true);
+  s.reading.declare(flags);
+  flags.number("--hold-out", s.hold_out, "The share of --data to test on, which may be 0", 0, 1);
+  flags.text("--model", s.model, "A Hugging Face folder to fine-tune, with its tokenizer");
+  s.lora.declare(flags);
   flags.integer("--layers", s.layers, "Transformer blocks", 1, kMostLayers);
   flags.integer("--width", s.width, "The width of the residual stream", 1, kMostSize);
   flags.integer("--heads", s.heads, "Attention heads, which must divide the width", 1, kMostSize);
-  flags.integer("--seq-len", s.seq_len, "Tokens in a sequence", 1, kMostSize);
+  flags.integer("--seq-len", s.seq_len,
+                "Tokens in a sequence; for prompts and completions, by default all that fit", 1,
+                kMostSize);
   flags.number("--dropout", s.dropout, "The probability of dropout", 0, 1);
   flags.number("--grad-penalty", s.grad_penalty,
                "The weight of each sequence's squared gradient norm for its input embeddings");
@@ -32,82 +45,98 @@ void declare(Flags& flags, Settings& s) {
 }
 
 /// The model that the flags ask for. A pretrained one changes some of their defaults.
-GptSource choose_model(const Flags& flags, Settings& s) {
-  if (s.model.empty()) return {.config = {256, s.seq_len, s.layers, s.width, s.heads, s.dropout}};
+LanguageModel choose_model(const Flags& flags, Settings& s) {
+  const sg::models::ModelOptions options{s.parameter_dtype(), s.dropout, s.recompute};
+  if (s.model.empty()) {
+    const Gpt2Shape shape{256, s.seq_len, s.layers, s.width, s.heads};
+    return {sg::models::CausalLM::from_config(shape.json(), options),
+            sg::models::Tokenizer::bytes()};
+  }
   for (const char* flag : {"--layers", "--width", "--heads"}) {
     if (flags.given(flag)) refuse("{} cannot be given with --model, which has its own shape", flag);
   }
-  GptSource source = GptSource::read(s.model);
-  source.config.dropout = s.dropout;
-  if (!flags.given("--lr")) s.lr = 5e-5;
-  s.fit_to_context(flags, source.config.context);
-  return source;
+  LanguageModel language = LanguageModel::from_pretrained(s.model, options);
+  if (!flags.given("--lr")) s.lr = s.lora.rank > 0 ? 2e-4 : 5e-5;
+  s.seq_len = fit_to_context(flags, s.seq_len, language.model.config().max_position_embeddings);
+  return language;
 }
 
-std::vector<Token> read_corpus(const ByteBpe& tokenizer, const Settings& s) {
-  std::vector<Token> corpus =
-      tokenizer.encode(read_text(s.data, tokenizer.bytewise() ? Foreign::Keep : Foreign::Refuse));
-  if (corpus.empty()) refuse("{} is empty", s.data);
-  const std::int64_t size = std::ssize(corpus);
-  if (size - size / 10 <= s.seq_len || size / 10 < 2) {
-    refuse("{} is too short: its {} tokens do not give a sequence of {} and a tenth to hold out",
-           s.data, size, s.seq_len);
+TokenFile read_tokens(const LanguageModel& language, const Settings& s, sg::World& world) {
+  DataFormat format = s.reading.data_format();
+  // A run that began on a file as plain text goes on so, whatever the file looks like.
+  const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
+  if (format == DataFormat::Detect && !begun.empty() && !begun.contains("--data-format")) {
+    format = DataFormat::Text;
   }
-  return corpus;
+  return tokenise(s.data, format, language, s.resume ? s.out / fs::path(kTokensFile) : "", world);
 }
 
-/// The ids of [starts, length + 1].
-sg::Tensor windows(Tokens text, std::span<const std::int64_t> starts, std::int64_t length) {
-  std::vector<std::int64_t> ids;
-  for (const std::int64_t start : starts) {
-    ids.insert(ids.end(), text.begin() + start, text.begin() + start + length + 1);
+void require_enough(const Corpus& training, const Corpus& held_out, const Settings& s) {
+  if (training.items() == 0) refuse("--hold-out {} leaves nothing to train on", s.hold_out);
+  if (s.eval_every > 0 && held_out.size() == 0) {
+    refuse("nothing of {} is held out for --eval-every; raise --hold-out", s.data);
   }
-  return sg::from_vector(ids, {std::ssize(starts), length + 1});
+  if (training.has_examples()) return;
+  if (training.items() <= s.seq_len || (s.hold_out > 0 && held_out.size() == 0)) {
+    refuse("{} is too short: its {} tokens do not give a sequence of {}{}", s.data,
+           training.items() + held_out.items(), s.seq_len,
+           s.hold_out > 0 ? " and a part to hold out; lower --seq-len, or give --hold-out 0"
+                          : "; lower --seq-len");
+  }
 }
 
-BatchLoss draw_batch(const Gpt& model, Tokens text, std::int64_t step, const Settings& s) {
-  sg::Generator generator{static_cast<std::uint64_t>(s.seed), static_cast<std::uint64_t>(step)};
-  std::vector<std::int64_t> starts =
-      sg::randint(0, std::ssize(text) - s.seq_len, s.global_batch,
-                  {.device = sg::Device::cpu(), .generator = &generator})
-          .to_vector<std::int64_t>();
-  return [&model, text, &s, starts = std::move(starts)](Share rows) {
-    const GptLoss terms =
-        gpt_loss(model, windows(text, std::span(starts).subspan(rows.first, rows.count), s.seq_len),
-                 s.grad_penalty > 0);
-    return s.grad_penalty > 0 ? terms.prediction + s.grad_penalty * terms.penalty
-                              : terms.prediction;
+RunIdentity identity_of(const sg::models::CausalLM& model, const TokenHeader& data,
+                        const Settings& s, sg::World& world) {
+  const sg::models::ModelConfig& config = model.config();
+  std::string base;
+  if (s.lora.rank > 0) {
+    if (!s.out.empty() && !s.dry_run) base = base_identity(s.model, world);
+  } else if (config.model_type != "gpt2") {  // The checkpoint has all of the weights.
+    base = fmt::format("{} with the configuration {}", config.model_type,
+                       Checksum().add(model.files().at(kConfigFile)).text());
+  }
+  return {{"--data", fmt::format("{} tokens {}", data.tokens, data.content.text())},
+          {"--data-format", data.json_lines != 0 ? "jsonl" : ""},
+          {"--long-examples", s.reading.long_examples == "refuse" ? "" : s.reading.long_examples},
+          {"--hold-out", s.hold_out == kDefaultHoldOut ? "" : fmt::format("{}", s.hold_out)},
+          {"--model", base},
+          {"--layers", std::to_string(config.num_hidden_layers)},
+          {"--width", std::to_string(config.hidden_size)},
+          {"--heads", std::to_string(config.num_attention_heads)},
+          {"--dropout", fmt::format("{}", s.dropout)}};
+}
+
+BatchLoss draw_batch(const sg::models::CausalLM& model, Corpus& corpus, std::int64_t step,
+                     const Settings& s) {
+  std::vector<Sequence> all = corpus.draw(step, s.global_batch, s.seed);
+  // The trainer divides by the rows, which makes this the mean over the whole batch's tokens.
+  const double per_row = static_cast<double>(counted(all)) / static_cast<double>(s.global_batch);
+  return [&model, &s, per_row, all = std::move(all)](Share rows) {
+    return summed_loss(model, std::span(all).subspan(rows.first, rows.count), per_row,
+                       s.grad_penalty);
   };
 }
 
-/// The mean loss of every token of the text but its first.
-double held_out_loss(const Gpt& model, Tokens text, const Settings& s, sg::World& world) {
-  const sg::NoGrad unrecorded;
-  const std::int64_t length = s.seq_len;
-  const std::int64_t targets = std::ssize(text) - 1;
-  const std::int64_t batch = s.micro_batch(world);
-  sg::Tensor total = sg::zeros({}, {.dtype = sg::DType::Float64});
-  const auto add = [&](const std::vector<std::int64_t>& starts, std::int64_t size) {
-    total = total + gpt_loss(model, windows(text, starts, size)).prediction * size;
-  };
-  const Share mine = share_of(targets / length, world);
-  for (std::int64_t first = 0; first < mine.count; first += batch) {
-    std::vector<std::int64_t> starts;
-    for (std::int64_t i = first; i < std::min(first + batch, mine.count); ++i) {
-      starts.push_back((mine.first + i) * length);
-    }
-    add(starts, length);
-  }
-  const std::int64_t rest = targets % length;
-  if (rest > 0 && world.rank() == world.size() - 1) add({targets - rest}, rest);
-  return world.all_reduce(total).item<double>() / static_cast<double>(targets);
+Score score(const sg::models::CausalLM& model, const Corpus& corpus,
+            std::span<const std::int64_t> numbers) {
+  std::vector<Sequence> rows(numbers.size());
+  std::transform(numbers.begin(), numbers.end(), rows.begin(), [&](auto i) { return corpus[i]; });
+  return {static_cast<double>(counted(rows)), summed_loss(model, rows).item<double>()};
 }
 
-/// Text drawn from the model. Only the calling rank computes, while the others serve it.
-std::string sample(const Gpt& model, const GptSource& source, std::uint64_t seed) {
+/// Text drawn from the model, after the first example's prompt if there is one. Only the calling
+/// rank computes, while the others serve it.
+std::string sample(const LanguageModel& language, const Corpus& corpus, std::uint64_t seed) {
+  Ids prompt = language.encode_prompt("");
   std::string text;
-  const SamplingOptions options{source.tokenizer.bytewise() ? 300 : 40, 0.8, seed + 1};
-  continue_text(model, source, "", options, [&](std::string_view more) { text += more; });
+  if (corpus.has_examples()) {
+    prompt.assign(corpus[0].ids.begin(), corpus[0].ids.begin() + corpus[0].given);
+    text = language.tokenizer.decode(prompt);
+  }
+  language.continue_text(
+      prompt,
+      {.max_new_tokens = language.is_bytewise() ? 300 : 40, .temperature = 0.8, .seed = seed + 1},
+      [&](std::string_view more) { text += more; });
   const auto is_control = [](unsigned char c) {
     return (c < ' ' && c != '\n' && c != '\t') || c == 0x7f;
   };
@@ -115,64 +144,80 @@ std::string sample(const Gpt& model, const GptSource& source, std::uint64_t seed
   return text;
 }
 
-Activations activations_of(const GptConfig& config, const Settings& s, const sg::World& world) {
+Activations activations_of(const sg::models::ModelConfig& config, std::int64_t length,
+                           const Settings& s, const sg::World& world) {
   const bool penalised = s.grad_penalty > 0;
-  const double tokens = static_cast<double>(s.micro_batch(world)) * static_cast<double>(s.seq_len);
-  Activations all =
-      block_activations({config.layers, config.width, config.hidden_width(), tokens}, penalised, s);
+  const double tokens = static_cast<double>(s.micro_batch(world)) * static_cast<double>(length);
+  Activations all = block_activations(config, tokens, penalised, s);
 
   // See linear_cross_entropy in the manual.
   constexpr double kBlockLogits = 0x1p24;
   const auto size = static_cast<double>(sg::element_size(s.parameter_dtype()));
-  const auto classes = static_cast<double>(config.vocabulary);
+  const auto classes = static_cast<double>(config.vocab_size);
   if (tokens * classes <= kBlockLogits) {
     all.kept += tokens * classes * size * (penalised ? 7 : 2);
     return all;
   }
-  const auto width = static_cast<double>(config.width);
-  if (width <= 2 * tokens) all.kept += 4 * classes * width;
+  const auto width = static_cast<double>(config.hidden_size);
+  if (width <= 2 * tokens && s.lora.rank == 0) all.kept += 4 * classes * width;
   all.passing = std::max(all.passing, 4 * kBlockLogits * (penalised ? 2.5 : 2));
   return all;
 }
 
+/// The run needs no copy of its tokens, so it goes on if there is no room for one.
+void keep_tokens(const TokenFile& tokens, const fs::path& path) {
+  try {
+    tokens.keep_as(path);
+  } catch (const sg::Error& error) {
+    fmt::print(stderr, "{}; so --resume will tokenise the data again\n", error.what());
+  }
+}
+
 void run(const Flags& flags, Settings s, sg::World& world) {
-  GptSource source = choose_model(flags, s);
-  source.config.recompute = s.recompute;
-  const std::vector<Token> corpus = read_corpus(source.tokenizer, s);
-  const Tokens training = Tokens(corpus).first(corpus.size() - corpus.size() / 10);
-  const Tokens held_out = Tokens(corpus).subspan(training.size());
-
+  const std::optional<sg::models::LoraOptions> adapter = s.lora.options(flags);
   sg::manual_seed(s.seed);
-  Gpt model(source.config);
-  model.to(s.parameter_dtype());
-  say(world, "{} parameters, {} tokens to train on, {} held out", model.parameters().numel(),
-      training.size(), held_out.size());
+  LanguageModel language = choose_model(flags, s);
+  sg::models::CausalLM& model = language.model;
+  if (adapter) model.add_adapter(*adapter);
 
-  const GptConfig& config = source.config;
-  const std::string_view bytes(reinterpret_cast<const char*>(corpus.data()),
-                               corpus.size() * sizeof(Token));
-  const Task task{
-      .parameters = model.parameters(),
-      .block_bytes = model.block_bytes(),
-      .files = source.files(s.parameter_dtype()),
-      .identity = {{"--data", fmt::format("{} tokens {}", corpus.size(), checksum(bytes))},
-                   {"--layers", std::to_string(config.layers)},
-                   {"--width", std::to_string(config.width)},
-                   {"--heads", std::to_string(config.heads)},
-                   {"--dropout", fmt::format("{}", s.dropout)}},
-      .items = static_cast<double>(s.global_batch) * static_cast<double>(s.seq_len),
-      .unit = "tokens",
-      .activations = activations_of(config, s, world),
-      .load_pretrained = [&] { load_pretrained(model, s.model); },
-      .batch = [&](std::int64_t step) { return draw_batch(model, training, step, s); },
-      .evaluate =
-          [&](Metrics& metrics) {
-            model.eval();
-            const double val_loss = held_out_loss(model, held_out, s, world);
-            metrics.write({{"val_loss", val_loss}});
-            say(world, "held-out loss {:.4f}", val_loss);
-            if (world.rank() == 0) say(world, "sample:\n{}", sample(model, source, s.seed));
-          }};
+  const TokenFile tokens = read_tokens(language, s, world);
+  s.seq_len = sequence_length(flags, s.seq_len, tokens, model.config());
+  Corpus training = corpus_of(tokens, s.data, s.seq_len, s.reading, world);
+  const Corpus held_out = training.hold_out(s.hold_out);
+  require_enough(training, held_out, s);
+  const char* unit = training.has_examples() ? "examples" : "tokens";
+  const sg::Parameters trained = adapter ? model.adapter_parameters() : model.parameters();
+  say(world, "{} parameters{}, {} {} to train on, {} held out", model.parameters().numel(),
+      adapter ? fmt::format(", of which the adapter has {}", trained.numel()) : "",
+      training.items(), unit, held_out.items());
+
+  Files files = model.files();
+  if (!adapter) files.insert(language.tokenizer.files().begin(), language.tokenizer.files().end());
+  RunIdentity identity = identity_of(model, tokens.header(), s, world);
+  identity.merge(samples::identity_of(adapter));
+  const fs::path kept = s.out / fs::path(kTokensFile);
+  const Task task{.model = model,
+                  .trained = trained,
+                  .files = files,
+                  .identity = identity,
+                  .items = static_cast<double>(s.global_batch) *
+                           static_cast<double>(training.has_examples() ? 1 : s.seq_len),
+                  .unit = unit,
+                  .activations = activations_of(model.config(), training.longest(), s, world),
+                  .batch = [&](std::int64_t step) { return draw_batch(model, training, step, s); },
+                  .held_out = {.rows = held_out.size(),
+                               .score = [&](auto rows) { return score(model, held_out, rows); }},
+                  .begin =
+                      [&](bool /*resumed*/) {
+                        if (world.rank() == 0 && !s.out.empty()) keep_tokens(tokens, kept);
+                      },
+                  .finish =
+                      [&] {
+                        if (world.rank() != 0) return;
+                        // A finished model is for sharing, and the data is not part of it.
+                        if (std::error_code ignored; !s.out.empty()) fs::remove(kept, ignored);
+                        say(world, "sample:\n{}", sample(language, training, s.seed));
+                      }};
   train(task, s, world);
 }
 
@@ -181,6 +226,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
 
 int main(int argc, char** argv) {
   return samples::run_trainer(
-      argc, argv, "Trains a GPT-2-shaped model on the bytes of a text file, or fine-tunes a GPT-2.",
+      argc, argv,
+      "Trains a GPT-2-shaped model on the bytes of a file, or fine-tunes a language model.",
       samples::declare, samples::run);
 }

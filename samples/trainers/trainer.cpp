@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "corpus/language_model.h"
 #include "job/limits.h"
 #include "job/progress.h"
 #include "job/refuse.h"
@@ -68,22 +69,29 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
   while (done < last && !stopping) {
     const double loss = accumulate(task, done, s, world);
     require_finite(loss, done + 1);
-    if (s.clip > 0) sg::nn::clip_grad_norm_(task.parameters, s.clip);
+    if (s.clip > 0) sg::nn::clip_grad_norm_(task.trained, s.clip);
     optimizer.set_lr_factor(schedule(done, s.steps, s.warm_up));
     optimizer.step();
     optimizer.zero_grad();
     ++done;
     metrics.write_step(done, loss, progress.step(done, loss));
+    if (s.eval_every > 0 && done % s.eval_every == 0 && done < s.steps) {
+      progress.end_line();
+      task.model.eval();
+      evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), done}, metrics, world);
+      task.model.train();
+      progress.restart_step();
+    }
     if (folder == nullptr) continue;
     if (s.save_every > 0 && done % s.save_every == 0) {
-      folder->save(done, task.parameters, optimizer);
+      folder->save(done, task.trained, optimizer);
     }
     // A signal may have reached only some ranks.
     stopping = world.all_reduce(sg::full({}, StopSignals::requested() ? 1 : 0)).item<int>() > 0;
     progress.restart_step();
   }
   if (folder != nullptr && folder->saved_step() != done) {
-    folder->save(done, task.parameters, optimizer);
+    folder->save(done, task.trained, optimizer);
   }
   if (stopping) {
     refuse("stopped by a signal, with step {} saved in {}; --resume goes on", done, s.out);
@@ -97,7 +105,8 @@ void TrainingSettings::declare(Flags& flags) {
   flags.integer("--global-batch", global_batch, "Sequences in a step, over all ranks", 1,
                 kMostSize);
   flags.integer("--steps", steps, "Optimizer steps", 0);
-  flags.number("--lr", lr, "The peak learning rate; 5e-05 by default with --model");
+  flags.number("--lr", lr,
+               "The peak learning rate; by default 5e-05 with --model, and 0.0002 for an adapter");
   flags.integer("--warm-up", warm_up, "Steps in which the learning rate rises to its peak", 0);
   flags.integer("--accum", accum, "Micro-batches that a rank splits its share into");
   flags.toggle("--recompute", recompute, "Compute each block's activations again, to save memory");
@@ -105,8 +114,12 @@ void TrainingSettings::declare(Flags& flags) {
   flags.bytes("--gather-budget", gather_budget, "Gathered parameters to keep, such as 64MiB");
   flags.choice("--dtype", dtype, "The type of the parameters", {"float32", "bf16"});
   flags.integer("--seed", seed, "Decides the initial weights, the batches and dropout", 0);
+  flags.integer("--eval-every", eval_every,
+                "Steps between evaluations; 0 evaluates only at the end", 0);
+  flags.integer("--eval-limit", eval_limit, "The most held-out sequences to evaluate; 0 for all",
+                0);
   flags.text("--metrics", metrics, "A file for a JSON line each step");
-  flags.text("--out", out, "A folder for the checkpoint, which transformers can load");
+  flags.text("--out", out, "A folder for the checkpoint, which transformers or PEFT can load");
   flags.integer("--save-every", save_every, "Steps between saves; 0 saves only on stopping", 0);
   flags.integer("--stop-after", stop_after, "Save and stop after this step of the schedule", 0);
   flags.toggle("--resume", resume, "Go on from the checkpoint in --out, if there is one");
@@ -127,17 +140,8 @@ void TrainingSettings::check(const Flags& flags) const {
   }
 }
 
-void TrainingSettings::fit_to_context(const Flags& flags, std::int64_t context) {
-  if (!flags.given("--seq-len")) seq_len = std::min(seq_len, context);
-  if (seq_len > context) {
-    refuse("--seq-len is {}, and the model has only {} positions", seq_len, context);
-  }
-}
-
-std::string checksum(std::string_view bytes) {
-  std::uint64_t hash = 0xcbf29ce484222325U;  // FNV-1a
-  for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3U;
-  return fmt::format("#{:016x}", hash);
+sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings) {
+  return {.unit_bytes = block_bytes(task.model), .gather_budget = settings.gather_budget};
 }
 
 void train(const Task& task, const TrainingSettings& s, sg::World& world) {
@@ -153,20 +157,24 @@ void train(const Task& task, const TrainingSettings& s, sg::World& world) {
   const std::optional<std::int64_t> saved = folder ? folder->saved_step() : std::nullopt;
   if (saved > s.steps) refuse("{} is at step {}, past --steps {}", s.out, *saved, s.steps);
 
-  sg::shard(task.parameters, world, shard_options(task, s));
-  sg::optim::AdamW optimizer = make_optimizer(task.parameters, s.lr);
+  sg::shard(task.model.parameters(), world, shard_options(task, s));
+  sg::optim::AdamW optimizer = make_optimizer(task.trained, s.lr);
   if (saved) {
-    folder->load(task.parameters, optimizer);
+    folder->load(task.trained, optimizer);
     say(world, "resuming after step {} of {}", *saved, s.steps);
-  } else {
-    if (s.resume) say(world, "{} has no checkpoint yet, so the run starts at its beginning", s.out);
-    if (!s.model.empty()) task.load_pretrained();
+  } else if (s.resume) {
+    say(world, "{} has no checkpoint yet, so the run starts at its beginning", s.out);
   }
   Metrics metrics(world, s.metrics, saved);
+  if (task.begin) task.begin(saved.has_value());
+  task.model.train();
   const std::int64_t done =
       run_steps(task, s, saved.value_or(0), optimizer, folder ? &*folder : nullptr, metrics, world);
   if (folder) say(world, "step {} is saved in {}", done, s.out);
-  if (done == s.steps) task.evaluate(metrics);
+  if (done < s.steps) return;
+  task.model.eval();
+  evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), std::nullopt}, metrics, world);
+  if (task.finish) task.finish();
 }
 
 }  // namespace samples

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <shardgrad/models.h>
+
 #include <functional>
 #include <optional>
 #include <string>
 
 #include "job/job.h"
-#include "job/metrics.h"
+#include "trainers/evaluation.h"
 #include "trainers/run_folder.h"
 
 // The training loop of train_gpt and train_classifier. A step's batch, dropout and learning rate
@@ -22,7 +24,7 @@ struct TrainingSettings {
 
   std::string out, metrics, dtype = "float32";
   std::int64_t global_batch = 12, steps = 2000, warm_up = 100, accum = 1, seed = 0;
-  std::int64_t save_every = 0, stop_after = 0;
+  std::int64_t save_every = 0, stop_after = 0, eval_every = 0, eval_limit = 0;
   double lr = 1e-3, clip = 1;
   std::optional<std::size_t> gather_budget;
   bool recompute = false, resume = false, overwrite = false, dry_run = false;
@@ -31,8 +33,6 @@ struct TrainingSettings {
   void declare(Flags& flags);
   /// Refuses flags that do not go together.
   void check(const Flags& flags) const;
-  /// Cuts the default --seq-len to a model's positions, and refuses a given one that is longer.
-  void fit_to_context(const Flags& flags, std::int64_t context);
   /// What --dtype names.
   sg::DType parameter_dtype() const {
     return dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
@@ -54,29 +54,26 @@ using BatchLoss = std::function<sg::Tensor(Share rows)>;
 
 /// A model and its data.
 struct Task {
-  sg::Parameters parameters;  ///< Not sharded yet.
-  std::size_t block_bytes;    ///< The size of a unit.
-  Files files;                ///< What an exported folder has beside the weights.
-  RunIdentity identity;       ///< What decides the result, beside the settings and the files.
-  double items;               ///< How many `unit`s a step works through.
+  sg::models::Model& model;  ///< Not sharded yet.
+  sg::Parameters trained;    ///< What the optimizer changes and a checkpoint holds.
+  Files files;               ///< What an exported folder has beside the weights.
+  RunIdentity identity;      ///< What decides the result, beside the settings and the files.
+  double items;              ///< How many `unit`s a step works through.
   std::string unit;
   Activations activations;
 
-  /// Loads the weights of --model, once they are sharded.
-  std::function<void()> load_pretrained;
   /// Draws a step's whole batch, so that it does not depend on how many ranks there are.
   std::function<BatchLoss(std::int64_t step)> batch;
-  /// The figures that end the metrics. It runs on every rank after the last step.
-  std::function<void(Metrics& metrics)> evaluate;
+  HeldOut held_out;
+
+  /// If set, every rank calls it once the run has taken --out, before its first step.
+  std::function<void(bool resumed)> begin{};
+  /// If set, every rank calls it after the last step and its evaluation.
+  std::function<void()> finish{};
 };
 
 /// How a task's model is sharded.
-inline sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings) {
-  return {.unit_bytes = task.block_bytes, .gather_budget = settings.gather_budget};
-}
-
-/// A checksum, for a `RunIdentity`.
-std::string checksum(std::string_view bytes);
+sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings);
 
 /// Shards the task's model and trains it with AdamW, saving and resuming as the settings say.
 void train(const Task& task, const TrainingSettings& settings, sg::World& world);

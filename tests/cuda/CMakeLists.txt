@@ -110,7 +110,7 @@ if(SHARDGRAD_BUILD_SAMPLES)
   endforeach()
 
   add_executable(gpu_gpt2 ${PROJECT_SOURCE_DIR}/benchmarks/gpu/gpt2.cpp)
-  target_link_libraries(gpu_gpt2 PRIVATE samples_models)
+  target_link_libraries(gpu_gpt2 PRIVATE samples_corpus)
   shardgrad_configure(gpu_gpt2)
   add_dependencies(gpu_tests gpu_gpt2)
 endif()

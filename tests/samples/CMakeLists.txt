@@ -1,10 +1,5 @@
 # The samples' parts, and the programs themselves.
 
-shardgrad_add_sample(model_probe model_probe.cpp support/probe.cpp)
-target_include_directories(model_probe PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(model_probe PRIVATE samples_models)
-target_compile_options(model_probe PRIVATE -O0)
-
 find_package(ZLIB REQUIRED)
 file(GLOB cases CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 add_executable(test_samples ${cases})
@@ -12,7 +7,7 @@ shardgrad_configure(test_samples)
 target_link_libraries(test_samples PRIVATE shardgrad_test_support samples_trainer ZLIB::ZLIB)
 target_compile_definitions(test_samples PRIVATE
   SHARDGRAD_BIN_DIR="$<TARGET_FILE_DIR:train_gpt>" SHARDGRAD_MPIRUN="${SHARDGRAD_MPIRUN}")
-add_dependencies(test_samples generate gradient_penalty train_classifier train_gpt train_mlp)
+add_dependencies(test_samples generate gradient_penalty hessian_spectrum train_classifier train_gpt train_mlp)
 
 add_test(NAME samples COMMAND test_samples "~[ranks]~[.]")
 set_tests_properties(samples PROPERTIES TIMEOUT 600 PROCESSORS 2)

@@ -1,18 +1,14 @@
 #include "job/limits.h"
-#include "tests/samples/fixtures.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
-#include "text/byte_bpe.h"
 #include "text/labelled.h"
 #include "text/plumbing.h"
-#include "text/word_piece.h"
+#include "text/text_pieces.h"
 
 namespace {
 
 namespace fs = std::filesystem;
 using namespace std::string_literals;
-using samples::Token;
-using testing::fixture;
 using testing::Scratch;
 
 template <class Char>
@@ -26,102 +22,15 @@ std::string bytes_of(const std::basic_string<Char>& text, bool big_endian) {
   return bytes;
 }
 
-template <class Tokenizer>
-void check_ids(const char* model) {
-  const Scratch older;
-  fs::copy(fixture(model), older.path());
-  fs::remove(older / "tokenizer.json");
-  const samples::Json expected = samples::read_json(fixture(model) / "expected.json");
-  REQUIRE(expected["texts"].size() > 10);
-  for (const fs::path& folder : {fixture(model), fs::path(older.path())}) {
-    const Tokenizer tokenizer(folder);
-    for (std::size_t i = 0; i < expected["texts"].size(); ++i) {
-      const auto text = expected["texts"][i].get<std::string>();
-      INFO(folder << ": " << text);
-      CHECK(tokenizer.encode(text) == expected["ids"][i].get<std::vector<Token>>());
-    }
-  }
+std::string in_pieces(const std::string& path, std::size_t size,
+                      samples::Foreign foreign = samples::Foreign::Refuse) {
+  std::string text;
+  samples::read_in_pieces(
+      path, foreign, [&](std::string_view piece) { text += piece; }, size);
+  return text;
 }
 
 }  // namespace
-
-TEST_CASE("token ids equal those of the tokenizers package") {
-  check_ids<samples::ByteBpe>("gpt2");
-  check_ids<samples::WordPiece>("distilbert");
-}
-
-TEST_CASE("decoding undoes byte-level BPE") {
-  const std::string text =
-      "the 你好 😀<|endoftext|>\r\n" + std::string(200'000, ' ') + std::string(200'000, 't');
-  for (const samples::ByteBpe& tokenizer :
-       {samples::ByteBpe(), samples::ByteBpe(fixture("gpt2"))}) {
-    std::string decoded;
-    for (const Token token : tokenizer.encode(text)) decoded += tokenizer.decode(token);
-    CHECK((decoded == text));
-  }
-}
-
-TEST_CASE("the tokenizer of bytes is read back from its own files") {
-  const Scratch folder;
-  const samples::ByteBpe bytes;
-  for (const auto& [name, content] : bytes.files()) folder.write(name, content);
-  CHECK(samples::ByteBpe(folder.path()).encode("a \n\xff") == std::vector<Token>{97, 32, 10, 255});
-}
-
-TEST_CASE("WordPiece cuts a long text before its last token") {
-  const samples::WordPiece tokenizer(fixture("distilbert"));
-  const std::vector<Token> all = tokenizer.encode("the tide went out");
-  CHECK(tokenizer.encode("the tide went out", 3) == std::vector{all[0], all[1], all.back()});
-}
-
-TEST_CASE("a tokenizer that would give other ids is refused") {
-  const Scratch folder;
-  CHECK_ERROR(samples::ByteBpe(folder.path()), "has no tokenizer");
-  CHECK_ERROR(samples::WordPiece(fixture("gpt2")), "type is \"BPE\"");
-  CHECK_ERROR(samples::ByteBpe(fixture("gpt2")).encode("caf\xe9"), "byte 4 is 0xe9");
-  const auto with = [&](const char* pointer, const samples::Json& value) {
-    samples::Json json = samples::read_json(fixture("gpt2") / "tokenizer.json");
-    json[samples::Json::json_pointer(pointer)] = value;
-    folder.write("tokenizer.json", json.dump());
-    return samples::ByteBpe(folder.path());
-  };
-  CHECK_ERROR(with("/normalizer/type", "NFC"), "the normalizer is NFC");
-  CHECK_ERROR(with("/added_tokens/0/lstrip", true), "lstrip is true");
-  CHECK_ERROR(with("/model/merges/0", "q zz"), "lacks");
-  CHECK_ERROR(with("/model/vocab/a", -1), "invalid id -1");
-
-  const auto wrapping = [](const samples::Json& single) {
-    return samples::Json{{"type", "TemplateProcessing"},
-                         {"single", single},
-                         {"special_tokens", {{"<|endoftext|>", {{"ids", {0}}}}}}};
-  };
-  const samples::Json text{{"Sequence", {{"id", "A"}}}};
-  const samples::Json start{{"SpecialToken", {{"id", "<|endoftext|>"}}}};
-  CHECK_NOTHROW(with("/post_processor", wrapping(samples::Json::array({text}))));
-  CHECK_ERROR(with("/post_processor", wrapping(samples::Json::array({start, text}))),
-              "post_processor must add no token");
-  CHECK_ERROR(with("/post_processor/type", "RobertaProcessing"),
-              "post_processor is RobertaProcessing");
-
-  samples::Json bert = samples::read_json(fixture("distilbert") / "tokenizer.json");
-  bert["post_processor"]["cls"][1] = 9;
-  folder.write("tokenizer.json", bert.dump());
-  CHECK_ERROR(samples::WordPiece(folder.path()), "must add just the vocabulary's [CLS] and [SEP]");
-
-  const Scratch older;
-  for (const char* name : {"vocab.json", "merges.txt"}) {
-    fs::copy(fixture("gpt2") / name, older / name);
-  }
-  older.write("tokenizer_config.json", R"({"add_bos_token": true})");
-  CHECK_ERROR(samples::ByteBpe(older.path()), "add_bos_token is true");
-}
-
-TEST_CASE("generated bytes become valid text") {
-  samples::Utf8Stream stream;
-  CHECK(stream.feed("a\xf0\x9f") == "a");
-  CHECK(stream.feed("\x98\x80\xff\xe4\xbd!\xc3") == "😀\ufffd\ufffd!");
-  CHECK(stream.finish() == "\ufffd");
-}
 
 TEST_CASE("a text reads the same however it was saved") {
   const Scratch folder;
@@ -161,6 +70,26 @@ TEST_CASE("a file that is not text gets its line and cause") {
   CHECK_ERROR(samples::read_text("/dev/zero"), "is a device");
   fs::resize_file(folder / "t", static_cast<std::uintmax_t>(samples::host_memory() / 4));
   CHECK_ERROR(samples::read_text(folder / "t"), "the limit of a fifth of this host's memory");
+}
+
+TEST_CASE("a text in pieces is the whole text, wherever the pieces end") {
+  const Scratch folder;
+  const std::size_t size = GENERATE(3, 4, 5, 7, 1000);
+  std::string body;
+  for (int i = 0; i < 400; ++i) body += "café\r\n😀\r\r\n\r你\r\r\r\n" + std::string(i % 5, 'x');
+  for (const std::string& saved :
+       {body, "\ufeff\ufeff" + body + "\r", body + "\x1a", body + "\r\x1a", body + "😀",
+        bytes_of(u"\ufeff" + std::u16string(3000, u'é'), false), std::string(4096, 'x')}) {
+    const std::string path = folder.write("t", saved);
+    CHECK((in_pieces(path, size) == samples::read_text(path)));
+  }
+  for (const std::string& damage : {"\xe9 "s, "\0"s, "\xf0\x9f"s, "\x80\x80\x80\x80\x80"s}) {
+    const std::string path = folder.write("t", body + damage);
+    CHECK_ERROR(in_pieces(path, size), testing::error_of([&] { samples::read_text(path); }));
+    CHECK_ERROR(in_pieces(path, size), "line 2401");
+  }
+  CHECK((in_pieces(folder / "t", size, samples::Foreign::Keep) ==
+         samples::read_text(folder / "t", samples::Foreign::Keep)));
 }
 
 TEST_CASE("labelled texts read the same however they were saved") {

@@ -30,6 +30,16 @@ class Workplace : public Scratch {
     std::filesystem::create_directory_symlink(fixture("distilbert"), *this / "distilbert");
   }
 
+  /// Makes a folder of a fixture that has only a model, and the tokenizer of "gpt2".
+  void add_model(const char* name) const {
+    std::filesystem::copy(fixture(name), *this / name);
+    std::filesystem::copy(fixture("gpt2") / "tokenizer.json", *this / name,
+                          std::filesystem::copy_options::skip_existing);
+  }
+
+  /// Whether the last sample printed this on its standard output.
+  bool said(const std::string& part) const { return read("out").find(part) != std::string::npos; }
+
   /// Starts a sample, whose standard output and error go to the files "out" and "err".
   pid_t start(const std::string& command, int ranks = 1) const {
     std::string shell = "sh", flag = "-c";

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "corpus/language_model.h"
+#include "corpus/records.h"
+#include "corpus/token_file.h"
+
+namespace samples {
+
+/// Turns the pieces of a data file into tokens.
+///
+/// A plain text is one stretch of running text. So are the records of `text`, each ended by the
+/// model's separator. Each record of `prompt` and `completion` is an example.
+class Encoder {
+ public:
+  Encoder(const LanguageModel& language, const std::string& file, bool json_lines,
+          TokenWriter& writer);
+
+  /// Takes the next piece that `read_in_pieces` gives.
+  void feed(std::string_view piece);
+  /// Ends the file.
+  void finish();
+
+ private:
+  void add_text(const Record& record);
+  void add_example(const Record& record);
+  /// Whether the last id is an end-of-text token.
+  bool is_ended(const Ids& ids) const;
+
+  const LanguageModel& language_;
+  TokenWriter& writer_;
+  std::string file_;
+  std::optional<RecordReader> records_;
+  std::optional<sg::models::EncodeStream> plain_;
+};
+
+}  // namespace samples

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <shardgrad/models.h>
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "job/flags.h"
+
+namespace samples {
+
+namespace sg = shardgrad;
+
+/// Token ids, as the library takes them.
+using Ids = std::vector<std::int64_t>;
+
+/// The tokenizer of a model's folder. Refuses one with more tokens than the model has vectors.
+sg::models::Tokenizer tokenizer_of(const sg::models::Model& model, const std::string& folder);
+
+/// The size of one block's parameters, which makes a good unit.
+std::size_t block_bytes(const sg::models::Model& model);
+
+/// Cuts the default --seq-len to a model's positions, and refuses a given one that is longer.
+std::int64_t fit_to_context(const Flags& flags, std::int64_t seq_len, std::int64_t context);
+
+/// A model that predicts text, with its tokenizer.
+struct LanguageModel {
+  sg::models::CausalLM model;
+  sg::models::Tokenizer tokenizer;
+
+  /// Those of a Hugging Face folder.
+  static LanguageModel from_pretrained(const std::string& folder,
+                                       const sg::models::ModelOptions& options);
+
+  /// Whether the tokens are the bytes.
+  bool is_bytewise() const { return tokenizer.vocab_size() == 256; }
+  /// What stands between two texts: the end-of-text token or, for want of one, a newline.
+  std::int64_t separator() const;
+  /// The ids of a prompt. A model needs one at least, so an empty prompt is the separator.
+  Ids encode_prompt(std::string_view prompt) const;
+  /// Gives `take` the text that follows a prompt, as it is drawn. Any one rank may call this.
+  void continue_text(const Ids& prompt, sg::models::GenerateOptions options,
+                     const std::function<void(std::string_view)>& take) const;
+};
+
+}  // namespace samples
