@@ -11,7 +11,6 @@
 
 namespace samples {
 
-using shardgrad::detail::append_code_point;
 using shardgrad::detail::Case;
 using shardgrad::detail::compatible;
 using shardgrad::detail::Foreign;
