@@ -196,6 +196,8 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   RunIdentity identity = identity_of(model, tokens.header(), s, world);
   identity.merge(samples::identity_of(adapter));
   const fs::path kept = s.out / fs::path(kTokensFile);
+  const HeldOut tests{.rows = held_out.size(),
+                      .score = [&](auto rows) { return score(model, held_out, rows); }};
   const Task task{.model = model,
                   .trained = trained,
                   .files = files,
@@ -205,8 +207,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
                   .unit = unit,
                   .activations = activations_of(model.config(), training.longest(), s, world),
                   .batch = [&](std::int64_t step) { return draw_batch(model, training, step, s); },
-                  .held_out = {.rows = held_out.size(),
-                               .score = [&](auto rows) { return score(model, held_out, rows); }},
+                  .held_out = tests,
                   .begin =
                       [&](bool /*resumed*/) {
                         if (world.rank() == 0 && !s.out.empty()) keep_tokens(tokens, kept);

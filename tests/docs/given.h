@@ -1,7 +1,7 @@
 #pragma once
 
 #define OMPI_SKIP_MPICXX 1
-#include <shardgrad/shardgrad.h>
+#include <shardgrad/models.h>
 #include <shardgrad/sharding/from_mpi.h>
 
 #include <iostream>

@@ -48,3 +48,7 @@ add_executable(neighbour neighbour.cpp)
 target_link_libraries(neighbour PRIVATE shardgrad::shardgrad)
 add_executable(threads threads.cpp)
 target_link_libraries(threads PRIVATE shardgrad::shardgrad Threads::Threads)
+if(NOT SHARDGRAD_FOLDER)  # which shows that a host of the core alone does not build the models
+  add_executable(fine_tune fine_tune.cpp)
+  target_link_libraries(fine_tune PRIVATE shardgrad::models)
+endif()
