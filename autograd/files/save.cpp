@@ -76,7 +76,7 @@ std::vector<std::vector<const Item*>> by_unit(std::span<const Item> items) {
 safetensors::Header header_of(std::span<const Item> items, const SaveOptions& options) {
   safetensors::Header header{{}, options.metadata};
   header.metadata.emplace("format", "pt");  // Without this, transformers refuses the file.
-  header.metadata[kFormatKey] = kFormatVersion;
+  header.metadata.insert_or_assign(kFormatKey, std::string(kFormatVersion));
   std::uint64_t offset = 0;
   for (const Item& item : items) {
     const std::uint64_t end = offset + written_bytes(item, options);
