@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import peft
 import torch
@@ -127,6 +128,13 @@ def gradients(prefix: str, model: torch.nn.Module) -> Tensors:
     return {f"{prefix}.{n}": p.grad.clone() for n, p in model.named_parameters() if p.requires_grad}
 
 
+def plain_layer_norm(x: Tensor, _shape: Any, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    centred = x - x.mean(-1, keepdim=True)
+    return centred * (centred.square().mean(-1, keepdim=True) + eps).rsqrt() * weight + bias
+
+
+# A classifier's loss has a penalty, and the third derivative of PyTorch's own layer norm is wrong.
+@mock.patch.object(F, "layer_norm", plain_layer_norm)
 def hessian_times_weights(model: PreTrainedModel, inputs: Tensors) -> Tensors:
     names, weights = zip(*model.named_parameters(), strict=True)
     slopes = torch.autograd.grad(loss_of(model, inputs, 0), weights, create_graph=True)
@@ -140,6 +148,8 @@ def results_of(model: PreTrainedModel, inputs: Tensors) -> Tensors:
     if "prompt" in inputs:
         results["padded_logits"] = padded_logits(model, inputs["ids"][0])
         results["greedy"] = greedy_ids(model, inputs["prompt"])[len(inputs["prompt"]) :]
+        penalised_loss(model, inputs["ids"][0]).backward()
+        results |= gradients("penalised", model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
     losses = []
     for step in range(STEPS + ("prompt" in inputs)):
@@ -147,8 +157,8 @@ def results_of(model: PreTrainedModel, inputs: Tensors) -> Tensors:
         penalised = step == STEPS
         loss = penalised_loss(model, inputs["ids"][0]) if penalised else loss_of(model, inputs, step)
         loss.backward()
-        if step == 0 or penalised:
-            results |= gradients("penalised" if penalised else "grad", model)
+        if step == 0:
+            results |= gradients("grad", model)
         optimizer.step()
         losses.append(loss.item())
     results["trained_logits"] = logits_of(model, inputs)

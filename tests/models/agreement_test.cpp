@@ -25,10 +25,7 @@ TEST_CASE("logits, derivatives, losses and adapters are those of transformers", 
   CHECK(ours.size() == theirs.size() + 1);
   for (const auto& entry : theirs) {
     INFO(folder << ": " << entry.first);
-    // A penalty's gradients are large, and each element has the rounding error of the largest.
-    const bool is_large = entry.first.starts_with("penalised.");
-    const sg::Tensor unit = is_large ? entry.second.abs().amax().clamp(1) : sg::ones({});
-    CHECK(distance(thinned(ours[entry.first]) / unit, entry.second / unit) < 2e-5);
+    CHECK(distance(thinned(ours[entry.first]), entry.second) < 2e-5);
   }
 
   const sg::Parameters inputs = sg::read_tensors(folder / "inputs.safetensors");

@@ -85,17 +85,15 @@ void train(const Model& model, const Rows& rows, sg::Parameters& results) {
   const sg::Parameters p = model.parameters();
   sg::optim::AdamW optimizer(p, {.lr = kLearningRate});
   std::vector<Tensor> losses;
-  const auto step = [&](const Tensor& loss, const char* gradients) {
+  const auto step = [&](const Tensor& loss) {
     loss.backward();
-    if (gradients != nullptr) results.add(gradients, p.grads().clone());
+    if (losses.empty()) results.add("grad", p.grads().clone());
     optimizer.step();
     optimizer.zero_grad();
     losses.push_back(rows.world.all_reduce(loss.detach(), sg::ReduceOp::Mean));
   };
-  for (std::int64_t i = 0; i < rows.inputs["ids"].size(0); ++i) {
-    step(loss_of(model, rows, i), i == 0 ? "grad" : nullptr);
-  }
-  if constexpr (std::is_same_v<Model, CausalLM>) step(penalised_loss(model, rows), "penalised");
+  for (std::int64_t i = 0; i < rows.inputs["ids"].size(0); ++i) step(loss_of(model, rows, i));
+  if constexpr (std::is_same_v<Model, CausalLM>) step(penalised_loss(model, rows));
   results.add("losses", sg::stack(losses));
   results.add("trained_logits", logits_of(model, rows.inputs));
 }
@@ -110,6 +108,8 @@ sg::Parameters probe_whole(const Model& model, const Rows& rows, const fs::path&
     const auto prompt = rows.inputs["prompt"].to_vector<std::int64_t>();
     results.add("greedy", sg::from_vector(model.generate(
                               prompt, {.max_new_tokens = kNewTokens, .temperature = 0})));
+    // Before any step, since Adam magnifies the rounding of a gradient that is near 0.
+    results.add("penalised", sg::grad(penalised_loss(model, rows), p));
   }
   results.add("hvp", sg::hvp(loss_of(model, rows, 0), p, p.clone()));
   train(model, rows, results);

@@ -11,8 +11,8 @@ namespace testing {
 /// - the first batch's "logits", its gradients "grad.NAME", and "hvp.NAME", which is its Hessian
 ///   times the weights;
 /// - the "losses" of training on every batch, and then the first batch's "trained_logits";
-/// - for a language model, "padded_logits", the "greedy" tokens, and a last step with a penalty,
-///   whose gradients are "penalised.NAME";
+/// - for a language model, "padded_logits", the "greedy" tokens, the gradients "penalised.NAME" of
+///   a loss with a penalty, and a last step on that loss;
 /// - "adapter_logits" and the gradients "adapter.NAME" with PEFT's adapter;
 /// - "own_adapter_logits" with one that it trains itself.
 ///
