@@ -123,7 +123,7 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   std::vector<bool> read;
   shards.all_or_none("shard", [&] {
     read.resize(parts.size());
-    if (has_files) naming("shard", [&] { read = read_backed_parts(shards, parts); });
+    if (has_files) read = read_backed_parts(shards, parts);
     for (std::size_t i = 0; i < newcomers.size(); ++i) {
       const Array& array = array_of("shard", newcomers[i].tensor);
       if (recipes[i]) {

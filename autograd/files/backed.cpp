@@ -61,8 +61,10 @@ void check_same_files(Owners& owners, std::span<const FileSource* const> files) 
     return owners.agree(all.value());
   };
   if (agree_on(&FileSource::stamp) || agree_on(&FileSource::contents)) return;
-  fail("the ranks see different weights at '{}'; if each host has a copy, bring them up to date",
-       files.front()->path());
+  fail(
+      "shard: the ranks see different weights at '{}'; if each host has a copy, bring them up to "
+      "date",
+      files.front()->path());
 }
 
 }  // namespace
@@ -93,12 +95,15 @@ std::vector<bool> read_backed_parts(Owners& owners, std::span<const Part> parts)
     backed.push_back(unread[i] == static_cast<std::uint64_t>(owners.size()));
     if (!backed.back()) continue;
     files.push_back(unread_file_of(*parts[i].whole));
-    checksums.push_back(files.back()->read(parts[i].first, parts[i].place));
+    naming("shard",
+           [&] { checksums.push_back(files.back()->read(parts[i].first, parts[i].place)); });
   }
   if (files.empty()) return backed;
   check_same_files(owners, files);
   checksums = sum_words(owners, checksums);
-  for (std::size_t i = 0; i < files.size(); ++i) files[i]->verify(checksums[i]);
+  naming("shard", [&] {
+    for (std::size_t i = 0; i < files.size(); ++i) files[i]->verify(checksums[i]);
+  });
   return backed;
 }
 

@@ -31,6 +31,7 @@ Owners& meet_over(const char* op, const Parameters& tensors, const std::string& 
 std::vector<std::uint64_t> sum_words(Owners& owners, std::vector<std::uint64_t> words);
 
 /// Runs `work`, and puts `op` before the message of a plain `Error` from it.
+/// The work must not meet: the new error would pass for one that the other ranks do not know of.
 void naming(const char* op, FunctionRef<void()> work);
 
 }  // namespace shardgrad::detail

@@ -24,8 +24,10 @@ constexpr const char* kStepKey = "step";
 constexpr const char* kOptimizerKey = "optimizer";
 
 bool is_state_file(const std::string& name) {
+  // A save that was killed leaves the last two.
   return name.starts_with("optimizer-step-") &&
-         (name.ends_with(".safetensors") || name.ends_with(".safetensors.partial"));
+         (name.ends_with(".safetensors") || name.ends_with(".safetensors.partial") ||
+          name.ends_with(".safetensors.shardgrad-lock"));
 }
 
 /// The optimizer's file that the folder's weights name, if any; nothing if they cannot be read.

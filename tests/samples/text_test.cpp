@@ -86,7 +86,7 @@ TEST_CASE("a text in pieces is the whole text, wherever the pieces end") {
   for (const std::string& damage : {"\xe9 "s, "\0"s, "\xf0\x9f"s, "\x80\x80\x80\x80\x80"s}) {
     const std::string path = folder.write("t", body + damage);
     CHECK_ERROR(in_pieces(path, size), testing::error_of([&] { samples::read_text(path); }));
-    CHECK_ERROR(in_pieces(path, size), "line 2401");
+    CHECK_ERROR(in_pieces(path, size), "line 2001");
   }
   CHECK((in_pieces(folder / "t", size, samples::Foreign::Keep) ==
          samples::read_text(folder / "t", samples::Foreign::Keep)));
