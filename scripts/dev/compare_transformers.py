@@ -76,7 +76,9 @@ def compare_exports(
     error = relative(ours["trained_logits"], reference.logits_of(exported, inputs))
     yield report("our export in transformers, relative", error, 1e-4)
     logits = reference.adapted_logits(folder, work / "own_adapter", inputs)
-    yield report("our adapter in PEFT, relative", relative(ours["own_adapter_logits"], logits), 1e-4)
+    yield report(
+        "our adapter in PEFT, relative", relative(ours["own_adapter_logits"], logits), 1e-4
+    )
 
 
 def compare(args: argparse.Namespace, folder: Path, work: Path) -> Iterator[bool]:

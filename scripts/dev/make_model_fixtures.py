@@ -106,7 +106,9 @@ def write_results(name: str) -> None:
     inputs = reference.make_inputs(FIXTURES / "gpt2" if name in DECODERS else folder, model)
     save_file(inputs, folder / "inputs.safetensors")
     results = reference.write_adapter(folder, folder / "adapter", inputs, **ADAPTERS.get(name, {}))
-    save_file(thinned(results | reference.results_of(model, inputs)), folder / "expected.safetensors")
+    save_file(
+        thinned(results | reference.results_of(model, inputs)), folder / "expected.safetensors"
+    )
 
 
 def main() -> None:

@@ -155,7 +155,9 @@ def results_of(model: PreTrainedModel, inputs: Tensors) -> Tensors:
     for step in range(STEPS + ("prompt" in inputs)):
         optimizer.zero_grad()
         penalised = step == STEPS
-        loss = penalised_loss(model, inputs["ids"][0]) if penalised else loss_of(model, inputs, step)
+        loss = (
+            penalised_loss(model, inputs["ids"][0]) if penalised else loss_of(model, inputs, step)
+        )
         loss.backward()
         if step == 0:
             results |= gradients("grad", model)
