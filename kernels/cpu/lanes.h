@@ -60,7 +60,7 @@ struct At {
 #ifdef __AVX512F__
       value = _mm512_maskz_mov_ps((1U << count) - 1, value);
 #else
-      for (std::int64_t i = count; i < kLanes<S>; ++i) value[i] = 0;
+      for (std::int64_t i = 0; i < kLanes<S>; ++i) value[i] = i < count ? value[i] : 0;
 #endif
     }
     return value;

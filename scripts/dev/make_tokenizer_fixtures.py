@@ -47,7 +47,9 @@ LLAMA3_WORDS = (
 )
 
 
-def trained(splitter: Any, special: list[str], alphabet: list[str], size: int) -> Tokenizer:
+def trained(
+    splitter: pre.PreTokenizer, special: list[str], alphabet: list[str], size: int
+) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = splitter
     trainer = trainers.BpeTrainer(
@@ -57,13 +59,13 @@ def trained(splitter: Any, special: list[str], alphabet: list[str], size: int) -
     return tokenizer
 
 
-def byte_level(splitter: Any, alphabet: list[str]) -> Tokenizer:
+def byte_level(splitter: pre.PreTokenizer, alphabet: list[str]) -> Tokenizer:
     tokenizer = trained(splitter, ["<|endoftext|>"], alphabet, len(alphabet) + 80)
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
 
 
-def split_bytes(words: str) -> Any:
+def split_bytes(words: str) -> pre.PreTokenizer:
     spell = pre.ByteLevel(add_prefix_space=False, use_regex=False)
     return pre.Sequence([pre.Split(Regex(words), "isolated"), spell])
 
@@ -195,7 +197,7 @@ def make_cases(bases: dict[str, Json]) -> list[Json]:
     return cases
 
 
-def patched(target: Any, patch: Any) -> Any:
+def patched(target: object, patch: object) -> object:
     if not isinstance(patch, dict):
         return patch
     result = dict(target) if isinstance(target, dict) else {}
@@ -235,7 +237,7 @@ def results(tokenizer: Tokenizer) -> Json:
     }
 
 
-def compact(value: Any) -> str:
+def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 

@@ -128,7 +128,7 @@ def gradients(prefix: str, model: torch.nn.Module) -> Tensors:
     return {f"{prefix}.{n}": p.grad.clone() for n, p in model.named_parameters() if p.requires_grad}
 
 
-def plain_layer_norm(x: Tensor, _shape: Any, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+def plain_layer_norm(x: Tensor, _shape: object, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
     centred = x - x.mean(-1, keepdim=True)
     return centred * (centred.square().mean(-1, keepdim=True) + eps).rsqrt() * weight + bias
 
@@ -167,7 +167,7 @@ def results_of(model: PreTrainedModel, inputs: Tensors) -> Tensors:
     return results | {"losses": torch.tensor(losses, dtype=torch.float64)}
 
 
-def write_adapter(folder: Path, adapter: Path, inputs: Tensors, **options: Any) -> Tensors:
+def write_adapter(folder: Path, adapter: Path, inputs: Tensors, **options: object) -> Tensors:
     """Has PEFT write a random adapter for a model, and gives its logits and gradients."""
     task = "SEQ_CLS" if "mask" in inputs else "CAUSAL_LM"
     model, _ = load_model(folder)
