@@ -13,7 +13,9 @@ std::int64_t run_length(const MatmulCall& call) {
   const std::int64_t results = call.m * call.n;
   const bool cut =
       call.c.span.dtype == DType::Float32 && call.k > std::max<std::int64_t>(1024, results);
-  return cut ? std::max<std::int64_t>(256, results / 16) : call.k;
+  // Where BLAS adds strictly in order, 256 like terms already lose 7 bits. Longer runs are for
+  // results that are large enough to repay a call.
+  return cut ? std::max(std::clamp<std::int64_t>(results, 64, 256), results / 16) : call.k;
 }
 
 /// A product whose runs are added in float64.

@@ -58,6 +58,10 @@ std::optional<std::int64_t> Tokenizer::token_to_id(std::string_view token) const
   return added ? added : pipeline_->vocabulary->find(token);
 }
 
+std::optional<std::int64_t> Tokenizer::eos_token_id() const {
+  return pipeline_->eos_token.empty() ? std::nullopt : token_to_id(pipeline_->eos_token);
+}
+
 struct EncodeStream::State : detail::Encoder {
   using Encoder::Encoder;
 };

@@ -48,6 +48,8 @@ class Tokenizer {
   std::int64_t vocab_size() const;
   /// The id of a token as the vocabulary spells it, such as "[PAD]", if it has that token.
   std::optional<std::int64_t> token_to_id(std::string_view token) const;
+  /// The id of the token that the tokenizer's settings name as its `eos_token`, if there is one.
+  std::optional<std::int64_t> eos_token_id() const;
 
  private:
   friend class EncodeStream;

@@ -23,8 +23,6 @@ class Encoder {
  private:
   void add_text(const Record& record);
   void add_example(const Record& record);
-  /// Whether the last id is an end-of-text token.
-  bool is_ended(const Ids& ids) const;
 
   const LanguageModel& language_;
   TokenWriter& writer_;

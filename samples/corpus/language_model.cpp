@@ -6,6 +6,29 @@
 #include "job/refuse.h"
 
 namespace samples {
+namespace {
+
+constexpr sg::models::EncodeOptions kBare{.add_special_tokens = false};
+
+Ids joined(Ids first, const Ids& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// What follows `start` in `whole`, or nothing if it starts otherwise.
+Ids after(const Ids& start, const Ids& whole) {
+  const auto [left, rest] = std::mismatch(start.begin(), start.end(), whole.begin(), whole.end());
+  return left == start.end() ? Ids(rest, whole.end()) : Ids();
+}
+
+/// The tokens that the tokenizer puts before every text.
+Ids opening_of(const sg::models::Tokenizer& tokenizer) {
+  const Ids framed = tokenizer.encode("a");
+  const Ids bare = tokenizer.encode("a", kBare);
+  return {framed.begin(), std::search(framed.begin(), framed.end(), bare.begin(), bare.end())};
+}
+
+}  // namespace
 
 sg::models::Tokenizer tokenizer_of(const sg::models::Model& model, const std::string& folder) {
   auto tokenizer = sg::models::Tokenizer::from_pretrained(folder);
@@ -45,15 +68,37 @@ LanguageModel LanguageModel::from_pretrained(const std::string& folder,
   return {model, tokenizer_of(model, folder)};
 }
 
-std::int64_t LanguageModel::separator() const {
+bool LanguageModel::is_ended(const Ids& ids) const {
   const Ids& ends = model.config().eos_token_ids;
-  return ends.empty() ? tokenizer.encode("\n", {.add_special_tokens = false}).back() : ends.front();
+  return !ids.empty() && std::count(ends.begin(), ends.end(), ids.back()) > 0;
+}
+
+std::int64_t LanguageModel::separator() const {
+  // Of several, a chat model's tokenizer names the one that ends a turn.
+  if (const auto named = tokenizer.eos_token_id(); named && is_ended({*named})) return *named;
+  const Ids& ends = model.config().eos_token_ids;
+  return ends.empty() ? tokenizer.encode("\n", kBare).back() : ends.front();
 }
 
 Ids LanguageModel::encode_prompt(std::string_view prompt) const {
-  Ids ids = tokenizer.encode(prompt);
+  Ids ids = joined(opening_of(tokenizer), tokenizer.encode(prompt, kBare));
   if (ids.empty()) ids.push_back(separator());
   return ids;
+}
+
+Ids LanguageModel::encode_completion(const std::string& prompt,
+                                     const std::string& completion) const {
+  const Ids start = tokenizer.encode(prompt, kBare);
+  const Ids whole = tokenizer.encode(prompt + completion, kBare);
+  if (Ids rest = after(start, whole); !rest.empty()) return rest;
+  // A token spans the seam. Some tokenizers put a space before a text, but none after a newline.
+  const Ids continued =
+      after(tokenizer.encode("\n", kBare), tokenizer.encode("\n" + completion, kBare));
+  const auto fits = [&](const Ids& ids) {
+    return tokenizer.decode(joined(start, ids)) == tokenizer.decode(whole);
+  };
+  const Ids alone = tokenizer.encode(completion, kBare);
+  return !fits(alone) && fits(continued) ? continued : alone;
 }
 
 // A token's text can depend on those before it: some tokenizers drop the space that starts a text.

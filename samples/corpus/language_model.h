@@ -36,10 +36,15 @@ struct LanguageModel {
 
   /// Whether the tokens are the bytes.
   bool is_bytewise() const { return tokenizer.vocab_size() == 256; }
+  /// Whether the last id is an end-of-text token.
+  bool is_ended(const Ids& ids) const;
   /// What stands between two texts: the end-of-text token or, for want of one, a newline.
   std::int64_t separator() const;
-  /// The ids of a prompt. A model needs one at least, so an empty prompt is the separator.
+  /// The ids of a prompt, without any that the tokenizer puts after a text. A model needs one at
+  /// least, so an empty prompt is the separator.
   Ids encode_prompt(std::string_view prompt) const;
+  /// The ids that spell a completion when they follow those of the prompt.
+  Ids encode_completion(const std::string& prompt, const std::string& completion) const;
   /// Gives `take` the text that follows a prompt, as it is drawn. Any one rank may call this.
   void continue_text(const Ids& prompt, sg::models::GenerateOptions options,
                      const std::function<void(std::string_view)>& take) const;

@@ -29,4 +29,10 @@ std::int64_t counted(std::span<const Sequence> rows);
 sg::Tensor summed_loss(const sg::models::CausalLM& model, std::span<const Sequence> rows,
                        double divisor = 1, double penalty = 0);
 
+/// The same loss with no penalty, whose derivatives are exact for every parameter. As in
+/// transformers, those of `summed_loss` take the padding token's vector for a constant, even in the
+/// middle of a text.
+sg::Tensor exact_loss(const sg::models::CausalLM& model, std::span<const Sequence> rows,
+                      double divisor = 1);
+
 }  // namespace samples

@@ -19,9 +19,9 @@ sg::Parameters product(const sg::models::CausalLM& model, std::span<const Sequen
   for (std::int64_t part = 0; part < parts; ++part) {
     const Share share = share_of(mine, part, parts);
     // It is also a meeting, so a rank with no row joins it with a loss of zero.
-    const sg::Tensor loss =
-        share.count > 0 ? summed_loss(model, rows.subspan(share.first, share.count), divisor)
-                        : 0 * summed_loss(model, rows.first(1));
+    const sg::Tensor loss = share.count > 0
+                                ? exact_loss(model, rows.subspan(share.first, share.count), divisor)
+                                : 0 * exact_loss(model, rows.first(1));
     const sg::Parameters term = sg::hvp(loss, model.parameters(), v);
     if (part == 0) {
       sum = term;

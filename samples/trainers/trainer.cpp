@@ -138,6 +138,9 @@ void TrainingSettings::check(const Flags& flags) const {
   if (std::error_code absent; !resume && fs::equivalent(out, model, absent)) {
     refuse("--out is the folder of --model, whose weights would be lost; choose another");
   }
+  if (std::error_code absent; fs::equivalent(metrics, data, absent)) {
+    refuse("--metrics is the file of --data, which would be lost; choose another");
+  }
 }
 
 sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings) {

@@ -16,7 +16,7 @@ void use_tokenizer(const std::string& folder) {
   const models::Tokenizer tokenizer = models::Tokenizer::from_pretrained(folder);
   EXPECT(tokenizer.vocab_size() == 256 && tokenizer.files().contains("tokenizer.json"));
   const Ids ids = tokenizer.encode("ab", models::EncodeOptions{.add_special_tokens = false});
-  EXPECT(ids.size() == 2 && tokenizer.token_to_id("a") == ids[0]);
+  EXPECT(ids.size() == 2 && tokenizer.token_to_id("a") == ids[0] && !tokenizer.eos_token_id());
   EXPECT(tokenizer.decode(ids, models::DecodeOptions{.skip_special_tokens = true}) == "ab");
 
   models::EncodeStream encoding(tokenizer, {});

@@ -2,6 +2,7 @@
 
 #include <shardgrad/models.h>
 
+#include "corpus/language_model.h"
 #include "corpus/records.h"
 #include "tests/samples/support/workplace.h"
 
@@ -86,6 +87,38 @@ TEST_CASE("only completions count, and each of their tokens equally, on any rank
   const Terms fifth = terms_of(kPairs[4].first, kPairs[4].second);
   CHECK(std::abs(losses("--hold-out 0.4 --steps 0", 3)[0].item<double>() -
                  (third.sum + fifth.sum) / (third.tokens + fifth.tokens)) < 1e-5);
+}
+
+TEST_CASE("a prompt and its completion spell their text, whatever a tokenizer puts round one") {
+  const Workplace place;
+  const auto edit = [&](const std::string& file, const Json& patch) {
+    Json json = Json::parse(place.read(file));
+    json.merge_patch(patch);
+    place.write(file, json.dump());
+  };
+  place.add_model("llama");
+  edit("llama/config.json", {{"eos_token_id", {0, 2}}});
+  fs::copy(fs::path(SHARDGRAD_TESTS_DIR) / "tokenizers/fixtures/mistral", place / "spaced");
+  place.write("spaced/tokenizer_config.json", R"({"eos_token": "</s>"})");
+  edit("spaced/tokenizer.json",
+       {{"post_processor",
+         {{"type", "BertProcessing"}, {"cls", {"<s>", 1}}, {"sep", {"</s>", 2}}}}});
+  const samples::LanguageModel language{sg::models::CausalLM::from_pretrained(place / "llama"),
+                                        sg::models::Tokenizer::from_pretrained(place / "spaced")};
+  CHECK(language.separator() == 2);
+  for (const auto& [prompt, completion] :
+       Pairs{{"Answer: ", "the sea"}, {"Answer:", " the sea"}, {"th", "e sea"}, {"", "the"}}) {
+    samples::Ids ids = language.encode_prompt(prompt);
+    for (const std::int64_t id : language.encode_completion(prompt, completion)) ids.push_back(id);
+    CHECK(ids.front() == 1);
+    CHECK(language.tokenizer.decode({ids.begin() + 1, ids.end()}) == prompt + completion);
+  }
+}
+
+TEST_CASE("a run does not write its metrics over its data") {
+  const Workplace place;
+  place.check_refused(kGpt + "--data text --metrics ./text", "--metrics is the file of --data");
+  CHECK(place.read("text").starts_with("the clock"));
 }
 
 TEST_CASE("lines of text are one running text, however they were saved") {

@@ -1,5 +1,7 @@
 // hessian_spectrum --model.
 
+#include <shardgrad/models.h>
+
 #include "tests/samples/support/workplace.h"
 
 namespace {
@@ -39,6 +41,20 @@ TEST_CASE("a model's top eigenvalues are those of PyTorch's dense Hessian") {
   CHECK(testing::distance(place.eigenvalues(), expected) < 1e-9);
   place.run(kCommand, 2);
   CHECK(testing::distance(place.eigenvalues() / expected, sg::ones(3)) < 1e-4);
+}
+
+TEST_CASE("a padding token in the data changes no eigenvalue") {
+  const Frozen place;
+  place.add_model("llama");
+  const auto top_with = [&](const samples::Json& padding) {
+    samples::Json config = samples::Json::parse(place.read("llama/config.json"));
+    config["pad_token_id"] = padding;
+    place.write("llama/config.json", config.dump());
+    place.run("hessian_spectrum --model llama --data text --seq-len 8 --sequences 1 --top 1");
+    return place.eigenvalues();
+  };
+  const auto tokenizer = sg::models::Tokenizer::from_pretrained(place / "llama");
+  CHECK(testing::distance(top_with(tokenizer.encode("the")[0]), top_with(nullptr)) == 0);
 }
 
 TEST_CASE("hessian_spectrum refuses what would give no answer, or a rough one") {

@@ -26,6 +26,7 @@ class Pipeline {
   /// How decoding spells the added tokens that are found in the normalised text.
   std::unordered_map<Token, std::string> normalized;
   std::unordered_set<Token> special;
+  std::string eos_token;  ///< Empty if the settings name none.
 
   std::vector<StageMaker> stages;  ///< From the text to the ids.
   bool takes_any_bytes = false;    ///< Whether the stages do without UTF-8.

@@ -121,6 +121,7 @@ Pipeline read_tokenizer(const fs::path& folder) {
     Pipeline pipeline = read_description(root, source, config.splits_special_tokens());
     // Where there is a tokenizer.json, transformers lets its post-processor decide.
     if (!whole && merges) config.add_ends(pipeline);
+    pipeline.eos_token = config.token("eos_token");
     pipeline.files = std::move(files);
     return pipeline;
   } catch (const Json::exception& error) {
