@@ -97,15 +97,20 @@ def padded_logits(model: PreTrainedModel, ids: Tensor) -> Tensor:
     return out.logits * mask[..., None]
 
 
+def next_token_loss(logits: Tensor, ids: Tensor) -> Tensor:
+    """In float64: PyTorch's float32 sum over a vocabulary can move the gradients by 1e-3."""
+    return F.cross_entropy(logits.flatten(0, 1).double(), ids[:, 1:].flatten())
+
+
 def language_loss(model: PreTrainedModel, inputs: Tensors, step: int) -> Tensor:
     ids = inputs["ids"][step]
-    return F.cross_entropy(model(ids[:, :-1]).logits.flatten(0, 1), ids[:, 1:].flatten())
+    return next_token_loss(model(ids[:, :-1]).logits, ids)
 
 
 def penalised_loss(model: PreTrainedModel, ids: Tensor) -> Tensor:
     """With the mean over rows of the squared norm of a row's loss's gradient for its embeddings."""
     x = model.get_input_embeddings()(ids[:, :-1])
-    loss = F.cross_entropy(model(inputs_embeds=x).logits.flatten(0, 1), ids[:, 1:].flatten())
+    loss = next_token_loss(model(inputs_embeds=x).logits, ids)
     (slope,) = torch.autograd.grad(loss * len(ids), x, create_graph=True)
     return loss + PENALTY * slope.square().sum() / len(ids)
 
