@@ -5,7 +5,10 @@
 #include <algorithm>
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/autograd/files/elements.h"
+#include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/memory/external.h"
+#include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -32,6 +35,16 @@ std::uint8_t dlpack_code(DType dtype) {
   fail("to_dlpack: DLPack has no {}", dtype);
 }
 
+/// The kind of a type that has to be converted, for `converted_buffer`.
+std::optional<char> converted_kind(DLDataType type) {
+  const bool narrow = type.bits == 8 || type.bits == 16 || type.bits == 32;
+  if (type.lanes != 1) return {};
+  if (narrow && (type.code == kDLInt || type.code == kDLUInt)) {
+    return type.code == kDLInt ? 'I' : 'U';
+  }
+  return type.code == kDLFloat && type.bits == 16 ? std::optional('F') : std::nullopt;
+}
+
 DType dtype_from(DLDataType type) {
   for (const DType dtype :
        {DType::Bool, DType::Int64, DType::BFloat16, DType::Float32, DType::Float64}) {
@@ -41,8 +54,8 @@ DType dtype_from(DLDataType type) {
     }
   }
   fail(
-      "from_dlpack: type code {} with {} bits and {} lanes is not bool, int64, bfloat16, float32 "
-      "or float64",
+      "from_dlpack: type code {} with {} bits and {} lanes is not bool, int64, an integer of 8, 16 "
+      "or 32 bits, float16, bfloat16, float32 or float64",
       type.code, type.bits, type.lanes);
 }
 
@@ -99,6 +112,41 @@ Tensor detail::over_buffer(const char* op, const void* data, bool writable, DTyp
                strides, 0});
 }
 
+Tensor detail::converted_buffer(const char* op, const void* data, char kind, std::size_t bits,
+                                const Dims& shape, const BufferOptions& options) {
+  const Encoding encoding = *encoding_named(text("{}{}", kind, bits));
+  const std::size_t size = element_size(encoding);
+  const DType dtype = dtype_for(encoding);
+  const Array out = Array::empty(op, shape, dtype, Device::cpu());
+  const Dims strides = options.strides.value_or(out.strides);
+  const std::int64_t elements = extent(op, shape, strides);
+  if (elements > 0 && data == nullptr) fail("{}: the buffer for the shape {} is null", op, shape);
+  const auto* bytes = static_cast<const std::byte*>(data);
+  Buffer on_host;
+  if (options.device != Device::cpu() && elements > 0) {
+    on_host = Buffer(Device::cpu(), elements * size);
+    driver(options.device).download({options.device}, on_host.data(), bytes, elements * size);
+    bytes = on_host.data();
+  }
+
+  // The last dimensions, as far as they are dense, convert as one run.
+  std::size_t outer = shape.size();
+  while (outer > 0 && strides[outer - 1] == out.strides[outer - 1]) --outer;
+  const std::int64_t run = count(subshape(shape, outer, shape.size()));
+  {
+    const Pins pins(kUpload, {writing(out)});
+    for (std::int64_t first = 0; first < out.size(); first += run) {
+      std::int64_t offset = 0;
+      for (std::size_t i = 0; i < outer; ++i) {
+        offset += first / out.strides[i] % shape[i] * strides[i];
+      }
+      transcode(pins[0] + first * element_size(dtype), encoding_of(dtype),
+                {bytes + offset * size, run * size}, encoding, op);
+    }
+  }
+  return wrap(options.device == Device::cpu() ? out : moved(out, options.device));
+}
+
 Tensor from_dlpack(DLManagedTensor* managed) {
   if (managed == nullptr) fail("from_dlpack: the tensor is null");
   const DLTensor& tensor = managed->dl_tensor;
@@ -118,10 +166,18 @@ Tensor from_dlpack(DLManagedTensor* managed) {
   };
   if (tensor.strides != nullptr) options.strides = dims(tensor.strides);
   const auto* data = static_cast<const std::byte*>(tensor.data);
-  return over_buffer("from_dlpack", data != nullptr ? data + tensor.byte_offset : nullptr, true,
-                     dtype_from(tensor.dtype), dims(tensor.shape), options, [managed] {
-                       if (managed->deleter != nullptr) managed->deleter(managed);
-                     });
+  if (data != nullptr) data += tensor.byte_offset;
+  const auto release = [managed] {
+    if (managed->deleter != nullptr) managed->deleter(managed);
+  };
+  if (const std::optional<char> kind = converted_kind(tensor.dtype)) {
+    Tensor copy = converted_buffer("from_dlpack", data, *kind, tensor.dtype.bits,
+                                   dims(tensor.shape), options);
+    release();
+    return copy;
+  }
+  return over_buffer("from_dlpack", data, true, dtype_from(tensor.dtype), dims(tensor.shape),
+                     options, release);
 }
 
 DLManagedTensor* to_dlpack(const Tensor& tensor) {

@@ -7,6 +7,7 @@
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/matmul.h"
+#include "shardgrad/autograd/ops/rearrange.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
@@ -78,6 +79,16 @@ Tensor Tensor::sigmoid() const { return sg::sigmoid(*this); }
 Tensor Tensor::relu() const { return sg::relu(*this); }
 Tensor Tensor::softmax(int64_t dim) const { return sg::softmax(*this, dim); }
 Tensor Tensor::log_softmax(int64_t dim) const { return sg::log_softmax(*this, dim); }
+Tensor Tensor::flip(const Dims& dims) const { return sg::flip(*this, dims); }
+Tensor Tensor::roll(const Dims& shifts, const Dims& dims) const {
+  return sg::roll(*this, shifts, dims);
+}
+Tensor Tensor::repeat(const Dims& repeats) const { return sg::repeat(*this, repeats); }
+std::vector<Tensor> Tensor::unbind(int64_t dim) const { return sg::unbind(*this, dim); }
+Tensor Tensor::argmin(std::optional<int64_t> dim, bool keepdim) const {
+  return sg::argmin(*this, dim, keepdim);
+}
+Tensor Tensor::prod(const Dims& dims, bool keepdim) const { return sg::prod(*this, dims, keepdim); }
 
 Tensor Tensor::view(const Dims& shape) const {
   const detail::Array& array = detail::array_of("view", *this);

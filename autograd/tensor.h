@@ -16,6 +16,13 @@ struct TensorImpl;
 struct TensorAccess;
 }  // namespace detail
 
+/// Ops that you call like any other, as in `sg::flip(x, 0)`, and never by this namespace's name.
+///
+/// Argument-dependent lookup does not find them. So a program that has its own `flip` or `outer`
+/// for tensors can go on calling that.
+namespace no_adl {}
+using namespace no_adl;
+
 class Operand;
 struct BackwardOptions;
 
@@ -170,6 +177,12 @@ class Tensor {
   Tensor relu() const;
   Tensor softmax(std::int64_t dim) const;
   Tensor log_softmax(std::int64_t dim) const;
+  Tensor flip(const Dims& dims) const;
+  Tensor roll(const Dims& shifts, const Dims& dims = {}) const;
+  Tensor repeat(const Dims& repeats) const;
+  std::vector<Tensor> unbind(std::int64_t dim = 0) const;
+  Tensor argmin(std::optional<std::int64_t> dim = {}, bool keepdim = false) const;
+  Tensor prod(const Dims& dims = {}, bool keepdim = false) const;
   /// @}
 
   /// `reshape`, but it throws where that would copy.

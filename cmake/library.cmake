@@ -80,10 +80,10 @@ else()
   message(STATUS "shardgrad: multiplying matrices with Eigen, which is slower than OpenBLAS")
 endif()
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "${cpu_flags}")
-# A sanitized build is hardly optimised, which would make the kernels crawl. Eigen's product takes
-# minutes to optimise with sanitizers, and OpenBLAS does most of its work.
+# A sanitized build is hardly optimised, which would make the kernels crawl. But Eigen's products
+# and factorisations take minutes to optimise with sanitizers.
 if(SHARDGRAD_SANITIZE)
-  list(FILTER cpu_kernels EXCLUDE REGEX "/gemm\\.cpp$")
+  list(FILTER cpu_kernels EXCLUDE REGEX "/(gemm|linalg)\\.cpp$")
   set_property(SOURCE ${cpu_kernels} APPEND PROPERTY COMPILE_OPTIONS -O1)
 endif()
 

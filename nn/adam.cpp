@@ -1,7 +1,8 @@
 #include "shardgrad/nn/adam.h"
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/kernels/calls/launch.h"
-#include "shardgrad/nn/optim/optimizer_update.h"
+#include "shardgrad/nn/optim/hyperparameter.h"
 
 namespace shardgrad::optim {
 
@@ -9,34 +10,32 @@ using namespace detail;
 
 Adam::Adam(const Parameters& parameters, const AdamOptions& options, bool decoupled)
     : decoupled_(decoupled) {
-  add_group(parameters, options);
+  add(parameters, options);
 }
 
 void Adam::add_param_group(const Parameters& parameters, const AdamGroupOptions& options) {
   const AdamOptions first = options_.front();
   const auto& [beta1, beta2] = options.betas;
-  add_group(parameters, {options.lr.value_or(groups_.front().base_lr),
-                         {beta1.value_or(first.betas.first), beta2.value_or(first.betas.second)},
-                         options.eps.value_or(first.eps),
-                         options.weight_decay.value_or(*first.weight_decay)});
+  add(parameters, {options.lr.value_or(base_lr(0)),
+                   {beta1.value_or(first.betas.first), beta2.value_or(first.betas.second)},
+                   options.eps.value_or(first.eps),
+                   options.weight_decay.value_or(*first.weight_decay)});
 }
 
-void Adam::add_group(const Parameters& parameters, const AdamOptions& options) {
+void Adam::add(const Parameters& parameters, const AdamOptions& options) {
   AdamOptions chosen = options;
   chosen.weight_decay = options.weight_decay.value_or(decoupled_ ? 0.01 : 0);
   check_hyperparameter("the first beta", chosen.betas.first, 1);
   check_hyperparameter("the second beta", chosen.betas.second, 1);
   check_hyperparameter("eps", chosen.eps);
   check_hyperparameter("weight_decay", *chosen.weight_decay);
-  add(parameters, chosen.lr, {"exp_avg", "exp_avg_sq"});
+  add_group(parameters, {chosen.lr,
+                         {"exp_avg", "exp_avg_sq"},
+                         {{"beta1", chosen.betas.first},
+                          {"beta2", chosen.betas.second},
+                          {"eps", chosen.eps},
+                          {decoupled_ ? "decoupled decay" : "decay", *chosen.weight_decay}}});
   options_.push_back(chosen);
-}
-
-void Adam::describe(std::size_t group, Meeting& meeting) const {
-  const AdamOptions& options = options_[group];
-  meeting.with("beta1", options.betas.first).with("beta2", options.betas.second);
-  meeting.with("eps", options.eps)
-      .with(decoupled_ ? "decoupled decay" : "decay", *options.weight_decay);
 }
 
 void Adam::apply(const Update& update) const {
@@ -51,11 +50,12 @@ void Adam::apply(const Update& update) const {
       .correction = 1 / std::sqrt(1 - std::pow(beta2, step)),
       .coupled_decay = decoupled_ ? 0 : *options.weight_decay,
       .decay_factor = decoupled_ ? 1 - update.lr * *options.weight_decay : 1};
-  launch("Adam",
-         {reading(update.gradient), writing(update.weight), writing(update.moments[0]),
-          writing(update.moments[1])},
+  constexpr const char* op = "Adam";
+  launch(op,
+         {reading(array_of(op, update.gradient)), writing(array_of(op, update.weight)),
+          writing(array_of(op, update.state[0])), writing(array_of(op, update.state[1]))},
          [&](const Launch& call) {
-           call.backend.adam(call.stream, coefficients, update.weight.size(), call[0], call[1],
+           call.backend.adam(call.stream, coefficients, update.weight.numel(), call[0], call[1],
                              call[2], call[3]);
          });
 }

@@ -33,10 +33,10 @@ class Adam : public Optimizer {
   friend class AdamW;
   Adam(const Parameters& parameters, const AdamOptions& options, bool decoupled);
 
-  void describe(std::size_t group, detail::Meeting& meeting) const override;
-  void apply(const Update& update) const override;
+  bool is_trusted() const override { return true; }
+  void apply(const Update& update) const final;
 
-  void add_group(const Parameters& parameters, const AdamOptions& options);
+  void add(const Parameters& parameters, const AdamOptions& options);
 
   bool decoupled_;
   std::vector<AdamOptions> options_;

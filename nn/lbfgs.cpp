@@ -13,6 +13,7 @@
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/state/undo.h"
 #include "shardgrad/nn/optim/line_search.h"
+#include "shardgrad/nn/optim/stored_curvature.h"
 #include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/numbers/classify.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -32,14 +33,6 @@ struct Sample {
   double loss = 0;
   Parameters gradient;
 };
-
-double inner(const Parameters& a, const Parameters& b) { return a.dot(b).item<double>(); }
-
-Parameters scaled(const Parameters& vector, double factor) {
-  Parameters copy = zeros_like(vector);
-  copy.add_(vector, factor);
-  return copy;
-}
 
 /// Each owner's number, on all of them.
 Tensor from_each(Owners& owners, const Tensor& own) {
@@ -128,7 +121,7 @@ LBFGS::LBFGS(Parameters parameters, const LBFGSOptions& options)
   }
 }
 
-void LBFGS::choose_trained() {
+Parameters LBFGS::trained() const {
   check_trainable_together(kOp, parameters_);
   std::vector<Parameters::Entry> entries;
   for (const auto& [name, tensor] : parameters_) {
@@ -139,58 +132,56 @@ void LBFGS::choose_trained() {
     entries.emplace_back(name, tensor);
   }
   if (entries.empty()) fail("LBFGS: all {} parameters are frozen", parameters_.size());
-  const auto same = [](const auto& a, const auto& b) { return a.first == b.first; };
-  if (std::equal(entries.begin(), entries.end(), trained_.begin(), trained_.end(), same)) return;
-  // What was learned about the curvature belongs to another problem.
-  *this = LBFGS(parameters_, options_);
-  trained_ = Parameters(std::move(entries));
-}
-
-void LBFGS::remember(const Parameters& gradient) {
-  const Parameters change = scaled(gradient, 1);
-  change.add_(last_gradient_, -1);
-  const double curvature = inner(change, last_step_);
-  if (!(curvature > 1e-10)) return;  // it would make the estimate indefinite
-  if (history_.size() == static_cast<std::size_t>(options_.history_size)) history_.pop_front();
-  history_.push_back({last_step_, change, curvature});
-  scale_ = curvature / inner(change, change);
-}
-
-// Nocedal's two loops, which multiply by the estimate of the inverse Hessian.
-Parameters LBFGS::direction(const Parameters& gradient) const {
-  Parameters d = scaled(gradient, -1);
-  std::vector<double> shares(history_.size());
-  for (std::size_t i = history_.size(); i-- > 0;) {
-    shares[i] = inner(history_[i].step, d) / history_[i].curvature;
-    d.add_(history_[i].change, -shares[i]);
-  }
-  d.mul_(scale_);
-  for (std::size_t i = 0; i < history_.size(); ++i) {
-    d.add_(history_[i].step, shares[i] - inner(history_[i].change, d) / history_[i].curvature);
-  }
-  return d;
+  return Parameters(std::move(entries));
 }
 
 Tensor LBFGS::step(const std::function<Tensor()>& closure) {
   const NoGrad unrecorded;
-  choose_trained();
-  const std::vector<Tensor> tensors = trained_.tensors();
+  const Parameters moving = trained();
+  const std::vector<Tensor> tensors = moving.tensors();
   if (!tensors.front().is_sharded()) {
-    warn_of_unsharded_step(kOp, text("'{}'", trained_.begin()->first));
+    warn_of_unsharded_step(kOp, text("'{}'", moving.begin()->first));
   }
   Owners& owners = meet_on(Meeting("LBFGS step").with("lr", options_.lr), tensors);
-  LBFGS next = *this;
+  // What was learned about the curvature with other parameters belongs to another problem.
+  const auto same = [](const auto& a, const auto& b) { return a.first == b.first; };
+  const bool known =
+      curvature_ && std::equal(moving.begin(), moving.end(), curvature_->trained.begin(),
+                               curvature_->trained.end(), same);
+  const auto next = std::make_shared<Curvature>(known ? *curvature_ : Curvature{moving});
   Tensor loss;
+  StoredCurvature::Named added;
   Undo::all_or_none(owners, Meeting("the end of LBFGS step"), [&](Undo& undo) {
     for (const Tensor& tensor : tensors) undo.keep(array_of(kOp, tensor));
-    loss = next.iterate(closure);
+    if (stored_) {
+      stored_->keep_counts(undo);
+      *next = stored_->read(moving);
+    }
+    const std::int64_t memories = next->memories;
+    loss = iterate(*next, closure);
+    if (stored_) added = stored_->write(*next, memories);
   });
-  *this = std::move(next);
+  if (stored_) stored_->adopt(std::move(added));
+  if (!stored_) curvature_ = next;
   return loss;
 }
 
-Tensor LBFGS::iterate(const std::function<Tensor()>& closure) {
-  Sample here = sample(trained_, closure);
+Parameters LBFGS::state_dict() {
+  if (stored_) return stored_->state_dict();
+  std::shared_ptr<StoredCurvature> store;
+  common_owners(kOp, parameters_.tensors()).all_or_none("LBFGS state", [&] {
+    store = std::make_shared<StoredCurvature>(parameters_, options_.history_size);
+    // The store writes to its tensors, which an earlier copy of this optimizer must not see.
+    if (curvature_) store->adopt(store->write(curvature_->clone(), 0));
+  });
+  stored_ = std::move(store);
+  curvature_.reset();
+  return stored_->state_dict();
+}
+
+Tensor LBFGS::iterate(Curvature& curvature, const std::function<Tensor()>& closure) const {
+  const Parameters& moving = curvature.trained;
+  Sample here = sample(moving, closure);
   Tensor first_loss = here.own_loss;
   int calls_left = *options_.max_eval - 1;
   const double tolerance = options_.tolerance_change;
@@ -202,9 +193,9 @@ Tensor LBFGS::iterate(const std::function<Tensor()>& closure) {
            here.loss, steepest);
     }
     if (steepest <= options_.tolerance_grad) break;
-    const bool first = last_step_.empty();
-    if (!first) remember(here.gradient);
-    const Parameters d = direction(here.gradient);
+    const bool first = curvature.last_step.empty();
+    if (!first) curvature.remember(here.gradient, options_.history_size);
+    const Parameters d = curvature.direction(here.gradient);
     const LinePoint start{.loss = here.loss, .slope = inner(here.gradient, d)};
     double step = options_.lr * (first ? std::min(1.0, 1 / norm_of(here.gradient, 1)) : 1);
     const Parameters gradient = here.gradient;
@@ -213,17 +204,17 @@ Tensor LBFGS::iterate(const std::function<Tensor()>& closure) {
     if (!descends) {
       step = 0;
     } else if (options_.line_search_fn == LineSearch::StrongWolfe) {
-      step = search(trained_, d, here, start, step, tolerance, calls_left, closure);
+      step = search(moving, d, here, start, step, tolerance, calls_left, closure);
     } else {
-      trained_.add_(d, step);
-      if (iteration < options_.max_iter) here = sample(trained_, closure);
+      moving.add_(d, step);
+      if (iteration < options_.max_iter) here = sample(moving, closure);
       --calls_left;
     }
     d.mul_(step);
-    last_step_ = d;
-    last_gradient_ = gradient;
+    curvature.last_step = d;
+    curvature.last_gradient = gradient;
     if (calls_left <= 0 || std::abs(here.loss - start.loss) < tolerance) break;
-    if (norm_of(last_step_, INFINITY) <= tolerance) break;
+    if (norm_of(curvature.last_step, INFINITY) <= tolerance) break;
   }
   return first_loss;
 }

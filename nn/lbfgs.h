@@ -1,9 +1,13 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 
 #include "shardgrad/autograd/parameters.h"
+
+namespace shardgrad::detail {
+struct Curvature;
+class StoredCurvature;
+}  // namespace shardgrad::detail
 
 namespace shardgrad::optim {
 
@@ -39,23 +43,20 @@ class LBFGS {
   /// A meeting if the parameters are sharded, in which every rank calls it equally often.
   Tensor step(const std::function<Tensor()>& closure);
 
+  /// The history, without the options, for `save` and `load`. The set lists only some counts, and
+  /// those two find the rest, of which there may be more or less by then. Copies of the optimizer
+  /// that are made from now on share it.
+  Parameters state_dict();
+
  private:
-  /// A past step, and how the gradient changed over it.
-  struct Memory {
-    Parameters step, change;
-    double curvature;  // their inner product
-  };
+  Parameters trained() const;
+  Tensor iterate(detail::Curvature& curvature, const std::function<Tensor()>& closure) const;
 
-  void choose_trained();
-  Tensor iterate(const std::function<Tensor()>& closure);
-  void remember(const Parameters& gradient);
-  Parameters direction(const Parameters& gradient) const;
-
-  Parameters parameters_, trained_;
+  Parameters parameters_;
   LBFGSOptions options_;
-  std::deque<Memory> history_;
-  double scale_ = 1;
-  Parameters last_gradient_, last_step_;  // empty before the first iteration
+  /// The history is in the first until `state_dict` moves it to the second.
+  std::shared_ptr<const detail::Curvature> curvature_;
+  std::shared_ptr<detail::StoredCurvature> stored_;
 };
 
 }  // namespace shardgrad::optim

@@ -4,6 +4,9 @@
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/index.h"
+#include "shardgrad/autograd/ops/parts/cross_entropy.h"
+#include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -58,6 +61,50 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
     positive = target * options.pos_weight;
   }
   return reduce(positive * softplus(-logits) + (1 - target) * softplus(logits), options.reduction);
+}
+
+Tensor no_adl::nll_loss(const Tensor& log_probabilities, const Tensor& labels,
+                        const NllOptions& options) {
+  constexpr const char* op = "nll_loss";
+  const Dims& shape = floating_array_of(op, log_probabilities).shape;
+  const std::int64_t dim = shape.size() > 1 ? 1 : 0;
+  if (array_of(op, labels).dtype() != DType::Int64 || shape.empty() ||
+      labels.shape() != reduced_shape(shape, {1U << dim}, false)) {
+    fail("{}: an input of {} needs int64 labels of that shape without the classes, not {} of {}",
+         op, shape, labels.dtype(), labels.shape());
+  }
+  const CrossEntropyOptions shared{options.weight, options.ignore_index};
+  check_options(op, shared, shape[dim]);
+  const Tensor counted = labels != options.ignore_index;
+  const Tensor known = where(counted, labels, 0);
+  Tensor losses = -widened(op, gather(log_probabilities, dim, known.unsqueeze(dim)).squeeze(dim));
+  if (options.weight.defined()) {
+    losses =
+        losses *
+        index_select(options.weight, 0, known.flatten()).reshape(known.shape()).to(losses.dtype());
+  }
+  losses = where(counted, losses, 0);
+  if (options.reduction != Reduction::None) losses = losses.sum();
+  if (options.reduction == Reduction::Mean) {
+    losses = mean_by_labels(losses, labels.flatten(), shared);
+  }
+  return losses.to(log_probabilities.dtype());
+}
+
+Tensor no_adl::kl_div(const Tensor& input, const Tensor& target, KlDivOptions options) {
+  constexpr const char* op = "kl_div";
+  check_pair(op, input, target);
+  if (options.batch_mean && options.reduction != Reduction::Mean) {
+    fail("{}: batch_mean is a kind of mean, and takes no other reduction", op);
+  }
+  const Tensor given = widened(op, target);
+  const Tensor shares = options.log_target ? exp(given) : given;
+  const Tensor none = shares == 0;
+  const Tensor logs = options.log_target ? given : log(where(none, 1, given));
+  const Tensor terms = shares * where(none, 0, logs - widened(op, input));
+  const Tensor loss = options.batch_mean ? terms.sum() / axis_of(input.shape(), 0).length
+                                         : reduce(terms, options.reduction);
+  return loss.to(promote(input.dtype(), target.dtype()));
 }
 
 }  // namespace shardgrad

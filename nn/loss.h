@@ -3,8 +3,8 @@
 #include "shardgrad/autograd/ops/cross_entropy.h"
 
 /// \file
-/// Elementwise losses. The target has the input's shape: a loss that broadcast [n, 1] against [n]
-/// would quietly compare every pair.
+/// Losses. Unless it holds labels, the target has the input's shape: a loss that broadcast [n, 1]
+/// against [n] would quietly compare every pair.
 
 namespace shardgrad {
 
@@ -38,4 +38,30 @@ struct BinaryCrossEntropyOptions {
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options = {});
 
+/// Options of `nll_loss`.
+struct NllOptions {
+  Tensor weight{};                        ///< [classes]: how much each counts; by default 1.
+  std::int64_t ignore_index = -100;       ///< Rows of this label count for nothing.
+  Reduction reduction = Reduction::Mean;  ///< The mean is by the labels' weights, and 0 for none.
+};
+
+/// Options of `kl_div`.
+struct KlDivOptions {
+  Reduction reduction = Reduction::Mean;  ///< What becomes of the elements.
+  bool log_target = false;                ///< Whether the target holds logarithms too.
+  bool batch_mean =
+      false;  ///< Makes the mean one over the first dimension alone: the true divergence.
+};
+
+namespace no_adl {
+
+/// Minus the log-probability of each label, for an input of [classes] or [batch, classes, ...] and
+/// int64 labels in that shape without the classes.
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& labels,
+                const NllOptions& options = {});
+
+/// target (log target − input), for an input of log-probabilities. Where the target is 0 it is 0.
+Tensor kl_div(const Tensor& input, const Tensor& target, KlDivOptions options = {});
+
+}  // namespace no_adl
 }  // namespace shardgrad

@@ -61,6 +61,7 @@ void Visitor::buffer(std::string_view name, Tensor& buffer) {
 }
 
 void Visitor::operator()(std::string_view name, Module& module) {
+  if (on_module_) return on_module_(std::string(name), module);
   const Scoped inside(prefix_, join(prefix_, name));
   if (training_) module.training_ = *training_;
   module.visit(*this);

@@ -14,6 +14,14 @@ namespace shardgrad::detail {
 void rebind(nn::Module& copy, const Parameters& parameters, const nn::Module* original);
 }
 
+namespace shardgrad {
+
+/// The module's tree: a line for each submodule, with its type and how many elements its parameters
+/// have, and one for each tensor.
+std::string to_string(const nn::Module& module);
+
+}  // namespace shardgrad
+
 namespace shardgrad::nn {
 
 /// What a module shows its members to.
@@ -33,6 +41,7 @@ class Visitor {
 
  private:
   friend class Module;
+  friend std::string shardgrad::to_string(const nn::Module& module);
   using OnTensor = std::function<void(std::string name, Tensor& tensor, bool is_buffer)>;
 
   Visitor(OnTensor on_tensor, std::optional<bool> training)
@@ -40,6 +49,8 @@ class Visitor {
   static std::string join(std::string_view prefix, std::string_view name);
 
   OnTensor on_tensor_;
+  /// If there is one, it gets each submodule, which is then not entered.
+  std::function<void(std::string name, Module& module)> on_module_;
   std::optional<bool> training_;
   std::string prefix_;
 };
@@ -96,6 +107,12 @@ class Module {
 
   bool training_ = true;
 };
+
+/// Writes `to_string(module)`. As a template, it gives way to a program's own.
+template <class Char>
+std::basic_ostream<Char>& operator<<(std::basic_ostream<Char>& out, const Module& module) {
+  return out << shardgrad::to_string(module);
+}
 
 /// A copy of the module that uses these tensors in place of its own of the same names. They may
 /// have graphs, as MAML's adapted weights do. Ties are kept.

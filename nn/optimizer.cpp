@@ -1,8 +1,11 @@
 #include "shardgrad/nn/optimizer.h"
 
+#include <set>
+
+#include "shardgrad/autograd/state/blocks.h"
 #include "shardgrad/kernels/calls/elementwise.h"
-#include "shardgrad/nn/optim/optimizer_update.h"
-#include "shardgrad/nn/optim/scratch.h"
+#include "shardgrad/nn/optim/hyperparameter.h"
+#include "shardgrad/nn/optim/state.h"
 #include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -12,41 +15,42 @@ namespace shardgrad {
 
 using namespace detail;
 
-void detail::check_hyperparameter(const char* name, double value, double limit) {
-  if (value >= 0 && value < limit) return;
-  fail("optimizer: {} is {}, and must lie in [0, {})", name, value, limit);
-}
-
 namespace optim {
 namespace {
 
 constexpr const char* kOp = "optimizer step";
 
 /// This rank's elements, as one row.
-Array local_of(const Tensor& tensor) {
-  const Array& array = array_of(kOp, tensor);
-  return owners_of(array).local(array).flat();
-}
+Array local_of(const Array& array) { return owners_of(array).local(array).flat(); }
+Array local_of(const Tensor& tensor) { return local_of(array_of(kOp, tensor)); }
 
 void mark_written(const Tensor& tensor) {
   if (tensor.defined()) owners_of(array_of(kOp, tensor)).written(array_of(kOp, tensor));
 }
 
-std::int64_t count_step(const Tensor& steps) {
-  const Pins pins(kOp, {writing(array_of(kOp, steps))});
-  return ++*reinterpret_cast<std::int64_t*>(pins[0]);
+/// The number of the parameter's next step, which is counted if it is `taken`.
+std::int64_t next_step(const Tensor& steps, bool taken) {
+  const Pins pins(kOp, {{&array_of(kOp, steps), taken ? Access::Write : Access::Read}});
+  auto& count = *reinterpret_cast<std::int64_t*>(pins[0]);
+  return taken ? ++count : count + 1;
 }
 
 /// Gives a master the values that were written to its parameter. An element that still rounds to
 /// the parameter's keeps its finer digits.
-void follow_writes(const Array& master, const Array& parameter, const Scratch& scratch) {
-  scratch.in_blocks(parameter, [&](Range block, const Array& unchanged) {
-    const Array fine = master.sliced(0, block.begin, block.size());
-    const Array coarse = parameter.sliced(0, block.begin, block.size());
-    assign(unchanged, fine);
-    map<functors::Equal>(kOp, unchanged, {unchanged, coarse});
-    map<functors::Where>(kOp, fine, {unchanged, fine, coarse});
-  });
+void follow_writes(const Array& master, const Array& parameter) {
+  const Array unchanged = copied(master, parameter.dtype());
+  map<functors::Equal>(kOp, unchanged, {unchanged, parameter});
+  map<functors::Where>(kOp, master, {unchanged, master, parameter});
+}
+
+void check_state_names(const std::vector<std::string>& names) {
+  std::set<std::string_view> taken{"", "step", "master"};
+  for (const std::string& name : names) {
+    if (!taken.insert(name).second) {
+      fail("optimizer: its state cannot be called '{}', which is empty, twice there or its own",
+           name);
+    }
+  }
 }
 
 void check_state_fits(const ParameterState& state, const Array& gradient) {
@@ -62,9 +66,9 @@ void check_state_fits(const ParameterState& state, const Array& gradient) {
 
 Optimizer::Optimizer() : state_(std::make_shared<OptimizerState>()) {}
 
-void Optimizer::add(const Parameters& parameters, double lr,
-                    const std::vector<const char*>& moments) {
-  check_hyperparameter("lr", lr);
+void Optimizer::add_group(const Parameters& parameters, Group group) {
+  check_hyperparameter("lr", group.lr);
+  check_state_names(group.state);
   Parameters all = parameters_;
   std::vector<ParameterState> states;
   for (const auto& [name, tensor] : parameters) {
@@ -74,7 +78,7 @@ void Optimizer::add(const Parameters& parameters, double lr,
     // Groups from different models may well repeat a name.
     const bool taken = parameters_.contains(name);
     states.push_back(
-        {taken ? text("{}.{}", groups_.size(), name) : name, tensor, groups_.size(), moments});
+        {taken ? text("{}.{}", groups_.size(), name) : name, tensor, groups_.size(), group.state});
     all.add(states.back().name, tensor);
   }
   if (all.size() != parameters_.size() + parameters.size()) {
@@ -83,7 +87,8 @@ void Optimizer::add(const Parameters& parameters, double lr,
   check_trainable_together("optimizer", all);
   parameters_ = std::move(all);
   state_->all.insert(state_->all.end(), states.begin(), states.end());
-  groups_.push_back({lr, lr});
+  base_lrs_.push_back(group.lr);
+  groups_.push_back(std::move(group));
 }
 
 double Optimizer::lr(std::size_t group) const {
@@ -91,104 +96,122 @@ double Optimizer::lr(std::size_t group) const {
   return groups_[group].lr;
 }
 
+double Optimizer::base_lr(std::size_t group) const {
+  lr(group);
+  return base_lrs_[group];
+}
+
 void Optimizer::set_lr(std::size_t group, double lr) {
   this->lr(group);
   check_hyperparameter("lr", lr);
-  groups_[group].lr = groups_[group].base_lr = lr;
+  groups_[group].lr = base_lrs_[group] = lr;
 }
 
 void Optimizer::set_lr(double lr) {
-  for (const Group& group : groups_) {
-    if (group.base_lr == groups_.front().base_lr) continue;
+  for (const double given : base_lrs_) {
+    if (given == base_lrs_.front()) continue;
     fail(
         "set_lr: the groups were given the learning rates {} and {}, which this would make equal; "
         "call set_lr_factor, or set_lr(group, lr)",
-        groups_.front().base_lr, group.base_lr);
+        base_lrs_.front(), given);
   }
   for (std::size_t group = 0; group < groups_.size(); ++group) set_lr(group, lr);
 }
 
 void Optimizer::set_lr_factor(double factor) {
   check_hyperparameter("the factor of lr", factor);
-  for (Group& group : groups_) group.lr = factor * group.base_lr;
+  for (std::size_t i = 0; i < groups_.size(); ++i) groups_[i].lr = factor * base_lrs_[i];
 }
 
 void Optimizer::zero_grad() { clear_gradients(parameters_.tensors()); }
 
-void Optimizer::prepare(const ParameterState& state, Scratch& scratch) const {
-  const TensorImpl& impl = impl_of(kOp, state.parameter);
-  const Array& array = impl.array;
-  if (!impl.sharded_leaf) {
-    if (!impl.grad.defined()) return;
-    warn_of_unsharded_step(kOp, text("'{}'", state.name));
-    secure_for_write(kOp, array);
-  }
-  const std::int64_t elements = owners_of(array).range(array).size();
-  if (needs_scratch(state.group)) scratch.reserve(elements, widened(array.dtype()), array.device());
-  if (array.dtype() == DType::BFloat16 && state.written_outside()) {
-    scratch.reserve(elements, array.dtype(), array.device());
+void Optimizer::prepare(Blocks& blocks) const {
+  for (const ParameterState& state : state_->all) {
+    const TensorImpl& impl = impl_of(kOp, state.parameter);
+    const Array& array = impl.array;
+    if (!impl.sharded_leaf) {
+      if (!impl.grad.defined()) continue;
+      warn_of_unsharded_step(kOp, text("'{}'", state.name));
+      secure_for_write(kOp, array);
+    }
+    const std::int64_t length = owners_of(array).range(array).size();
+    if (needs_scratch(state.group)) blocks.reserve(length, widened(array.dtype()), array.device());
+    if (array.dtype() == DType::BFloat16 && state.written_outside()) {
+      blocks.reserve(length, array.dtype(), array.device());
+    }
   }
 }
 
-void Optimizer::move(ParameterState& state, const Array& gradient, const Scratch& scratch) const {
+std::vector<Move> Optimizer::moves() const {
+  std::vector<Move> all;
+  std::vector<std::size_t> positions;
+  for (std::size_t i = 0; i < state_->all.size(); ++i) {
+    ParameterState& state = state_->all[i];
+    Array gradient = settled_gradient(impl_of(kOp, state.parameter));
+    if (!gradient.defined()) continue;
+    check_state_fits(state, gradient);
+    positions.push_back(i);
+    all.push_back({&state, std::move(gradient)});
+  }
+  state_->make(positions);
+  return all;
+}
+
+void Optimizer::run(const Move& move, Blocks& blocks, bool rehearsal) const {
+  const ParameterState& state = *move.state;
   const bool mastered = state.master.defined();
-  const Array parameter = local_of(state.parameter);
-  const Array weight = mastered ? local_of(state.master) : parameter;
-  if (mastered && state.written_outside()) follow_writes(weight, parameter, scratch);
+  const bool follows = mastered && state.written_outside();
+  Blocks::Rows rows{{local_of(state.parameter)}};
+  if (mastered) rows.arrays.push_back(local_of(state.master));
+  for (const Tensor& moment : state.moments) rows.arrays.push_back(local_of(moment));
+  rows.targets = rows.arrays.size();
+  if (move.direction.defined()) rows.arrays.push_back(local_of(move.direction));
+  rows.arrays.push_back(local_of(move.gradient));
 
-  const std::int64_t step = count_step(state.steps);
-  const auto apply_to = [&](Range block, const Array& room) {
-    const auto part = [&](const Array& row) { return row.sliced(0, block.begin, block.size()); };
-    Update update{state.group,
-                  groups_[state.group].lr,
-                  step,
-                  part(weight),
-                  part(owners_of(gradient).local(gradient).flat()),
-                  {},
-                  room};
-    for (std::size_t i = 0; i < state.moments.size(); ++i) {
-      update.moments[i] = part(local_of(state.moments[i]));
-    }
+  const std::int64_t step = next_step(state.steps, !rehearsal);
+  const auto rule = [&](std::span<const Array> block) {
+    const std::span<const Array> own = block.subspan(mastered ? 1 : 0);
+    if (follows) follow_writes(own.front(), block.front());
+    Update update{state.group,       groups_[state.group].lr, step,
+                  wrap(own.front()), wrap(own.back()),        {}};
+    for (const Array& moment : own.subspan(1, own.size() - 2)) update.state.push_back(wrap(moment));
     apply(update);
+    if (mastered) assign(block.front(), own.front());
   };
-  needs_scratch(state.group) ? scratch.in_blocks(weight, apply_to)
-                             : apply_to({0, weight.size()}, {});
-
-  if (mastered) assign(parameter, weight);
-  mark_written(state.parameter);
-  mark_written(state.master);
-  for (const Tensor& moment : state.moments) mark_written(moment);
-  if (mastered) state.stepped = state.versions();
+  if (rehearsal) return blocks.rehearse(rows, rule);
+  is_trusted() ? blocks.perform_trusted(rows, rule) : blocks.perform(rows, rule);
 }
 
 void Optimizer::step() {
   if (parameters_.empty()) fail("{}: there are no parameters; does visit() show them?", kOp);
   check_trainable_together(kOp, parameters_);
   Meeting meeting(kOp);
-  for (std::size_t group = 0; group < groups_.size(); ++group) {
-    describe(group, meeting.with("lr", groups_[group].lr));
+  for (const Group& group : groups_) {
+    meeting.with("lr", group.lr);
+    for (const auto& [name, value] : group.options) meeting.with(name.c_str(), value);
   }
   const std::vector<Tensor> parameters = parameters_.tensors();
   Owners& owners = common_owners(kOp, parameters);
-  std::vector<ParameterState>& states = state_->all;
-  Scratch scratch;
-  owners.prepare(meeting, [&] {
-    for (const ParameterState& state : states) prepare(state, scratch);
-  });
+  Blocks blocks(kOp);
+  owners.prepare(meeting, [&] { prepare(blocks); });
   meet_on(std::move(meeting), parameters);
 
-  std::vector<std::size_t> moving;
-  std::vector<Array> gradients;
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
-    Array gradient = settled_gradient(impl_of(kOp, parameters[i]));
-    if (!gradient.defined()) continue;
-    check_state_fits(states[i], gradient);
-    moving.push_back(i);
-    gradients.push_back(std::move(gradient));
+  std::vector<Move> all = moves();
+  add_directions(all);
+  if (!is_trusted()) {
+    owners.all_or_none("the rule of an optimizer step", [&] {
+      for (const Move& move : all) run(move, blocks, true);
+    });
   }
-  state_->make(moving);
   owners.commit([&] {
-    for (std::size_t n = 0; n < moving.size(); ++n) move(states[moving[n]], gradients[n], scratch);
+    for (const Move& move : all) {
+      run(move, blocks, false);
+      ParameterState& state = *move.state;
+      mark_written(state.parameter);
+      mark_written(state.master);
+      for (const Tensor& moment : state.moments) mark_written(moment);
+      if (state.master.defined()) state.stepped = state.versions();
+    }
   });
 }
 

@@ -5,11 +5,9 @@
 namespace shardgrad {
 
 namespace detail {
-struct Array;
-class Meeting;
+class Blocks;
 class OptimizerState;
-struct ParameterState;
-class Scratch;
+struct Move;
 }  // namespace detail
 
 namespace optim {
@@ -18,7 +16,16 @@ namespace optim {
 ///
 /// Their state is sharded as the parameters are. A parameter with no gradient is left alone, which
 /// is not the same as a gradient of zeros. A bfloat16 parameter gets a float32 master copy here.
-/// For a rule of your own, use the algebra of `Parameters` instead of deriving from this.
+///
+/// For a rule of your own, derive from this:
+///
+///     struct SignSgd : sg::optim::Optimizer {
+///       explicit SignSgd(const sg::Parameters& p) { add_group(p, {.state = {"mean"}}); }
+///       void apply(const Update& u) const override {
+///         u.state[0].lerp_(u.gradient, 0.1);
+///         u.weight.add_(sg::sign(u.state[0]), -u.lr);
+///       }
+///     };
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -49,35 +56,64 @@ class Optimizer {
   /// if the parameters are sharded.
   Parameters state_dict();
 
- private:
-  friend class Adam;
-  friend class SGD;
-
-  /// One parameter's share of a step: this rank's elements, in float32 or float64.
-  struct Update;
+ protected:
+  /// What a group's parameters have in common.
   struct Group {
-    double lr, base_lr;  // with and without the factor
+    double lr = 1e-3;  ///< The learning rate.
+    /// The name of each tensor that a parameter needs. It has the parameter's shape, and starts at
+    /// 0.
+    std::vector<std::string> state{};
+    /// The other hyperparameters, by name. A step throws if the ranks' differ.
+    std::vector<std::pair<std::string, double>> options{};
   };
 
+  /// A block of this rank's elements of one parameter. Its tensors are plain vectors of one length,
+  /// and are float64 for such a parameter, and else float32.
+  struct Update {
+    std::size_t group = 0;      ///< The number of the parameter's group.
+    double lr = 0;              ///< That group's learning rate now.
+    std::int64_t step = 0;      ///< 1 at the parameter's first step.
+    Tensor weight;              ///< To change in place.
+    Tensor gradient;            ///< A copy.
+    std::vector<Tensor> state;  ///< To change in place, in the order of the group's names.
+  };
+
+  /// No groups yet.
   Optimizer();
+  /// Takes over the groups and the state.
   Optimizer(Optimizer&&) = default;
+  /// The same.
   Optimizer& operator=(Optimizer&&) = default;
 
-  /// Adds a group whose parameters each get a tensor of zeros for each of the `moments`.
-  void add(const Parameters& parameters, double lr, const std::vector<const char*>& moments);
-  /// Adds a group's other hyperparameters to the step's identity.
-  virtual void describe(std::size_t group, detail::Meeting& meeting) const = 0;
-  /// Whether a group's rule needs the update's scratch array, since it may allocate nothing itself.
-  virtual bool needs_scratch(std::size_t /*group*/) const { return false; }
+  /// Adds a group of parameters.
+  void add_group(const Parameters& parameters, Group group);
+  /// The learning rate of a group, without the factor of `set_lr_factor`.
+  double base_lr(std::size_t group) const;
+
+  /// The rule, which works element by element. A step first tries it on copies, so that nothing has
+  /// changed if it throws. The limits of `update_elementwise` hold.
   virtual void apply(const Update& update) const = 0;
 
-  /// Does whatever part of a parameter's step can fail.
-  void prepare(const detail::ParameterState& state, detail::Scratch& scratch) const;
-  void move(detail::ParameterState& state, const detail::Array& gradient,
-            const detail::Scratch& scratch) const;
+ private:
+  friend class Adam;
+  friend class Muon;
+  friend class SGD;
+
+  /// Whether the rule is the library's own kernels, which need no rehearsal, and for a group
+  /// whether it then makes an array like a block.
+  virtual bool is_trusted() const { return false; }
+  virtual bool needs_scratch(std::size_t /*group*/) const { return false; }
+  /// Gives the moves whatever needs whole tensors. It follows a meeting, and changes nothing else.
+  virtual void add_directions(std::vector<detail::Move>& /*moves*/) const {}
+
+  /// Does what it can of a step's work that may fail, before the ranks meet.
+  void prepare(detail::Blocks& blocks) const;
+  std::vector<detail::Move> moves() const;
+  void run(const detail::Move& move, detail::Blocks& blocks, bool rehearsal) const;
 
   Parameters parameters_;
   std::vector<Group> groups_;
+  std::vector<double> base_lrs_;
   std::shared_ptr<detail::OptimizerState> state_;
 };
 

@@ -1,42 +1,38 @@
 #include "shardgrad/nn/sgd.h"
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/kernels/calls/elementwise.h"
-#include "shardgrad/nn/optim/optimizer_update.h"
-#include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/nn/optim/hyperparameter.h"
 
 namespace shardgrad::optim {
 
 using namespace detail;
 
-SGD::SGD(const Parameters& parameters, const SGDOptions& options) {
-  add_group(parameters, options);
-}
+SGD::SGD(const Parameters& parameters, const SGDOptions& options) { add(parameters, options); }
 
 void SGD::add_param_group(const Parameters& parameters, const SGDGroupOptions& options) {
   const SGDOptions first = options_.front();
-  add_group(parameters,
-            {options.lr.value_or(groups_.front().base_lr),
-             options.momentum.value_or(first.momentum), options.dampening.value_or(first.dampening),
-             options.weight_decay.value_or(first.weight_decay),
-             options.nesterov.value_or(first.nesterov)});
+  add(parameters, {options.lr.value_or(base_lr(0)), options.momentum.value_or(first.momentum),
+                   options.dampening.value_or(first.dampening),
+                   options.weight_decay.value_or(first.weight_decay),
+                   options.nesterov.value_or(first.nesterov)});
 }
 
-void SGD::add_group(const Parameters& parameters, const SGDOptions& options) {
+void SGD::add(const Parameters& parameters, const SGDOptions& options) {
   check_hyperparameter("momentum", options.momentum);
   check_hyperparameter("dampening", options.dampening);
   check_hyperparameter("weight_decay", options.weight_decay);
   if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
     fail("SGD: Nesterov's method needs a momentum and no dampening");
   }
-  add(parameters, options.lr,
-      options.momentum == 0 ? std::vector<const char*>{} : std::vector{"momentum_buffer"});
+  Group group{.lr = options.lr,
+              .options = {{"momentum", options.momentum},
+                          {"dampening", options.dampening},
+                          {"weight_decay", options.weight_decay},
+                          {"nesterov", options.nesterov ? 1 : 0}}};
+  if (options.momentum != 0) group.state.emplace_back("momentum_buffer");
+  add_group(parameters, std::move(group));
   options_.push_back(options);
-}
-
-void SGD::describe(std::size_t group, Meeting& meeting) const {
-  const SGDOptions& options = options_[group];
-  meeting.with("momentum", options.momentum).with("dampening", options.dampening);
-  meeting.with("weight_decay", options.weight_decay).with("nesterov", options.nesterov ? 1 : 0);
 }
 
 bool SGD::needs_scratch(std::size_t group) const {
@@ -49,18 +45,21 @@ void SGD::apply(const Update& update) const {
     map<functors::AddScaled>("SGD", out, {a, b, Scalar(alpha)});
     return out;
   };
-  const Array& weight = update.weight;
+  const Array& weight = array_of("SGD", update.weight);
+  const Array scratch = needs_scratch(update.group)
+                            ? Array::empty("SGD", weight.shape, weight.dtype(), weight.device())
+                            : Array();
 
-  Array direction = update.gradient;
+  Array direction = array_of("SGD", update.gradient);
   if (options.weight_decay != 0) {
-    direction = add_scaled(update.scratch, direction, options.weight_decay, weight);
+    direction = add_scaled(scratch, direction, options.weight_decay, weight);
   }
   if (options.momentum != 0) {
-    const Array& velocity = update.moments[0];
+    const Array& velocity = array_of("SGD", update.state[0]);
     map<functors::Mul>("SGD", velocity, {velocity, Scalar(options.momentum)});
     add_scaled(velocity, velocity, update.step == 1 ? 1 : 1 - options.dampening, direction);
-    direction = options.nesterov ? add_scaled(update.scratch, direction, options.momentum, velocity)
-                                 : velocity;
+    direction =
+        options.nesterov ? add_scaled(scratch, direction, options.momentum, velocity) : velocity;
   }
   add_scaled(weight, weight, -update.lr, direction);
 }

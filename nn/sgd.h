@@ -31,11 +31,11 @@ class SGD : public Optimizer {
   void add_param_group(const Parameters& parameters, const SGDGroupOptions& options = {});
 
  private:
-  void describe(std::size_t group, detail::Meeting& meeting) const override;
+  bool is_trusted() const override { return true; }
   bool needs_scratch(std::size_t group) const override;
-  void apply(const Update& update) const override;
+  void apply(const Update& update) const final;
 
-  void add_group(const Parameters& parameters, const SGDOptions& options);
+  void add(const Parameters& parameters, const SGDOptions& options);
 
   std::vector<SGDOptions> options_;
 };

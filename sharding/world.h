@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "shardgrad/autograd/parameters.h"
+#include "shardgrad/autograd/ranks.h"
 #include "shardgrad/sharding/stats.h"
 
 namespace shardgrad {
@@ -83,6 +84,8 @@ class World {
   [[nodiscard]] Tensor all_reduce(const Tensor& tensor, ReduceOp op = ReduceOp::Sum);
   /// The ranks' tensors, all of one shape and type, as [ranks, ...]. Its derivative is a meeting.
   [[nodiscard]] Tensor all_gather(const Tensor& tensor);
+  /// All its ranks, for an op such as `batch_norm`. Once the World has ended, that op throws.
+  operator Ranks() const;
 
  private:
   friend void shard(const Parameters& parameters, World& world, const ShardOptions& options);

@@ -27,7 +27,10 @@ struct Row {
 constexpr std::array kRows{
     Row{Encoding::Bool, "BOOL", 1, DType::Bool},     Row{Encoding::I64, "I64", 8, DType::Int64},
     Row{Encoding::BF16, "BF16", 2, DType::BFloat16}, Row{Encoding::F32, "F32", 4, DType::Float32},
-    Row{Encoding::F16, "F16", 2, DType::Float32},    Row{Encoding::F64, "F64", 8, DType::Float64}};
+    Row{Encoding::F16, "F16", 2, DType::Float32},    Row{Encoding::F64, "F64", 8, DType::Float64},
+    Row{Encoding::U8, "U8", 1, DType::Int64},        Row{Encoding::I8, "I8", 1, DType::Int64},
+    Row{Encoding::U16, "U16", 2, DType::Int64},      Row{Encoding::I16, "I16", 2, DType::Int64},
+    Row{Encoding::U32, "U32", 4, DType::Int64},      Row{Encoding::I32, "I32", 4, DType::Int64}};
 
 /// Null if no row has that value in that column.
 template <class T>
@@ -47,9 +50,26 @@ const Row& row_of(Encoding encoding) {
 template <class T>
 using Native = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
+/// Calls `visit` with a zero of the C++ type of an encoding.
 template <class Visit>
-void with_floating_type(Encoding encoding, Visit visit) {
+void with_type(Encoding encoding, Visit visit) {
   switch (encoding) {
+    case Encoding::Bool:
+      return visit(bool{});
+    case Encoding::U8:
+      return visit(std::uint8_t{});
+    case Encoding::I8:
+      return visit(std::int8_t{});
+    case Encoding::U16:
+      return visit(std::uint16_t{});
+    case Encoding::I16:
+      return visit(std::int16_t{});
+    case Encoding::U32:
+      return visit(std::uint32_t{});
+    case Encoding::I32:
+      return visit(std::int32_t{});
+    case Encoding::I64:
+      return visit(std::int64_t{});
     case Encoding::F16:
       return visit(Eigen::half{});
     case Encoding::BF16:
@@ -58,11 +78,17 @@ void with_floating_type(Encoding encoding, Visit visit) {
       return visit(float{});
     case Encoding::F64:
       return visit(double{});
-    case Encoding::Bool:
-    case Encoding::I64:
-      break;
   }
-  fail("{} converts to no other type", encoding);
+}
+
+template <class From>
+void widen_integers(std::byte* out, std::span<const std::byte> in) {
+  for (std::size_t i = 0; i < in.size() / sizeof(From); ++i) {
+    From stored = 0;
+    std::memcpy(&stored, &in[i * sizeof(From)], sizeof(From));
+    const std::int64_t value{stored};  // NOLINT(bugprone-signed-char-misuse): it is a number
+    std::memcpy(out + i * sizeof value, &value, sizeof value);
+  }
 }
 
 template <class To, class From>
@@ -106,10 +132,17 @@ void transcode(std::byte* out, Encoding to, std::span<const std::byte> in, Encod
                    [](std::byte byte) { return static_cast<std::byte>(byte != std::byte{0}); });
   } else if (from == to) {
     std::copy(in.begin(), in.end(), out);
+  } else if (!converts(from, to)) {
+    fail("'{}' is {}, which does not convert to {}", name, from, to);
   } else {
-    with_floating_type(to, [&]<class To>(To) {
-      with_floating_type(from,
-                         [&]<class From>(From) { transcode_floats<To, From>(out, to, in, name); });
+    with_type(from, [&]<class From>(From) {
+      if constexpr (std::is_integral_v<From>) {
+        widen_integers<From>(out, in);
+      } else {
+        with_type(to, [&]<class To>(To) {
+          if constexpr (!std::is_integral_v<To>) transcode_floats<To, From>(out, to, in, name);
+        });
+      }
     });
   }
 }

@@ -11,7 +11,7 @@
 namespace shardgrad::detail {
 
 /// The element types of a file that a tensor can be read from or written as.
-enum class Encoding : std::uint8_t { Bool, I64, F16, BF16, F32, F64 };
+enum class Encoding : std::uint8_t { Bool, U8, I8, U16, I16, U32, I32, I64, F16, BF16, F32, F64 };
 
 /// The encoding whose bytes are those of `dtype`.
 Encoding encoding_of(DType dtype);
@@ -27,9 +27,10 @@ std::string to_string(Encoding encoding);
 
 std::size_t element_size(Encoding encoding);
 
-/// Floating types convert to each other, and the others only to themselves.
+/// Any type converts to the one that holds it, and floating types to each other.
 inline bool converts(Encoding from, Encoding to) {
-  return from == to || (is_floating(dtype_for(from)) && is_floating(dtype_for(to)));
+  return to == encoding_of(dtype_for(from)) ||
+         (is_floating(dtype_for(from)) && is_floating(dtype_for(to)));
 }
 
 /// Converts elements, which need not be aligned, to the nearest value. Throws, naming the tensor,

@@ -103,4 +103,17 @@ Tensor gelu(const Tensor& x, GeluOptions options) {
   return from_input<Gelu>("gelu", x, &gelu_backward<GeluBackward, GeluCurvature, gelu_curvature>);
 }
 
+Tensor no_adl::elu(const Tensor& x, EluOptions options) {
+  floating_array_of("elu", x);
+  return in_float32("elu", x, [&](const Tensor& v) {
+    const Tensor positive = v > 0;
+    return where(positive, v, options.alpha * expm1(where(positive, 0, v)));
+  });
+}
+
+Tensor no_adl::logsigmoid(const Tensor& x) {
+  floating_array_of("logsigmoid", x);
+  return softplus(x, -1);
+}
+
 }  // namespace shardgrad

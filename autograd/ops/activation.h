@@ -22,7 +22,20 @@ struct GeluOptions {
   bool approximate = false;  ///< Uses GPT-2's form with tanh in place of erf.
 };
 
+/// Options of `elu`.
+struct EluOptions {
+  double alpha = 1;  ///< How far below 0 it levels off.
+};
+
 /// x Φ(x), where Φ is the standard normal distribution.
 Tensor gelu(const Tensor& x, GeluOptions options = {});
 
+namespace no_adl {
+
+/// x where it is positive, and alpha (eˣ − 1) elsewhere.
+Tensor elu(const Tensor& x, EluOptions options = {});
+/// log sigmoid(x), which never overflows.
+Tensor logsigmoid(const Tensor& x);
+
+}  // namespace no_adl
 }  // namespace shardgrad

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/autograd/ops/view.h"
@@ -178,6 +179,34 @@ Tensor abs(const Tensor& x) {
 
 Tensor sign(const Tensor& x) {
   return from_result<Sign>("sign", x, [](const Tensor&, const Tensor& y) { return flat_slope(y); });
+}
+
+Tensor no_adl::reciprocal(const Tensor& x) {
+  array_of("reciprocal", x);
+  return 1 / x;
+}
+
+Tensor no_adl::expm1(const Tensor& x) {
+  return from_input<Expm1>("expm1", x, [](const Tensor& g, const Tensor& v) { return g * exp(v); });
+}
+
+Tensor no_adl::log2(const Tensor& x) {
+  return from_input<Log2>(
+      "log2", x, [](const Tensor& g, const Tensor& v) { return g * std::numbers::log2e / v; });
+}
+
+Tensor no_adl::log10(const Tensor& x) {
+  return from_input<Log10>(
+      "log10", x, [](const Tensor& g, const Tensor& v) { return g * std::numbers::log10e / v; });
+}
+
+// Either branch is the function itself, so at a tie too every derivative is right.
+Tensor no_adl::logaddexp(const Operand& a, const Operand& b) {
+  const Tensor rises = wrap(pointwise<Less>("logaddexp", {a, b}, Yields::Truth));
+  const Tensor high = where(rises, b, a);
+  const Tensor low = where(rises, a, b);
+  const Tensor same_infinity = logical_and(high == low, logical_not(isfinite(high)));
+  return high + softplus(where(same_infinity, 0, low - high));
 }
 
 }  // namespace shardgrad

@@ -3,7 +3,7 @@
 #include "shardgrad/autograd/tensor.h"
 
 /// \file
-/// Constants round a tensor, or in a corner of it.
+/// Margins round a tensor, and zeros in a corner of it.
 
 namespace shardgrad {
 
@@ -17,4 +17,14 @@ Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
 /// The matrices of the last two dimensions, with zeros where column − row < `diagonal`.
 Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
 
+namespace no_adl {
+
+/// `pad`, with the mirror image of what lies inside each edge. A width is less than the size.
+Tensor reflection_pad(const Tensor& x, const std::vector<std::int64_t>& widths);
+/// `pad`, with copies of each edge.
+Tensor replication_pad(const Tensor& x, const std::vector<std::int64_t>& widths);
+/// `pad`, with what lies inside the opposite edge. A width is at most the size.
+Tensor circular_pad(const Tensor& x, const std::vector<std::int64_t>& widths);
+
+}  // namespace no_adl
 }  // namespace shardgrad

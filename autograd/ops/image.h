@@ -1,14 +1,16 @@
 #pragma once
 
-#include "shardgrad/autograd/tensor.h"
+#include "shardgrad/autograd/ops/sort.h"
 
 /// \file
-/// Ops on images of [batch, channels, height, width], or of [channels, height, width].
-/// A kernel size, stride, padding or the like is one number for both sides, or {height, width}.
+/// Ops on images of [batch, channels, sides...], or of [channels, sides...]. An op's name says how
+/// many sides there are: a length; a height and a width; or a depth, a height and a width.
+///
+/// A kernel size, stride, padding or the like is one number for all sides, or one for each.
 
 namespace shardgrad {
 
-/// Options of `conv2d`.
+/// Options of `conv1d`, `conv2d` and `conv3d`.
 struct ConvOptions {
   Dims stride = 1;          ///< How far the kernel moves.
   Dims padding = 0;         ///< Zeros on each side.
@@ -17,14 +19,16 @@ struct ConvOptions {
 };
 
 /// The cross-correlation with a weight of [out, in / groups, height, width], plus a bias of [out].
+/// At every order of derivative, the graph keeps only tensors of the operands' and the result's
+/// size.
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const ConvOptions& options = {});
 
-/// Options of `conv_transpose2d`: those of the convolution that it is the transpose of.
+/// Options of a transposed convolution: those of the convolution that it is the transpose of.
 struct ConvTransposeOptions {
   Dims stride = 1;          ///< How far the kernel moves.
   Dims padding = 0;         ///< What is cropped from each side.
-  Dims output_padding = 0;  ///< What is added to the bottom and the right.
+  Dims output_padding = 0;  ///< What is added to the end of each side.
   std::int64_t groups = 1;  ///< How many blocks of channels are convolved apart.
   Dims dilation = 1;        ///< The distance between the kernel's taps.
 };
@@ -33,10 +37,14 @@ struct ConvTransposeOptions {
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvTransposeOptions& options = {});
 
-/// Options of `avg_pool2d` and `max_pool2d`.
+/// Options of pooling by windows of a given size.
 struct PoolOptions {
-  Dims stride{};     ///< How far the window moves; by default its own size.
-  Dims padding = 0;  ///< On each side: zeros, which count in a mean, or −inf for a maximum.
+  Dims stride{};                  ///< How far the window moves; by default its own size.
+  Dims padding = 0;               ///< On each side: zeros for a mean, or −inf for a maximum.
+  Dims dilation = 1;              ///< For a maximum: the distance between the window's taps.
+  bool ceil_mode = false;         ///< Whether a last window may hang over the end.
+  bool count_include_pad = true;  ///< For a mean: whether the padding counts.
+  std::optional<std::int64_t> divisor_override{};  ///< For a mean: what to divide by instead.
 };
 
 /// The mean of each window.
@@ -48,4 +56,73 @@ Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const PoolOptions& o
 /// Repeats each pixel a whole number of times.
 Tensor upsample_nearest2d(const Tensor& x, const Dims& scale_factor);
 
+/// Where `interpolate` takes a new pixel from.
+enum class Interpolation : std::uint8_t {
+  Nearest,  ///< The old pixel in which it starts.
+  Linear,   ///< A line between two old pixels, along each side: also called bilinear and trilinear.
+};
+
+/// Options of `interpolate`, which needs either a size or a scale factor.
+struct InterpolateOptions {
+  Dims size{};                                  ///< The new length of all sides, or of each.
+  std::vector<double> scale_factor{};           ///< By how much all sides grow, or each.
+  Interpolation mode = Interpolation::Nearest;  ///< Where a new pixel comes from.
+  bool align_corners = false;  ///< For a line: keeps the corner pixels' centres, not their edges.
+};
+
+namespace no_adl {
+
+/// `conv2d`, for one side.
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+              const ConvOptions& options = {});
+/// `conv_transpose2d`, for one side.
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTransposeOptions& options = {});
+/// `avg_pool2d`, for one side.
+Tensor avg_pool1d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options = {});
+/// `max_pool2d`, for one side.
+Tensor max_pool1d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options = {});
+
+/// `conv2d`, for three sides.
+Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+              const ConvOptions& options = {});
+/// `conv_transpose2d`, for three sides.
+Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTransposeOptions& options = {});
+/// `avg_pool2d`, for three sides.
+Tensor avg_pool3d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options = {});
+/// `max_pool2d`, for three sides.
+Tensor max_pool3d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options = {});
+
+/// \name Maxima and their places
+/// @{
+
+/// The largest value of each window, and its index among its channel's pixels.
+TopK max_pool1d_with_indices(const Tensor& x, const Dims& kernel_size,
+                             const PoolOptions& options = {});
+TopK max_pool2d_with_indices(const Tensor& x, const Dims& kernel_size,
+                             const PoolOptions& options = {});
+TopK max_pool3d_with_indices(const Tensor& x, const Dims& kernel_size,
+                             const PoolOptions& options = {});
+/// @}
+
+/// \name Adaptive pooling
+/// @{
+
+/// Pools by windows that share out each side evenly, to give sides of `output_size`.
+Tensor adaptive_avg_pool1d(const Tensor& x, const Dims& output_size);
+Tensor adaptive_avg_pool2d(const Tensor& x, const Dims& output_size);
+Tensor adaptive_avg_pool3d(const Tensor& x, const Dims& output_size);
+Tensor adaptive_max_pool1d(const Tensor& x, const Dims& output_size);
+Tensor adaptive_max_pool2d(const Tensor& x, const Dims& output_size);
+Tensor adaptive_max_pool3d(const Tensor& x, const Dims& output_size);
+TopK adaptive_max_pool1d_with_indices(const Tensor& x, const Dims& output_size);
+TopK adaptive_max_pool2d_with_indices(const Tensor& x, const Dims& output_size);
+TopK adaptive_max_pool3d_with_indices(const Tensor& x, const Dims& output_size);
+/// @}
+
+/// Resizes the sides of x, which is [batch, channels, sides...] and must have a batch.
+Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
+
+}  // namespace no_adl
 }  // namespace shardgrad

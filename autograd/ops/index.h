@@ -20,4 +20,18 @@ Tensor embedding(const Tensor& index, const Tensor& weight);
 /// int64 rows of [..., num_classes] with a 1 at each index. By default the largest is the last.
 Tensor one_hot(const Tensor& index, std::optional<std::int64_t> num_classes = {});
 
+namespace no_adl {
+
+/// For dim 1: x, with source[i][j] in place of x[i][index[i][j]]. The source may be a number. Of
+/// several values for one place, the last wins, and alone gets a gradient.
+Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, const Operand& source);
+/// x, after Python's `x[indices[0], indices[1], ...] = values`, or if `accumulate` after `+=`.
+/// Each index is int64, and may count from the end, or is a bool mask. Of several values for one
+/// place the last wins, or all are added.
+Tensor index_put(const Tensor& x, const std::vector<Tensor>& indices, const Operand& values,
+                 bool accumulate = false);
+/// The elements of x where the bool `mask` holds, as a vector. Both broadcast.
+Tensor masked_select(const Tensor& x, const Tensor& mask);
+
+}  // namespace no_adl
 }  // namespace shardgrad

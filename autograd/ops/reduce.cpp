@@ -18,14 +18,6 @@ using namespace detail;
 
 namespace {
 
-Dims reduced_shape(const Dims& shape, DimSet dims, bool keepdim) {
-  Dims sizes;
-  for (std::size_t i = 0; i < shape.size(); ++i) {
-    if (keepdim || !dims.has(i)) sizes.push_back(dims.has(i) ? 1 : shape[i]);
-  }
-  return sizes;
-}
-
 /// A reduced tensor, with its dimensions of size 1 back in place.
 Tensor realigned(const Tensor& y, const Dims& shape, DimSet dims) {
   return reshape(y, reduced_shape(shape, dims, true));
@@ -65,6 +57,14 @@ Tensor extreme(const char* op, Reducer kind, const Tensor& x, const Dims& dims, 
                   const Tensor ties = total(op, winners, set, true);
                   s.give(0, realigned(s.cotangent(), shape, set) / ties * winners);
                 });
+}
+
+Tensor first_largest(const char* op, const Array& array, std::optional<std::int64_t> dim,
+                     bool keepdim) {
+  const DimSet set = checked_dims(op, dim ? Dims(*dim) : Dims(), array.shape);
+  check_has_elements(op, array.shape, set);
+  return wrap(
+      reduced(op, Reducer::ArgMax, array, set).as(reduced_shape(array.shape, set, keepdim)));
 }
 
 /// How many elements of a bool tensor are true.
@@ -121,6 +121,19 @@ Tensor squares_over(const Tensor& x, double divisor, DimSet dims) {
                 [divisor](Step& s) { s.give(0, s.cotangent() * (2 / divisor) * s.saved(0)); });
 }
 
+/// `measure` of the distances to the mean, and of the corrected count.
+Tensor spread(const char* op, const Tensor& x, const Dims& dims, VarOptions options,
+              Tensor (*measure)(const Tensor&, double, DimSet)) {
+  const DimSet set = checked_dims(op, dims, floating_array_of(op, x).shape);
+  const auto count = static_cast<double>(reduced_count(x.shape(), set));
+  const Tensor wide = widened(op, x);
+  // The mean rounds by much of the spread if it is far from 0, so what is left is centred again.
+  const Tensor near = wide - mean(wide.detach(), dims, true);
+  const Tensor y =
+      measure(near - mean(near, dims, true), std::max(count - options.correction, 0.0), set);
+  return to(reshape(y, reduced_shape(x.shape(), set, options.keepdim)), x.dtype());
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Dims& dims, bool keepdim) {
@@ -141,11 +154,13 @@ Tensor amin(const Tensor& x, const Dims& dims, bool keepdim) {
 }
 
 Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
-  const Array& array = array_of("argmax", x);
-  const DimSet set = checked_dims("argmax", dim ? Dims(*dim) : Dims(), array.shape);
-  check_has_elements("argmax", array.shape, set);
-  return wrap(
-      reduced("argmax", Reducer::ArgMax, array, set).as(reduced_shape(array.shape, set, keepdim)));
+  return first_largest("argmax", array_of("argmax", x), dim, keepdim);
+}
+
+Tensor no_adl::argmin(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
+  // The lowest integer has no negative.
+  const Operand top = is_floating(array_of("argmin", x).dtype()) ? 0 : -1;
+  return first_largest("argmin", pointwise<functors::Sub>("argmin", {top, x}), dim, keepdim);
 }
 
 Tensor norm(const Tensor& x, double p, const Dims& dims, bool keepdim) {
@@ -182,14 +197,13 @@ Tensor all(const Tensor& x, const Dims& dims, bool keepdim) {
 }
 
 Tensor var(const Tensor& x, const Dims& dims, VarOptions options) {
-  const DimSet set = checked_dims("var", dims, floating_array_of("var", x).shape);
-  const auto count = static_cast<double>(reduced_count(x.shape(), set));
-  const Tensor wide = to(x, widened(x.dtype()));
-  // The mean rounds by much of the spread if it is far from 0, so what is left is centred again.
-  const Tensor near = wide - mean(wide.detach(), dims, true);
-  const Tensor y =
-      squares_over(near - mean(near, dims, true), std::max(count - options.correction, 0.0), set);
-  return to(reshape(y, reduced_shape(x.shape(), set, options.keepdim)), x.dtype());
+  return spread("var", x, dims, options, squares_over);
+}
+
+Tensor no_adl::std(const Tensor& x, const Dims& dims, VarOptions options) {
+  return spread("std", x, dims, options, [](const Tensor& centred, double divisor, DimSet set) {
+    return finite_norm(centred, 2, set) / std::sqrt(divisor);
+  });
 }
 
 Tensor cumsum(const Tensor& x, std::int64_t dim) {

@@ -27,7 +27,7 @@ Tensor any(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 /// Whether no element is zero.
 Tensor all(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 
-/// Options of `var`.
+/// Options of `var` and `std`.
 struct VarOptions {
   double correction = 1;  ///< Taken from the count before dividing by it.
   bool keepdim = false;   ///< Leaves the reduced dimensions at size 1.
@@ -39,4 +39,16 @@ Tensor var(const Tensor& x, const Dims& dims = {}, VarOptions options = {});
 /// The running sum along `dim`; int64 for bools.
 Tensor cumsum(const Tensor& x, std::int64_t dim);
 
+namespace no_adl {
+
+/// The position of the first smallest value along `dim`, or in the flattened tensor.
+Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdim = false);
+/// The square root of `var`. Where it is 0, so is every derivative.
+Tensor std(const Tensor& x, const Dims& dims = {}, VarOptions options = {});
+/// The product; int64 for bools. Its derivatives are exact at zeros too.
+Tensor prod(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
+/// The running product along `dim`; int64 for bools. Its derivatives are exact at zeros too.
+Tensor cumprod(const Tensor& x, std::int64_t dim);
+
+}  // namespace no_adl
 }  // namespace shardgrad

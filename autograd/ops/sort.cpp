@@ -4,6 +4,7 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/index.h"
+#include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -23,6 +24,17 @@ Array order_of(const char* op, const Array& array, std::size_t dim, bool descend
     call.backend.argsort(call.stream, {axis.outer, axis.length}, descending, call[0], call[1]);
   });
   return order.transposed(dim, last);
+}
+
+TopK extreme(const char* op, const Tensor& x, std::int64_t dim, bool keepdim,
+             decltype(argmax) find) {
+  const Dims& shape = array_of(op, x).shape;
+  if (axis_of(shape, checked_dim(op, dim, shape)).length == 0) {
+    fail("{}: {} has no elements to choose from", op, shape);
+  }
+  const Tensor indices = find(x, dim, true);
+  const Tensor values = gather(x, dim, indices);
+  return keepdim ? TopK{values, indices} : TopK{values.squeeze(dim), indices.squeeze(dim)};
 }
 
 }  // namespace
@@ -59,6 +71,21 @@ Tensor nonzero(const Tensor& x) {
     places = quotient;
   }
   return wrap(out);
+}
+
+TopK no_adl::sort(const Tensor& x, std::int64_t dim, bool descending) {
+  const Array& array = array_of("sort", x);
+  const Tensor indices =
+      wrap(order_of("sort", array, checked_dim("sort", dim, array.shape), descending));
+  return {gather(x, dim, indices), indices};
+}
+
+TopK no_adl::max(const Tensor& x, std::int64_t dim, bool keepdim) {
+  return extreme("max", x, dim, keepdim, argmax);
+}
+
+TopK no_adl::min(const Tensor& x, std::int64_t dim, bool keepdim) {
+  return extreme("min", x, dim, keepdim, argmin);
 }
 
 }  // namespace shardgrad

@@ -45,6 +45,8 @@ Run::~Run() {
   }
 }
 
+bool Run::any() { return innermost != nullptr; }
+
 bool Run::replays() {
   for (const Run* run = innermost; run != nullptr; run = run->outer_) {
     if (run->kind_ == Kind::Replay) return true;

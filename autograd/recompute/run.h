@@ -50,6 +50,8 @@ class Run : Immovable {
 
   /// \name What the rest of the library does through whatever runs are open
   /// @{
+  /// Whether there are any.
+  static bool any();
   /// Whether any is a replay.
   static bool replays();
   static void note_node(const std::shared_ptr<Node>& node);

@@ -24,6 +24,7 @@ class CpuBackend final : public Backend {
   void argsort(Stream, Rows rows, bool descending, Span in, Span order) override;
   void unfold(Stream, const Window& window, Span images, Span columns) override;
   void fold(Stream, const Window& window, Span columns, Span images) override;
+  void pool(Stream, Pooler kind, const Pooling& pooling, Span in, Span out) override;
   void softmax(Stream, Rows rows, bool log, Span x, Span y) override;
   void softmax_backward(Stream, Rows rows, bool log, Span g, Span y, Span dx) override;
   void layer_norm(Stream, const LayerNormCall& call, Span y) override;

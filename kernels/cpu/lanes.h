@@ -143,21 +143,38 @@ using cpu::Floats;
 #endif
 }
 
-inline Floats log(Floats x) {
-  return cpu::each_lane(x, [](float v) { return log(v); });
-}
-inline Floats log1p(Floats x) {
-  return cpu::each_lane(x, [](float v) { return log1p(v); });
-}
-inline Floats sin(Floats x) {
-  return cpu::each_lane(x, [](float v) { return sin(v); });
-}
-inline Floats cos(Floats x) {
-  return cpu::each_lane(x, [](float v) { return cos(v); });
-}
-inline Floats pow(Floats x, Floats y) {
-  for (std::int64_t i = 0; i < cpu::kLanes<float>; ++i) x[i] = pow(x[i], y[i]);
-  return x;
-}
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define SHARDGRAD_BY_LANE(name)                                \
+  inline Floats name(Floats x) {                               \
+    return cpu::each_lane(x, [](float v) { return name(v); }); \
+  }
+#define SHARDGRAD_BY_LANE_OF_TWO(name)                                             \
+  inline Floats name(Floats x, Floats y) {                                         \
+    for (std::int64_t i = 0; i < cpu::kLanes<float>; ++i) x[i] = name(x[i], y[i]); \
+    return x;                                                                      \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+SHARDGRAD_BY_LANE(expm1)
+SHARDGRAD_BY_LANE(log)
+SHARDGRAD_BY_LANE(log1p)
+SHARDGRAD_BY_LANE(log2)
+SHARDGRAD_BY_LANE(log10)
+SHARDGRAD_BY_LANE(sin)
+SHARDGRAD_BY_LANE(cos)
+SHARDGRAD_BY_LANE(tan)
+SHARDGRAD_BY_LANE(asin)
+SHARDGRAD_BY_LANE(acos)
+SHARDGRAD_BY_LANE(sinh)
+SHARDGRAD_BY_LANE(cosh)
+SHARDGRAD_BY_LANE(floor)
+SHARDGRAD_BY_LANE(rint)
+SHARDGRAD_BY_LANE_OF_TWO(pow)
+SHARDGRAD_BY_LANE_OF_TWO(atan2)
+SHARDGRAD_BY_LANE_OF_TWO(hypot)
+SHARDGRAD_BY_LANE_OF_TWO(fmod)
+
+#undef SHARDGRAD_BY_LANE
+#undef SHARDGRAD_BY_LANE_OF_TWO
 
 }  // namespace shardgrad::detail::math

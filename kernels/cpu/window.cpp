@@ -5,50 +5,109 @@
 namespace shardgrad::detail::cpu {
 namespace {
 
-/// Clears each plane of `out`, and calls `work(pixel, entry)` for each of its entries in the
-/// columns that does not fall on padding.
-template <class S, class F>
-void each_entry(const Window& window, S* out, std::int64_t out_plane, F work) {
-  const Window::Side h = window.height;
-  const Window::Side w = window.width;
-  const std::int64_t entries = h.kernel * w.kernel * h.out * w.out;
-  parallel_for(window.planes, entries, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t plane = begin; plane < end; ++plane) {
-      std::fill_n(out + plane * out_plane, out_plane, S(0));
-      std::int64_t entry = plane * entries;
-      for (std::int64_t tap = 0; tap < h.kernel * w.kernel; ++tap) {
-        const std::int64_t top = tap / w.kernel * h.dilation - h.padding;
-        const std::int64_t left = tap % w.kernel * w.dilation - w.padding;
-        for (std::int64_t i = 0; i < h.out; ++i, entry += w.out) {
-          const std::int64_t y = top + i * h.stride;
-          if (y < 0 || y >= h.size) continue;
-          for (std::int64_t j = 0, x = left; j < w.out; ++j, x += w.stride) {
-            if (x >= 0 && x < w.size) work((plane * h.size + y) * w.size + x, entry + j);
-          }
+using Side = Window::Side;
+
+/// Calls `work(pixel, entry, count)` for each run of one channel's entries that lie on pixels. The
+/// pixels of a run are the width's stride apart.
+template <class F>
+void each_run(const Window& window, std::int64_t channel, F work) {
+  const Side d = window.sides[0];
+  const Side h = window.sides[1];
+  const Side w = window.sides[2];
+  std::int64_t first_entry = channel * window.taps() * window.images * window.positions();
+  each_place({Range{0, d.kernel}, Range{0, h.kernel}, Range{0, w.kernel}}, [&](const Place& tap) {
+    const Range slices = d.positions_inside(tap[0]);
+    const Range rows = h.positions_inside(tap[1]);
+    const Range run = w.positions_inside(tap[2]);
+    const std::int64_t left = w.start(run.begin) + tap[2] * w.dilation;
+    for (std::int64_t image = 0; image < window.images; ++image) {
+      const std::int64_t plane = image * window.channels + channel;
+      for (std::int64_t z = slices.begin; z < slices.end && run.size() > 0; ++z) {
+        const std::int64_t slice = plane * d.size + d.start(z) + tap[0] * d.dilation;
+        for (std::int64_t y = rows.begin; y < rows.end; ++y) {
+          work((slice * h.size + h.start(y) + tap[1] * h.dilation) * w.size + left,
+               first_entry + (z * h.out + y) * w.out + run.begin, run.size());
         }
       }
+      first_entry += window.positions();
     }
   });
+}
+
+/// Calls `work(channel, entries)` for each channel, which has that many entries in the columns.
+template <class F>
+void each_channel(const Window& window, F work) {
+  const std::int64_t entries = window.taps() * window.images * window.positions();
+  parallel_for(window.channels, entries, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t channel = begin; channel < end; ++channel) work(channel, entries);
+  });
+}
+
+/// Writes `value(plane, place)` at each place among the sides' `extent`, in each plane.
+template <class T, class F>
+void fill_planes(const Window& window, std::int64_t Side::*extent, T* out, F value) {
+  std::array<Range, 3> box;
+  for (std::size_t i = 0; i < 3; ++i) box[i] = {0, window.sides[i].*extent};
+  const std::int64_t places = box[0].end * box[1].end * box[2].end;
+  parallel_for(window.images * window.channels, window.pixels() + window.positions(),
+               [&](std::int64_t begin, std::int64_t end) {
+                 T* next = out + begin * places;
+                 for (std::int64_t plane = begin; plane < end; ++plane) {
+                   each_place(box, [&](const Place& place) { *next++ = T(value(plane, place)); });
+                 }
+               });
 }
 
 }  // namespace
 
 void CpuBackend::unfold(Stream /*stream*/, const Window& window, Span images, Span columns) {
-  const std::int64_t plane =
-      window.height.kernel * window.width.kernel * window.height.out * window.width.out;
+  const std::int64_t stride = window.sides[2].stride;
   with_real(images.dtype, [&]<class S>(S) {
-    each_entry(window, columns.as<S>(), plane, [=](std::int64_t pixel, std::int64_t entry) {
-      columns.as<S>()[entry] = images.as<S>()[pixel];
+    each_channel(window, [&](std::int64_t channel, std::int64_t entries) {
+      std::fill_n(columns.as<S>() + channel * entries, entries, S(0));
+      each_run(window, channel, [=](std::int64_t pixel, std::int64_t entry, std::int64_t count) {
+        const S* __restrict from = images.as<S>() + pixel;
+        S* __restrict to = columns.as<S>() + entry;
+        for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * stride];
+      });
     });
   });
 }
 
 void CpuBackend::fold(Stream /*stream*/, const Window& window, Span columns, Span images) {
-  const std::int64_t plane = window.height.size * window.width.size;
+  const std::int64_t stride = window.sides[2].stride;
   with_real(images.dtype, [&]<class S>(S) {
-    each_entry(window, images.as<S>(), plane, [=](std::int64_t pixel, std::int64_t entry) {
-      images.as<S>()[pixel] += columns.as<S>()[entry];
+    each_channel(window, [&](std::int64_t channel, std::int64_t /*entries*/) {
+      each_run(window, channel, [=](std::int64_t pixel, std::int64_t entry, std::int64_t count) {
+        const S* __restrict from = columns.as<S>() + entry;
+        S* __restrict to = images.as<S>() + pixel;
+        for (std::int64_t i = 0; i < count; ++i) to[i * stride] += from[i];
+      });
     });
+  });
+}
+
+void CpuBackend::pool(Stream /*stream*/, Pooler kind, const Pooling& pooling, Span in, Span out) {
+  const Window& window = pooling.window;
+  with_real(in.dtype, [&]<class S>(S) {
+    const S* values = in.as<S>();
+    switch (kind) {
+      case Pooler::Largest:
+        return fill_planes(window, &Side::out, out.as<std::int64_t>(),
+                           [&](std::int64_t plane, const Place& position) {
+                             return pooling.largest(values + plane * window.pixels(), position);
+                           });
+      case Pooler::Mean:
+        return fill_planes(window, &Side::out, out.as<S>(),
+                           [&](std::int64_t plane, const Place& position) {
+                             return pooling.mean(values + plane * window.pixels(), position);
+                           });
+      case Pooler::Shares:
+        return fill_planes(window, &Side::size, out.as<S>(),
+                           [&](std::int64_t plane, const Place& pixel) {
+                             return pooling.shares(values + plane * window.positions(), pixel);
+                           });
+    }
   });
 }
 

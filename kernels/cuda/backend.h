@@ -25,6 +25,7 @@ class CudaBackend final : public Backend {
   void argsort(Stream stream, Rows rows, bool descending, Span in, Span order) override;
   void unfold(Stream stream, const Window& window, Span images, Span columns) override;
   void fold(Stream stream, const Window& window, Span columns, Span images) override;
+  void pool(Stream stream, Pooler kind, const Pooling& pooling, Span in, Span out) override;
 
   void softmax(Stream stream, Rows rows, bool log, Span x, Span y) override;
   void softmax_backward(Stream stream, Rows rows, bool log, Span g, Span y, Span dx) override;

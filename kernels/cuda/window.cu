@@ -3,78 +3,127 @@
 namespace shardgrad::detail::cuda {
 namespace {
 
-/// Takes the last digit off a number in a mixed radix.
-__device__ std::int64_t peel(std::int64_t& index, std::int64_t radix) {
-  const std::int64_t digit = index % radix;
-  index /= radix;
-  return digit;
-}
+using Side = Window::Side;
 
 /// One thread an entry of the columns.
 template <class T>
 struct UnfoldImages {
-  Window::Side h, w;
+  Window window;
   const T* images;
   T* columns;
 
-  __device__ void operator()(std::int64_t i) const {
-    std::int64_t plane = i;
-    std::int64_t x = peel(plane, w.out) * w.stride - w.padding;
-    std::int64_t y = peel(plane, h.out) * h.stride - h.padding;
-    x += peel(plane, w.kernel) * w.dilation;
-    y += peel(plane, h.kernel) * h.dilation;
-    const bool inside = y >= 0 && y < h.size && x >= 0 && x < w.size;
-    columns[i] = inside ? images[(plane * h.size + y) * w.size + x] : T{};
+  __device__ void operator()(std::int64_t entry) const {
+    std::int64_t rest = entry;
+    Place pixel = window.peel(rest, &Side::out);
+    const std::int64_t image = rest % window.images;
+    rest /= window.images;
+    const Place tap = window.peel(rest, &Side::kernel);
+    bool inside = true;
+    for (std::size_t i = 0; i < 3; ++i) {
+      const Side& side = window.sides[i];
+      pixel[i] = side.start(pixel[i]) + tap[i] * side.dilation;
+      inside = inside && pixel[i] >= 0 && pixel[i] < side.size;
+    }
+    const T* plane = images + (image * window.channels + rest) * window.pixels();
+    columns[entry] = inside ? plane[window.index_of(pixel, &Side::size)] : T{};
   }
 };
 
 /// One thread a pixel, which collects its own entries, so that no two threads add to one.
 template <class T>
 struct FoldColumns {
-  Window::Side h, w;
+  Window window;
+  /// The box of pixels that the window reaches.
+  std::array<Range, 3> reached;
   const T* columns;
   T* images;
 
-  /// The position of the window whose tap `k` is on `pixel`, or −1.
-  __device__ static std::int64_t position(const Window::Side& side, std::int64_t pixel,
-                                          std::int64_t k) {
-    const std::int64_t shifted = pixel + side.padding - k * side.dilation;
+  /// The position whose tap is on the pixel, or −1.
+  __device__ static std::int64_t position(const Side& side, std::int64_t pixel, std::int64_t tap) {
+    const std::int64_t shifted = pixel + side.padding - tap * side.dilation;
     const bool met = shifted >= 0 && shifted % side.stride == 0 && shifted / side.stride < side.out;
     return met ? shifted / side.stride : -1;
   }
 
-  __device__ void operator()(std::int64_t i) const {
-    std::int64_t plane = i;
-    const std::int64_t x = peel(plane, w.size);
-    const std::int64_t y = peel(plane, h.size);
-    Wide<T> sum = 0;
-    for (std::int64_t ky = 0; ky < h.kernel; ++ky) {
-      const std::int64_t row = position(h, y, ky);
-      for (std::int64_t kx = 0; kx < w.kernel && row >= 0; ++kx) {
-        const std::int64_t column = position(w, x, kx);
-        const std::int64_t tap = (plane * h.kernel + ky) * w.kernel + kx;
-        if (column >= 0) sum += widen(columns[(tap * h.out + row) * w.out + column]);
-      }
+  __device__ void operator()(std::int64_t plane) const {
+    Place pixel{};
+    std::array<Range, 3> taps{};
+    for (std::size_t i = 3; i-- > 0;) {
+      pixel[i] = reached[i].begin + plane % reached[i].size();
+      plane /= reached[i].size();
+      taps[i] = {0, window.sides[i].kernel};
     }
-    images[i] = convert<T>(sum);
+    const std::int64_t image = plane / window.channels;
+    const std::int64_t channel = plane % window.channels;
+    T sum = 0;
+    each_place(taps, [&](const Place& tap) {
+      Place at{};
+      for (std::size_t i = 0; i < 3; ++i) {
+        at[i] = position(window.sides[i], pixel[i], tap[i]);
+        if (at[i] < 0) return;
+      }
+      const std::int64_t row = channel * window.taps() + window.index_of(tap, &Side::kernel);
+      sum += columns[(row * window.images + image) * window.positions() +
+                     window.index_of(at, &Side::out)];
+    });
+    images[plane * window.pixels() + window.index_of(pixel, &Side::size)] += sum;
+  }
+};
+
+/// One thread an element of the result.
+template <class T>
+struct PoolPlanes {
+  Pooler kind;
+  Pooling pooling;
+  const T* in;
+  Span out;
+
+  __device__ void operator()(std::int64_t i) const {
+    const Window& window = pooling.window;
+    std::int64_t plane = i;
+    if (kind == Pooler::Shares) {
+      const Place pixel = window.peel(plane, &Side::size);
+      out.as<T>()[i] = convert<T>(pooling.shares(in + plane * window.positions(), pixel));
+      return;
+    }
+    const Place position = window.peel(plane, &Side::out);
+    if (kind == Pooler::Mean) {
+      out.as<T>()[i] = convert<T>(pooling.mean(in + plane * window.pixels(), position));
+    } else {
+      out.as<std::int64_t>()[i] = pooling.largest(in + plane * window.pixels(), position);
+    }
   }
 };
 
 }  // namespace
 
 void CudaBackend::unfold(Stream stream, const Window& window, Span images, Span columns) {
-  const Window::Side& h = window.height;
-  const Window::Side& w = window.width;
   with_floating(images.dtype, [&]<class T>(T) {
-    launch(stream, window.planes * h.kernel * w.kernel * h.out * w.out,
-           UnfoldImages<T>{h, w, images.as<T>(), columns.as<T>()});
+    launch(stream, window.channels * window.taps() * window.images * window.positions(),
+           UnfoldImages<T>{window, images.as<T>(), columns.as<T>()});
   });
 }
 
 void CudaBackend::fold(Stream stream, const Window& window, Span columns, Span images) {
-  with_floating(images.dtype, [&]<class T>(T) {
-    launch(stream, window.planes * window.height.size * window.width.size,
-           FoldColumns<T>{window.height, window.width, columns.as<T>(), images.as<T>()});
+  std::array<Range, 3> reached;
+  std::int64_t pixels = window.images * window.channels;
+  for (std::size_t i = 0; i < 3; ++i) {
+    const Side& side = window.sides[i];
+    reached[i] = {std::clamp<std::int64_t>(side.start(0), 0, side.size),
+                  std::clamp<std::int64_t>(side.start(side.out - 1) + side.reach(), 0, side.size)};
+    pixels *= reached[i].size();
+  }
+  with_real(images.dtype, [&]<class T>(T) {
+    launch(stream, pixels, FoldColumns<T>{window, reached, columns.as<T>(), images.as<T>()});
+  });
+}
+
+void CudaBackend::pool(Stream stream, Pooler kind, const Pooling& pooling, Span in, Span out) {
+  const Window& window = pooling.window;
+  const std::int64_t places = kind == Pooler::Shares ? window.pixels() : window.positions();
+  with_floating(in.dtype, [&]<class T>(T) {
+    launch(stream, window.images * window.channels * places,
+           PoolPlanes<T>{kind, pooling, in.as<T>(), out});
   });
 }
 

@@ -5,6 +5,7 @@
 #include "shardgrad/kernels/interface/attention.h"
 #include "shardgrad/kernels/interface/span.h"
 #include "shardgrad/kernels/portable/philox.h"
+#include "shardgrad/kernels/portable/pooling.h"
 #include "shardgrad/runtime/devices/driver.h"
 #include "shardgrad/runtime/memory/shape.h"
 #include "shardgrad/runtime/scalar.h"
@@ -57,14 +58,8 @@ struct IndexCall {
   bool per_element = false;  ///< Whether indices are [outer, count, inner] rather than [count].
 };
 
-/// A sliding window over `planes` images, whose columns are [planes, kernel h × w, out h × w].
-struct Window {
-  struct Side {
-    std::int64_t size = 0, kernel = 1, stride = 1, padding = 0, dilation = 1, out = 0;
-  };
-  std::int64_t planes = 0;
-  Side height, width;
-};
+/// What `Backend::pool` computes: `Pooling`'s functions of these names.
+enum class Pooler : std::uint8_t { Largest, Mean, Shares };
 
 struct Rows {
   std::int64_t count = 0, width = 0;
@@ -130,10 +125,12 @@ class Backend : Immovable {
   virtual void put_add(Stream stream, const IndexCall& call, Span picked, Span table) = 0;
   /// The int64 positions that sort each row, stably. A NaN is the largest value.
   virtual void argsort(Stream stream, Rows rows, bool descending, Span in, Span order) = 0;
-  /// Copies each position of a window into a column; padding gives zeros.
+  /// Copies what lies under the taps to [channels, taps, images, positions]. Padding gives zeros.
   virtual void unfold(Stream stream, const Window& window, Span images, Span columns) = 0;
-  /// The transpose of `unfold`: each pixel is the sum of the entries that it was copied to.
+  /// The transpose of `unfold`, on float32 or float64: adds each entry to the pixel it came from.
   virtual void fold(Stream stream, const Window& window, Span columns, Span images) = 0;
+  /// From each plane's pixels to its positions, or for `Shares` the reverse. `Largest` gives int64.
+  virtual void pool(Stream stream, Pooler kind, const Pooling& pooling, Span in, Span out) = 0;
 
   /// Softmax of each row, or its logarithm. A row of −inf alone gives zeros, or −inf.
   virtual void softmax(Stream stream, Rows rows, bool log, Span x, Span y) = 0;

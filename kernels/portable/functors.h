@@ -51,14 +51,32 @@ SHARDGRAD_FUNCTOR(Monomial, Real<3>, (V c, V x, V y), const V power = math::pow(
 SHARDGRAD_FUNCTOR(Sqrt, Real<1>, (V x), return math::sqrt(x));
 SHARDGRAD_FUNCTOR(Rsqrt, Real<1>, (V x), return one / math::sqrt(x));
 SHARDGRAD_FUNCTOR(Exp, Real<1>, (V x), return math::exp(x));
+SHARDGRAD_FUNCTOR(Expm1, Real<1>, (V x), return math::expm1(x));
 SHARDGRAD_FUNCTOR(Log, Real<1>, (V x), return math::log(x));
 SHARDGRAD_FUNCTOR(Log1p, Real<1>, (V x), return math::log1p(x));
+SHARDGRAD_FUNCTOR(Log2, Real<1>, (V x), return math::log2(x));
+SHARDGRAD_FUNCTOR(Log10, Real<1>, (V x), return math::log10(x));
 SHARDGRAD_FUNCTOR(Sin, Real<1>, (V x), return math::sin(x));
 SHARDGRAD_FUNCTOR(Cos, Real<1>, (V x), return math::cos(x));
+SHARDGRAD_FUNCTOR(Tan, Real<1>, (V x), return math::tan(x));
+SHARDGRAD_FUNCTOR(Asin, Real<1>, (V x), return math::asin(x));
+SHARDGRAD_FUNCTOR(Acos, Real<1>, (V x), return math::acos(x));
+SHARDGRAD_FUNCTOR(Atan2, Real<2>, (V y, V x), return math::atan2(y, x));
+SHARDGRAD_FUNCTOR(Hypot, Real<2>, (V a, V b), return math::hypot(a, b));
+SHARDGRAD_FUNCTOR(Sinh, Real<1>, (V x), return math::sinh(x));
+SHARDGRAD_FUNCTOR(Cosh, Real<1>, (V x), return math::cosh(x));
 SHARDGRAD_FUNCTOR(Tanh, Real<1>, (V x), return math::tanh(x));
 SHARDGRAD_FUNCTOR(Erf, Real<1>, (V x), return math::erf(x));
 SHARDGRAD_FUNCTOR(Abs, Numeric<1>, (V x), return x <= zero ? zero - x : x);
 SHARDGRAD_FUNCTOR(Sign, Numeric<1>, (V x), return x > zero ? one : (x < zero ? -one : zero));
+
+SHARDGRAD_FUNCTOR(Floor, Real<1>, (V x), return math::floor(x));
+SHARDGRAD_FUNCTOR(Ceil, Real<1>, (V x), return -math::floor(-x));
+SHARDGRAD_FUNCTOR(Round, Real<1>, (V x), return math::rint(x));
+// C's remainder has the sign of a, and this one that of b.
+SHARDGRAD_FUNCTOR(Remainder, Numeric<2>, (V a, V b), const V r = math::fmod(a, b);
+                  return r < zero ? (b > zero ? r + b : r)
+                                  : (r > zero ? (b < zero ? r + b : r) : r));
 
 // A NaN in either operand comes out.
 SHARDGRAD_FUNCTOR(Maximum, Numeric<2>, (V a, V b), return a != a ? a : (a > b ? a : b));
@@ -140,10 +158,11 @@ struct List {
   }
 };
 
-using All =
-    List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, SubScaled, Lerp, Pow, Monomial, Sqrt, Rsqrt, Exp,
-         Log, Log1p, Sin, Cos, Tanh, Erf, Abs, Sign, Maximum, Minimum, Where, Equal, NotEqual, Less,
-         LessEqual, IsFinite, Relu, ReluBackward, Sigmoid, Softplus, SiluGate, SiluGateBackward,
-         Gelu, GeluBackward, GeluCurvature, GeluTanh, GeluTanhBackward, GeluTanhCurvature>;
+using All = List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, SubScaled, Lerp, Pow, Monomial, Sqrt,
+                 Rsqrt, Exp, Expm1, Log, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan2,
+                 Hypot, Sinh, Cosh, Tanh, Erf, Abs, Sign, Floor, Ceil, Round, Remainder, Maximum,
+                 Minimum, Where, Equal, NotEqual, Less, LessEqual, IsFinite, Relu, ReluBackward,
+                 Sigmoid, Softplus, SiluGate, SiluGateBackward, Gelu, GeluBackward, GeluCurvature,
+                 GeluTanh, GeluTanhBackward, GeluTanhCurvature>;
 
 }  // namespace shardgrad::detail::functors

@@ -13,21 +13,41 @@ namespace shardgrad::detail::math {
 #define SHARDGRAD_SCALAR_FUNCTION(name)                                  \
   SHARDGRAD_PORTABLE inline float name(float x) { return ::name##f(x); } \
   SHARDGRAD_PORTABLE inline double name(double x) { return ::name(x); }
+#define SHARDGRAD_SCALAR_FUNCTION_OF_TWO(name)                                       \
+  SHARDGRAD_PORTABLE inline float name(float x, float y) { return ::name##f(x, y); } \
+  SHARDGRAD_PORTABLE inline double name(double x, double y) { return ::name(x, y); }
 // NOLINTEND(bugprone-macro-parentheses)
 
 SHARDGRAD_SCALAR_FUNCTION(sqrt)
 SHARDGRAD_SCALAR_FUNCTION(exp)
+SHARDGRAD_SCALAR_FUNCTION(expm1)
 SHARDGRAD_SCALAR_FUNCTION(log)
 SHARDGRAD_SCALAR_FUNCTION(log1p)
+SHARDGRAD_SCALAR_FUNCTION(log2)
+SHARDGRAD_SCALAR_FUNCTION(log10)
 SHARDGRAD_SCALAR_FUNCTION(sin)
 SHARDGRAD_SCALAR_FUNCTION(cos)
+SHARDGRAD_SCALAR_FUNCTION(tan)
+SHARDGRAD_SCALAR_FUNCTION(asin)
+SHARDGRAD_SCALAR_FUNCTION(acos)
+SHARDGRAD_SCALAR_FUNCTION(sinh)
+SHARDGRAD_SCALAR_FUNCTION(cosh)
 SHARDGRAD_SCALAR_FUNCTION(tanh)
 SHARDGRAD_SCALAR_FUNCTION(erf)
+SHARDGRAD_SCALAR_FUNCTION(floor)
+SHARDGRAD_SCALAR_FUNCTION(rint)
+SHARDGRAD_SCALAR_FUNCTION_OF_TWO(pow)
+SHARDGRAD_SCALAR_FUNCTION_OF_TWO(atan2)
+SHARDGRAD_SCALAR_FUNCTION_OF_TWO(hypot)
+SHARDGRAD_SCALAR_FUNCTION_OF_TWO(fmod)
 
 #undef SHARDGRAD_SCALAR_FUNCTION
+#undef SHARDGRAD_SCALAR_FUNCTION_OF_TWO
 
-SHARDGRAD_PORTABLE inline float pow(float x, float y) { return ::powf(x, y); }
-SHARDGRAD_PORTABLE inline double pow(double x, double y) { return ::pow(x, y); }
+/// 0 for the divisors at which a processor's own division can trap.
+SHARDGRAD_PORTABLE inline std::int64_t fmod(std::int64_t x, std::int64_t y) {
+  return y == 0 || y == -1 ? 0 : x % y;
+}
 
 /// By repeated squaring, wrapping on overflow. A negative power is truncated, like a division.
 SHARDGRAD_PORTABLE inline std::int64_t pow(std::int64_t x, std::int64_t y) {

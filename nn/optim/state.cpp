@@ -57,12 +57,12 @@ void OptimizerState::make(std::span<const std::size_t> wanted) {
   }
   if (states.empty()) return;
   common_owners(kOp, parameters).all_or_none(kOp, [&] {
+    std::size_t most_moments = 0;
     for (ParameterState& state : states) {
       state.steps = wrap(filled({}, 0, DType::Int64, Device::cpu()));
+      most_moments = std::max(most_moments, state.moment_names.size());
     }
-    for (std::size_t kind = 0; kind <= ParameterState::kMostMoments; ++kind) {
-      add_tensors(states, kind);
-    }
+    for (std::size_t kind = 0; kind <= most_moments; ++kind) add_tensors(states, kind);
   });
   for (std::size_t n = 0; n < states.size(); ++n) all[positions[n]] = std::move(states[n]);
 }

@@ -9,12 +9,10 @@ namespace shardgrad::detail {
 
 /// What an optimizer keeps for one parameter.
 struct ParameterState {
-  static constexpr std::size_t kMostMoments = 2;
-
   std::string name;
   Tensor parameter;
   std::size_t group = 0;
-  std::vector<const char*> moment_names;
+  std::vector<std::string> moment_names;
 
   Tensor steps{};  ///< On the CPU. Undefined until the state is made.
   Tensor master{};
@@ -27,6 +25,14 @@ struct ParameterState {
   std::array<std::uint64_t, 3> versions() const;
   /// Whether something other than a step may have written to the parameter or its master.
   bool written_outside() const;
+};
+
+/// A parameter that a step moves.
+struct Move {
+  ParameterState* state;
+  Array gradient;
+  /// Split like the gradient. If there is one, the rule gets it after the state.
+  Array direction{};
 };
 
 /// The states of an optimizer's parameters, which are made when they are first needed.

@@ -191,10 +191,21 @@ class Allocator {
   std::optional<std::size_t> limit_;
 };
 
+namespace {
+
+thread_local Recycler* recycler = nullptr;
+
+}  // namespace
+
 Buffer::Buffer(Device device, std::size_t bytes)
-    : allocator_(&Allocator::of(device)),
-      data_(bytes == 0 ? nullptr : allocator_->allocate(bytes)),
-      bytes_(bytes) {}
+    : allocator_(&Allocator::of(device)), bytes_(bytes) {
+  if (bytes == 0) return;
+  if (recycler != nullptr) {
+    recycler->supply(*this);
+  } else {
+    data_ = allocator_->allocate(bytes);
+  }
+}
 
 std::size_t& Buffer::allocations_until_failure() {
   thread_local std::size_t countdown = 0;
@@ -202,7 +213,36 @@ std::size_t& Buffer::allocations_until_failure() {
 }
 
 Buffer::~Buffer() {
+  if (data_ != nullptr && recycler != nullptr) recycler->keep(*this);
   if (data_ != nullptr) allocator_->free(data_, bytes_);
+}
+
+void Recycler::run(FunctionRef<void()> work) {
+  const Scoped active(recycler, this);
+  work();
+}
+
+void Recycler::supply(Buffer& buffer) {
+  buffer.bytes_ = std::bit_ceil(buffer.bytes_);
+  const auto fits = [&](const Buffer& spare) {
+    return spare.allocator_ == buffer.allocator_ && spare.bytes_ == buffer.bytes_;
+  };
+  const auto found = std::find_if(spare_.rbegin(), spare_.rend(), fits);
+  if (found == spare_.rend()) {
+    spare_.reserve(made_ + 1);
+    buffer.data_ = buffer.allocator_->allocate(buffer.bytes_);
+    ++made_;
+    return;
+  }
+  found->swap(buffer);
+  found->swap(spare_.back());
+  spare_.pop_back();
+}
+
+void Recycler::keep(Buffer& buffer) noexcept {
+  if (spare_.size() < made_ && std::has_single_bit(buffer.bytes_)) {
+    spare_.emplace_back().swap(buffer);
+  }
 }
 
 }  // namespace shardgrad::detail

@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <utility>
+#include <vector>
 
 #include "shardgrad/runtime/device.h"
+#include "shardgrad/runtime/language/function_ref.h"
+#include "shardgrad/runtime/scoped.h"
 
 namespace shardgrad::detail {
 
@@ -28,6 +31,8 @@ class Buffer {
   static std::size_t& allocations_until_failure();
 
  private:
+  friend class Recycler;
+
   void swap(Buffer& other) noexcept {
     std::swap(allocator_, other.allocator_);
     std::swap(data_, other.data_);
@@ -37,6 +42,25 @@ class Buffer {
   Allocator* allocator_ = nullptr;
   std::byte* data_ = nullptr;
   std::size_t bytes_ = 0;
+};
+
+/// Keeps the buffers that some work drops, for the next that it makes. Work that has run here once
+/// therefore cannot run out of memory when it runs again.
+class Recycler : Immovable {
+ public:
+  /// Runs work on this thread. Its buffers are rounded up to a power of two.
+  void run(FunctionRef<void()> work);
+
+ private:
+  friend class Buffer;
+
+  /// Fills a buffer that has its allocator and its size.
+  void supply(Buffer& buffer);
+  /// Empties a buffer, if there is room to keep it.
+  void keep(Buffer& buffer) noexcept;
+
+  std::vector<Buffer> spare_;
+  std::size_t made_ = 0;
 };
 
 }  // namespace shardgrad::detail

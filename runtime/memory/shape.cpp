@@ -58,6 +58,14 @@ DimSet checked_dims(const char* op, const Dims& dims, const Dims& shape) {
   return set;
 }
 
+Dims reduced_shape(const Dims& shape, DimSet dims, bool keepdim) {
+  Dims sizes;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (keepdim || !dims.has(i)) sizes.push_back(dims.has(i) ? 1 : shape[i]);
+  }
+  return sizes;
+}
+
 Dims broadcast_shapes(const char* op, const Dims& a, const Dims& b) {
   Dims out = a.size() >= b.size() ? a : b;
   const Dims& shorter = a.size() >= b.size() ? b : a;

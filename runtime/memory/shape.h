@@ -49,6 +49,9 @@ struct DimSet {
 /// A caller's dimensions, where none means all. Throws if one comes twice.
 DimSet checked_dims(const char* op, const Dims& dims, const Dims& shape);
 
+/// The shape without some dimensions, or if `keepdim` with a size of 1 in each.
+Dims reduced_shape(const Dims& shape, DimSet dims, bool keepdim);
+
 /// The shape to which both broadcast.
 Dims broadcast_shapes(const char* op, const Dims& a, const Dims& b);
 

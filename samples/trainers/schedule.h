@@ -1,8 +1,9 @@
 #pragma once
 
+#include <shardgrad/nn/schedules.h>
+
 #include <cmath>
 #include <cstdint>
-#include <numbers>
 
 #include "job/refuse.h"
 
@@ -11,9 +12,7 @@ namespace samples {
 /// The share of the peak learning rate at a step, counted from 0: it rises for `warm_up` steps,
 /// and then falls along a cosine to a tenth.
 inline double schedule(std::int64_t step, std::int64_t steps, std::int64_t warm_up) {
-  if (step < warm_up) return static_cast<double>(step + 1) / static_cast<double>(warm_up);
-  const double done = static_cast<double>(step - warm_up) / static_cast<double>(steps - warm_up);
-  return 0.1 + 0.45 * (1 + std::cos(std::numbers::pi * done));
+  return shardgrad::optim::cosine_schedule(step, steps, {warm_up, 0.1});
 }
 
 /// Ends a run whose loss at a step, counted from 1, shows that the rate was too high.

@@ -137,6 +137,7 @@ LabelledBatch padded(Rows rows, std::int64_t length, std::int64_t padding) {
 BatchLoss draw_batch(const SequenceClassifier& model, std::span<const Example> examples,
                      Shuffled& order, std::int64_t padding, std::int64_t step, const Settings& s) {
   std::vector<const Example*> all;
+  all.reserve(s.global_batch);
   for (std::int64_t i = 0; i < s.global_batch; ++i) {
     all.push_back(&examples[order.at(step * s.global_batch + i)]);
   }

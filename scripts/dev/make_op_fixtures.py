@@ -12,6 +12,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -54,6 +55,9 @@ NAMES: dict[str, Any] = {
     "bce": F.binary_cross_entropy_with_logits,
     "heads": heads,
     "waves": lambda x: x.cumsum(-1).sin(),
+    "dominant": lambda x: x + 4 * torch.eye(x.size(-1)),
+    "definite": lambda x: (x + x.mT) / 4 + torch.diag(torch.arange(x.size(-1)) * 2 + 2),
+    "oriented": lambda vectors: vectors * vectors[..., :1, :],
     "positive": lambda x: x.square() + 0.5,
     "ints": lambda values: torch.tensor(values, dtype=torch.int64),
 }
@@ -95,6 +99,29 @@ def trajectory(make: Callable[[list[Tensor]], torch.optim.Optimizer]) -> Tensor:
     return torch.stack(steps)
 
 
+class Lion(torch.optim.Optimizer):
+    """Algorithm 2 of "Symbolic Discovery of Optimization Algorithms" (Chen and others, 2023)."""
+
+    def __init__(self, parameters: list[Tensor], **options: object) -> None:
+        super().__init__(parameters, options)
+
+    def step(self, closure: Callable[[], Tensor]) -> None:  # type: ignore[override]
+        closure()
+        (group,) = self.param_groups
+        first, second = group["betas"]
+        for weight in group["params"]:
+            momentum = self.state[weight].get("momentum", 0)
+            direction = (first * momentum + (1 - first) * weight.grad).sign()
+            weight.data -= group["lr"] * (direction + group["weight_decay"] * weight.data)
+            self.state[weight]["momentum"] = second * momentum + (1 - second) * weight.grad
+
+
+def muon(parameters: list[Tensor], **options: object) -> torch.optim.Optimizer:
+    """PyTorch's Muon on the weight, which leaves the bias as it is."""
+    kind: Any = torch.optim.Muon
+    return kind(parameters[:1], **options)
+
+
 def optimizer_lines() -> Iterator[str]:
     optim = torch.optim
     # A line search can turn on the last bit of a loss. With these rates, changing the first weights
@@ -113,13 +140,26 @@ def optimizer_lines() -> Iterator[str]:
             {"lr": 0.05, "betas": (0.8, 0.9), "eps": 1e-3, "weight_decay": 0.1},
         ),
         "adamw": (optim.AdamW, {"lr": 0.05}),
+        "rmsprop": (optim.RMSprop, {"lr": 0.02}),
+        "rmsprop with all": (
+            optim.RMSprop,
+            {"alpha": 0.9, "eps": 1e-3, "weight_decay": 0.1, "momentum": 0.5, "centered": True},
+        ),
+        "lion": (Lion, {"lr": 0.03, "betas": (0.8, 0.9), "weight_decay": 0.1}),
+        "muon": (muon, {"lr": 0.05}),
+        "muon with all": (
+            muon,
+            {"lr": 0.1, "nesterov": False, "ns_steps": 3, "adjust_lr_fn": "match_rms_adamw"},
+        ),
         "lbfgs": (optim.LBFGS, {"lr": 0.2, "max_iter": 2, "max_eval": 5, "history_size": 3}),
         "wolfe": (optim.LBFGS, wolfe),
         "wolfe from too far": (optim.LBFGS, wolfe | {"lr": 20}),
         "wolfe from too near": (optim.LBFGS, wolfe | {"lr": 0.003}),
     }
-    for key, (kind, options) in settings.items():
-        yield line(key, [trajectory(functools.partial(kind, **options))])
+    # PyTorch orthogonalises in bfloat16, whose rounding would hide a fault.
+    with mock.patch.object(torch, "bfloat16", torch.float64):
+        for key, (kind, options) in settings.items():
+            yield line(key, [trajectory(functools.partial(kind, **options))])
 
 
 def main() -> None:

@@ -43,7 +43,7 @@ Received gather_rows(Shards& world, const Meeting& meeting, const Array& values)
   return {on_device(rows, values.device()), raised};
 }
 
-using Ranks = std::shared_ptr<Shards>;
+using SharedShards = std::shared_ptr<Shards>;
 
 /// A collective's result, on every rank or on none. A replay meets no one, and so cannot agree.
 Tensor on_all_ranks(Shards& world, const char* kind, FunctionRef<Tensor()> collective) {
@@ -53,12 +53,12 @@ Tensor on_all_ranks(Shards& world, const char* kind, FunctionRef<Tensor()> colle
   return result;
 }
 
-Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double scale);
+Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, double scale);
 
 /// Records a collective whose derivative sums the ranks' cotangents, and gives x `own(sum)`.
 /// If any rank's operand has a graph, every rank's loss depends on that graph.
 template <class Own>
-void record_collective(const char* op, const char* backward_kind, const Ranks& ranks,
+void record_collective(const char* op, const char* backward_kind, const SharedShards& ranks,
                        const Tensor& x, const Tensor& result, double scale, Own own) {
   const std::shared_ptr<Node> node = Node::make(op);
   node->meets = true;
@@ -74,7 +74,7 @@ void record_collective(const char* op, const char* backward_kind, const Ranks& r
   Node::attach(node, result);
 }
 
-Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double scale) {
+Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, double scale) {
   const Array& array = array_of("all_reduce", x);
   meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
   const auto [total, recorded] =
@@ -89,7 +89,7 @@ Tensor all_reduce(const Ranks& ranks, Meeting meeting, const Tensor& x, double s
 }
 
 /// Each rank's elements as a row.
-Tensor rows_of_ranks(const char* kind, const Ranks& ranks, const Tensor& x) {
+Tensor rows_of_ranks(const char* kind, const SharedShards& ranks, const Tensor& x) {
   const Array& array = array_of(kind, x);
   const Meeting meeting = meeting_on(kind, array).flag(is_grad_enabled() && x.requires_grad());
   const auto [rows, recorded] = Run::receive([&] { return gather_rows(*ranks, meeting, array); });
@@ -161,6 +161,16 @@ Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
     return shardgrad::all_reduce(shards_, meeting_on("all_reduce", array), tensor,
                                  op == ReduceOp::Mean ? 1.0 / size() : 1.0);
   });
+}
+
+World::operator Ranks() const {
+  Ranks all;
+  all.sum_ = [shards = shards_](const Tensor& own) {
+    const Meeting meeting = meeting_on("all_reduce", array_of("all_reduce", own));
+    return on_all_ranks(*shards, "the end of all_reduce",
+                        [&] { return shardgrad::all_reduce(shards, meeting, own, 1); });
+  };
+  return all;
 }
 
 Tensor World::all_gather(const Tensor& tensor) {

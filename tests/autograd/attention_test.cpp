@@ -168,7 +168,7 @@ TEST_CASE("attention does not touch the blocks that are hidden", "[cpu]") {
   }
 }
 
-TEST_CASE("attention's memory is linear in the length, at every order", "[cpu]") {
+TEST_CASE("attention's memory is linear in the length, at every order", "[cpu][large]") {
   const auto check = [](int order, double most, bool padded, sg::AttentionOptions options) {
     const auto mib = [&](std::int64_t length) {
       if (padded) options.attn_mask = (sg::arange(length) < length - 9).expand({length, length});
@@ -201,7 +201,7 @@ TEST_CASE("grouped heads are not copied for each query head") {
         x[1].numel() * sizeof(double));
 }
 
-TEST_CASE("jvp and hvp through attention take linear memory", "[cpu]") {
+TEST_CASE("jvp and hvp through attention take linear memory", "[cpu][large]") {
   const Tensor x = seeded({1, 4, 2048, 32}, 1).to(DType::Float32);
   const auto f = [](const Tensor& t) {
     return sg::scaled_dot_product_attention(t, t, t, {.is_causal = true});

@@ -298,7 +298,7 @@ TEST_CASE("a tensor that a replay stores does not keep its activations") {
   CHECK(sg::memory_stats().allocated_bytes == before + sizeof(double));
 }
 
-TEST_CASE("32 checkpointed blocks under a penalty take under 60 MiB", "[cpu]") {
+TEST_CASE("32 checkpointed blocks under a penalty take under 60 MiB", "[cpu][large]") {
   const Deep model(32);
   const Tensor x = rows(2048);
   const std::size_t rise = rise_of([&] {
@@ -308,7 +308,7 @@ TEST_CASE("32 checkpointed blocks under a penalty take under 60 MiB", "[cpu]") {
   CHECK(rise < 60 * kMiB);
 }
 
-TEST_CASE("checkpoints save memory at every order, and more when nested", "[cpu]") {
+TEST_CASE("checkpoints save memory at every order, and more when nested", "[cpu][large]") {
   const Deep model(36);
   const Tensors x{rows(128)};
   model(plain, x[0]);  // which makes the parameters
@@ -331,7 +331,7 @@ TEST_CASE("checkpoints save memory at every order, and more when nested", "[cpu]
   }
 }
 
-TEST_CASE("jvp and hvp save memory through checkpoints", "[cpu]") {
+TEST_CASE("jvp and hvp save memory through checkpoints", "[cpu][large]") {
   const Deep model(24);
   const Tensor x = rows(512);
   const sg::Parameters v = sg::randn_like(model.parameters);

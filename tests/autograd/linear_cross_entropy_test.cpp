@@ -75,7 +75,7 @@ TEST_CASE("a bfloat16 weight's gradient is summed over blocks in float32") {
   CHECK(weight.grad().to_vector<double>() == std::vector<double>{-300, 300});
 }
 
-TEST_CASE("linear_cross_entropy's memory does not grow with the logits", "[cpu]") {
+TEST_CASE("linear_cross_entropy's memory does not grow with the logits", "[cpu][large]") {
   constexpr std::int64_t kClasses = 2048;
   constexpr std::int64_t kBlock = 128 * kClasses;
   const Reduction reduction = GENERATE(Reduction::Mean, Reduction::None);

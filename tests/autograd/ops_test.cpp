@@ -1,4 +1,4 @@
-// What must hold for every row of support/op_table.cpp.
+// What must hold for every row of the op table; see support/op_rows.h.
 
 #include <cmath>
 #include <iostream>

@@ -1,4 +1,4 @@
-// Every row of support/op_table.cpp and its derivatives in the narrow types, against float64: over
+// Every row of the op table and its derivatives in the narrow types, against float64: over
 // long rows, at very large and small scales, and in a pass that is recorded.
 
 #include <algorithm>
@@ -144,6 +144,8 @@ bool in_reach(const OpCase& op, const Stretch& stretch) {
 bool in_reach(const OpCase& op, int power) {
   // The row's own square or inner product does not fit, or it takes the sine of a huge number.
   if (mentions(op, {"positive(", "(x * y).sum() *", "waves"})) return false;
+  // The row's matrix is positive definite only if its operand is small.
+  if (mentions(op, {"cholesky("})) return power < 0;
   // Attention's scores must fit.
   if (mentions(op, {"sdpa(", "y.mT).softmax"})) return power <= 40;
   if (mentions(op, {"heads("})) return power == 20;

@@ -327,13 +327,32 @@ TEST_CASE("the reader takes all that the format allows") {
   const std::string header = R"({"__metadata__":null,"x":{"note":{"shape":[null]},"dtype":"F32",)"
                              R"("shape":[],"data_offsets":[1,5]},)" +
                              entry("none", "F64", "[0,7]", "[1,1]") + "," +
-                             entry("odd", "U8", "[1]", "[0,1]") + "} ";
+                             entry("odd", "F8_E5M2", "[1]", "[0,1]") + "} ";
   const sg::Parameters model{{"x", sg::zeros({})}};
   sg::load(model, folder.write("m", file_of(header, "?\0\0\x80\x3f"s)), {.strict = false});
   CHECK(model["x"].item<float>() == 1);
-  CHECK_ERROR(sg::read_tensors(folder / "m"), "'odd' of '" + folder / "m" + "' is U8");
+  CHECK_ERROR(sg::read_tensors(folder / "m"), "'odd' of '" + folder / "m" + "' is F8_E5M2");
   folder.write("m", file_of("{" + entry("a", "BOOL", "[1,1,1,1,1,1,1,1,1]", "[0,1]") + "}", "\1"));
   CHECK_ERROR(sg::read_tensors(folder / "m"), "has 9 dimensions");
+}
+
+TEST_CASE("a file's narrow integers become int64") {
+  const Scratch folder;
+  for (const auto& [dtype, shape, last] : {std::tuple{"U8", "[4]", 255.0},
+                                           {"I8", "[4]", -1},
+                                           {"U16", "[2]", 65282},
+                                           {"I16", "[2]", -254},
+                                           {"U32", "[1]", 0xFF020001},
+                                           {"I32", "[1]", -0xFDFFFF}}) {
+    INFO(dtype);
+    const std::string path =
+        folder.write("m", file_of("{" + entry("x", dtype, shape, "[0,4]") + "}", "\1\0\2\xff"s));
+    const sg::Tensor x = sg::read_tensors(path)["x"];
+    CHECK(x.dtype() == sg::DType::Int64);
+    CHECK(x[-1].item<double>() == last);
+    sg::load({{"x", x.zero_()}}, path);
+    CHECK(x[-1].item<double>() == last);
+  }
 }
 
 TEST_CASE("a damaged or mistaken file gets its cause") {

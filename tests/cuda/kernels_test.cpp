@@ -289,18 +289,32 @@ TEST_CASE("a bad index touches no memory, and is reported once, when the host ne
   CHECK_ERROR(synchronize(gpu), "cross_entropy" + range);
 }
 
-TEST_CASE("windows are unfolded and folded") {
+TEST_CASE("windows are unfolded, folded and pooled") {
   const DType dtype = GENERATE(floating());
-  const Window window{5, {9, 3, 2, 1, 1, 5}, {11, 2, 1, 2, 3, 12}};
-  const Arrays arrays{noise({5, 9, 11}, dtype), noise({5, 3 * 2, 5 * 12}, dtype)};
-  check(arrays, [&](const Arrays& a) {
+  Window window{2, 3, {{{4, 2, 2, 0, 1, 2}, {9, 3, 2, 1, 1, 5}, {11, 2, 1, 2, 3, 12}}}};
+  const Dims images{2, 3, window.pixels()};
+  const Dims columns{3, window.taps(), 2, window.positions()};
+  check({noise(images, dtype), noise(columns, dtype)}, [&](const Arrays& a) {
     launch("test", {reading(a[0]), writing(a[1])},
            [&](const Launch& k) { k.backend.unfold(k.stream, window, k[0], k[1]); });
   });
-  check(arrays, [&](const Arrays& a) {
+  check({noise(images, widened(dtype)), noise(columns, widened(dtype))}, [&](const Arrays& a) {
     launch("test", {reading(a[1]), writing(a[0])},
            [&](const Launch& k) { k.backend.fold(k.stream, window, k[0], k[1]); });
   });
+  window.sides[2] = {11, 2, 1, 1, 1, 12};
+  const Dims pooled{2, 3, window.positions()};
+  for (const Pooling& pooling : {Pooling{window}, Pooling{window, true}}) {
+    const auto check_pool = [&](Pooler kind, const Array& in, const Array& out) {
+      check({in, out}, [&](const Arrays& a) {
+        launch("test", {reading(a[0]), writing(a[1])},
+               [&](const Launch& k) { k.backend.pool(k.stream, kind, pooling, k[0], k[1]); });
+      });
+    };
+    check_pool(Pooler::Largest, noise(images, dtype), noise(pooled, DType::Int64));
+    check_pool(Pooler::Mean, noise(images, dtype), noise(pooled, dtype));
+    check_pool(Pooler::Shares, noise(pooled, dtype), noise(images, dtype));
+  }
 }
 
 TEST_CASE("softmax and cross entropy, with masked entries and ignored rows") {

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <sstream>
 
 #include "tests/support/testing.h"
 
@@ -208,4 +209,34 @@ TEST_CASE("a conversion rounds a new parameter as it would one that has been use
     CHECK(distance(w, w.to(coarse).to(sg::DType::Float64)) == 0);
   }
   testing::world().barrier();
+}
+
+TEST_CASE("a module prints its tree, and counts a tied weight once") {
+  sg::nn::Linear first(100, 20), second(100, 20, {.bias = false});
+  second.weight = first.weight;
+  first.bias.requires_grad_(false);
+  std::ostringstream out;
+  out << sg::nn::Sequential{first, sg::relu, second, sg::nn::BatchNorm1d(1, {.affine = false})};
+  CHECK(out.str() == R"(Sequential, 2,020 parameters, 20 frozen
+  0: Linear, 2,020 parameters, 20 frozen
+    weight: [20, 100] float64
+    bias: [20] float64, frozen
+  2: Linear, 2,000 parameters
+    weight: [20, 100] float64
+  3: BatchNorm1d
+    running_mean: [1] float64, buffer
+    running_var: [1] float64, buffer
+    num_batches_tracked: [] int64, buffer)");
+}
+
+TEST_CASE("a convolution's layer pads by its mode") {
+  using Mode = sg::nn::PaddingMode;
+  const sg::Tensor x = testing::seeded({1, 1, 3, 4}, 1);
+  for (const auto& [mode, pad] : {std::pair{Mode::Reflect, &sg::reflection_pad},
+                                  {Mode::Replicate, &sg::replication_pad},
+                                  {Mode::Circular, &sg::circular_pad}}) {
+    const sg::nn::Conv2d layer(1, 2, 3, {.padding = {1, 2}, .padding_mode = mode});
+    CHECK(testing::distance(layer(x), sg::conv2d(pad(x, {2, 2, 1, 1}), layer.weight, layer.bias)) ==
+          0);
+  }
 }

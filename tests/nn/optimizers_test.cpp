@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "tests/support/fixtures.h"
-#include "tests/support/testing.h"
+#include "tests/support/scratch.h"
 
 namespace {
 
@@ -55,7 +55,10 @@ template <class Optimizer, class Options>
 void follows(sg::World* world, const char* key, const Options& options) {
   INFO(key);
   const Problem problem(world);
-  CHECK(distance(problem.trajectory(Optimizer(problem.parameters, options)),
+  const sg::Parameters trained = std::is_same_v<Optimizer, optim::Muon>
+                                     ? sg::Parameters{{"weight", problem.parameters[0]}}
+                                     : problem.parameters;
+  CHECK(distance(problem.trajectory(Optimizer(trained, options)),
                  testing::fixture("optimizers.tsv", key)[0]) < 1e-9);
 }
 
@@ -71,6 +74,19 @@ void all_follow(sg::World* world) {
       world, "adam with decay",
       AdamOptions{.lr = 0.05, .betas = {0.8, 0.9}, .eps = 1e-3, .weight_decay = 0.1});
   follows<optim::AdamW>(world, "adamw", AdamOptions{.lr = 0.05});
+  follows<optim::RMSprop>(world, "rmsprop", optim::RMSpropOptions{.lr = 0.02});
+  follows<optim::RMSprop>(
+      world, "rmsprop with all",
+      optim::RMSpropOptions{
+          .alpha = 0.9, .eps = 1e-3, .weight_decay = 0.1, .momentum = 0.5, .centered = true});
+  follows<optim::Lion>(world, "lion",
+                       optim::LionOptions{.lr = 0.03, .betas = {0.8, 0.9}, .weight_decay = 0.1});
+  follows<optim::Muon>(world, "muon", optim::MuonOptions{.lr = 0.05});
+  follows<optim::Muon>(world, "muon with all",
+                       optim::MuonOptions{.lr = 0.1,
+                                          .nesterov = false,
+                                          .ns_steps = 3,
+                                          .adjust_lr_fn = optim::MuonScale::MatchRmsAdamW});
   follows<optim::LBFGS>(world, "lbfgs",
                         LBFGSOptions{.lr = 0.2, .max_iter = 2, .max_eval = 5, .history_size = 3});
   for (const auto& [key, lr] :
@@ -131,6 +147,40 @@ TEST_CASE("L-BFGS does not move a parameter that was frozen between steps") {
   const auto before = optimizer.step(closure).item<double>();
   CHECK(distance(problem.parameters["bias"], bias) == 0);
   CHECK(closure().item<double>() < before);
+}
+
+TEST_CASE("L-BFGS resumes from its saved history, on any ranks", "[ranks]") {
+  const testing::SharedScratch folder;
+  const optim::LBFGSOptions options{.lr = 0.2, .max_iter = 2, .max_eval = 5, .history_size = 3};
+  const Tensor expected = testing::fixture("optimizers.tsv", "lbfgs")[0];
+  const Problem problem(&testing::world());
+  optim::LBFGS first(problem.parameters, options);
+  const auto state_of = [](const Problem& of, optim::LBFGS& optimizer) {
+    sg::Parameters state;
+    state.add("model", of.parameters);
+    state.add("optimizer", optimizer.state_dict());
+    return state;
+  };
+  // The set is taken before there is any history, and the history then wraps round.
+  const sg::Parameters state = state_of(problem, first);
+  for (int steps = 0; steps < 5; ++steps) {
+    sg::save(state, folder / "run");
+    const Problem resumed(steps % 2 == 0 ? &testing::world() : nullptr);
+    optim::LBFGS second(resumed.parameters, options);
+    sg::load(state_of(resumed, second), folder / "run");
+    const sg::PerRank meant;
+    for (int more = 0; more < 2; ++more) second.step([&] { return resumed.closure(); });
+    CHECK(distance(resumed.parameters["bias"], expected[steps + 1].slice(0, 6)) < 1e-9);
+    first.step([&] { return problem.closure(); });
+    if (steps == 0) sg::save(state, folder / "early");
+  }
+
+  sg::load(state_of(problem, first), folder / "early");
+  const sg::Parameters counts = first.state_dict().clone();
+  first.step([&] { return problem.closure(); });
+  CHECK(distance(problem.parameters["bias"], expected[1].slice(0, 6)) < 1e-9);
+  first.state_dict().copy_(counts);
+  CHECK_ERROR(first.step([&] { return problem.closure(); }), "only a part of it was restored");
 }
 
 TEST_CASE("L-BFGS names what it cannot work with") {

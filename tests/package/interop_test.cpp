@@ -60,14 +60,34 @@ TEST_CASE("DLPack shares a view's elements in both directions") {
   CHECK(view.sum().item<double>() == 0);
 }
 
+TEST_CASE("narrow numbers come in by conversion") {
+  std::vector<std::uint8_t> pixels{1, 2, 3, 4, 5, 255};
+  const sg::Tensor turned = sg::copy_buffer(pixels.data(), {3, 2}, {.strides = sg::Dims{1, 3}});
+  CHECK(turned.dtype() == sg::DType::Int64);
+  CHECK(turned.to_vector<double>() == Values{1, 4, 2, 5, 3, 255});
+  const std::int32_t least = INT32_MIN;
+  CHECK(sg::copy_buffer(&least, {}).item<std::int64_t>() == INT32_MIN);
+  const std::vector<sg::Float16Bits> halves{{0x3C00}, {0xC100}, {1}};
+  CHECK(sg::copy_buffer(halves.data(), 3).to_vector<double>() == Values{1, -2.5, 0x1p-24});
+  CHECK_ERROR(sg::copy_buffer<std::int16_t>(nullptr, 3), "is null");
+
+  std::int64_t length = 2;
+  int deletions = 0;
+  DLManagedTensor managed{{pixels.data(), {kDLCPU, 0}, 1, {kDLUInt, 8, 1}, &length, nullptr, 4},
+                          &deletions,
+                          [](DLManagedTensor* self) { ++*static_cast<int*>(self->manager_ctx); }};
+  CHECK(sg::from_dlpack(&managed).to_vector<double>() == Values{5, 255});
+  CHECK(deletions == 1);
+}
+
 TEST_CASE("an export keeps its elements alive, and then frees them") {
   const std::size_t before = sg::memory_stats().allocated_bytes;
   DLManagedTensor* managed = sg::to_dlpack(sg::nn::init::constant_(sg::nn::parameter(100), 7));
   const sg::Tensor other = sg::zeros(100);
   CHECK(static_cast<const double*>(managed->dl_tensor.data)[99] == 7);
 
-  managed->dl_tensor.dtype.bits = 16;
-  CHECK_ERROR(sg::from_dlpack(managed), "16 bits");
+  managed->dl_tensor.dtype.bits = 8;
+  CHECK_ERROR(sg::from_dlpack(managed), "8 bits");
   managed->deleter(managed);
   CHECK(sg::memory_stats().allocated_bytes == before + 800);
 }

@@ -61,6 +61,8 @@ struct Scene {
   sg::Parameters other, state, other_state, results;
   sg::optim::SGD sgd{p, {.lr = 0.1, .momentum = 0.5, .weight_decay = 0.1, .nesterov = true}};
   sg::optim::AdamW adam{p, {.lr = 0.1}};
+  sg::optim::Lion lion{p, {.lr = 0.1}};
+  sg::optim::Muon muon{{{"a", p["a"]}, {"b", p["b"]}}, {.lr = 0.1, .ns_steps = 1}};
   sg::optim::LBFGS lbfgs{{{"a", p["a"]}, {"b", p["b"]}}, {.max_iter = 2}};
 };
 
@@ -116,6 +118,12 @@ const std::vector<Case>& steps() {
   static const std::vector<Case> cases{
       {"SGD", [](Scene& s) { s.sgd.step(); }},
       {"AdamW", [](Scene& s) { s.adam.step(); }},
+      {"Lion", [](Scene& s) { s.lion.step(); }},
+      {"Muon", [](Scene& s) { s.muon.step(); }},
+      {"update_elementwise",
+       [](Scene& s) {
+         sg::update_elementwise({s.p}, {s.other}, [](const auto& t) { t[0].add_(t[1].exp()); });
+       }},
       {"state_dict", [](Scene& s) { s.results = s.adam.state_dict(); }},
       {"clip_grad_norm_", [](Scene& s) { s.keep(sg::nn::clip_grad_norm_(s.p, 0.1)); }},
       {"set_grads", [](Scene& s) { s.p.set_grads(s.other); }},
@@ -139,7 +147,12 @@ TEST_CASE("a step of L-BFGS happens on all ranks or on none", "[ranks][long][cpu
       return loss.detach();
     }));
   };
-  check_cases({{"L-BFGS", step, false}});
+  const auto stored_step = [&](Scene& s) {
+    const sg::Parameters counts = s.lbfgs.state_dict();
+    step(s);
+    s.results = counts;
+  };
+  check_cases({{"L-BFGS", step, false}, {"L-BFGS with a state_dict", stored_step, false}});
 }
 
 TEST_CASE("writes happen on all ranks or on none", "[ranks]") {

@@ -56,6 +56,8 @@ Array pointwise(const char* op, int functor, std::initializer_list<Argument> ope
   return out;
 }
 
+Tensor widened(const char* op, const Tensor& x) { return x.to(widened(array_of(op, x).dtype())); }
+
 Tensor flat_slope(const Tensor& x) {
   const Array& array = array_of("zeros", x);
   return record("zeros", filled(array.shape, 0, array.dtype(), array.device()), {x}, {kResult},

@@ -37,6 +37,16 @@ Tensor from_result(const char* op, const Tensor& x, Slope slope) {
                 [slope](Step& s) { s.give(0, slope(s.cotangent(), s.saved(0))); });
 }
 
+/// x, or a float32 copy if it is bfloat16. Throws, naming `op`, for an undefined tensor.
+Tensor widened(const char* op, const Tensor& x);
+
+/// `f(x)`, for a function of several ops. For bfloat16, only its result and its gradient round.
+template <class F>
+Tensor in_float32(const char* op, const Tensor& x, F f) {
+  const Tensor y = f(widened(op, x));
+  return x.dtype() == DType::BFloat16 ? y.to(x.dtype()) : y;
+}
+
 /// Zeros that count as a function of `x`, so that a flat function has derivatives of every order.
 Tensor flat_slope(const Tensor& x);
 

@@ -44,7 +44,7 @@ Settings Network::exported(const char* architecture) const {
 }
 
 Tensor Network::embed(const Tensor& ids) const {
-  const Tensor vectors = tokens_(ids);
+  Tensor vectors = tokens_(ids);
   if (!padding_ || !vectors.requires_grad()) return vectors;
   return where((ids == *padding_).unsqueeze(-1), vectors.detach(), vectors);
 }

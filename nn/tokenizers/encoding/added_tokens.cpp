@@ -34,8 +34,9 @@ class Trie {
       const auto child = children_.find(edge(node, byte));
       if (child == children_.end()) return found;
       node = child->second;
-      if (const auto end = ends_.find(node); end != ends_.end())
+      if (const auto end = ends_.find(node); end != ends_.end()) {
         found.token = &tokens_[end->second];
+      }
     }
     found.reached_end = true;
     return found;

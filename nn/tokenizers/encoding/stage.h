@@ -36,7 +36,7 @@ using StageMaker = std::function<std::unique_ptr<Stage>(Stage* next, Output& out
 
 /// The maker of `T(next, output, settings...)`.
 template <class T, class... Settings>
-StageMaker stage_of(Settings... settings) {
+StageMaker stage_of(const Settings&... settings) {
   return
       [=](Stage* next, Output& output) { return std::make_unique<T>(next, output, settings...); };
 }

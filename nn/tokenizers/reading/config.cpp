@@ -94,8 +94,9 @@ void Config::apply_bert_tokens(Json& root) const {
   const auto entry = [&](const std::string& name) {
     if (vocabulary.contains(name)) return Json::array({name, vocabulary[name]});
     for (const Json& added : field(root, "added_tokens")) {
-      if (content_of(added, file_) == name && added.contains("id"))
+      if (content_of(added, file_) == name && added.contains("id")) {
         return Json::array({name, added["id"]});
+      }
     }
     fail("{}: the vocabulary lacks '{}', which the tokenizer needs", file_.string(), name);
   };
@@ -147,8 +148,9 @@ std::vector<Json> Config::special_tokens() const {
     if (item.key().ends_with("_token")) add(item.value());
   }
   const Json& extra = field(settings_, "extra_special_tokens");
-  for (const Json& token : extra.empty() ? field(settings_, "additional_special_tokens") : extra)
+  for (const Json& token : extra.empty() ? field(settings_, "additional_special_tokens") : extra) {
     add(token);
+  }
   return tokens;
 }
 

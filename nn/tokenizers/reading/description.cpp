@@ -167,8 +167,9 @@ class Reader {
       after.push_back(std::move(token));
     }
     if (!after.empty()) add(find_added_tokens(std::move(after)));
-    if (!before.empty())
+    if (!before.empty()) {
       pipeline_.stages.insert(pipeline_.stages.begin(), find_added_tokens(std::move(before)));
+    }
   }
 
   void read_pre_tokenizer(const Json& stage) {
@@ -210,14 +211,16 @@ class Reader {
   void read_metaspace(const Json& stage) {
     const std::string space = character(stage, "replacement");
     const std::string scheme = prepend_scheme(stage, file_);
-    if (scheme == "first" && !moves_start_.empty())
+    if (scheme == "first" && !moves_start_.empty()) {
       refuse("prepend_scheme", "first after " + moves_start_);
+    }
     add(replace(regex(" "), space));
     if (scheme != "never") {
       add(prepend(space, scheme == "first" ? Prefixed::FirstIfWithout : Prefixed::ThoseWithout));
     }
-    if (flag(stage, "split", true))
+    if (flag(stage, "split", true)) {
       add(split(regex(Regex::escaped(space)), Matches::MergedWithNext));
+    }
   }
 
   void read_bpe(const Json& model) {
@@ -235,12 +238,14 @@ class Reader {
         !splitters.empty() && string(*splitters.back(), "type") == "ByteLevel" &&
         std::all_of(byte_spellings().begin(), byte_spellings().end(),
                     [&](const std::string& byte) { return vocabulary.find(byte).has_value(); });
-    if (!knows_all && !field(model, "unk_token").is_null())
+    if (!knows_all && !field(model, "unk_token").is_null()) {
       bpe.unknown = vocabulary.id(string(model, "unk_token"));
+    }
     for (const Json& merge : field(model, "merges")) {
       const Json pair = merge.is_string() ? read_merge(merge.get<std::string>(), file_) : merge;
-      if (pair.size() != 2)
+      if (pair.size() != 2) {
         fail("{}: the merge {:.60} is not two tokens", file_.string(), pair.dump());
+      }
       bpe.merges.add(pair.at(0).get<std::string>(), pair.at(1).get<std::string>(), vocabulary);
     }
     pipeline_.takes_any_bytes = knows_all && pipeline_.end() == 256 && bpe.merges.empty() &&

@@ -131,8 +131,9 @@ Pipeline read_tokenizer(const fs::path& folder) {
 
 Pipeline byte_tokenizer() {
   Json vocabulary;
-  for (const std::string& spelling : byte_spellings())
+  for (const std::string& spelling : byte_spellings()) {
     vocabulary.emplace(spelling, vocabulary.size());
+  }
   const Json bytes{{"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", true}};
   const Json model{{"type", "BPE"}, {"vocab", vocabulary}, {"merges", Json::array()}};
   const Json root{{"version", "1.0"},

@@ -1,0 +1,61 @@
+#include "shardgrad/autograd/ops/rounding.h"
+
+#include <cmath>
+
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
+namespace shardgrad {
+
+using namespace detail;
+using namespace detail::functors;
+
+namespace {
+
+Tensor flat(const char* op, Array value, const Tensor& x) {
+  return record(op, std::move(value), {x}, {kResult},
+                [](Step& s) { s.give(0, flat_slope(s.saved(0))); });
+}
+
+template <class F>
+Tensor whole(const char* op, const Tensor& x) {
+  return is_floating(array_of(op, x).dtype()) ? flat(op, pointwise<F>(op, {x}), x) : x.clone();
+}
+
+}  // namespace
+
+Tensor no_adl::floor(const Tensor& x) { return whole<Floor>("floor", x); }
+
+Tensor no_adl::ceil(const Tensor& x) { return whole<Ceil>("ceil", x); }
+
+Tensor no_adl::round(const Tensor& x, RoundOptions options) {
+  if (options.decimals == 0) return whole<Round>("round", x);
+  floating_array_of("round", x);
+  if (options.decimals < -308 || options.decimals > 308) {
+    fail("round: {} decimals are not from -308 to 308", options.decimals);
+  }
+  const double unit = std::pow(10.0, std::abs(options.decimals));
+  const Tensor wide = x.detach().to(unit < 1e38 ? widened(x.dtype()) : DType::Float64);
+  const Tensor y = options.decimals > 0 ? round(wide * unit) / unit : round(wide / unit) * unit;
+  // A number that overflows on the way has no decimals to lose.
+  return flat("round", array_of("round", where(isfinite(y), y, wide).to(x.dtype())), x);
+}
+
+Tensor no_adl::remainder(const Operand& a, const Operand& b) {
+  Array rest = pointwise<Remainder>("remainder", {a, b});
+  if (!is_floating(rest.dtype()) && (b == 0).any().item<bool>()) {
+    fail("remainder: an integer cannot be divided by 0");
+  }
+  return record("remainder", std::move(rest), {a, b},
+                {{a, for_input(1)}, {b, for_input(1)}, {kResult, for_input(1)}}, [](Step& s) {
+                  s.give(0, s.cotangent());
+                  s.give(1, [&] {
+                    const Tensor taken = widened("remainder", s.saved(2)) - s.operand(0);
+                    return s.cotangent() * round(taken.detach() / s.operand(1));
+                  });
+                });
+}
+
+}  // namespace shardgrad

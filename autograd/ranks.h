@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+
+#include "shardgrad/autograd/tensor.h"
+
+namespace shardgrad {
+
+class World;
+
+/// The ranks whose samples an op counts as one batch. By default that is this rank alone, and a
+/// `World` converts to all of its ranks:
+///
+///     sg::nn::BatchNorm2d norm(64, {.across = world});
+class Ranks {
+ public:
+  /// This rank alone.
+  Ranks() = default;
+
+  /// The sum of these ranks' tensors. For a World it is `all_reduce`, and so a meeting.
+  Tensor sum(const Tensor& own) const { return sum_ ? sum_(own) : own; }
+
+ private:
+  friend class World;
+
+  std::function<Tensor(const Tensor&)> sum_;
+};
+
+}  // namespace shardgrad
