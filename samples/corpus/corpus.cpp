@@ -41,8 +41,9 @@ std::vector<Sequence> Corpus::draw(std::int64_t step, std::int64_t count, std::u
   std::vector<Sequence> rows;
   if (has_examples()) {
     if (!order_) order_.emplace(items(), seed);
-    for (std::int64_t i = 0; i < count; ++i)
+    for (std::int64_t i = 0; i < count; ++i) {
       rows.push_back(examples_[order_->at(step * count + i)]);
+    }
     return rows;
   }
   sg::Generator generator{seed, static_cast<std::uint64_t>(step)};

@@ -49,8 +49,9 @@ sg::Tensor summed_loss(const sg::models::CausalLM& model, std::span<const Sequen
   // Rows do not mix, so one pass gives each the gradient of its own loss.
   const sg::Tensor slope = sg::grad(loss, {input}, {.create_graph = true})[0].to(loss.dtype());
   std::vector<double> to_own_mean;
-  for (const Sequence& row : rows)
+  for (const Sequence& row : rows) {
     to_own_mean.push_back(divisor / static_cast<double>(row.counted()));
+  }
   const sg::Tensor scales = sg::from_vector(to_own_mean).to(loss.dtype());
   return loss + penalty * (slope.square().flatten(1).sum(1) * scales.square()).sum();
 }

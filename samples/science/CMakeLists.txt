@@ -1,6 +1,6 @@
-# Short programs that need gradients of gradients. Each runs sharded and checks a known answer.
+# Short programs of scientific and higher-order work. Each runs sharded and checks a known answer.
 
-foreach(name pinn force_field maml wgan_gp moe)
+foreach(name pinn force_field maml wgan_gp moe diffusion_surrogate vmc)
   shardgrad_add_sample(${name} ${name}.cpp)
 endforeach()
 

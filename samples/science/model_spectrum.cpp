@@ -69,8 +69,9 @@ void print_top(Lanczos& lanczos, const SpectrumSettings& s, std::int64_t iterati
   }
   say(world, "{:>20} {:>10}", "eigenvalue", "residual");
   const int digits = s.dtype == "float64" ? 13 : 7;
-  for (const Eigenvalue& one : top)
+  for (const Eigenvalue& one : top) {
     say(world, "{:20.{}g} {:10.1e}", one.value, digits, one.residual);
+  }
   if (!settled) {
     refuse("{} products do not bring {} eigenvalues within --tolerance {}; raise --iterations",
            iterations, s.top, s.tolerance);

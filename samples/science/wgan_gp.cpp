@@ -2,9 +2,8 @@
 // light. The penalty holds the convolutional critic's gradient norm near 1, and is itself trained
 // through that gradient.
 
-#include <fstream>
-
 #include "job/job.h"
+#include "science/picture.h"
 
 namespace {
 
@@ -45,19 +44,6 @@ sg::Tensor gradient_norms(const nn::Sequential& critic, const sg::Tensor& real,
                           const sg::Tensor& fake) {
   const sg::Tensor x = (real + sg::rand({real.size(0), 1, 1, 1}) * (fake - real)).requires_grad_();
   return sg::grad(critic(x).sum(), {x}, {.create_graph = true})[0].norm(2, {1, 2, 3});
-}
-
-/// Writes 64 images as one greyscale PGM file, eight to a row.
-void write_picture(const std::string& path, const sg::Tensor& images) {
-  const sg::Tensor framed = sg::pad(sg::upsample_nearest2d(images, 4), {1, 1, 1, 1}, 0.5);
-  const std::int64_t side = framed.size(-1);
-  const sg::Tensor sheet = framed.reshape({8, 8, side, side}).transpose(1, 2);
-  std::ofstream file(path, std::ios::binary);
-  file << "P5\n" << 8 * side << ' ' << 8 * side << "\n255\n";
-  for (const int grey : (255 * sg::clamp(sheet, 0, 1)).to_vector<int>()) {
-    file.put(static_cast<char>(grey));
-  }
-  if (!file.flush()) throw std::runtime_error(fmt::format("cannot write '{}'", path));
 }
 
 }  // namespace
@@ -114,7 +100,10 @@ int main(int argc, char** argv) {
     }
 
     const double norm = report(steps);
-    if (world.rank() == 0) write_picture(picture, sg::cat({real_images(16), generate(48)}));
+    if (world.rank() == 0) {
+      const sg::Tensor images = sg::cat({real_images(16), generate(48)});
+      samples::write_picture(picture, images.reshape({8, 8, kSide, kSide}), 4);
+    }
     samples::say(world, "wrote {}", picture);
     if (!(std::abs(norm - 1) < kTolerance)) {
       throw std::runtime_error("the gradient norm has not settled near 1; take more steps");
