@@ -3,6 +3,8 @@
 #   [ranks]   run under mpirun on 1, 2, 3 and 4 ranks, all of them in one launch
 #   [cpu]     besides: left out when the tests run on real or emulated GPUs
 #   [long]    besides: left out when jobs/ repeats the sharding tests under other transports
+#   [large]   besides: measures memory at a real size, on code that smaller cases also reach; left
+#             out under sanitizers
 # Any other tag only names cases that a script or the manual runs alone.
 
 find_package(Catch2 REQUIRED)
@@ -23,7 +25,9 @@ set(SHARDGRAD_MPIRUN ${PROJECT_SOURCE_DIR}/scripts/mpirun)
 
 # This limit only catches a hang. Sanitizers slow a test several times.
 set(test_seconds 600)
+set(left_out "")
 if(SHARDGRAD_SANITIZE)
+  set(left_out "~[large]")
   set(test_seconds 1800)
 endif()
 
@@ -40,7 +44,7 @@ function(shardgrad_add_layer_tests layer)
   add_executable(test_${layer} ${cases} ${helpers})
   target_link_libraries(test_${layer} PRIVATE shardgrad_test_support)
   shardgrad_configure(test_${layer})
-  add_test(NAME ${layer} COMMAND test_${layer} "~[ranks]~[.]")
+  add_test(NAME ${layer} COMMAND test_${layer} "~[ranks]~[.]${left_out}")
   set_tests_properties(${layer} PROPERTIES TIMEOUT ${test_seconds})
   if(layer MATCHES "^(runtime|kernels)$")
     return()

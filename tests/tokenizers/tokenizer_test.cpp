@@ -55,8 +55,9 @@ void append(Ids& ids, const Ids& more) { ids.insert(ids.end(), more.begin(), mor
 Ids streamed(const Tokenizer& tokenizer, std::string_view text, std::size_t step) {
   EncodeStream stream(tokenizer);
   Ids ids;
-  for (std::size_t at = 0; at < text.size(); at += step)
+  for (std::size_t at = 0; at < text.size(); at += step) {
     append(ids, stream.feed(text.substr(at, step)));
+  }
   append(ids, stream.finish());
   return ids;
 }
