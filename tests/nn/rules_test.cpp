@@ -161,8 +161,9 @@ TEST_CASE("a rule that refuses a value in the middle of a parameter changes noth
   const Tensor w = sg::zeros(1'000'000);
   w[500'000].fill_(1);
   const auto rule = [](const Tensors& t) {
-    if ((t[0] > 0).any().item<bool>() && sg::isfinite(t[0]).all().item<bool>())
+    if ((t[0] > 0).any().item<bool>() && sg::isfinite(t[0]).all().item<bool>()) {
       throw sg::Error("a positive weight");
+    }
     t[0].sub_(1);
   };
   CHECK_ERROR(sg::update_elementwise({{{"w", w}}}, {}, rule), "a positive weight");

@@ -203,12 +203,12 @@ StageMaker space_out_chinese() {
   });
 }
 
-StageMaker replace(Regex pattern, std::string content) {
-  return stage_of<Replace>(std::move(pattern), std::move(content));
+StageMaker replace(const Regex& pattern, const std::string& content) {
+  return stage_of<Replace>(pattern, content);
 }
 
-StageMaker prepend(std::string prefix, Prefixed which) {
-  return stage_of<Prepend>(std::move(prefix), which);
+StageMaker prepend(const std::string& prefix, Prefixed which) {
+  return stage_of<Prepend>(prefix, which);
 }
 
 std::string normalized(std::vector<StageMaker> normalizers, std::string_view original) {

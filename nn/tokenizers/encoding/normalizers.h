@@ -21,7 +21,7 @@ StageMaker clean_text();
 StageMaker space_out_chinese();
 
 /// Replaces each match.
-StageMaker replace(Regex pattern, std::string content);
+StageMaker replace(const Regex& pattern, const std::string& content);
 
 /// Which spans get a prefix.
 enum class Prefixed : std::uint8_t {
@@ -29,7 +29,7 @@ enum class Prefixed : std::uint8_t {
   ThoseWithout,   ///< Those that do not start with it already.
   FirstIfWithout  ///< Likewise, but only at the start of the text.
 };
-StageMaker prepend(std::string prefix, Prefixed which);
+StageMaker prepend(const std::string& prefix, Prefixed which);
 
 /// What some of these stages make of a text.
 std::string normalized(std::vector<StageMaker> normalizers, std::string_view original);

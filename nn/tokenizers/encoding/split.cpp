@@ -47,8 +47,8 @@ class Split final : public Stage {
 
 }  // namespace
 
-StageMaker split(Regex pattern, Matches matches) {
-  return stage_of<Split>(std::move(pattern), matches);
+StageMaker split(const Regex& pattern, Matches matches) {
+  return stage_of<Split>(pattern, matches);
 }
 
 }  // namespace shardgrad::detail

@@ -16,6 +16,6 @@ enum class Matches : std::uint8_t {
 };
 
 /// Cuts spans into smaller ones.
-StageMaker split(Regex pattern, Matches matches);
+StageMaker split(const Regex& pattern, Matches matches);
 
 }  // namespace shardgrad::detail

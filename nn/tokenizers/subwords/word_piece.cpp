@@ -52,6 +52,6 @@ class CoverWords final : public Stage {
 
 }  // namespace
 
-StageMaker cover_words(WordPiece settings) { return stage_of<CoverWords>(std::move(settings)); }
+StageMaker cover_words(const WordPiece& settings) { return stage_of<CoverWords>(settings); }
 
 }  // namespace shardgrad::detail

@@ -14,6 +14,6 @@ struct WordPiece {
 };
 
 /// The last stage of a chain.
-StageMaker cover_words(WordPiece settings);
+StageMaker cover_words(const WordPiece& settings);
 
 }  // namespace shardgrad::detail
