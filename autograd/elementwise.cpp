@@ -56,6 +56,7 @@ Blocks::Rows rows_of(const std::string& name, std::span<const Tensor> tensors,
     }
     rows.arrays.push_back(row);
   }
+  rows.are_of(first);
   return rows;
 }
 
@@ -82,7 +83,7 @@ void no_adl::update_elementwise(const std::vector<Parameters>& targets,
       meet_on(Meeting(kOp).with("targets", static_cast<double>(targets.size())), tensors);
   Blocks blocks(kOp);
   std::vector<Blocks::Rows> all;
-  owners.all_or_none("the rule of update_elementwise", [&] {
+  blocks.rehearse_all(owners, "the rule of update_elementwise", [&] {
     for (const auto& [name, tensor] : sets.front()) {
       const auto alike = std::span(tensors).subspan(all.size() * sets.size(), sets.size());
       blocks.rehearse(all.emplace_back(rows_of(name, alike, targets.size())), apply);

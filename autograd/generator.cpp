@@ -29,7 +29,13 @@ void set_rng_state(const RngState& state) {
   rank_draws = state.rank_draws;
 }
 
+Generator*& detail::stand_in_generator() {
+  thread_local Generator* generator = nullptr;
+  return generator;
+}
+
 detail::RandomKey detail::next_key(Generator* generator) {
+  if (stand_in_generator() != nullptr) generator = stand_in_generator();
   return Run::draw([&] {
     return generator != nullptr ? key(generator->seed, 1, generator->draws++)
                                 : key(default_seed, 2 + own_rank, rank_draws++);

@@ -76,8 +76,9 @@ class Products {
     Array sum = filled({}, 0, DType::Float64,
                        factors_.empty() ? default_device() : factors_.front().device());
     for (std::size_t i = 0; i < in_shards_.size(); i += 2) {
-      add_dot(all.local(array_of(op_, in_shards_[i])), all.local(array_of(op_, in_shards_[i + 1])),
-              scale, sum);
+      const Array& left = array_of(op_, in_shards_[i]);
+      if (!all.replica(left).first()) continue;
+      add_dot(all.local(left), all.local(array_of(op_, in_shards_[i + 1])), scale, sum);
     }
     sum = all.sum(sum);
     for (std::size_t i = 0; i < whole_.size(); i += 2) {

@@ -1,4 +1,5 @@
 shardgrad_add_sample(shardgrad_bench bench.cpp)
 target_link_libraries(shardgrad_bench PRIVATE samples_trainer)
+shardgrad_add_sample(shardgrad_link link.cpp)
 shardgrad_add_sample(shardgrad_orders orders.cpp)
 shardgrad_add_sample(shardgrad_optimizers optimizers.cpp)

@@ -47,6 +47,7 @@ double norm_of(const Parameters& vector, double p) {
   Owners& owners = meet_on(Meeting("LBFGS norm"), tensors);
   Tensor own = zeros({}, {.dtype = DType::Float64, .device = tensors.front().device()});
   for (const Tensor& tensor : tensors) {
+    if (!owners.replica(array_of(kOp, tensor)).first()) continue;
     const Tensor part = wrap(owners.local(array_of(kOp, tensor))).norm(p);
     own = p == 1 ? own + part : maximum(own, part);
   }

@@ -162,6 +162,7 @@ void Optimizer::run(const Move& move, Blocks& blocks, bool rehearsal) const {
   const bool mastered = state.master.defined();
   const bool follows = mastered && state.written_outside();
   Blocks::Rows rows{{local_of(state.parameter)}};
+  rows.are_of(array_of(kOp, state.parameter));
   if (mastered) rows.arrays.push_back(local_of(state.master));
   for (const Tensor& moment : state.moments) rows.arrays.push_back(local_of(moment));
   rows.targets = rows.arrays.size();
@@ -199,7 +200,7 @@ void Optimizer::step() {
   std::vector<Move> all = moves();
   add_directions(all);
   if (!is_trusted()) {
-    owners.all_or_none("the rule of an optimizer step", [&] {
+    blocks.rehearse_all(owners, "the rule of an optimizer step", [&] {
       for (const Move& move : all) run(move, blocks, true);
     });
   }

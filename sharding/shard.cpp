@@ -42,7 +42,7 @@ void check_shardable(const Parameters& parameters, Device device) {
 }
 
 /// Its flag says whether any tensor is still in a file.
-Meeting meeting_for(const Parameters& parameters, const ShardOptions& options) {
+Meeting meeting_for(const Parameters& parameters, const ShardOptions& options, int ranks) {
   Digest model;
   bool has_files = false;
   for (const auto& [name, tensor] : parameters) {
@@ -57,6 +57,8 @@ Meeting meeting_for(const Parameters& parameters, const ShardOptions& options) {
   meeting.with("elements", static_cast<double>(parameters.numel()));
   meeting.with("the model's names, shapes, dtypes and frozen parts", model);
   if (options.unit_bytes) meeting.with("unit_bytes", static_cast<double>(*options.unit_bytes));
+  const int group_size = options.group_size.value_or(ranks);
+  if (group_size != ranks) meeting.with("group_size", group_size);
   return meeting.flag(has_files);
 }
 
@@ -106,7 +108,7 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   const std::vector<Newcomer>& newcomers = plan.newcomers;
   std::vector<std::optional<Recipe>> recipes;
   std::vector<Part> parts;
-  const bool has_files = shards.all_or_none(meeting_for(parameters, options), [&] {
+  const bool has_files = shards.all_or_none(meeting_for(parameters, options, ranks.size()), [&] {
     check_shardable(parameters, world.device());
     plan = plan_units(parameters, options, coordinator.everyone());
     for (const auto& [tensor, unit, index] : newcomers) {
@@ -123,7 +125,7 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   std::vector<bool> read;
   shards.all_or_none("shard", [&] {
     read.resize(parts.size());
-    if (has_files) read = read_backed_parts(shards, parts);
+    if (has_files) read = read_backed_parts(shards, parts, plan.placement.replica());
     for (std::size_t i = 0; i < newcomers.size(); ++i) {
       const Array& array = array_of("shard", newcomers[i].tensor);
       if (recipes[i]) {
@@ -135,6 +137,7 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   });
 
   shards.commit([&] {
+    coordinator.connect(plan.placement);
     coordinator.membership().note_sharding();
     for (const std::shared_ptr<Unit>& unit : plan.units) coordinator.units().add(unit);
     for (std::size_t i = 0; i < newcomers.size(); ++i) {

@@ -18,6 +18,16 @@ struct WorldStats {
   std::size_t gradient_bytes = 0;       ///< In full-size gradients now.
   std::size_t units = 0;                ///< Alive, those of gradients and optimizer state included.
   std::size_t claimed_units = 0;        ///< Saved by a graph of this rank.
+
+  /// Those of the rounds that went on in the background, while this rank computed.
+  std::uint64_t background_rounds = 0;
+  /// Sent to other ranks in gathers, reductions, `all_reduce` and `all_gather`. For NCCL, which
+  /// does not say, it is what a ring would send.
+  std::uint64_t sent_bytes = 0;
+  /// Spent waiting for a round to end, which is mostly for slower ranks.
+  double round_wait_seconds = 0;
+  /// Spent waiting for those bytes. On a GPU it is the stream that waits, and this stays near 0.
+  double transfer_wait_seconds = 0;
 };
 
 }  // namespace shardgrad

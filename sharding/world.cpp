@@ -107,7 +107,7 @@ int World::rank() const { return shards_->rank(); }
 
 int World::size() const { return shards_->size(); }
 
-Device World::device() const { return shards_->coordinator().everyone()->device; }
+Device World::device() const { return shards_->coordinator().everyone().device; }
 
 WorldStats World::stats() const { return shards_->coordinator().stats(); }
 

@@ -41,6 +41,9 @@ struct ShardOptions {
   /// The bytes of full-size gradients to keep before they are reduced; by default room for two
   /// units', or for a layer's, and at least 32 MiB. What a running op writes stays even beyond it.
   std::optional<std::size_t> gradient_budget{};
+  /// How many ranks in a row hold one copy of the parameters between them; by default all. It must
+  /// divide the World's size. With 1, every rank has a copy, as in plain data parallelism.
+  std::optional<int> group_size{};
 };
 
 /// How `World::all_reduce` combines the ranks' tensors.
@@ -79,8 +82,7 @@ class World {
   void together(const std::function<void()>& work);
   /// The root's tensor, with no graph. Every rank passes one of the same shape and type.
   [[nodiscard]] Tensor broadcast(const Tensor& tensor, int root = 0);
-  /// The ranks' tensors combined into a new one. Its derivative is a meeting too. A maximum or a
-  /// minimum takes the memory of an `all_gather`.
+  /// The ranks' tensors combined into a new one. Its derivative is a meeting too.
   [[nodiscard]] Tensor all_reduce(const Tensor& tensor, ReduceOp op = ReduceOp::Sum);
   /// The ranks' tensors, all of one shape and type, as [ranks, ...]. Its derivative is a meeting.
   [[nodiscard]] Tensor all_gather(const Tensor& tensor);

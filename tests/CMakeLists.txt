@@ -50,7 +50,8 @@ function(shardgrad_add_layer_tests layer)
     return()
   endif()
   foreach(ranks 1 2 3 4)
-    shardgrad_add_mpi_test(${layer}_on_${ranks} ${ranks} $<TARGET_FILE:test_${layer}> "[ranks]~[.]")
+    shardgrad_add_mpi_test(${layer}_on_${ranks} ${ranks} $<TARGET_FILE:test_${layer}>
+                           "[ranks]~[.]${left_out}")
   endforeach()
 endfunction()
 

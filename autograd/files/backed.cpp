@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/files/delivery.h"
 #include "shardgrad/autograd/files/elements.h"
+#include "shardgrad/autograd/state/update.h"
 #include "shardgrad/kernels/calls/deferred.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -52,6 +53,13 @@ const FileSource* unread_file_of(const Storage& storage) {
   return is_deferred(storage) ? dynamic_cast<const FileSource*>(source_of(storage)) : nullptr;
 }
 
+[[noreturn]] void fail_different(const FileSource& file) {
+  fail(
+      "shard: the ranks see different weights at '{}'; if each host has a copy, bring them up to "
+      "date",
+      file.path());
+}
+
 void check_same_files(Owners& owners, std::span<const FileSource* const> files) {
   const auto agree_on = [&](std::uint64_t (FileSource::*value)() const) {
     Digest all;
@@ -60,11 +68,9 @@ void check_same_files(Owners& owners, std::span<const FileSource* const> files) 
     });
     return owners.agree(all.value());
   };
-  if (agree_on(&FileSource::stamp) || agree_on(&FileSource::contents)) return;
-  fail(
-      "shard: the ranks see different weights at '{}'; if each host has a copy, bring them up to "
-      "date",
-      files.front()->path());
+  if (!agree_on(&FileSource::stamp) && !agree_on(&FileSource::contents)) {
+    fail_different(*files.front());
+  }
 }
 
 }  // namespace
@@ -83,26 +89,28 @@ void back_by_file(const Parameters& tensors,
 
 bool is_in_file(const Storage& storage) { return unread_file_of(storage) != nullptr; }
 
-std::vector<bool> read_backed_parts(Owners& owners, std::span<const Part> parts) {
+std::vector<bool> read_backed_parts(Owners& owners, std::span<const Part> parts, Replica replica) {
   std::vector<std::uint64_t> unread;
   for (const Part& part : parts) unread.push_back(is_in_file(*part.whole) ? 1 : 0);
   unread = sum_words(owners, unread);
 
   std::vector<bool> backed;
   std::vector<const FileSource*> files;
-  std::vector<std::uint64_t> checksums;
+  std::vector<PartSum> checksums;
   for (std::size_t i = 0; i < parts.size(); ++i) {
     backed.push_back(unread[i] == static_cast<std::uint64_t>(owners.size()));
     if (!backed.back()) continue;
     files.push_back(unread_file_of(*parts[i].whole));
-    naming("shard",
-           [&] { checksums.push_back(files.back()->read(parts[i].first, parts[i].place)); });
+    naming("shard", [&] {
+      checksums.push_back({files.back()->read(parts[i].first, parts[i].place), replica});
+    });
   }
   if (files.empty()) return backed;
   check_same_files(owners, files);
-  checksums = sum_words(owners, checksums);
+  const auto sums = sum_checksums(owners, checksums);
+  if (!sums) fail_different(*files.front());
   naming("shard", [&] {
-    for (std::size_t i = 0; i < files.size(); ++i) files[i]->verify(checksums[i]);
+    for (std::size_t i = 0; i < files.size(); ++i) files[i]->verify((*sums)[i]);
   });
   return backed;
 }

@@ -23,6 +23,6 @@ struct Part {
 /// Reads each owner's part of those tensors that are still in a file on every owner, and returns
 /// which they are. It throws if the owners' files differ or are damaged, and belongs inside
 /// `all_or_none`.
-std::vector<bool> read_backed_parts(Owners& owners, std::span<const Part> parts);
+std::vector<bool> read_backed_parts(Owners& owners, std::span<const Part> parts, Replica replica);
 
 }  // namespace shardgrad::detail

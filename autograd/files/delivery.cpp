@@ -7,6 +7,7 @@
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/calls/recipe.h"
 #include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -34,7 +35,7 @@ void drop(std::span<const std::byte> /*block*/, std::int64_t /*done*/) {}
 
 }  // namespace
 
-Delivery::Delivery(const Match& match) : match_(match) {
+Delivery::Delivery(const Match& match, std::size_t& room) : match_(match) {
   const Array& target = match.item->array;
   const Range range = owners_of(target).range(target);
   if (match.repeats) {
@@ -52,15 +53,37 @@ Delivery::Delivery(const Match& match) : match_(match) {
   }
   const Encoding from = *encoding_named(match.stored->entry.dtype);
   const Encoding to = encoding_of(target.dtype());
-  staged_.resize(range.size() * element_size(to));
+  const std::size_t size = element_size(to);
+  if (target.storage->sharded()) {
+    reads_again_ = range.size() * size > room;
+    if (!reads_again_) room -= range.size() * size;
+  }
+  staged_.resize(
+      (reads_again_ ? std::min<std::size_t>(range.size(), kBlockElements) : range.size()) * size);
   checksum_ =
       read_range(*match.stored, range, [&](std::span<const std::byte> block, std::int64_t done) {
-        transcode(&staged_[done * element_size(to)], to, block, from, match.item->name);
+        transcode(&staged_[reads_again_ ? 0 : done * size], to, block, from, match.item->name);
       });
+  if (reads_again_) std::vector<std::byte>().swap(staged_);
+}
+
+void Delivery::read_again() const {
+  const Array& target = match_.item->array;
+  Owners& owners = owners_of(target);
+  owners.written(target);  // even if only some of it is
+  try {
+    if (read_part(*match_.stored, match_.item->name, owners.range(target).begin,
+                  owners.local(target)) != checksum_) {
+      fail("'{}' changed while it was being read", match_.stored->file->path());
+    }
+  } catch (const Error& cause) {
+    fail("load: {}; some tensors were overwritten by then, so load them all again", cause.what());
+  }
 }
 
 void Delivery::finish() {
   if (match_.repeats) return;
+  if (reads_again_) return read_again();
   const Array& target = match_.item->array;
   Owners& owners = owners_of(target);
   if (takes_room_) {

@@ -8,20 +8,26 @@ namespace shardgrad::detail {
 class Delivery {
  public:
   /// Reads the part, and does all else that can fail. The tensor stays as it is.
-  explicit Delivery(const Match& match);
+  ///
+  /// A sharded tensor's part is kept only if it fits in `room`, which then shrinks by it.
+  Delivery(const Match& match, std::size_t& room);
 
   /// Of the part as it is stored.
   std::uint64_t checksum() const { return checksum_; }
-  /// Writes the tensor, and allocates nothing.
+  /// Writes the tensor, and allocates nothing. A part that was not kept is read again, which
+  /// throws if the file has changed.
   void finish();
 
  private:
+  void read_again() const;
+
   const Match& match_;
   std::uint64_t checksum_ = 0;
   /// The part waits on the host if it can be uploaded to its place, and else in an array.
   std::vector<std::byte> staged_;
   Array room_;
   bool takes_room_ = false;
+  bool reads_again_ = false;
 };
 
 /// Fills a flat array with a stored tensor's elements from `first` on. Returns their checksum.

@@ -7,6 +7,7 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <random>
 #include <system_error>
 
 #include "shardgrad/runtime/ranks/digest.h"
@@ -39,6 +40,49 @@ std::uint64_t stamp_of(const struct stat& status) {
       .add(status.st_mtim.tv_sec)
       .add(status.st_mtim.tv_nsec)
       .value();
+}
+
+constexpr const char* kPartial = ".partial";
+
+[[noreturn]] void fail_writing(const std::string& target, int error) {
+  fail("cannot write '{}': {}", target, reason(error));
+}
+
+void write_to(const Descriptor& file, const std::string& target, std::uint64_t offset,
+              std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t put = retried([&] {
+      return ::pwrite(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    });
+    if (put < 0) fail_writing(target, errno);
+    offset += static_cast<std::uint64_t>(put);
+    bytes = bytes.subspan(static_cast<std::size_t>(put));
+  }
+}
+
+void flush_to_disk(const Descriptor& file, const std::string& target) {
+  if (retried([&] { return ::fsync(file.get()); }) != 0) fail_writing(target, errno);
+}
+
+// Behind the data lie copies of the password: one from each guest as its receipt, and last the
+// host's. An NFS client may write back the whole of a page that it has read, or that lies past the
+// end of the file, over what another wrote there. So each copy has pages to itself.
+std::uint64_t offset_of_copy(const Invitation& invitation, int copy) {
+  return invitation.size + (std::uint64_t{1} << 16) * (copy + 1);
+}
+
+void write_copy(const Descriptor& file, const std::string& target, const Invitation& invitation,
+                int copy) {
+  write_to(file, target, offset_of_copy(invitation, copy),
+           std::as_bytes(std::span(&invitation.password, 1)));
+  flush_to_disk(file, target);
+}
+
+bool has_copy(const Descriptor& file, const Invitation& invitation, int copy) {
+  std::uint64_t found = 0;
+  const auto at = static_cast<off_t>(offset_of_copy(invitation, copy));
+  return retried([&] { return ::pread(file.get(), &found, sizeof found, at); }) > 0 &&
+         found == invitation.password;
 }
 
 }  // namespace
@@ -100,10 +144,14 @@ LockedFile::LockedFile(std::string target, const char* suffix)
   if (::stat(target_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     fail("cannot write '{}': it exists, and is not a regular file", target_);
   }
-  // The writer that held the lock before has renamed or removed the file that it locked.
+  lock();
+}
+
+// The writer that held the lock before has renamed or removed the file that it locked.
+void LockedFile::lock() {
   do {
     descriptor_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
-    if (descriptor_.get() < 0) give_up(errno);
+    if (descriptor_.get() < 0) fail_writing(target_, errno);
     retried([&] { return ::flock(descriptor_.get(), LOCK_EX); });  // Some file systems cannot.
   } while (!is_named(descriptor_, path_));
 }
@@ -112,31 +160,64 @@ LockedFile::~LockedFile() {
   if (descriptor_.get() >= 0) ::unlink(path_.c_str());
 }
 
-void LockedFile::give_up(int error) const { fail("cannot write '{}': {}", target_, reason(error)); }
-
-AtomicFile::AtomicFile(std::string path) : LockedFile(std::move(path), ".partial") {
-  if (::ftruncate(descriptor_.get(), 0) != 0) give_up(errno);
-}
-
-void AtomicFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t put = retried([&] {
-      return ::pwrite(descriptor_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-    });
-    if (put < 0) give_up(errno);
-    offset += static_cast<std::uint64_t>(put);
-    bytes = bytes.subspan(static_cast<std::size_t>(put));
+// What a killed writer left is removed and not emptied, since its guests may still be writing.
+AtomicFile::AtomicFile(std::string path) : LockedFile(std::move(path), kPartial) {
+  while (::lseek(descriptor_.get(), 0, SEEK_END) > 0) {
+    if (::unlink(path_.c_str()) != 0) fail_writing(target_, errno);
+    lock();
   }
 }
 
+void AtomicFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
+  write_to(descriptor_, target_, offset, bytes);
+}
+
+Invitation AtomicFile::invite(std::uint64_t size, int guests) {
+  std::random_device entropy;
+  invitation_ = {size, guests, std::uniform_int_distribution<std::uint64_t>(1)(entropy)};
+  write_copy(descriptor_, target_, *invitation_, guests);
+  return *invitation_;
+}
+
+// NFS shows other clients' writes to whoever opens the file after they have closed it.
+bool AtomicFile::has_receipts() const {
+  if (!invitation_) return false;
+  const Descriptor afresh(::open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+  for (int guest = 0; guest < invitation_->guests; ++guest) {
+    if (!has_copy(afresh, *invitation_, guest)) return false;
+  }
+  return is_named(descriptor_, path_);
+}
+
 void AtomicFile::commit() {
-  if (retried([&] { return ::fsync(descriptor_.get()); }) != 0) give_up(errno);
-  if (::rename(path_.c_str(), target_.c_str()) != 0) give_up(errno);
+  if (invitation_ && ::ftruncate(descriptor_.get(), static_cast<off_t>(invitation_->size)) != 0) {
+    fail_writing(target_, errno);
+  }
+  flush_to_disk(descriptor_, target_);
+  if (::rename(path_.c_str(), target_.c_str()) != 0) fail_writing(target_, errno);
   descriptor_.reset(-1);
   // The new name must reach the disk before a caller removes what it replaces.
   const std::filesystem::path parent = std::filesystem::path(target_).parent_path();
   const Descriptor folder(::open(parent.empty() ? "." : parent.c_str(), O_RDONLY | O_CLOEXEC));
   if (folder.get() >= 0) ::fsync(folder.get());
+}
+
+GuestFile::GuestFile(std::string path, const Invitation& invitation, int guest)
+    : target_(std::move(path)), invitation_(invitation), guest_(guest) {
+  const std::string partial = target_ + kPartial;
+  const Descriptor seen(::open(partial.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!has_copy(seen, invitation, invitation.guests)) return;
+  descriptor_.reset(::open(partial.c_str(), O_WRONLY | O_CLOEXEC));
+  if (!is_named(seen, partial)) descriptor_.reset(-1);
+}
+
+void GuestFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
+  write_to(descriptor_, target_, offset, bytes);
+}
+
+void GuestFile::finish() {
+  write_copy(descriptor_, target_, invitation_, guest_);
+  descriptor_.reset(-1);
 }
 
 }  // namespace shardgrad::detail

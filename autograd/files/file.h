@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -63,11 +64,18 @@ class LockedFile : Immovable {
   ~LockedFile();
 
  protected:
-  [[noreturn]] void give_up(int error) const;
+  void lock();
 
   std::string target_;
   std::string path_;
   Descriptor descriptor_;
+};
+
+/// What lets other processes, its guests, write to an `AtomicFile`.
+struct Invitation {
+  std::uint64_t size;  ///< That the file will have.
+  int guests;
+  std::uint64_t password;
 };
 
 /// A file that takes the place of `path` in one step, once all of it is on disk. Until then it is
@@ -80,7 +88,32 @@ class AtomicFile : LockedFile {
   void write(std::uint64_t offset, std::string_view text) {
     write(offset, std::as_bytes(std::span(text)));
   }
+  Invitation invite(std::uint64_t size, int guests);
+  /// Whether every guest has finished, in this very file. One that sees it through a layer that
+  /// copies on write, as in a container, has not.
+  bool has_receipts() const;
   void commit();
+
+ private:
+  std::optional<Invitation> invitation_;
+};
+
+/// An `AtomicFile` of another process, to which this one writes some ranges.
+class GuestFile : Immovable {
+ public:
+  GuestFile(std::string path, const Invitation& invitation, int guest);
+
+  /// Whether this process sees that very file, and may write to it.
+  bool admitted() const { return descriptor_.get() >= 0; }
+  void write(std::uint64_t offset, std::span<const std::byte> bytes);
+  /// Puts all that it wrote on disk with a receipt, and closes the file.
+  void finish();
+
+ private:
+  std::string target_;
+  Invitation invitation_;
+  int guest_;
+  Descriptor descriptor_;
 };
 
 }  // namespace shardgrad::detail

@@ -4,7 +4,6 @@
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/state/update.h"
-#include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -34,11 +33,20 @@ Owners& meet_over(const char* op, const Parameters& tensors, const std::string& 
                  tensors.tensors());
 }
 
-std::vector<std::uint64_t> sum_words(Owners& owners, std::vector<std::uint64_t> words) {
-  const Array own = Array::empty("load", std::ssize(words), DType::Int64, Device::cpu());
-  upload(own, words.data());
-  download(words.data(), owners.sum(own));
-  return words;
+std::optional<std::vector<std::uint64_t>> sum_checksums(Owners& owners,
+                                                        std::span<const PartSum> parts) {
+  // The last word comes to 0 if the other replicas' sums are the first one's.
+  std::vector<std::uint64_t> sums(parts.size() + 1);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const auto& [checksum, replica] = parts[i];
+    sums[i] = replica.first() ? checksum : 0;
+    const std::uint64_t term = Digest().add(i).add(checksum).value();
+    sums.back() += replica.first() ? (1 - std::uint64_t(replica.count)) * term : term;
+  }
+  sums = sum_words(owners, sums);
+  if (sums.back() != 0) return std::nullopt;
+  sums.pop_back();
+  return sums;
 }
 
 void naming(const char* op, FunctionRef<void()> work) {

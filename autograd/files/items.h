@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,8 +28,15 @@ Parameters with_latent(const Parameters& tensors, Latent::Wanted wanted);
 /// Meets the owners of the sharded tensors, who must all name these tensors and this path.
 Owners& meet_over(const char* op, const Parameters& tensors, const std::string& path);
 
-/// The sums of the owners' numbers, modulo 2^64. A meeting.
-std::vector<std::uint64_t> sum_words(Owners& owners, std::vector<std::uint64_t> words);
+/// The checksum of an owner's part of a tensor.
+struct PartSum {
+  std::uint64_t checksum;
+  Replica replica;
+};
+
+/// Each whole tensor's checksum, or none if replicas have read different values. A meeting.
+std::optional<std::vector<std::uint64_t>> sum_checksums(Owners& owners,
+                                                        std::span<const PartSum> parts);
 
 /// Runs `work`, and puts `op` before the message of a plain `Error` from it.
 /// The work must not meet: the new error would pass for one that the other ranks do not know of.

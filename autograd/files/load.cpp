@@ -13,6 +13,9 @@ using namespace detail;
 
 namespace {
 
+// How much of its sharded tensors a rank holds twice. It reads the rest twice instead.
+constexpr std::size_t kMostStagedBytes = std::size_t{16} << 20;
+
 [[noreturn]] void fail_different_files(const std::string& path) {
   fail(
       "load: the ranks see different files at '{}', so no tensor was changed; if each host has a "
@@ -22,10 +25,15 @@ namespace {
 
 /// Each whole tensor's checksum, from those of the ranks' parts. A meeting.
 std::vector<std::uint64_t> whole_checksums(Owners& owners, std::span<const Match> matches,
-                                           std::span<const Delivery> deliveries) {
-  std::vector<std::uint64_t> sums;
-  for (const Delivery& delivery : deliveries) sums.push_back(delivery.checksum());
-  sums = sum_words(owners, sums);
+                                           std::span<const Delivery> deliveries,
+                                           const std::string& path) {
+  std::vector<PartSum> parts;
+  for (std::size_t i = 0; i < matches.size(); ++i) {
+    parts.push_back({deliveries[i].checksum(), owners.replica(matches[i].item->array)});
+  }
+  const auto summed = sum_checksums(owners, parts);
+  if (!summed) fail_different_files(path);
+  std::vector<std::uint64_t> sums = *summed;
   for (std::size_t i = 0; i < sums.size(); ++i) {
     if (!matches[i].item->array.storage->sharded()) sums[i] = deliveries[i].checksum();
   }
@@ -94,7 +102,8 @@ LoadReport load(const Parameters& tensors, const std::string& path, const LoadOp
   owners.all_or_none("reading for load", [&] {
     naming("load", [&] {
       matches = match(items, MoreNames::of(all), checkpoint, names, path, options.strict, report);
-      for (const Match& one : matches) deliveries.emplace_back(one);
+      std::size_t room = kMostStagedBytes;
+      for (const Match& one : matches) deliveries.emplace_back(one, room);
     });
   });
   Digest matched = checkpoint.digest();
@@ -105,7 +114,7 @@ LoadReport load(const Parameters& tensors, const std::string& path, const LoadOp
   const bool copies = !owners.agree(checkpoint.stamps().value());
   Digest contents;
   owners.all_or_none("checking for load", [&] {
-    const std::vector<std::uint64_t> sums = whole_checksums(owners, matches, deliveries);
+    const std::vector<std::uint64_t> sums = whole_checksums(owners, matches, deliveries, path);
     if (options.verify) check_digests(checkpoint, matches, sums);
     check_ties(matches, sums, options.strict, report);
     for (const Match& one : matches) {

@@ -1,16 +1,10 @@
 #include "shardgrad/autograd/save.h"
 
-#include <algorithm>
 #include <filesystem>
-#include <map>
 #include <set>
 
-#include "shardgrad/autograd/files/elements.h"
-#include "shardgrad/autograd/files/items.h"
 #include "shardgrad/autograd/files/reader.h"
-#include "shardgrad/autograd/files/seal.h"
-#include "shardgrad/kernels/calls/map.h"
-#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/autograd/files/writer.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -20,94 +14,6 @@ using namespace detail;
 namespace {
 
 namespace fs = std::filesystem;
-
-Encoding written_as(const Item& item, const SaveOptions& options) {
-  constexpr std::array encodings{Encoding::F16, Encoding::BF16, Encoding::F32, Encoding::F64};
-  return options.precision && is_floating(item.array.dtype())
-             ? encodings.at(static_cast<std::size_t>(*options.precision))
-             : encoding_of(item.array.dtype());
-}
-
-std::uint64_t written_bytes(const Item& item, const SaveOptions& options) {
-  return static_cast<std::uint64_t>(item.array.size()) * element_size(written_as(item, options));
-}
-
-/// Returns the tensor's checksum.
-std::uint64_t write_tensor(AtomicFile& file, std::uint64_t offset, const Item& item,
-                           Encoding encoding) {
-  const auto count = static_cast<std::size_t>(item.array.size());
-  if (count == 0) return 0;
-  const Array array = densified(item.array);
-  const std::size_t size = element_size(array.dtype());
-  std::vector<std::byte> fetched;
-  std::vector<std::byte> encoded;
-  std::uint64_t sum = 0;
-  const Pins pins("save", {reading(array)});
-  for (std::size_t done = 0; done < count; done += kBlockElements) {
-    const std::size_t block = std::min(count - done, kBlockElements);
-    fetched.resize(block * size);
-    encoded.resize(block * element_size(encoding));
-    driver(array.device())
-        .download(pins.stream(), fetched.data(), pins[0] + done * size, fetched.size());
-    transcode(encoded.data(), encoding, fetched, encoding_of(array.dtype()), item.name);
-    sum += checksum(encoded, element_size(encoding), done);
-    file.write(offset + done * element_size(encoding), encoded);
-  }
-  return sum;
-}
-
-/// The items in groups that are gathered together, in the order in which each group first comes.
-std::vector<std::vector<const Item*>> by_unit(std::span<const Item> items) {
-  std::vector<std::vector<const Item*>> groups;
-  std::map<std::uint64_t, std::size_t> group_of;
-  for (const Item& item : items) {
-    const Storage& storage = *item.array.storage;
-    const std::size_t group =
-        storage.sharded()
-            ? group_of.try_emplace(owners_of(item.array).unit_of(storage), groups.size())
-                  .first->second
-            : groups.size();
-    if (group == groups.size()) groups.emplace_back();
-    groups[group].push_back(&item);
-  }
-  return groups;
-}
-
-safetensors::Header header_of(std::span<const Item> items, const SaveOptions& options) {
-  safetensors::Header header{{}, options.metadata};
-  header.metadata.emplace("format", "pt");  // Without this, transformers refuses the file.
-  header.metadata.insert_or_assign(kFormatKey, std::string(kFormatVersion));
-  std::uint64_t offset = 0;
-  for (const Item& item : items) {
-    const std::uint64_t end = offset + written_bytes(item, options);
-    header.tensors[item.name] = {to_string(written_as(item, options)),
-                                 {item.array.shape.begin(), item.array.shape.end()},
-                                 offset,
-                                 end};
-    offset = end;
-  }
-  return header;
-}
-
-/// Returns the digest of the file's header.
-std::string write_file(const std::string& path, std::span<const Item> items,
-                       const SaveOptions& options) {
-  const safetensors::Header header = header_of(items, options);
-  Seal seal;
-  const std::uint64_t start = format_sealed(header, seal).size();  // which no digest changes
-  AtomicFile file(path);
-  for (const std::vector<const Item*>& unit : by_unit(items)) {
-    // This keeps the unit gathered, whatever the budget, until all its tensors are written.
-    const Pins kept("save", {reading(unit.front()->array)});
-    for (const Item* item : unit) {
-      const std::uint64_t offset = start + header.tensors.at(item->name).begin;
-      seal.of_tensor[item->name] = write_tensor(file, offset, *item, written_as(*item, options));
-    }
-  }
-  file.write(0, format_sealed(header, seal));
-  file.commit();
-  return seal.of_header;
-}
 
 /// The items of each file, in order. A tensor is never cut.
 std::vector<std::span<const Item>> parts_of(std::span<const Item> items,
@@ -157,48 +63,68 @@ void remove_beside(const fs::path& path, const std::string& name) {
   fs::remove(fs::path(path).replace_filename(name), ignored);
 }
 
-void write_split(const std::string& path, const std::vector<std::span<const Item>>& parts,
+void write_split(Owners& writers, const std::string& path,
+                 const std::vector<std::span<const Item>>& parts,
                  const std::set<std::string>& in_force, const SaveOptions& options) {
-  const bool alternate = in_force.contains(part_name(path, 0, parts.size(), false));
-  AtomicFile index_file(index_path(path));
+  const bool alternate =
+      writers.meet(Meeting("naming the files to save")
+                       .flag(in_force.contains(part_name(path, 0, parts.size(), false))));
+  std::optional<AtomicFile> index_file;
+  on_first_writer(writers, "opening the index", [&] { index_file.emplace(index_path(path)); });
   safetensors::Index index;
   std::uint64_t total = 0;
   try {
     for (std::size_t i = 0; i < parts.size(); ++i) {
       const std::string name = part_name(path, i, parts.size(), alternate);
-      index.digests[name] = write_file(fs::path(path).replace_filename(name), parts[i], options);
+      index.digests[name] =
+          write_file(writers, fs::path(path).replace_filename(name), parts[i], options);
       for (const Item& item : parts[i]) {
         index.files[item.name] = name;
         total += written_bytes(item, options);
       }
     }
-    index_file.write(0, safetensors::format_index(index, total));
-    index_file.commit();
+    if (!index_file) return;
+    naming("save", [&] {
+      index_file->write(0, safetensors::format_index(index, total));
+      index_file->commit();
+    });
   } catch (...) {
-    for (const auto& [name, digest] : index.digests) remove_beside(path, name);
+    for (const auto& [name, digest] : index.digests) {
+      if (index_file) remove_beside(path, name);
+    }
     throw;
   }
 }
 
 // A single file wins over an index, so each step below leaves one whole checkpoint in force.
-void write_checkpoint(const std::string& path, std::span<const Item> items,
+void write_checkpoint(Owners& writers, const std::string& path, std::span<const Item> items,
                       const SaveOptions& options) {
-  const LockedFile turn(
-      path, ".shardgrad-lock");  // one writer must not clear away what another has written
-  const std::set<std::string> old_parts = listed_files(path);
+  std::optional<LockedFile> turn;  // one job must not clear away what another has written
+  std::set<std::string> old_parts;
+  on_first_writer(writers, "taking a turn to save", [&] {
+    turn.emplace(path, ".shardgrad-lock");
+    old_parts = listed_files(path);
+  });
   const std::vector<std::span<const Item>> parts = parts_of(items, options);
+  const bool split = parts.size() > 1;
+  split ? write_split(writers, path, parts, old_parts, options)
+        : void(write_file(writers, path, items, options));
+  if (!turn) return;
   std::error_code error;
-  if (parts.size() == 1) {
-    write_file(path, items, options);
-    fs::remove(index_path(path), error);
-  } else {
-    write_split(path, parts, old_parts, options);
-    fs::remove(path, error);
-    if (error) fail("cannot remove the older '{}': {}", path, error.message());
-  }
+  fs::remove(split ? path : index_path(path), error);
+  if (split && error) fail("save: cannot remove the older '{}': {}", path, error.message());
   for (const std::string& name : old_parts) {
     if (is_part_name(path, name)) remove_beside(path, name);
   }
+}
+
+/// Equal on ranks that would put every item in the same place.
+std::uint64_t layout_of(std::span<const Item> items, const SaveOptions& options) {
+  Digest layout;
+  layout.add(options.max_file_bytes.value_or(SIZE_MAX));
+  layout.add(options.precision ? static_cast<std::uint64_t>(*options.precision) : UINT64_MAX);
+  for (const Item& item : items) layout.add(item.name).add(written_bytes(item, options));
+  return layout.value();
 }
 
 }  // namespace
@@ -207,12 +133,20 @@ void save(const Parameters& tensors, const std::string& path, const SaveOptions&
   const Parameters all =
       with_latent(tensors, [](const std::string&, bool exists) { return exists; });
   const std::vector<Item> items = items_of("save", all);
+  const std::uint64_t layout = layout_of(items, options);
   Owners& owners = meet_over("save", all, path);
-  // The other ranks serve rank 0's gathers while they wait at the end of this.
-  owners.all_or_none("the end of save", [&] {
-    if (owners.rank() != 0) return;
-    naming("save", [&] { write_checkpoint(without_index_suffix(path), items, options); });
-  });
+  // Rank 0's options and plain tensors count. If others have different ones, they only serve it.
+  const bool together = owners.agree(layout);
+  try {
+    owners.all_or_none("the end of save", [&] {
+      if (!together && owners.rank() != 0) return;
+      write_checkpoint(together ? owners : sole_owner(), without_index_suffix(path), items,
+                       options);
+    });
+  } catch (...) {
+    owners.meet(Meeting("the end of a failed save"));  // by when rank 0 has cleared up
+    throw;
+  }
 }
 
 void save_bytes(std::string_view bytes, const std::string& path) {

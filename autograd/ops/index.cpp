@@ -7,8 +7,8 @@
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/ranks/progress.h"
 #include "shardgrad/runtime/reporting/fail.h"
-#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad {
 
@@ -52,7 +52,7 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
   Array out = Array::empty(op, shape, table.dtype(), table.device());
   if (out.size() > 0) {
     const Pins pins(op, {reading(indices), reading(table), writing(out)});
-    const TraceSpan traced("kernel", op);
+    const Computing computing("kernel", op);
     backend(out.device())
         .take(pins.stream(), picking.call(table, indices, {pins[0], DType::Int64}),
               {pins[1], table.dtype()}, {pins[2], table.dtype()});

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "shardgrad/autograd/generator.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/recompute/run.h"
+#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/autograd/state/update.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/threads.h"
 #include "shardgrad/runtime/memory/pins.h"
@@ -13,9 +14,13 @@
 namespace shardgrad::detail {
 namespace {
 
-std::int64_t block_length(Device device) {
-  return device.type == DeviceType::Cpu ? (std::int64_t{1} << 15) * num_threads()
-                                        : std::int64_t{1} << 22;
+std::int64_t block_length(Device device, int threads = num_threads()) {
+  return device.type == DeviceType::Cpu ? (std::int64_t{1} << 15) * threads : std::int64_t{1} << 22;
+}
+
+// Random numbers are drawn by the block, so replicas cut theirs alike, whatever their threads.
+std::int64_t block_length(const Blocks::Rows& rows) {
+  return block_length(rows.arrays.front().device(), rows.replicated_at ? 4 : num_threads());
 }
 
 Range all_of(const Blocks::Rows& rows) { return {0, rows.arrays.front().size()}; }
@@ -71,14 +76,20 @@ class RuleWatcher : public PinWatcher {
 
 }  // namespace
 
+void Blocks::Rows::are_of(const Array& tensor) {
+  const Owners& owners = owners_of(tensor);
+  if (owners.replica(tensor).count > 1) replicated_at = owners.range(tensor).begin;
+}
+
 void Blocks::rehearse(const Rows& rows, Rule rule) {
   if (Run::any()) fail("{}: a rule cannot run inside a checkpoint", op_);
   const RngState generators = get_rng_state();
   const std::int64_t length = rows.arrays.front().size();
-  const std::int64_t most = block_length(rows.arrays.front().device());
+  const std::int64_t most = block_length(rows);
+  const Scoped drawing(stand_in_generator(), rows.replicated_at ? &rehearsed_ : nullptr);
   bool depends_on_values = false;
   const auto try_on = [&](Range elements) {
-    each_block(rows, elements, 0, [&](std::span<const Array> block) {
+    each_block(rows, elements, most, 0, [&](std::span<const Array> block) {
       RuleWatcher watcher(op_, block);
       rule(block);
       depends_on_values = depends_on_values || watcher.depends_on_values;
@@ -93,12 +104,26 @@ void Blocks::rehearse(const Rows& rows, Rule rule) {
   set_rng_state(generators);
 }
 
+void Blocks::rehearse_all(Owners& owners, const char* kind, FunctionRef<void()> rehearsals) {
+  owners.prepare(Meeting(kind), rehearsals);
+  if (!owners.meet(Meeting(kind).flag(rehearsed_.draws > 0))) return;
+  owners.all_or_none(kind, [&] {
+    const RandomKey own = next_key(nullptr);
+    common_seed_ = sum_words(owners, {Digest().add(own.seed).add(own.sequence).value()}).front();
+  });
+}
+
 void Blocks::perform(const Rows& rows, Rule rule) {
-  each_block(rows, all_of(rows), rows.targets, rule);
+  Generator common;
+  if (rows.replicated_at)
+    common.seed = Digest().add(common_seed_++).add(*rows.replicated_at).value();
+  const Scoped drawing(stand_in_generator(), rows.replicated_at ? &common : nullptr);
+  each_block(rows, all_of(rows), block_length(rows), rows.targets, rule);
 }
 
 void Blocks::perform_trusted(const Rows& rows, Rule rule) {
-  each_block(rows, all_of(rows), rows.arrays.size(), rule);
+  const std::int64_t most = block_length(rows.arrays.front().device());
+  each_block(rows, all_of(rows), most, rows.arrays.size(), rule);
 }
 
 void Blocks::reserve(std::int64_t length, DType dtype, Device device) {
@@ -110,9 +135,9 @@ void Blocks::reserve(std::int64_t length, DType dtype, Device device) {
   });
 }
 
-void Blocks::each_block(const Rows& rows, Range elements, std::size_t in_place, Rule rule) {
+void Blocks::each_block(const Rows& rows, Range elements, std::int64_t most, std::size_t in_place,
+                        Rule rule) {
   const NoGrad unrecorded;
-  const std::int64_t most = block_length(rows.arrays.front().device());
   recycler_.run([&] {
     std::vector<Array> block;
     for (std::int64_t first = elements.begin; first < elements.end; first += most) {

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "shardgrad/runtime/memory/array.h"
+#include "shardgrad/autograd/generator.h"
+#include "shardgrad/runtime/ranks/owners.h"
 
 namespace shardgrad::detail {
 
@@ -18,6 +20,11 @@ class Blocks : Immovable {
   struct Rows {
     std::vector<Array> arrays;
     std::size_t targets = 0;
+    /// If other ranks hold the same elements, the position of the first in its tensor.
+    std::optional<std::int64_t> replicated_at{};
+
+    /// Notes which tensor the first row is this rank's part of.
+    void are_of(const Array& tensor);
   };
   using Rule = FunctionRef<void(std::span<const Array> block)>;
 
@@ -25,6 +32,8 @@ class Blocks : Immovable {
 
   /// Throws if the rule does, or if it is seen not to be elementwise. It changes nothing.
   void rehearse(const Rows& rows, Rule rule);
+  /// Runs all rehearsals, and then meets, so that it throws on all owners or on none.
+  void rehearse_all(Owners& owners, const char* kind, FunctionRef<void()> rehearsals);
   /// The rule gets the targets themselves, and copies of the rest.
   void perform(const Rows& rows, Rule rule);
 
@@ -35,11 +44,16 @@ class Blocks : Immovable {
   void perform_trusted(const Rows& rows, Rule rule);
 
  private:
-  /// Copies the block of each row but the first `in_place`.
-  void each_block(const Rows& rows, Range elements, std::size_t in_place, Rule rule);
+  /// Takes `most` elements at a time, and copies the block of each row but the first `in_place`.
+  void each_block(const Rows& rows, Range elements, std::int64_t most, std::size_t in_place,
+                  Rule rule);
 
   const char* op_;
   Recycler recycler_;
+  /// Replicas must draw the same random numbers. If a rehearsal draws from this generator, the
+  /// owners make up a seed together, which then counts the replicated rows.
+  Generator rehearsed_;
+  std::uint64_t common_seed_ = 0;
 };
 
 }  // namespace shardgrad::detail

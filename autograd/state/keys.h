@@ -8,6 +8,9 @@ namespace shardgrad::detail {
 /// The key for one random op: from `generator`, or if that is null from this rank's own.
 RandomKey next_key(Generator* generator);
 
+/// If set, the generator that this thread draws from in place of any other.
+Generator*& stand_in_generator();
+
 /// The factors of one dropout of probability p, with a key from this rank's generator.
 Recipe next_dropout(double p);
 

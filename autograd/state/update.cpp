@@ -179,6 +179,14 @@ Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors) {
   return owners;
 }
 
+std::vector<std::uint64_t> sum_words(Owners& owners, std::vector<std::uint64_t> words) {
+  const Array own =
+      Array::empty("a sum over ranks", std::ssize(words), DType::Int64, Device::cpu());
+  upload(own, words.data());
+  download(words.data(), owners.sum(own));
+  return words;
+}
+
 bool sharded_alike(const Array& a, const Array& b) {
   return sharded(a) && &owners_of(a) == &owners_of(b) && a.whole() && b.whole() &&
          a.shape == b.shape && owners_of(a).aligned(a, b);

@@ -15,6 +15,9 @@ Owners& common_owners(const char* op, std::span<const Tensor> tensors);
 /// The same, after meeting them on those tensors.
 Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors);
 
+/// The sums of the owners' numbers, modulo 2^64. A meeting.
+std::vector<std::uint64_t> sum_words(Owners& owners, std::vector<std::uint64_t> words);
+
 /// Whether both are whole sharded tensors of one shape, of which each rank has the same elements.
 bool sharded_alike(const Array& a, const Array& b);
 

@@ -6,7 +6,7 @@
 #include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/ranks/digest.h"
-#include "shardgrad/runtime/reporting/trace.h"
+#include "shardgrad/runtime/ranks/progress.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -17,7 +17,7 @@ Array hash_of(const Array& dense) {
   if (dense.size() == 0) return filled({}, 0, DType::Int64, Device::cpu());
   Array hash = Array::empty(kOp, {}, DType::Int64, dense.device());
   const Pins pins(kOp, {reading(dense), writing(hash)});
-  const TraceSpan traced("kernel", kOp);
+  const Computing computing("kernel", kOp);
   backend(dense.device())
       .hash(pins.stream(), dense.size(), {pins[0], dense.dtype()}, {pins[1], DType::Int64});
   return hash;

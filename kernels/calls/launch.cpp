@@ -4,7 +4,7 @@
 #include <list>
 
 #include "shardgrad/kernels/calls/map.h"
-#include "shardgrad/runtime/reporting/trace.h"
+#include "shardgrad/runtime/ranks/progress.h"
 
 namespace shardgrad::detail {
 
@@ -39,7 +39,7 @@ void launch(const char* op, std::initializer_list<Use> uses,
     for (std::size_t i = 0; i < uses.size(); ++i) {
       if (staged[i].array->defined()) call.spans[i] = {pins[i], staged[i].array->dtype()};
     }
-    const TraceSpan traced("kernel", op);
+    const Computing computing("kernel", op);
     kernel(call);
   }
   for (std::size_t i = 0; i < uses.size(); ++i) {

@@ -5,8 +5,8 @@
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/ranks/progress.h"
 #include "shardgrad/runtime/reporting/fail.h"
-#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -70,7 +70,7 @@ void map(const char* op, int functor, DType compute, const Array& out,
   merge_dimensions(arrays, call);
 
   const Pins pins(op, std::span(uses.data(), used));
-  const TraceSpan traced("kernel", op);
+  const Computing computing("kernel", op);
   call.operands[0].span = {pins[used - 1], out.dtype()};
   for (int i = 1, pin = 0; i <= call.inputs; ++i) {
     if (arrays[i] != nullptr) call.operands[i].span = {pins[pin++], arrays[i]->dtype()};

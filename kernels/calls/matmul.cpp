@@ -4,7 +4,7 @@
 
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
-#include "shardgrad/runtime/reporting/trace.h"
+#include "shardgrad/runtime/ranks/progress.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -48,7 +48,7 @@ void multiply(const char* op, const Array& a, const Array& b, const Array& c, bo
   }
 
   const Pins pins(op, {reading(a), reading(b), writing(c)});
-  const TraceSpan traced("matmul", op);
+  const Computing computing("matmul", op);
   MatmulCall call{.batch = c.rank() == 3 ? c.shape[0] : 1,
                   .m = c.shape[c.rank() - 2],
                   .n = c.shape.back(),

@@ -4,6 +4,7 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <map>
 
 #include "shardgrad/runtime/cuda/gpu.h"
 #include "shardgrad/runtime/ranks/communicator.h"
@@ -12,7 +13,7 @@
 namespace shardgrad::detail::cuda {
 namespace {
 
-ncclDataType_t summed_type(DType dtype) {
+ncclDataType_t reduced_type(DType dtype) {
   switch (dtype) {
     case DType::Int64:
       return ncclInt64;
@@ -24,7 +25,7 @@ ncclDataType_t summed_type(DType dtype) {
     case DType::BFloat16:
       break;
   }
-  fail("reduce: {} cannot be summed over ranks", traits_of(dtype).name);
+  fail("reduce: {} cannot be combined over ranks", traits_of(dtype).name);
 }
 
 std::string explain(ncclResult_t result) {
@@ -81,48 +82,73 @@ class NcclTransport final : public Transport {
   NcclTransport(Communicator& ranks, Device device)
       : ranks_(ranks), device_(device), gpu_(Gpu::of(device)) {
     require_distinct_gpus(ranks, device);
-    ncclUniqueId id{};
-    if (ranks.rank() == 0) require(ncclGetUniqueId(&id), "start");
-    ranks.broadcast(std::as_writable_bytes(std::span(&id, 1)), 0);
-    require(ncclCommInitRank(&comm_, ranks.size(), id, ranks.rank()), "connect the ranks");
+    connect({ranks.size()});
     gpu_.join(ranks);
   }
 
   ~NcclTransport() override {
     try {
-      const Scoped watched(ranks_.transport, this);
+      const Scoped watched(ranks_.background, this);
       gpu_.drain(gpu_.transfers());
-      ncclCommDestroy(comm_);
+      for (const auto& [team, comm] : comms_) ncclCommDestroy(comm);
     } catch (const Error&) {
-      ncclCommAbort(comm_);
+      for (const auto& [team, comm] : comms_) ncclCommAbort(comm);
     }
     gpu_.leave(ranks_);
   }
 
-  std::unique_ptr<Transfer> all_gather(std::byte* buffer, std::int64_t section,
-                                       DType dtype) override {
-    const std::size_t bytes = static_cast<std::size_t>(section) * element_size(dtype);
-    return start("gather", [&] {
-      return ncclAllGather(buffer + ranks_.rank() * bytes, buffer, bytes, ncclUint8, comm_,
-                           gpu_.transfers());
-    });
+  void connect(Team team) override {
+    if (comms_.contains(team)) return;
+    // NCCL must not make a communicator while another one's collective is running.
+    gpu_.drain(gpu_.transfers());
+    const DeviceGuard guard(device_);
+    const int place = team.place_of(ranks_.rank());
+    ncclUniqueId id{};
+    if (place == 0) require(ncclGetUniqueId(&id), "start");
+    const std::vector<std::string> ids =
+        ranks_.gather_texts(std::string(id.internal, place == 0 ? sizeof id.internal : 0));
+    ids[team.mate(ranks_.rank(), 0)].copy(id.internal, sizeof id.internal);
+    ncclComm_t comm = nullptr;
+    require(ncclCommInitRank(&comm, team.size, id, place), "connect the ranks");
+    comms_[team] = comm;
   }
 
-  std::unique_ptr<Transfer> reduce_scatter(std::byte* buffer, std::int64_t section,
-                                           DType dtype) override {
-    const auto count = static_cast<std::size_t>(section);
-    const ncclDataType_t type = summed_type(dtype);
-    return start("reduce", [&] {
-      return ncclReduceScatter(buffer, buffer + ranks_.rank() * count * element_size(dtype), count,
-                               type, ncclSum, comm_, gpu_.transfers());
-    });
+  void follow_stream() override {
+    const DeviceGuard guard(device_);
+    Event(gpu_.compute()).precede(gpu_.transfers());
+  }
+
+  std::unique_ptr<Transfer> start(std::span<const Collective> collectives) override {
+    const DeviceGuard guard(device_);
+    std::uint64_t sent_bytes = 0;
+    for (const auto& [kind, team, buffer, section, dtype] : collectives) {
+      const std::size_t bytes = section * element_size(dtype);
+      std::byte* own = buffer + team.place_of(ranks_.rank()) * bytes;
+      ncclComm_t comm = comms_.at(team);
+      if (kind == Collective::Kind::Gather) {
+        require(ncclAllGather(own, buffer, bytes, ncclUint8, comm, gpu_.transfers()), "gather");
+      } else {
+        const ncclRedOp_t op = kind == Collective::Kind::Sum ? ncclSum : ncclMax;
+        require(ncclReduceScatter(buffer, own, section, reduced_type(dtype), op, comm,
+                                  gpu_.transfers()),
+                "reduce");
+      }
+      sent_bytes += (team.size - 1) * bytes;  // as in a ring; NCCL does not say
+    }
+    auto transfer = std::make_unique<NcclTransfer>(gpu_);
+    transfer->sent_bytes = sent_bytes;
+    return transfer;
   }
 
   void advance() override {
-    ncclResult_t state = ncclSuccess;
-    require(ncclCommGetAsyncError(comm_, &state), "report its state");
-    if (state != ncclInProgress) require(state, "complete a transfer");
+    for (const auto& [team, comm] : comms_) {
+      ncclResult_t state = ncclSuccess;
+      require(ncclCommGetAsyncError(comm, &state), "report its state");
+      if (state != ncclInProgress) require(state, "complete a transfer");
+    }
   }
+
+  bool needs_polling() const override { return false; }
 
  private:
   // The other ranks may be inside the same call, where no exception can reach them.
@@ -132,18 +158,10 @@ class NcclTransport final : public Transport {
                         device_.index, explain(result)));
   }
 
-  template <class Enqueue>
-  std::unique_ptr<Transfer> start(const char* doing, Enqueue enqueue) {
-    const DeviceGuard guard(device_);
-    Event(gpu_.compute()).precede(gpu_.transfers());
-    require(enqueue(), doing);
-    return std::make_unique<NcclTransfer>(gpu_);
-  }
-
   Communicator& ranks_;
   Device device_;
   Gpu& gpu_;
-  ncclComm_t comm_ = nullptr;
+  std::map<Team, ncclComm_t> comms_;
 };
 
 }  // namespace

@@ -46,7 +46,11 @@ class MpiRanks final : public Communicator {
     MPI_Comm_split_type(comm_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
     MPI_Comm_rank(host, &local_rank_);
     MPI_Comm_size(host, &local_size_);
+    int first_here = rank_;
+    MPI_Bcast(&first_here, 1, MPI_INT, 0, host);
     MPI_Comm_free(&host);
+    hosts_.resize(size_);
+    MPI_Allgather(&first_here, 1, MPI_INT, hosts_.data(), 1, MPI_INT, comm_);
     MPI_Op_create(apply_merge, 1, &merge_op_);
     if (found_running[0] == 0) finalize_together_with(comm_);
   }
@@ -64,7 +68,7 @@ class MpiRanks final : public Communicator {
   int local_size() const override { return local_size_; }
   int process() const override { return process_; }
 
-  void merge(void* value, std::size_t bytes, Merge fold) override {
+  void start_merge(void* value, std::size_t bytes, Merge fold) override {
     require_mpi();
     if (fold != merge_) {
       if (merge_type_ != MPI_DATATYPE_NULL) MPI_Type_free(&merge_type_);
@@ -73,8 +77,10 @@ class MpiRanks final : public Communicator {
       MPI_Type_commit(&merge_type_);
       MPI_Type_set_attr(merge_type_, merge_attribute(), static_cast<void*>(&merge_));
     }
-    all_reduce(value, 1, merge_type_, merge_op_);
+    if (size_ > 1) MPI_Iallreduce(MPI_IN_PLACE, value, 1, merge_type_, merge_op_, comm_, &merging_);
   }
+
+  bool merged() override { return completed(merging_); }
 
   void any(std::span<std::uint8_t> bits) override {
     all_reduce(bits.data(), bits.size(), MPI_UINT8_T, MPI_BOR);
@@ -108,7 +114,7 @@ class MpiRanks final : public Communicator {
 
   void wait(FunctionRef<bool()> done) override {
     const auto poll = [&] {
-      if (transport != nullptr) transport->advance();
+      if (background != nullptr) background->advance();
       return done();
     };
     for (int spin = 0; spin < kSpins; ++spin) {
@@ -138,7 +144,7 @@ class MpiRanks final : public Communicator {
   }
 
   std::unique_ptr<Transport> host_transport() override {
-    return make_mpi_transport(*this, comm_, options_.message_bytes);
+    return make_mpi_transport(*this, comm_, hosts_, options_.message_bytes);
   }
 
  private:
@@ -177,11 +183,7 @@ class MpiRanks final : public Communicator {
   }
 
   void complete(MPI_Request& request) {
-    wait([&] {
-      int done = 0;
-      MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-      return done != 0;
-    });
+    wait([&] { return completed(request); });
   }
 
   Options options_;
@@ -189,6 +191,8 @@ class MpiRanks final : public Communicator {
   MPI_Op merge_op_ = MPI_OP_NULL;
   MPI_Datatype merge_type_ = MPI_DATATYPE_NULL;
   Merge merge_ = nullptr;
+  MPI_Request merging_ = MPI_REQUEST_NULL;
+  std::vector<int> hosts_;  // for each rank, the first on its host
   int rank_ = 0;
   int size_ = 1;
   int local_rank_ = 0;

@@ -14,6 +14,13 @@ namespace shardgrad::detail {
 /// Tags below this belong to the roll call, and the rest to transfers.
 inline constexpr int kFirstTransferTag = 3;
 
+/// Tests a request, which lets MPI move all messages.
+inline bool completed(MPI_Request& request) {
+  int done = 0;
+  MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  return done != 0;
+}
+
 /// Starts MPI unless it is running, and returns whether it was this call that did.
 bool start_mpi();
 
@@ -34,8 +41,8 @@ void finalize_together_with(MPI_Comm comm);
 /// Tells any rank that is calling the roll what this one is doing. Returns whether one was.
 bool answer_roll_call(MPI_Comm comm, FunctionRef<std::string()> doing);
 
-/// Gathers and reductions of host memory, as pairwise messages of at most `message_bytes`.
+/// Collectives of host memory, in messages of at most `message_bytes`, among ranks on these hosts.
 std::unique_ptr<Transport> make_mpi_transport(Communicator& ranks, MPI_Comm comm,
-                                              std::size_t message_bytes);
+                                              std::vector<int> hosts, std::size_t message_bytes);
 
 }  // namespace shardgrad::detail

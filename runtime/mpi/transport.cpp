@@ -1,178 +1,184 @@
-// Gathers and reductions as pairwise messages. MPI's own reduce-scatter is several times slower
-// between local ranks, and promises no order of addition.
+// Collectives as messages along the routes of ranks/route.h. MPI's own reduce-scatter is several
+// times slower between local ranks, and promises no order of addition. Open MPI's nonblocking
+// collectives know nothing of hosts either.
 
 #include <algorithm>
-#include <deque>
+#include <map>
 
-#include "shardgrad/runtime/memory/allocator.h"
-#include "shardgrad/runtime/mpi/mpi_api.h"
-#include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/mpi/inbox.h"
 
 namespace shardgrad::detail {
 namespace {
 
-// An addend arrives in chunks that are still in the cache when they are added.
-constexpr std::size_t kChunkBytes = std::size_t{256} << 10;
 // The standard guarantees tags up to 32,767.
 constexpr int kTags = 32000;
+// A link stays busy only if several parcels are on their way at once.
+constexpr std::size_t kSlotsBetweenHosts = 8;
+// Open MPI sends this much over TCP without first asking the receiver, whose answer would wait
+// behind its own data, and leave the link idle in one direction.
+constexpr std::size_t kEagerBytes = std::size_t{60} << 10;
+// Very many parcels are slow to match, and keep the link busy even if each must ask.
+constexpr std::size_t kEnoughParcels = 256;
 
-template <class T>
-void add_to(std::byte* sum, const std::byte* addend, std::size_t bytes) {
-  T* __restrict out = reinterpret_cast<T*>(sum);
-  const T* __restrict in = reinterpret_cast<const T*>(addend);
-  for (std::size_t i = 0; i < bytes / sizeof(T); ++i) out[i] += in[i];
+std::size_t bytes_of(const Message& message, const Collective& collective) {
+  std::size_t count = 0;
+  for (const Range sections : message.sections) count += sections.size();
+  return count * collective.section * element_size(collective.dtype);
 }
 
-using Add = void (*)(std::byte* sum, const std::byte* addend, std::size_t bytes);
+/// What is left of one transfer.
+struct Flight {
+  struct Step {
+    Collective collective;
+    const Stage* stage;
+  };
 
-Add addition_of(DType dtype) {
-  switch (dtype) {
-    case DType::Int64:
-      return add_to<std::uint64_t>;  // which wraps
-    case DType::Float32:
-      return add_to<float>;
-    case DType::Float64:
-      return add_to<double>;
-    case DType::Bool:
-    case DType::BFloat16:
-      break;
-  }
-  fail("reduce: {} cannot be summed over ranks", dtype);
-}
-
-/// The messages of one transfer.
-struct Messages {
   int tag = 0;
-  std::vector<MPI_Request> requests;
-  std::size_t completed = 0;
+  /// The first is under way, with these requests and these parcels for the inbox.
+  std::deque<Step> steps;
+  std::deque<MPI_Request> requests;
+  std::deque<Parcel> to_combine;
 
-  // A reduction receives one chunk at a time, from the next rank onwards.
-  std::byte* sum = nullptr;
-  std::size_t section_bytes = 0;
-  Add add = nullptr;
-  int peers_left = 0;
-  std::size_t received = 0;
-
-  bool done() {
-    for (int flag = 1; completed < requests.size(); ++completed) {
-      MPI_Test(&requests[completed], &flag, MPI_STATUS_IGNORE);
-      if (flag == 0) return false;
-    }
-    return peers_left == 0;
+  bool needs_inbox() const {
+    const auto combines = [](const Step& step) { return step.stage->combines; };
+    return !to_combine.empty() ||
+           (!steps.empty() && std::any_of(steps.begin() + 1, steps.end(), combines));
   }
 };
 
 class MpiTransfer final : public Transfer {
  public:
-  MpiTransfer(Communicator& ranks, std::shared_ptr<Messages> messages)
-      : ranks_(ranks), messages_(std::move(messages)) {}
+  MpiTransfer(Communicator& ranks, std::shared_ptr<const Flight> flight)
+      : ranks_(ranks), flight_(std::move(flight)) {}
 
   void finish() override {
-    ranks_.wait([&] { return messages_->done(); });
+    ranks_.wait([&] { return flight_->steps.empty(); });
   }
 
  private:
   Communicator& ranks_;
-  std::shared_ptr<Messages> messages_;
+  std::shared_ptr<const Flight> flight_;
 };
 
 class MpiTransport final : public Transport {
  public:
-  MpiTransport(Communicator& ranks, MPI_Comm comm, std::size_t message_bytes)
+  MpiTransport(Communicator& ranks, MPI_Comm comm, std::vector<int> hosts,
+               std::size_t message_bytes)
       : ranks_(ranks),
         comm_(comm),
+        hosts_(std::move(hosts)),
         message_bytes_(message_bytes),
-        chunk_bytes_(std::clamp<std::size_t>(message_bytes / 8 * 8, 8, kChunkBytes)),
-        chunk_(Device::cpu(), chunk_bytes_) {}
-
-  std::unique_ptr<Transfer> all_gather(std::byte* buffer, std::int64_t section,
-                                       DType dtype) override {
-    const std::size_t bytes = static_cast<std::size_t>(section) * element_size(dtype);
-    auto messages = begin();
-    for (int step = 1; step < ranks_.size(); ++step) {
-      const int from = peer(step);
-      post(*messages, MPI_Irecv, buffer + from * bytes, bytes, message_bytes_, from);
-      post(*messages, MPI_Isend, buffer + peer(0) * bytes, bytes, message_bytes_, peer(-step));
-    }
-    return std::make_unique<MpiTransfer>(ranks_, messages);
+        inbox_(comm, message_bytes, spans_hosts() ? kSlotsBetweenHosts : 1) {
+    connect({ranks.size()});
   }
 
-  std::unique_ptr<Transfer> reduce_scatter(std::byte* buffer, std::int64_t section,
-                                           DType dtype) override {
-    const std::size_t bytes = static_cast<std::size_t>(section) * element_size(dtype);
-    const Add add = addition_of(dtype);
-    auto messages = begin();
-    for (int step = 1; step < ranks_.size(); ++step) {
-      post(*messages, MPI_Isend, buffer + peer(-step) * bytes, bytes, chunk_bytes_, peer(-step));
-    }
-    messages->sum = buffer + peer(0) * bytes;
-    messages->section_bytes = bytes;
-    messages->add = add;
-    messages->peers_left = bytes == 0 ? 0 : ranks_.size() - 1;
-    if (messages->peers_left > 0) reductions_.push_back(messages);
-    return std::make_unique<MpiTransfer>(ranks_, messages);
+  void connect(Team team) override {
+    if (routes_.contains(team)) return;
+    std::vector<int> hosts(team.size);
+    for (int i = 0; i < team.size; ++i) hosts[i] = hosts_[team.mate(ranks_.rank(), i)];
+    const int place = team.place_of(ranks_.rank());
+    routes_[team] = {gather_route(hosts, place), reduction_route(hosts, place)};
   }
 
+  std::unique_ptr<Transfer> start(std::span<const Collective> collectives) override {
+    const auto flight = std::make_shared<Flight>();
+    auto transfer = std::make_unique<MpiTransfer>(ranks_, flight);
+    flight->tag = kFirstTransferTag + static_cast<int>(started_++ % kTags);
+    for (const Collective& collective : collectives) {
+      const Routes& routes = routes_.at(collective.team);
+      const bool gathers = collective.kind == Collective::Kind::Gather;
+      for (const Stage& stage : gathers ? routes.gather : routes.reduction) {
+        if (stage.sends.empty() && stage.receives.empty()) continue;
+        flight->steps.push_back({collective, &stage});
+        for (const Message& sent : stage.sends) transfer->sent_bytes += bytes_of(sent, collective);
+      }
+    }
+    if (flight->steps.empty()) return transfer;
+    begin_step(*flight);
+    flights_.push_back(flight);
+    return transfer;
+  }
+
+  // The inbox serves the flights in one order on all ranks, or they could wait for each other.
   void advance() override {
-    while (!reductions_.empty() && receive_chunk(*reductions_.front())) {
-      if (reductions_.front()->peers_left == 0) reductions_.pop_front();
+    bool inbox_is_free = true;
+    for (const std::shared_ptr<Flight>& flight : flights_) {
+      move(*flight, inbox_is_free);
+      inbox_is_free = inbox_is_free && !flight->needs_inbox();
     }
-    while (!active_.empty() && active_.front()->done()) active_.pop_front();
+    std::erase_if(flights_, [](const auto& flight) { return flight->steps.empty(); });
+  }
+
+  bool needs_polling() const override { return !flights_.empty(); }
+
+  // Within a host the ranks' own cores do the copying, so there is nothing to overlap.
+  bool wants_poller() const override {
+    int level = MPI_THREAD_SINGLE;
+    MPI_Query_thread(&level);
+    return spans_hosts() && level >= MPI_THREAD_SERIALIZED;
   }
 
  private:
-  int peer(int step) const { return (ranks_.rank() + step + ranks_.size()) % ranks_.size(); }
+  struct Routes {
+    Route gather;
+    Route reduction;
+  };
 
-  std::shared_ptr<Messages> begin() {
-    auto messages = active_.emplace_back(std::make_shared<Messages>());
-    messages->tag = kFirstTransferTag + static_cast<int>(started_++ % kTags);
-    return messages;
+  bool spans_hosts() const { return ranks_.local_size() < ranks_.size(); }
+
+  std::vector<Parcel> pack(const Message& message, const Flight::Step& step) const {
+    const int rank = ranks_.rank();
+    std::size_t limit = step.stage->combines ? inbox_.parcel_bytes() : message_bytes_;
+    if (hosts_[step.collective.team.mate(rank, message.peer)] != hosts_[rank]) {
+      const std::size_t even = bytes_of(message, step.collective) / kEnoughParcels / 8 * 8;
+      limit = std::min(limit, std::max(kEagerBytes, even));
+    }
+    return parcels_of(message, step.collective, rank, limit);
   }
 
-  template <class Start>
-  void post(Messages& messages, Start start, std::byte* data, std::size_t bytes, std::size_t limit,
-            int other) {
-    for (std::size_t at = 0; at < bytes; at += limit) {
-      start(data + at, static_cast<int>(std::min(limit, bytes - at)), MPI_BYTE, other, messages.tag,
-            comm_, &messages.requests.emplace_back());
+  void begin_step(Flight& flight) {
+    const Flight::Step& step = flight.steps.front();
+    const Stage* stage = step.stage;
+    for (const Message& message : stage->receives) {
+      for (Parcel& parcel : pack(message, step)) {
+        stage->combines ? flight.to_combine.push_back(std::move(parcel))
+                        : flight.requests.push_back(parcel.receive(comm_, flight.tag));
+      }
+    }
+    for (const Message& message : stage->sends) {
+      for (const Parcel& parcel : pack(message, step)) {
+        flight.requests.push_back(parcel.send(comm_, flight.tag));
+      }
     }
   }
 
-  bool receive_chunk(Messages& messages) {
-    const std::size_t bytes = std::min(chunk_bytes_, messages.section_bytes - messages.received);
-    if (chunk_request_ == MPI_REQUEST_NULL) {
-      MPI_Irecv(chunk_.data(), static_cast<int>(bytes), MPI_BYTE, peer(-messages.peers_left),
-                messages.tag, comm_, &chunk_request_);
+  void move(Flight& flight, bool has_inbox) {
+    while (!flight.steps.empty()) {
+      if (has_inbox) inbox_.take(flight.to_combine, flight.steps.front().collective, flight.tag);
+      if (!flight.to_combine.empty()) return;
+      for (; !flight.requests.empty(); flight.requests.pop_front()) {
+        if (!completed(flight.requests.front())) return;
+      }
+      flight.steps.pop_front();
+      if (!flight.steps.empty()) begin_step(flight);
     }
-    int arrived = 0;
-    MPI_Test(&chunk_request_, &arrived, MPI_STATUS_IGNORE);
-    if (arrived == 0) return false;
-
-    messages.add(messages.sum + messages.received, chunk_.data(), bytes);
-    messages.received += bytes;
-    if (messages.received == messages.section_bytes) {
-      messages.received = 0;
-      --messages.peers_left;
-    }
-    return true;
   }
 
   Communicator& ranks_;
   MPI_Comm comm_;
+  std::vector<int> hosts_;
   std::size_t message_bytes_;
-  std::size_t chunk_bytes_;
-  Buffer chunk_;
-  MPI_Request chunk_request_ = MPI_REQUEST_NULL;
+  Inbox inbox_;
+  std::map<Team, Routes> routes_;
   std::uint64_t started_ = 0;
-  std::deque<std::shared_ptr<Messages>> active_;
-  std::deque<std::shared_ptr<Messages>> reductions_;
+  std::vector<std::shared_ptr<Flight>> flights_;
 };
 
 }  // namespace
 
 std::unique_ptr<Transport> make_mpi_transport(Communicator& ranks, MPI_Comm comm,
-                                              std::size_t message_bytes) {
-  return std::make_unique<MpiTransport>(ranks, comm, message_bytes);
+                                              std::vector<int> hosts, std::size_t message_bytes) {
+  return std::make_unique<MpiTransport>(ranks, comm, std::move(hosts), message_bytes);
 }
 
 }  // namespace shardgrad::detail

@@ -39,8 +39,10 @@ class Communicator : Immovable {
   /// Its place among all processes of the job, of which these ranks may be only some.
   virtual int process() const { return rank(); }
 
-  /// Merges one value of each rank, and gives the result to all.
-  virtual void merge(void* value, std::size_t bytes, Merge fold) = 0;
+  /// Starts to merge one value of each rank, for all to get the result in its place. No other
+  /// collective may start before `merged` has said that it is there.
+  virtual void start_merge(void* value, std::size_t bytes, Merge fold) = 0;
+  virtual bool merged() = 0;
   /// The bitwise OR over all ranks.
   virtual void any(std::span<std::uint8_t> bits) = 0;
   virtual void broadcast(std::span<std::byte> bytes, int root) = 0;
@@ -57,8 +59,8 @@ class Communicator : Immovable {
 
   /// What this rank is waiting for, should the job have to be ended.
   const FunctionRef<std::string()>* waiting_for = nullptr;
-  /// The transport that `wait` keeps moving.
-  Transport* transport = nullptr;
+  /// What `wait` keeps moving.
+  Background* background = nullptr;
   /// Whether the World has ended, after which no rank has to answer.
   bool ended = false;
 };

@@ -7,6 +7,7 @@
 #include "shardgrad/runtime/language/function_ref.h"
 #include "shardgrad/runtime/memory/array.h"
 #include "shardgrad/runtime/ranks/meeting.h"
+#include "shardgrad/runtime/ranks/team.h"
 
 namespace shardgrad::detail {
 
@@ -55,6 +56,8 @@ class Owners : Immovable, public std::enable_shared_from_this<Owners> {
   virtual std::uint64_t unit_of(const Storage& /*storage*/) const { return 0; }
   /// Which elements this owner has. Any one owner may ask.
   virtual Range range(const Array& array) const { return {0, array.size()}; }
+  /// Which of the owners with those same elements this one is. Any one owner may ask.
+  virtual Replica replica(const Array& /*array*/) const { return {}; }
   /// Whether both are split in the same way on every owner. Any one owner may ask.
   virtual bool aligned(const Array& /*a*/, const Array& /*b*/) const { return true; }
   /// This owner's elements, as a plain array: flat if the tensor is sharded.

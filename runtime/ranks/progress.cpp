@@ -1,5 +1,7 @@
 #include "shardgrad/runtime/ranks/progress.h"
 
+#include "shardgrad/runtime/ranks/poller.h"
+
 namespace shardgrad::detail {
 namespace {
 
@@ -7,8 +9,10 @@ thread_local Progress* latest = nullptr;
 
 }  // namespace
 
-Progress::Progress(Transport& transport)
-    : transport_(transport), next_(std::exchange(latest, this)) {}
+Progress::Progress(Background& background, bool with_poller)
+    : background_(background),
+      poller_(with_poller ? std::make_unique<Poller>(background) : nullptr),
+      next_(std::exchange(latest, this)) {}
 
 // Worlds may end in any order.
 Progress::~Progress() {
@@ -18,7 +22,25 @@ Progress::~Progress() {
 }
 
 void Progress::advance() {
-  for (const Progress* one = latest; one != nullptr; one = one->next_) one->transport_.advance();
+  for (const Progress* one = latest; one != nullptr; one = one->next_) one->background_.advance();
+}
+
+void Progress::recall() {
+  for (const Progress* one = latest; one != nullptr; one = one->next_) {
+    if (one->poller_) one->poller_->hand_back();
+  }
+}
+
+// Only one thread may be inside MPI, so only one poller stands in.
+Computing::Computing(const char* category, const char* op) : traced_(category, op) {
+  for (const Progress* one = latest; one != nullptr && poller_ == nullptr; one = one->next_) {
+    if (one->poller_ && one->background_.needs_polling()) poller_ = one->poller_.get();
+  }
+  if (poller_ != nullptr) poller_->take_over();
+}
+
+Computing::~Computing() {
+  if (poller_ != nullptr) poller_->hand_back();
 }
 
 }  // namespace shardgrad::detail

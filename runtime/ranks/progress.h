@@ -1,22 +1,44 @@
 #pragma once
 
-#include "shardgrad/runtime/ranks/transport.h"
+#include <memory>
+
+#include "shardgrad/runtime/ranks/background.h"
+#include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad::detail {
 
-/// Keeps a transport's transfers moving while this thread computes, for as long as it lives. MPI
-/// moves a message only inside its own calls, so one is made before each kernel.
+class Poller;
+
+/// Keeps communication moving while this thread computes, for as long as it lives. It is polled
+/// before each kernel, and if there is a poller, during the kernel too.
 class Progress : Immovable {
  public:
-  explicit Progress(Transport& transport);
+  Progress(Background& background, bool with_poller);
   ~Progress();
 
-  /// Advances every transport of this thread.
+  /// Advances all of this thread's communication.
   static void advance();
+  /// Takes it back from the pollers, for a thread that ends the process from inside a kernel.
+  static void recall();
 
  private:
-  Transport& transport_;
+  friend class Computing;
+
+  Background& background_;
+  std::unique_ptr<Poller> poller_;
   Progress* next_;
+};
+
+/// The time that this thread spends in a kernel, where it pins nothing and calls no MPI. It is a
+/// span of the trace, and a poller may stand in for the thread meanwhile.
+class Computing : Immovable {
+ public:
+  Computing(const char* category, const char* op);
+  ~Computing();
+
+ private:
+  TraceSpan traced_;
+  Poller* poller_ = nullptr;
 };
 
 }  // namespace shardgrad::detail

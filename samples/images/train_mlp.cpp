@@ -15,6 +15,7 @@
 #include "job/metrics.h"
 #include "job/progress.h"
 #include "job/refuse.h"
+#include "trainers/group_size.h"
 #include "trainers/schedule.h"
 
 namespace samples {
@@ -22,7 +23,7 @@ namespace {
 
 struct Settings {
   std::string data = "/usr/share/datasets/fashion-mnist", hidden = "256-128-100", metrics;
-  std::int64_t epochs = 10, global_batch = 128, seed = 0;
+  std::int64_t epochs = 10, global_batch = 128, seed = 0, group_size = 0;
   double lr = 2e-3, grad_penalty = 0;
 };
 
@@ -35,6 +36,7 @@ void declare(Flags& flags, Settings& s) {
   flags.number("--grad-penalty", s.grad_penalty,
                "The weight of each image's squared gradient norm for its pixels");
   flags.integer("--seed", s.seed, "Decides the initial weights and the order of the images", 0);
+  flags.integer("--group-size", s.group_size, kGroupSizeHelp, 0);
   flags.text("--metrics", s.metrics, "A file for a JSON line each step");
 }
 
@@ -155,13 +157,14 @@ void train(const Settings& s, sg::World& world) {
   const std::int64_t steps_in_epoch = (training.count - 1) / s.global_batch + 1;
   const std::int64_t rows =
       std::max<std::int64_t>(training.count / steps_in_epoch / world.size(), 1);
-  require_memory(least_bytes(training.pixels(), hidden, rows, world.size()),
+  const int group_size = group_size_for(s.group_size, world);
+  require_memory(least_bytes(training.pixels(), hidden, rows, group_size),
                  "lower --hidden or --global-batch", world);
 
   sg::manual_seed(s.seed);
   Mlp model(training.pixels(), hidden,
             1 + *std::max_element(training.labels.begin(), training.labels.end()));
-  sg::shard(model.parameters(), world);
+  sg::shard(model.parameters(), world, {.group_size = group_size});
   sg::optim::AdamW optimizer(model.parameters(), {.lr = s.lr});
   Metrics metrics(world, s.metrics);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "job/progress.h"
+#include "trainers/group_size.h"
 
 namespace samples {
 
@@ -47,16 +48,16 @@ double bytes_of(const sg::Parameters& parameters) {
 
 Plan plan_of(const Task& task, const TrainingSettings& settings, const sg::World& world) {
   const sg::Parameters all = task.model.parameters();
+  const sg::ShardOptions options =
+      sg::resolve_shard_options(all, world, shard_options(task, settings, world));
   const auto count = static_cast<double>(task.trained.numel());
   const double size = bytes_of(task.trained) / count;
   const double frozen = bytes_of(all) - bytes_of(task.trained);
   // Gradients and AdamW's two moments are float32, and so is a narrower parameter's master copy.
   const double stored = count * (size + 8 + (size < 4 ? 4 : 0));
-  const double gradient_shards = 4 * count / world.size();
-  const double shards = (stored + frozen) / world.size() + gradient_shards;
+  const double gradient_shards = 4 * count / *options.group_size;
+  const double shards = (stored + frozen) / *options.group_size + gradient_shards;
 
-  const sg::ShardOptions options =
-      sg::resolve_shard_options(all, world, shard_options(task, settings));
   auto largest = static_cast<double>(*options.unit_bytes);
   for (const auto& [name, tensor] : all) largest = std::max(largest, bytes_of(tensor));
   const double gathered =
@@ -96,7 +97,8 @@ void require_memory(const Task& task, const TrainingSettings& settings, sg::Worl
   const double weights = bytes_of(task.model.parameters());
   // The estimate may be a tenth too high.
   require_memory(
-      settings.steps == 0 ? weights / world.size() : 0.9 * plan_of(task, settings, world).total(),
+      settings.steps == 0 ? weights / group_size_for(settings.group_size, world)
+                          : 0.9 * plan_of(task, settings, world).total(),
       "--dry-run shows what for; raise --accum, add --recompute, or shrink the model or the batch",
       world);
 }

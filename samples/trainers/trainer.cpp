@@ -6,6 +6,7 @@
 #include "job/limits.h"
 #include "job/progress.h"
 #include "job/refuse.h"
+#include "trainers/group_size.h"
 #include "trainers/memory_plan.h"
 #include "trainers/schedule.h"
 #include "trainers/stop_signals.h"
@@ -112,6 +113,7 @@ void TrainingSettings::declare(Flags& flags) {
   flags.toggle("--recompute", recompute, "Compute each block's activations again, to save memory");
   flags.number("--clip", clip, "The largest gradient norm; 0 does not clip");
   flags.bytes("--gather-budget", gather_budget, "Gathered parameters to keep, such as 64MiB");
+  flags.integer("--group-size", group_size, kGroupSizeHelp, 0);
   flags.choice("--dtype", dtype, "The type of the parameters", {"float32", "bf16"});
   flags.integer("--seed", seed, "Decides the initial weights, the batches and dropout", 0);
   flags.integer("--eval-every", eval_every,
@@ -143,8 +145,11 @@ void TrainingSettings::check(const Flags& flags) const {
   }
 }
 
-sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings) {
-  return {.unit_bytes = block_bytes(task.model), .gather_budget = settings.gather_budget};
+sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings,
+                               const sg::World& world) {
+  return {.unit_bytes = block_bytes(task.model),
+          .gather_budget = settings.gather_budget,
+          .group_size = group_size_for(settings.group_size, world)};
 }
 
 void train(const Task& task, const TrainingSettings& s, sg::World& world) {
@@ -160,7 +165,7 @@ void train(const Task& task, const TrainingSettings& s, sg::World& world) {
   const std::optional<std::int64_t> saved = folder ? folder->saved_step() : std::nullopt;
   if (saved > s.steps) refuse("{} is at step {}, past --steps {}", s.out, *saved, s.steps);
 
-  sg::shard(task.model.parameters(), world, shard_options(task, s));
+  sg::shard(task.model.parameters(), world, shard_options(task, s, world));
   sg::optim::AdamW optimizer = make_optimizer(task.trained, s.lr);
   if (saved) {
     folder->load(task.trained, optimizer);

@@ -24,7 +24,7 @@ struct TrainingSettings {
 
   std::string out, metrics, dtype = "float32";
   std::int64_t global_batch = 12, steps = 2000, warm_up = 100, accum = 1, seed = 0;
-  std::int64_t save_every = 0, stop_after = 0, eval_every = 0, eval_limit = 0;
+  std::int64_t save_every = 0, stop_after = 0, eval_every = 0, eval_limit = 0, group_size = 0;
   double lr = 1e-3, clip = 1;
   std::optional<std::size_t> gather_budget;
   bool recompute = false, resume = false, overwrite = false, dry_run = false;
@@ -73,7 +73,8 @@ struct Task {
 };
 
 /// How a task's model is sharded.
-sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings);
+sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings,
+                               const sg::World& world);
 
 /// Shards the task's model and trains it with AdamW, saving and resuming as the settings say.
 void train(const Task& task, const TrainingSettings& settings, sg::World& world);

@@ -61,6 +61,9 @@ struct Demand {
     Reporting = 128,   ///< Its meeting only reports how some work went, and reads no gradient.
     Abandoning = 256,  ///< It failed on its way to the others' meeting, and cannot name that.
     Warning = 512,     ///< It holds a warning for rank 0 to print.
+    Using = 1024,      ///< It will use gradients as soon as they are complete.
+    Unready = 2048,    ///< It has not yet secured the buffers for what it asks.
+    Proposing = 4096,  ///< It asks for transfers that it can do without.
   };
 
   Standing standing;
@@ -70,8 +73,14 @@ struct Demand {
   /// Of the identities of meetings, which agree if these are equal.
   std::uint64_t lowest_meeting = UINT64_MAX;
   std::uint64_t highest_meeting = 0;
+  /// The same of digests of the transfers that the ranks ask for.
+  std::uint64_t lowest_wish = UINT64_MAX;
+  std::uint64_t highest_wish = 0;
 
   bool any(std::uint64_t of) const { return (flags & of) != 0; }
+  bool asks() const { return !gathers.empty() || !reductions.empty(); }
+  /// For a merged demand: every rank asks for the very same.
+  bool unanimous() const { return lowest_wish == highest_wish; }
   /// For a merged demand: every rank is at a meeting or reading, and has nothing left to reduce.
   bool settled() const { return !any(Working) && reductions.empty(); }
 };

@@ -11,7 +11,7 @@ namespace shardgrad::detail {
 struct Prospect {
   /// Whether a graph has saved it.
   bool claimed = false;
-  /// How many reads of the running backward passes come before the next of this unit.
+  /// How many reads come before its next, as a backward pass plans or a forward pass guesses.
   std::optional<std::size_t> next_read{};
   /// The sequence number of the latest node that saved it. A later pass starts from the highest.
   std::uint64_t last_claim = 0;

@@ -1,6 +1,7 @@
 #include "shardgrad/sharding/policy/order.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace shardgrad::detail {
 namespace {
@@ -45,13 +46,19 @@ void Order::use(UnitId unit) {
   follow(unit);
 }
 
-std::optional<UnitId> Order::guess_next() const {
-  const auto place = places_.find(current_);
-  if (place == places_.end()) return std::nullopt;
-  const auto& [latest, other] = place->second.successors;
-  const UnitId next =
-      (latest.before != previous_ && other.before == previous_ ? other : latest).after;
-  return next != kNone ? std::optional(next) : std::nullopt;
+std::vector<UnitId> Order::guess_next(std::size_t most) const {
+  std::vector<UnitId> guesses;
+  for (UnitId before = previous_, unit = current_; guesses.size() < most;) {
+    const auto place = places_.find(unit);
+    if (place == places_.end()) break;
+    const auto& [latest, other] = place->second.successors;
+    const Successor& next = latest.before != before && other.before == before ? other : latest;
+    if (next.after == kNone || (next.changed && !guesses.empty())) break;
+    guesses.push_back(next.after);
+    if (next.changed) break;
+    before = std::exchange(unit, next.after);
+  }
+  return guesses;
 }
 
 Standing Order::standing_after_retrace(UnitId unit, bool descending) const {
@@ -61,8 +68,9 @@ Standing Order::standing_after_retrace(UnitId unit, bool descending) const {
 void Order::follow(UnitId next) {
   if (const auto place = places_.find(current_); place != places_.end()) {
     auto& [latest, other] = place->second.successors;
-    if (latest.before != previous_) other = latest;
-    latest = {previous_, next};
+    if (latest.before != previous_) std::swap(latest, other);
+    latest = {previous_, next, latest.before == previous_ && latest.seen && latest.after != next,
+              true};
   }
   previous_ = current_;
   current_ = next;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <optional>
 #include <unordered_map>
+#include <vector>
 
 #include "shardgrad/sharding/policy/demand.h"
 
@@ -22,8 +22,9 @@ class Order {
   void use(UnitId unit);
   /// The standing that `use` would lead to.
   Standing standing_after_use(UnitId unit) const;
-  /// The unit that followed the last two the last time.
-  std::optional<UnitId> guess_next() const;
+  /// The next uses, up to `most`: each is of the unit that followed the two before it last time.
+  /// Where that has just changed, it risks no more than one guess.
+  std::vector<UnitId> guess_next(std::size_t most) const;
 
   /// A backward pass reaches a unit.
   void retrace(UnitId unit, bool descending) {
@@ -45,6 +46,8 @@ class Order {
   struct Successor {
     UnitId before = kNone;
     UnitId after = kNone;
+    bool changed = false;  // whether another unit came after the time before
+    bool seen = false;
   };
   struct Place {
     std::int64_t position = 0;

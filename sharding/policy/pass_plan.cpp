@@ -46,13 +46,19 @@ bool PassPlan::reads_now(UnitId unit) const {
   return before && reads_[next_read_ + *before].step == step_;
 }
 
-const PassPlan::Event* PassPlan::upcoming(FunctionRef<bool(UnitId)> pinned) const {
+std::vector<PassPlan::Event> PassPlan::upcoming(std::size_t most,
+                                                FunctionRef<bool(UnitId)> pinned) const {
   // Unbounded, a long chain of ops on the same units would take quadratic time.
   constexpr std::size_t kLookahead = 256;
-  for (std::size_t i = next_read_; i < std::min(reads_.size(), next_read_ + kLookahead); ++i) {
-    if (!pinned(reads_[i].unit)) return &reads_[i];
+  const std::size_t end = std::min(reads_.size(), next_read_ + kLookahead);
+  std::vector<Event> found;
+  for (std::size_t i = next_read_; i < end && found.size() < most; ++i) {
+    const auto same = [&](const Event& read) { return read.unit == reads_[i].unit; };
+    if (std::none_of(found.begin(), found.end(), same) && !pinned(reads_[i].unit)) {
+      found.push_back(reads_[i]);
+    }
   }
-  return nullptr;
+  return found;
 }
 
 bool PassPlan::descending() const {

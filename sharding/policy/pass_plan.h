@@ -33,8 +33,8 @@ class PassPlan {
   /// How many of them come before the unit's next.
   std::optional<std::size_t> reads_before(UnitId unit) const;
   bool reads_now(UnitId unit) const;
-  /// The next read of a unit that is not pinned, if one comes soon.
-  const Event* upcoming(FunctionRef<bool(UnitId)> pinned) const;
+  /// The next read of each of up to `most` units that are not pinned, as far as they come soon.
+  std::vector<Event> upcoming(std::size_t most, FunctionRef<bool(UnitId)> pinned) const;
   /// The direction of the running step, or of the last that touched a unit.
   bool descending() const;
 

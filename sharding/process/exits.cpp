@@ -4,6 +4,7 @@
 #include <exception>
 #include <mutex>
 
+#include "shardgrad/runtime/ranks/progress.h"
 #include "shardgrad/sharding/protocol/coordinator.h"
 
 namespace shardgrad::detail {
@@ -41,6 +42,7 @@ std::string cause_of_termination() {
 }
 
 void at_terminate() {
+  Progress::recall();
   for (const Coordinator* coordinator : own_coordinators()) {
     if (coordinator->ranks().size() > 1) coordinator->ranks().end_job(cause_of_termination());
   }
@@ -49,6 +51,7 @@ void at_terminate() {
 }
 
 void at_exit() {
+  Progress::recall();
   for (Coordinator* coordinator : own_coordinators()) {
     const std::optional<std::string> problem = coordinator->shut_down("a call of exit");
     if (problem && coordinator->ranks().size() > 1) {

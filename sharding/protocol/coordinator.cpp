@@ -2,6 +2,7 @@
 
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/tensors/shard_backing.h"
+#include "shardgrad/sharding/units/waiting.h"
 
 namespace shardgrad::detail {
 
@@ -9,14 +10,23 @@ Coordinator::Coordinator(std::unique_ptr<Communicator> ranks, Device device,
                          const std::string& trace_path)
     : ranks_(std::move(ranks)),
       trace_(TraceFile::open(*ranks_, trace_path)),
-      everyone_(std::make_shared<Placement>(
-          Placement{.holders = ranks_->size(),
-                    .section = ranks_->rank(),
-                    .transport = driver(device).connect(*ranks_, device),
-                    .contributors = ranks_->size(),
-                    .device = device})) {
-  ranks_->transport = everyone_->transport.get();
-  progress_.emplace(*everyone_->transport);
+      everyone_{ranks_->rank(), ranks_->size(), ranks_->size(), device},
+      transport_(driver(device).connect(*ranks_, device)) {
+  ranks_->background = &rounds_;
+}
+
+void Coordinator::connect(const Placement& placement) {
+  if (!placement.replicated()) return;
+  transport_->connect(placement.group());
+  transport_->connect(placement.replicas());
+}
+
+void Coordinator::transfer(std::initializer_list<Collective> collectives) {
+  const Waiting waiting("transfer", stats_.transfer_wait_seconds);
+  transport_->follow_stream();
+  const std::unique_ptr<Transfer> started = transport_->start(collectives);
+  stats_.sent_bytes += started->sent_bytes;
+  started->finish();
 }
 
 WorldStats Coordinator::stats() const {
@@ -28,6 +38,8 @@ WorldStats Coordinator::stats() const {
 
 void Coordinator::reset_stats() {
   stats_.rounds = stats_.gathers = stats_.evictions = stats_.reductions = 0;
+  stats_.background_rounds = stats_.sent_bytes = 0;
+  stats_.round_wait_seconds = stats_.transfer_wait_seconds = 0;
   stats_.peak_gathered_bytes = stats_.gathered_bytes;
   stats_.peak_gradient_bytes = stats_.gradient_bytes;
 }
@@ -101,7 +113,10 @@ void Coordinator::pass_began(const Schedule& schedule) {
     contributions.push_back({event.step, reducing_.sums_for(*unit).id, event.descending});
   }
   passes_.begin({std::move(reads), contributions});
-  if (passes_.depth() == 1) order_.begin_pass();
+  if (passes_.depth() == 1) {
+    order_.begin_pass();
+    reducing_.pass_began(contributions);
+  }
   gathering_.restart();
 }
 
@@ -146,9 +161,9 @@ void Coordinator::close(std::string reason) noexcept {
   }
   units_.clear();
   progress_.reset();
-  ranks_->transport = nullptr;
+  ranks_->background = nullptr;
   ranks_->ended = true;
-  everyone_->transport.reset();
+  transport_.reset();
   trace_.reset();
 }
 

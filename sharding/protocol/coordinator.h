@@ -13,7 +13,8 @@ namespace shardgrad::detail {
 /// One rank's side of a World: the parts of the protocol, their lifetime, and the engine's news.
 ///
 ///     Gathering, Reducing, Meetings    decide what this rank asks for
-///     Rounds                           agrees on that with the others, and starts the transfers
+///     Rounds                           agrees on that with the others, in the background if it can
+///     Grant                            secures their buffers, and calls the transport
 ///     Residency, Sums                  keep the gathered copies, and the unreduced gradients
 ///
 /// Each part uses only those below it, and all decide by program order alone.
@@ -24,8 +25,13 @@ class Coordinator final : public NodeObserver, Immovable {
 
   /// Those who agree: every rank of the World.
   Communicator& ranks() const { return *ranks_; }
-  /// The placement in which every rank is a holder and a contributor.
-  const std::shared_ptr<Placement>& everyone() const { return everyone_; }
+  /// The placement in which they are one group.
+  const Placement& everyone() const { return everyone_; }
+  /// Readies the transport for a placement. Every rank calls it, right after a meeting.
+  void connect(const Placement& placement);
+  /// Runs collectives on a plain buffer to their end. Every rank calls it, right after a meeting.
+  void transfer(std::initializer_list<Collective> collectives);
+  Rounds& rounds() { return rounds_; }
   Membership& membership() { return *membership_; }
   Units& units() { return units_; }
   Residency& residency() { return residency_; }
@@ -68,8 +74,8 @@ class Coordinator final : public NodeObserver, Immovable {
   std::optional<Membership> membership_{std::in_place, ranks_->rank(), ranks_->size()};
   std::thread::id thread_ = std::this_thread::get_id();
   std::unique_ptr<TraceFile> trace_;
-  std::shared_ptr<Placement> everyone_;
-  std::optional<Progress> progress_;
+  Placement everyone_;
+  std::unique_ptr<Transport> transport_;  // null once the World has ended
   std::optional<std::string> closed_;
 
   WorldStats stats_;
@@ -78,10 +84,11 @@ class Coordinator final : public NodeObserver, Immovable {
   Passes passes_;
   Residency residency_{stats_, passes_};
   Sums sums_{stats_, passes_};
-  Rounds rounds_{*ranks_, stats_, units_, order_, residency_, sums_};
+  Rounds rounds_{*ranks_, {*transport_, stats_, units_, residency_, sums_}, order_};
   Meetings meetings_{*ranks_, rounds_, units_, order_, residency_, sums_};
   Gathering gathering_{rounds_, meetings_, units_, order_, passes_, residency_};
   Reducing reducing_{rounds_, units_, order_, passes_, sums_};
+  std::optional<Progress> progress_{std::in_place, rounds_, transport_->wants_poller()};
 };
 
 }  // namespace shardgrad::detail

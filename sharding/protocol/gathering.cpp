@@ -1,5 +1,7 @@
 #include "shardgrad/sharding/protocol/gathering.h"
 
+#include <algorithm>
+
 namespace shardgrad::detail {
 
 void Gathering::hold(const Unit& unit, std::size_t member) {
@@ -22,7 +24,9 @@ std::byte* Gathering::acquire(const Unit& unit) {
   }
   FullBuffer* copy = nullptr;
   // A round may grant another rank's demand instead.
-  while ((copy = residency_.use(unit)) == nullptr) ask_for(unit, rounds_.working().standing);
+  while ((copy = residency_.use(unit)) == nullptr) {
+    if (!rounds_.conclude()) ask_for(unit);
+  }
   if (!rounds_.reading() && trigger_.fire()) prefetch();
   copy->finish();
   return copy->data();
@@ -34,35 +38,81 @@ void Gathering::release(const Unit& unit) noexcept {
   residency_.unpin(unit);
 }
 
-void Gathering::ask_for(const Unit& unit, Standing standing) {
+void Gathering::restart() noexcept {
+  trigger_.restart();
+  residency_.expect({});
+}
+
+void Gathering::ask_for(const Unit& unit) {
   Demand mine = rounds_.working();
-  mine.standing = standing;
   mine.gathers.insert({unit.id, order_.position(unit.id)});
   residency_.make_room(*unit.budgets, unit.bytes());
   rounds_.run(mine, [&] { return "a gather of " + unit.describe(); });
 }
 
-// The rank asks once. If one that is further behind needs another unit, the request is dropped.
-void Gathering::prefetch() {
-  std::shared_ptr<Unit> next;
-  Standing standing;
+// Ranks that differ would mostly guess wrong, so they look only one unit ahead.
+std::vector<Gathering::Expected> Gathering::look_ahead() {
+  const std::size_t most = rounds_.in_step() ? UnitSet::kCapacity : 1;
+  const auto pinned = [this](UnitId unit) { return residency_.pinned(unit); };
+  std::vector<Expected> ahead;
   if (passes_.depth() > 0) {
     const PassPlan& plan = passes_.innermost();
-    const PassPlan::Event* read =
-        plan.upcoming([this](UnitId unit) { return residency_.pinned(unit); });
     // A pin that the pass did not plan, as by an inner checkpoint, says nothing of what comes next.
-    if (read == nullptr || !trigger_.current() || !plan.reads_now(*trigger_.current())) return;
-    next = units_.find(read->unit);
-    const bool descending = passes_.depth() == 1 ? read->descending : passes_.descending();
-    standing = order_.standing_after_retrace(read->unit, descending);
-  } else if (const std::optional<UnitId> guess = order_.guess_next()) {
-    next = units_.find(*guess);
-    standing = order_.standing_after_use(*guess);
+    if (!trigger_.current() || !plan.reads_now(*trigger_.current())) return {};
+    for (const PassPlan::Event& read : plan.upcoming(most, pinned)) {
+      const bool descending = passes_.depth() == 1 ? read.descending : passes_.descending();
+      ahead.push_back(
+          {units_.find(read.unit), order_.standing_after_retrace(read.unit, descending)});
+    }
+  } else {
+    std::vector<UnitId> guesses = order_.guess_next(most);
+    for (auto guess = guesses.begin(); guess != guesses.end(); ++guess) {
+      if (pinned(*guess) || std::find(guesses.begin(), guess, *guess) != guess) continue;
+      ahead.push_back({units_.find(*guess), order_.standing_after_use(*guess)});
+    }
+    residency_.expect(std::move(guesses));
   }
-  if (!next || next->role == Unit::Role::Gradients) return;
-  if (residency_.up_to_date(*next) || residency_.pinned(next->id)) return;
-  residency_.drop(*next);
-  if (residency_.could_fit(*next->budgets, next->bytes())) ask_for(*next, standing);
+  std::erase_if(ahead, [](const Expected& one) {
+    return !one.unit || one.unit->role == Unit::Role::Gradients;
+  });
+  return ahead;
+}
+
+// The next unit may take the room of any other. A later one takes none that is needed soon.
+std::vector<Gathering::Expected> Gathering::to_prefetch() {
+  const std::vector<Expected> ahead = look_ahead();
+  const auto there = [this](const Unit& unit) {
+    return residency_.up_to_date(unit) || rounds_.proposes(unit.id);
+  };
+  std::vector<Expected> chosen;
+  for (std::size_t i = 0; i < ahead.size(); ++i) {
+    const Expected& one = ahead[i];
+    if (there(*one.unit)) continue;
+    std::size_t bytes = one.unit->bytes();
+    for (std::size_t j = 0; j < ahead.size(); ++j) {
+      const Unit& other = *ahead[j].unit;
+      const bool stays = i > 0 && (j < i || there(other));
+      if (stays && other.budgets == one.unit->budgets) bytes += other.bytes();
+    }
+    if (!residency_.could_fit(*one.unit->budgets, bytes)) break;
+    chosen.push_back(one);
+  }
+  return chosen;
+}
+
+// The rank asks once. If one that is further behind needs another unit, the request is dropped.
+void Gathering::prefetch() {
+  std::vector<Expected> chosen = to_prefetch();
+  if (!chosen.empty() && rounds_.conclude()) chosen = to_prefetch();
+  if (chosen.empty()) return;
+  Demand mine = rounds_.working();
+  mine.standing = chosen.front().standing;
+  for (const auto& [unit, standing] : chosen) {
+    residency_.drop(*unit);
+    mine.gathers.insert({unit->id, order_.position(unit->id)});
+  }
+  residency_.make_room(*chosen.front().unit->budgets, chosen.front().unit->bytes());
+  rounds_.propose(mine);
 }
 
 }  // namespace shardgrad::detail

@@ -25,10 +25,18 @@ class Gathering : Immovable {
   /// @}
 
   /// The program starts on something else: a meeting has ended, or a pass has begun or ended.
-  void restart() noexcept { trigger_.restart(); }
+  void restart() noexcept;
 
  private:
-  void ask_for(const Unit& unit, Standing standing);
+  /// A unit that the program will likely use soon, and this rank's standing then.
+  struct Expected {
+    std::shared_ptr<Unit> unit;
+    Standing standing;
+  };
+
+  void ask_for(const Unit& unit);
+  std::vector<Expected> look_ahead();
+  std::vector<Expected> to_prefetch();
   void prefetch();
 
   Rounds& rounds_;

@@ -11,17 +11,20 @@ namespace shardgrad::detail {
 Demand Meetings::wait_for_all(Demand mine, bool reads_gradients,
                               FunctionRef<std::string()> waiting_for) {
   mine.standing = Standing::last();
+  if (reads_gradients) mine.flags |= Demand::Using;
   while (true) {
     // In the middle of a pass a gradient is what has been added so far, as it is without sharding.
     if (reads_gradients) mine.reductions = sums_.unreduced();
     const Demand merged = rounds_.run(mine, waiting_for);
     if (!merged.settled()) continue;
     sums_.finish_all();
+    if (merged.any(Demand::Using)) sums_.note_use();
     if (mine.any(Demand::Reading) || !merged.any(Demand::Reading)) return merged;
   }
 }
 
 void Meetings::settle() {
+  rounds_.conclude();
   Demand mine;
   mine.flags = Demand::Reading;
   wait_for_all(mine, true, [] { return std::string("the other ranks, to read a gradient"); });
@@ -29,6 +32,7 @@ void Meetings::settle() {
 
 Meetings::Outcome Meetings::attend(const Meeting& meeting, Purpose purpose) {
   const TraceSpan traced("meeting", meeting.kind());
+  rounds_.conclude();
   Demand mine;
   if (purpose == Purpose::Leave) mine.flags |= Demand::Leaving;
   if (purpose == Purpose::Report) mine.flags |= Demand::Reporting;
@@ -73,6 +77,7 @@ void Meetings::retire() {
     if (held[i] != 0) continue;
     for (const std::shared_ptr<Unit>& unit : units_.retire(candidates[i])) {
       residency_.forget(*unit);
+      sums_.forget(*unit);
       order_.forget(unit->id);
     }
   }

@@ -38,7 +38,8 @@ class Meetings : Immovable {
         sums_(sums) {}
 
   /// Waits until every rank is at a meeting. Afterwards every sum is complete, no transfer is under
-  /// way, and the units that every rank has dropped are retired.
+  /// way, and the units that every rank has dropped are retired. Replicas have shared their
+  /// gradients only if the meeting is on tensors.
   Outcome attend(const Meeting& meeting, Purpose purpose);
   /// Waits until every rank is reading or at a meeting, and every sum is complete. No meeting.
   void settle();

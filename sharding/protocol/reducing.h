@@ -12,12 +12,15 @@ class Reducing : Immovable {
 
   /// The unit that takes the terms for a tensor of this one.
   const Unit& sums_for(const Unit& target);
+  /// The outermost pass begins, and will add to these units.
+  void pass_began(std::span<const PassPlan::Event> contributions);
   /// Adds a term, of `shape`, for a member of `target`.
   void contribute(const Unit& target, std::size_t member, const Dims& shape, Addend addend);
   /// A node may add to several members of one unit, so budgets are enforced when it has finished.
   void step_finished();
 
  private:
+  void reduce_ahead();
   void make_room(const Budgets& budgets, std::size_t bytes);
 
   Rounds& rounds_;
@@ -25,6 +28,7 @@ class Reducing : Immovable {
   Order& order_;
   const Passes& passes_;
   Sums& sums_;
+  bool crowded_ = false;                            // whether the running pass will exceed a budget
   std::vector<std::shared_ptr<Budgets>> exceeded_;  // by the running step
 };
 

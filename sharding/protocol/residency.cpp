@@ -101,14 +101,20 @@ void Residency::finish_gathers() {
                 [](const Tenant* tenant) { tenant->copy->finish(); });
 }
 
+std::optional<std::size_t> Residency::reads_before(UnitId unit) const {
+  const auto guess = std::find(expected_.begin(), expected_.end(), unit);
+  if (guess != expected_.end()) return guess - expected_.begin();
+  return passes_.reads_before(unit);
+}
+
 void Residency::make_room(const Budgets& budgets, std::size_t bytes) {
   while (!budgets.gathers.fits(bytes)) {
     const Unit* victim = nullptr;
     Prospect worst;
     for (const Tenant* tenant : gathered_) {
       if (tenant->pins > 0 || tenant->unit->budgets.get() != &budgets) continue;
-      const Prospect prospect{tenant->claimed(), passes_.reads_before(tenant->unit->id),
-                              tenant->last_claim, tenant->last_use};
+      const Prospect prospect{tenant->claimed(), reads_before(tenant->unit->id), tenant->last_claim,
+                              tenant->last_use};
       if (victim == nullptr || evicted_before(prospect, worst)) {
         victim = tenant->unit;
         worst = prospect;

@@ -45,6 +45,8 @@ class Residency : Immovable {
   /// Waits for every gather.
   void finish_gathers();
 
+  /// Notes which units a forward pass will likely use next, so that they are evicted last.
+  void expect(std::vector<UnitId> units) noexcept { expected_ = std::move(units); }
   /// Evicts until `bytes` more fit the budget, or only pinned units are left.
   void make_room(const Budgets& budgets, std::size_t bytes);
   /// Whether `make_room` would succeed.
@@ -65,6 +67,7 @@ class Residency : Immovable {
   };
 
   const Tenant* find(UnitId unit) const;
+  std::optional<std::size_t> reads_before(UnitId unit) const;
   void drop_if(FunctionRef<bool(const Tenant&)> goes);
 
   WorldStats& stats_;
@@ -73,6 +76,7 @@ class Residency : Immovable {
   std::list<Tenant*> gathered_;  // the oldest first
   std::size_t unfinished_ = 0;   // at most this many of the last may be under way
   std::uint64_t clock_ = 0;
+  std::vector<UnitId> expected_;
 };
 
 }  // namespace shardgrad::detail

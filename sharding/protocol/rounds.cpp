@@ -3,29 +3,26 @@
 #include <algorithm>
 #include <cstring>
 
-#include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/reporting/fail.h"
-#include "shardgrad/runtime/reporting/trace.h"
+#include "shardgrad/sharding/units/waiting.h"
 
 namespace shardgrad::detail {
 
-struct Rounds::Grant {
-  struct Gather {
-    std::shared_ptr<Unit> unit;
-    std::unique_ptr<FullBuffer> kept;  ///< Null if this rank only serves the others.
-  };
-  /// What this rank only serves passes through one buffer of each type, the largest that it needs.
-  using Scratch = std::map<DType, std::unique_ptr<FullBuffer>>;
-
-  std::vector<Gather> gathers;
-  std::vector<Sums::Granted> reductions;
-  Scratch gather_scratch;
-  Scratch gradient_scratch;
-  /// Whether the rank failed to secure its buffers, and then the reductions' touched bits.
-  std::vector<std::uint8_t> confirmation;
+struct Rounds::Round {
+  Demand mine;
+  Demand merged{};
+  bool arrived = false;
+  bool launched = false;
+  std::optional<Grant> grant{};
+  /// Why this rank could not secure its buffers.
+  std::string failure{};
 };
 
 namespace {
+
+// A thread has one round in flight among all its Worlds, or their transfers could begin in
+// different orders on different ranks.
+thread_local Rounds* in_flight = nullptr;
 
 void merge_bytes(const void* from, void* into) {
   std::array<Demand, 2> demands;
@@ -35,18 +32,21 @@ void merge_bytes(const void* from, void* into) {
   std::memcpy(into, demands.data(), sizeof(Demand));
 }
 
-void secure_scratch(std::map<DType, std::unique_ptr<FullBuffer>>& scratch,
-                    std::vector<const Unit*> units, FullBuffer::Purpose purpose,
-                    WorldStats& stats) {
-  std::sort(units.begin(), units.end(),
-            [](const Unit* a, const Unit* b) { return a->bytes() > b->bytes(); });
-  for (const Unit* unit : units) {
-    std::unique_ptr<FullBuffer>& buffer = scratch[unit->dtype];
-    if (!buffer) buffer = std::make_unique<FullBuffer>(*unit, purpose, stats);
-  }
+/// Whether no gradient will be read: a rank is leaving and all others are at a meeting, or all
+/// attend a report, which must get through when memory is short.
+bool forgoes_reductions(const Demand& merged) {
+  const bool reporting =
+      merged.any(Demand::Reporting) && merged.lowest_meeting == merged.highest_meeting;
+  return (merged.any(Demand::Leaving) || reporting) &&
+         !merged.any(Demand::Working | Demand::Reading);
 }
 
 }  // namespace
+
+Rounds::Rounds(Communicator& ranks, const Grant::Site& site, Order& order)
+    : ranks_(ranks), site_(site), order_(order) {}
+
+Rounds::~Rounds() = default;
 
 Demand Rounds::working() const {
   Demand demand;
@@ -55,115 +55,144 @@ Demand Rounds::working() const {
   return demand;
 }
 
-Demand Rounds::run(Demand mine, FunctionRef<std::string()> waiting_for) {
-  const Scoped waiting(ranks_.waiting_for, &waiting_for);
-  if (mine.reductions.empty() && !reading()) mine.reductions = sums_.due();
-  Demand merged = mine;
-  {
-    const TraceSpan traced("wait", "round");
-    ranks_.merge(&merged, sizeof merged, merge_bytes);
-  }
-  ++stats_.rounds;
-  // Once a rank is leaving and all others are at a meeting, no gradient will be read again.
-  // Nor is one read by a report that all attend, which must get through when memory is short.
-  const bool reporting =
-      merged.any(Demand::Reporting) && merged.lowest_meeting == merged.highest_meeting;
-  if ((merged.any(Demand::Leaving) || reporting) &&
-      !merged.any(Demand::Working | Demand::Reading)) {
-    merged.reductions = {};
-  }
-  if (merged.gathers.empty() && merged.reductions.empty()) return merged;
+bool Rounds::proposes(UnitId unit) const {
+  return round_ && (round_->mine.gathers.contains(unit) || round_->mine.reductions.contains(unit));
+}
 
-  order_.hear(merged.gathers);
-  Grant grant;
-  std::string failure;
-  try {
-    secure(mine, merged, grant);
-  } catch (const OutOfMemory& cause) {
-    failure = cause.what();
-    grant.confirmation[0] = 1;
+Demand Rounds::run(const Demand& mine, FunctionRef<std::string()> waiting_for) {
+  const Scoped waiting(ranks_.waiting_for, &waiting_for);
+  begin(mine);
+  return end();
+}
+
+void Rounds::propose(Demand mine) {
+  mine.flags |= Demand::Proposing;
+  begin(mine);
+  in_step_ ? advance() : end_proposal();
+}
+
+bool Rounds::conclude() {
+  if (!round_) return false;
+  ++site_.stats.background_rounds;
+  end_proposal();
+  return true;
+}
+
+void Rounds::end_proposal() {
+  const bool gathers = !round_->mine.gathers.empty();
+  const UnitId first = (gathers ? round_->mine.gathers : round_->mine.reductions).begin()->id;
+  const auto describe = [&] {
+    return text("a {} of {}", gathers ? "gather" : "reduction",
+                site_.units.find(first)->describe());
+  };
+  const FunctionRef<std::string()> waiting_for(describe);
+  const Scoped waiting(ranks_.waiting_for, &waiting_for);
+  end();
+}
+
+void Rounds::begin(Demand mine) {
+  if (in_flight != nullptr) in_flight->conclude();
+  if (mine.reductions.empty() && !reading()) mine.reductions = site_.sums.due();
+  auto round = std::make_unique<Round>();
+  round->mine = mine;
+  secure_ahead(*round);
+
+  Digest wish;
+  for (const UnitSet::Entry& entry : mine.gathers) wish.add(entry.id);
+  for (const UnitSet::Entry& entry : mine.reductions) {
+    wish.add(~entry.id).add(site_.sums.shares(*site_.units.find(entry.id), mine) ? 1 : 0);
   }
-  ranks_.any(grant.confirmation);
-  if (grant.confirmation[0] != 0) {
-    residency_.drop_unpinned();
-    const std::string causes = list_by_rank(ranks_.gather_texts(failure));
+  if (round->grant) wish.add(std::as_bytes(round->grant->confirmation()));
+  round->merged = mine;
+  round->merged.lowest_wish = round->merged.highest_wish = wish.value();
+  if (!round->grant) round->merged.flags |= Demand::Unready;
+  ranks_.start_merge(&round->merged, sizeof(Demand), merge_bytes);
+  round_ = std::move(round);
+  in_flight = this;
+}
+
+void Rounds::secure_ahead(Round& round) {
+  const auto has_terms = [this](const UnitSet::Entry& entry) {
+    return site_.sums.has_terms(*site_.units.find(entry.id));
+  };
+  const Demand& mine = round.mine;
+  if (!in_step_ || !mine.asks() ||
+      !std::all_of(mine.reductions.begin(), mine.reductions.end(), has_terms)) {
+    return;
+  }
+  try {
+    round.grant.emplace(site_, mine, mine).secure();
+  } catch (const OutOfMemory& cause) {
+    round.failure = cause.what();
+    round.grant.reset();
+  }
+}
+
+void Rounds::advance() {
+  if (round_ && !round_->arrived && ranks_.merged()) {
+    const Demand& merged = round_->merged;
+    round_->arrived = true;
+    round_->launched =
+        merged.unanimous() && !merged.any(Demand::Unready) && !forgoes_reductions(merged);
+    if (round_->launched) round_->grant->launch();
+  }
+  site_.transport.advance();
+}
+
+bool Rounds::needs_polling() const {
+  return (round_ && !round_->arrived) || site_.transport.needs_polling();
+}
+
+Demand Rounds::end() {
+  {
+    const Waiting waiting("round", site_.stats.round_wait_seconds);
+    ranks_.wait([this] { return round_->arrived; });
+  }
+  const std::unique_ptr<Round> round = std::move(round_);
+  in_flight = nullptr;
+  ++site_.stats.rounds;
+  Demand& merged = round->merged;
+  if (forgoes_reductions(merged)) merged.reductions = {};
+  if (!merged.asks()) return merged;
+
+  in_step_ = merged.unanimous();
+  order_.hear(merged.gathers);
+  if (round->launched) {
+    round->grant->start();
+  } else if (const std::optional<std::string> causes = start_confirmed(*round)) {
+    in_step_ = false;
+    // What the others wait for may fit without the proposal, so they ask again.
+    if (merged.any(Demand::Proposing)) return merged;
     // A meeting is left by all or by none, or the ranks' meetings would fall out of step.
     constexpr std::uint64_t kElsewhere = Demand::Working | Demand::Reading;
-    if (!mine.any(kElsewhere) && merged.any(kElsewhere)) return merged;
-    throw OutOfMemory("a gather or reduction could not start:" + causes);
+    if (round->mine.any(kElsewhere) || !merged.any(kElsewhere)) {
+      throw OutOfMemory("a gather or reduction could not start:" + *causes);
+    }
   }
-  start(mine, grant);
   return merged;
 }
 
-void Rounds::secure(const Demand& mine, const Demand& merged, Grant& grant) {
-  std::size_t bits = 1;
-  for (const UnitSet::Entry& entry : merged.reductions) {
-    bits += grant.reductions.emplace_back(Sums::Granted{units_.find(entry.id), {}, {}})
-                .unit->members.size();
+// Returns the ranks' causes if any could not secure its buffers.
+std::optional<std::string> Rounds::start_confirmed(Round& round) {
+  Grant& grant = round.grant.emplace(site_, round.mine, round.merged);
+  // It was short of room for its own wishes, and those were not granted.
+  if (round.mine.standing != round.merged.standing) round.failure.clear();
+  try {
+    if (round.failure.empty()) grant.secure();
+  } catch (const OutOfMemory& cause) {
+    round.failure = cause.what();
   }
-  grant.confirmation.resize(bits);
-  for (const UnitSet::Entry& entry : merged.gathers) {
-    grant.gathers.push_back({units_.find(entry.id), {}});
+  grant.confirmation()[0] = round.failure.empty() ? 0 : 1;
+  {
+    const Waiting waiting("round", site_.stats.round_wait_seconds);
+    ranks_.any(grant.confirmation());
   }
-
-  // Another rank's unit is kept too if there is room, since this rank may be about to need it.
-  std::vector<const Unit*> served;
-  for (const bool own : {true, false}) {
-    for (auto& [unit, kept] : grant.gathers) {
-      if (mine.gathers.contains(unit->id) != own) continue;
-      const bool welcome = mine.any(Demand::Working) && unit->role != Unit::Role::Gradients &&
-                           !residency_.gathered(*unit) &&
-                           unit->budgets->gathers.fits(unit->bytes());
-      if (own) residency_.make_room(*unit->budgets, unit->bytes());
-      if (own || welcome) {
-        kept = std::make_unique<FullBuffer>(*unit, FullBuffer::Purpose::Gather, stats_);
-      } else {
-        served.push_back(unit.get());
-      }
-    }
+  if (grant.confirmation()[0] == 0) {
+    grant.start();
+    return std::nullopt;
   }
-  secure_scratch(grant.gather_scratch, std::exchange(served, {}), FullBuffer::Purpose::Gather,
-                 stats_);
-
-  std::span<std::uint8_t> touched = std::span(grant.confirmation).subspan(1);
-  for (Sums::Granted& reduction : grant.reductions) {
-    reduction.touched = touched.first(reduction.unit->members.size());
-    touched = touched.subspan(reduction.touched.size());
-    sums_.secure(reduction);
-    if (!sums_.has_terms(*reduction.unit)) served.push_back(reduction.unit.get());
-  }
-  secure_scratch(grant.gradient_scratch, served, FullBuffer::Purpose::Gradient, stats_);
-}
-
-void Rounds::start(const Demand& mine, Grant& grant) {
-  for (auto& [unit, kept] : grant.gathers) {
-    unit->trace("gather", !mine.gathers.contains(unit->id) ? "another rank"
-                          : residency_.pinned(unit->id)    ? "miss"
-                                                           : "prefetch");
-    FullBuffer& buffer = kept ? *kept : *grant.gather_scratch[unit->dtype];
-    for (std::size_t i = 0; i < unit->members.size(); ++i) {
-      const Array& piece = unit->members[i].piece();
-      if (piece.defined()) assign(buffer.part(unit->own_place(i)), piece);
-    }
-    buffer.start(unit->placement->transport->all_gather(buffer.data(), unit->layout->section(),
-                                                        unit->dtype));
-    kept ? residency_.admit(*unit, std::move(kept)) : buffer.finish();
-    ++stats_.gathers;
-  }
-  for (Sums::Granted& reduction : grant.reductions) {
-    Unit& unit = *reduction.unit;
-    unit.trace("reduce", !sums_.has_terms(unit) ? "another rank"
-                         : sums_.complete(unit) ? "complete"
-                                                : "budget");
-    residency_.drop(unit);
-    if (sums_.has_terms(unit)) {
-      sums_.start(reduction);
-    } else {
-      sums_.serve(reduction, *grant.gradient_scratch[unit.dtype]);
-    }
-    ++stats_.reductions;
-  }
+  site_.residency.drop_unpinned();
+  return list_by_rank(ranks_.gather_texts(round.failure));
 }
 
 }  // namespace shardgrad::detail

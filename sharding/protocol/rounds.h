@@ -2,9 +2,7 @@
 
 #include "shardgrad/runtime/ranks/communicator.h"
 #include "shardgrad/sharding/policy/order.h"
-#include "shardgrad/sharding/protocol/residency.h"
-#include "shardgrad/sharding/protocol/sums.h"
-#include "shardgrad/sharding/units/units.h"
+#include "shardgrad/sharding/protocol/grant.h"
 
 namespace shardgrad::detail {
 
@@ -15,20 +13,26 @@ namespace shardgrad::detail {
 /// 3. The ranks confirm that all could, or else throw `OutOfMemory`.
 /// 4. Each starts the same transfers in the same order, whether or not it wanted them.
 ///
-/// A round blocks. Only the transfers go on in the background.
-class Rounds : Immovable {
+/// Ranks that last asked for the very same are *in step*, and expect to do so again. Each then
+/// secures its buffers first. If they do ask for the same, 2 and 3 fall away, and the transfers
+/// begin as soon as the merge is done. So such a round can stay *in flight* while the rank
+/// computes. Its results count only from when the program *concludes* it, which no timing decides.
+class Rounds final : public Background {
  public:
-  Rounds(Communicator& ranks, WorldStats& stats, Units& units, Order& order, Residency& residency,
-         Sums& sums)
-      : ranks_(ranks),
-        stats_(stats),
-        units_(units),
-        order_(order),
-        residency_(residency),
-        sums_(sums) {}
+  Rounds(Communicator& ranks, const Grant::Site& site, Order& order);
+  ~Rounds() override;
 
-  /// One round. Whatever sums are due ride along with `mine`. Returns the merged demand.
-  Demand run(Demand mine, FunctionRef<std::string()> waiting_for);
+  /// One round, from start to end. Whatever sums are due ride along with `mine`, which must have
+  /// been made with no round in flight. Returns the merged demand.
+  Demand run(const Demand& mine, FunctionRef<std::string()> waiting_for);
+  /// The same for transfers that nothing waits for yet. In step, it leaves the round in flight.
+  /// If any rank is short of memory, the round is dropped and none throws.
+  void propose(Demand mine);
+  /// Ends the round that is in flight. False if there is none.
+  bool conclude();
+  bool in_step() const { return in_step_; }
+  /// Whether the round in flight asks to gather the unit, or to reduce it.
+  bool proposes(UnitId unit) const;
   /// The demand of a rank that is computing, for the caller to add its wishes to.
   Demand working() const;
 
@@ -38,18 +42,23 @@ class Rounds : Immovable {
   void end_reading() noexcept { --readers_; }
   bool reading() const { return readers_ > 0; }
 
- private:
-  struct Grant;
+  void advance() override;
+  bool needs_polling() const override;
 
-  void secure(const Demand& mine, const Demand& merged, Grant& grant);
-  void start(const Demand& mine, Grant& grant);
+ private:
+  struct Round;
+
+  void begin(Demand mine);
+  void secure_ahead(Round& round);
+  void end_proposal();
+  Demand end();
+  std::optional<std::string> start_confirmed(Round& round);
 
   Communicator& ranks_;
-  WorldStats& stats_;
-  Units& units_;
+  Grant::Site site_;
   Order& order_;
-  Residency& residency_;
-  Sums& sums_;
+  std::unique_ptr<Round> round_;
+  bool in_step_ = true;
   int readers_ = 0;
 };
 

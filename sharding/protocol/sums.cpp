@@ -5,14 +5,10 @@
 #include "shardgrad/kernels/calls/elementwise.h"
 
 namespace shardgrad::detail {
-namespace {
 
-void start_reducing(const Unit& unit, FullBuffer& buffer) {
-  buffer.start(
-      unit.placement->transport->reduce_scatter(buffer.data(), unit.layout->section(), unit.dtype));
+bool Sums::Granted::has_terms() const {
+  return std::any_of(touched.begin(), touched.end(), [](std::uint8_t bit) { return bit != 0; });
 }
-
-}  // namespace
 
 void Sums::add(const Unit& unit, std::size_t member, const Dims& shape, Addend addend) {
   if (!started(unit)) {
@@ -41,6 +37,12 @@ UnitSet Sums::lowest(bool only_complete) const {
   return units;
 }
 
+UnitSet Sums::unreduced() const {
+  UnitSet units = lowest(false);
+  sharing_.add_apart(units);
+  return units;
+}
+
 const Unit* Sums::oldest(const Budgets& budgets) const {
   const Unit* partial = nullptr;
   for (const Unit* unit : pending_) {
@@ -51,52 +53,87 @@ const Unit* Sums::oldest(const Budgets& budgets) const {
   return partial;
 }
 
-void Sums::secure(Granted& reduction) const {
+// What a reducing `grad` sums is used as soon as it is complete, so that never waits.
+bool Sums::shares(const Unit& unit, const Demand& granted) const {
+  return unit.placement.replicated() &&
+         (unit.role != Unit::Role::Gradients || sharing_.expects_last(unit.id) ||
+          (granted.any(Demand::Using) && !granted.any(Demand::Working)));
+}
+
+// A piece that is apart becomes a term again, so that one transfer reduces and shares it all.
+void Sums::hand_over(const Unit& unit, std::size_t member, FullBuffer& buffer) {
+  const auto lands_here = [&](const Flight& flight) { return flight.unit.get() == &unit; };
+  while (std::any_of(flights_.begin(), flights_.end(), lands_here)) finish_first();
+  const Array& piece = unit.members[member].piece();
+  const Array own = buffer.part(unit.own_place(member));
+  map<functors::AddScaled>("reduce", own, {own, piece, Scalar(1.0 * unit.placement.ranks)});
+  assign(piece, Scalar(0));
+}
+
+void Sums::secure(Granted& reduction) {
   const Unit& unit = *reduction.unit;
-  const Terms* terms = has_terms(unit) ? &terms_.at(unit.id) : nullptr;
   reduction.spare_pieces.resize(unit.members.size());
   for (std::size_t i = 0; i < unit.members.size(); ++i) {
-    reduction.touched[i] = terms != nullptr && terms->touched[i] ? 1 : 0;
     if (!unit.members[i].piece().defined()) reduction.spare_pieces[i] = unit.new_piece("reduce", i);
+  }
+  if (!has_terms(unit)) return;
+  Terms& terms = terms_.at(unit.id);
+  reduction.terms = terms.buffer.get();
+  for (std::size_t i = 0; i < unit.members.size(); ++i) {
+    if (!terms.touched[i]) assign(terms.buffer->part(unit.layout->place(i)), Scalar(0));
+    if (reduction.shares && sharing_.apart(unit.id, i)) {
+      hand_over(unit, i, *terms.buffer);
+      terms.touched[i] = true;
+    }
+    reduction.touched[i] = terms.touched[i] ? 1 : 0;
   }
 }
 
 std::vector<Sums::Landing> Sums::install(Granted& reduction) {
-  std::vector<Landing> landings(reduction.touched.size(), Landing::Nothing);
+  Unit& unit = *reduction.unit;
+  std::vector<Landing> landings(unit.members.size(), Landing::Nothing);
   for (std::size_t i = 0; i < landings.size(); ++i) {
-    if (reduction.touched[i] == 0) continue;
-    Member& member = reduction.unit->members[i];
-    landings[i] = member.piece().defined() ? Landing::Add : Landing::Assign;
+    const bool apart = sharing_.apart(unit.id, i);
+    if (reduction.touched[i] == 0 && !(reduction.shares && apart)) continue;
+    Member& member = unit.members[i];
+    // When replicas that were equal go apart, only the first keeps what they had.
+    const bool keeps = reduction.shares || apart || unit.placement.replica().first();
+    landings[i] = member.piece().defined() && keeps ? Landing::Add : Landing::Assign;
     if (!member.piece().defined()) member.set_piece(std::move(reduction.spare_pieces[i]));
     if (const StoragePtr storage = member.storage.lock()) storage->bump_version();
   }
   reduction.spare_pieces.clear();
+  if (unit.placement.replicated() && reduction.has_terms()) {
+    sharing_.note_reduction(unit.id, reduction.touched);
+  }
+  if (reduction.shares) sharing_.note_shared(unit.id);
   return landings;
 }
 
-void Sums::start(Granted& reduction) {
-  const Unit& unit = *reduction.unit;
-  Terms& terms = terms_.at(unit.id);
-  for (std::size_t i = 0; i < unit.members.size(); ++i) {
-    if (!terms.touched[i]) assign(terms.buffer->part(unit.layout->place(i)), Scalar(0));
-  }
-  start_reducing(unit, *terms.buffer);
-  flights_.push_back({reduction.unit, std::move(terms.buffer), install(reduction)});
+void Sums::start(Granted& reduction, std::unique_ptr<Transfer> transfer) {
+  Terms terms = std::move(terms_.extract(reduction.unit->id).mapped());
   pending_.erase(terms.place);
-  terms_.erase(unit.id);
+  terms.buffer->start(std::move(transfer));
+  flights_.push_back({reduction.unit, std::move(terms.buffer), install(reduction)});
 }
 
-void Sums::serve(Granted& reduction, FullBuffer& scratch) {
+void Sums::stand_in(const Granted& reduction, FullBuffer& scratch) {
   const Unit& unit = *reduction.unit;
-  assign(scratch.part({0, unit.layout->size()}), Scalar(0));
-  start_reducing(unit, scratch);
+  assign(scratch.part(reduction.has_terms() ? Range{0, unit.layout->size()} : unit.own_section()),
+         Scalar(0));
+  for (std::size_t i = 0; i < unit.members.size(); ++i) {
+    if (reduction.shares && sharing_.apart(unit.id, i)) hand_over(unit, i, scratch);
+  }
+}
+
+void Sums::finish_standing_in(Granted& reduction, FullBuffer& scratch) {
   finish_all();  // an earlier reduction of this unit must land first
-  land(unit, scratch, install(reduction));
+  land(*reduction.unit, scratch, install(reduction));
 }
 
 void Sums::land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>& landings) {
   buffer.finish();
-  const Scalar share = 1.0 / unit.placement->contributors;
+  const Scalar share = 1.0 / unit.placement.ranks;
   for (std::size_t i = 0; i < landings.size(); ++i) {
     const Array& piece = unit.members[i].piece();
     const Array sum = buffer.part(unit.own_place(i));

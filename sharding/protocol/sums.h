@@ -6,6 +6,7 @@
 
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/sharding/policy/pass_plan.h"
+#include "shardgrad/sharding/policy/sharing.h"
 #include "shardgrad/sharding/units/full_buffer.h"
 
 namespace shardgrad::detail {
@@ -14,15 +15,23 @@ namespace shardgrad::detail {
 ///
 /// Terms gather in a full-size buffer. When no running pass has more to add, the buffer is due,
 /// and rides with the next round that grants it. Reduction is linear, so it may also go sooner.
+/// Between replicas it goes only when policy/sharing.h says so.
 class Sums : Immovable {
  public:
   /// What a granted reduction needs, secured before any rank starts it.
   struct Granted {
     std::shared_ptr<Unit> unit;
+    /// Whether the replicas share the unit's gradient at the end of it.
+    bool shares = false;
+    /// Whether any rank has added to each member. This tells an absent gradient from zeros.
+    std::span<std::uint8_t> touched{};
     /// Pieces for the members that have none yet.
-    std::vector<Array> spare_pieces;
-    /// Whether any rank has added to each member. This keeps an absent gradient apart from zeros.
-    std::span<std::uint8_t> touched;
+    std::vector<Array> spare_pieces{};
+    /// This rank's terms, or null if it has none.
+    FullBuffer* terms = nullptr;
+
+    /// Whether any rank has terms. If not, only the sharing is left to do.
+    bool has_terms() const;
   };
 
   Sums(WorldStats& stats, const Passes& passes) : stats_(stats), passes_(passes) {}
@@ -36,21 +45,29 @@ class Sums : Immovable {
   /// Whether no running pass has more to add.
   bool complete(const Unit& unit) const { return !passes_.add_to(unit.id); }
   UnitSet due() const { return lowest(true); }
-  /// The same with those that are not complete.
-  UnitSet unreduced() const { return lowest(false); }
+  /// All that must be reduced before gradients are used: terms that are not complete too, and what
+  /// replicas have not shared.
+  UnitSet unreduced() const;
   /// The terms to give up when the budget is exceeded: due ones first, and of those the oldest.
   const Unit* oldest(const Budgets& budgets) const;
 
-  /// Fills in the spare pieces, and which members this rank has touched.
-  void secure(Granted& reduction) const;
-  /// Starts to reduce this rank's terms. It finishes at one of the two calls below.
-  void start(Granted& reduction);
-  /// Reduces zeros through `scratch`, from start to finish.
-  void serve(Granted& reduction, FullBuffer& scratch);
+  /// Whether the replicas share a unit's gradient if a round that grants this reduces it.
+  bool shares(const Unit& unit, const Demand& granted) const;
+  /// Fills in the rest, and makes this rank's terms fit to be sent. The sum stays what it is.
+  void secure(Granted& reduction);
+  /// Takes the transfer that has begun on the terms. It finishes at one of the two calls below.
+  void start(Granted& reduction, std::unique_ptr<Transfer> transfer);
+  /// Makes `scratch` stand in for the terms that this rank lacks, and then takes what became of it.
+  void stand_in(const Granted& reduction, FullBuffer& scratch);
+  void finish_standing_in(Granted& reduction, FullBuffer& scratch);
   /// Finishes reductions, in order, up to the first of these budgets. False if there is none.
   bool finish_one(const Budgets& budgets);
   void finish_all();
 
+  /// Every sum is complete, and some rank goes on to use the gradients.
+  void note_use() { sharing_.note_use(); }
+  /// For a unit that retires.
+  void forget(const Unit& unit) { sharing_.forget(unit.id); }
   /// Drops all terms, reduced or not.
   void discard();
 
@@ -68,7 +85,8 @@ class Sums : Immovable {
     std::vector<Landing> landings;
   };
 
-  static std::vector<Landing> install(Granted& reduction);
+  void hand_over(const Unit& unit, std::size_t member, FullBuffer& buffer);
+  std::vector<Landing> install(Granted& reduction);
   static void land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>& landings);
   UnitSet lowest(bool only_complete) const;
   void finish_first();
@@ -78,6 +96,7 @@ class Sums : Immovable {
   std::map<UnitId, Terms> terms_;
   std::list<const Unit*> pending_;  // those with terms, the oldest first
   std::deque<Flight> flights_;
+  Sharing sharing_;
 };
 
 }  // namespace shardgrad::detail

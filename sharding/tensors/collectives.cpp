@@ -3,8 +3,13 @@
 #include "shardgrad/sharding/tensors/collectives.h"
 
 #include <functional>
+#include <limits>
 
 #include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/world.h"
@@ -29,7 +34,7 @@ Meeting meeting_on(const char* kind, const Array& array) {
 
 /// Meets, and gives [ranks, elements] of every rank's values.
 Received gather_rows(Shards& world, const Meeting& meeting, const Array& values) {
-  const Placement& everyone = *world.coordinator().everyone();
+  const Placement& everyone = world.coordinator().everyone();
   Array rows;
   const bool raised = world.all_or_none(meeting, [&] {
     rows =
@@ -38,7 +43,8 @@ Received gather_rows(Shards& world, const Meeting& meeting, const Array& values)
   });
   if (values.size() > 0) {
     const Pins pins("all_gather", {writing(rows)});
-    everyone.transport->all_gather(pins[0], values.size(), rows.dtype())->finish();
+    world.coordinator().transfer(
+        {{Collective::Kind::Gather, everyone.group(), pins[0], values.size(), rows.dtype()}});
   }
   return {on_device(rows, values.device()), raised};
 }
@@ -78,7 +84,7 @@ Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, d
   const Array& array = array_of("all_reduce", x);
   meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
   const auto [total, recorded] =
-      Run::receive([&] { return sum_over_ranks(*ranks, meeting, array); });
+      Run::receive([&] { return reduce_over_ranks(*ranks, meeting, array); });
   if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
   Tensor result = wrap(densified(total, promote(array.dtype(), DType::Int64)));
   if (recorded && is_grad_enabled()) {
@@ -88,8 +94,43 @@ Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, d
   return result;
 }
 
+/// The largest or the smallest of each element over the ranks, with no graph, and whether any rank
+/// raised the flag. A transport takes only maxima, and no NaN, so a second row says where those
+/// are.
+std::pair<Tensor, bool> extreme_values(Shards& ranks, const Meeting& meeting, const Tensor& x,
+                                       bool smallest) {
+  const NoGrad unrecorded;
+  const bool floating = is_floating(x.dtype());
+  const auto turned = [&](const Tensor& t) { return !smallest ? t : floating ? -t : -1 - t; };
+  Tensor own = turned(x.to(compute_dtype(x.dtype())).flatten());
+  if (floating) own = stack({own.masked_fill(isnan(own), 0), isnan(own).to(own.dtype())});
+  const auto [maxima, raised] = Run::receive([&] {
+    return reduce_over_ranks(ranks, meeting, array_of("all_reduce", own), Collective::Kind::Max);
+  });
+  Tensor all = wrap(maxima);
+  if (floating) all = all[0].masked_fill(all[1] > 0, std::numeric_limits<double>::quiet_NaN());
+  return {wrap(copied(array_of("all_reduce", turned(all)).as(x.shape()), x.dtype())), raised};
+}
+
+// As in `amax`, the ranks that tie share the derivative.
+Tensor extreme(const SharedShards& ranks, const Tensor& x, bool smallest) {
+  Meeting meeting = meeting_on(smallest ? "all_reduce to a minimum" : "all_reduce to a maximum",
+                               array_of("all_reduce", x));
+  meeting.flag(is_grad_enabled() && x.requires_grad());
+  const auto [result, recorded] = extreme_values(*ranks, meeting, x, smallest);
+  if (!recorded) return result;
+  const Tensor ties = (x == result).to(widened(x.dtype()));
+  const Tensor share = ties / all_reduce(ranks, Meeting("the ties of all_reduce"), ties, 1);
+  if (is_grad_enabled()) {
+    record_collective("all_reduce", "backward through all_reduce", ranks, x, result, 1,
+                      [share](const Tensor& sum) { return (sum * share).to(sum.dtype()); });
+  }
+  return result;
+}
+
 /// Each rank's elements as a row.
-Tensor rows_of_ranks(const char* kind, const SharedShards& ranks, const Tensor& x) {
+Tensor rows_of_ranks(const SharedShards& ranks, const Tensor& x) {
+  constexpr const char* kind = "all_gather";
   const Array& array = array_of(kind, x);
   const Meeting meeting = meeting_on(kind, array).flag(is_grad_enabled() && x.requires_grad());
   const auto [rows, recorded] = Run::receive([&] { return gather_rows(*ranks, meeting, array); });
@@ -105,8 +146,9 @@ Tensor rows_of_ranks(const char* kind, const SharedShards& ranks, const Tensor& 
 
 }  // namespace
 
-Received detail::sum_over_ranks(Shards& world, const Meeting& meeting, const Array& values) {
-  const Placement& everyone = *world.coordinator().everyone();
+Received detail::reduce_over_ranks(Shards& world, const Meeting& meeting, const Array& values,
+                                   Collective::Kind kind) {
+  const Placement& everyone = world.coordinator().everyone();
   const std::int64_t section = (values.size() + world.size() - 1) / world.size();
   Array buffer;
   Array total;
@@ -117,8 +159,9 @@ Received detail::sum_over_ranks(Shards& world, const Meeting& meeting, const Arr
   });
   if (section > 0) {
     const Pins pins("all_reduce", {writing(buffer)});
-    everyone.transport->reduce_scatter(pins[0], section, buffer.dtype())->finish();
-    everyone.transport->all_gather(pins[0], section, buffer.dtype())->finish();
+    world.coordinator().transfer(
+        {{kind, everyone.group(), pins[0], section, buffer.dtype()},
+         {Collective::Kind::Gather, everyone.group(), pins[0], section, buffer.dtype()}});
   }
   return {total.whole() && values.device() == everyone.device
               ? total
@@ -152,11 +195,8 @@ Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
   const Array& array = op == ReduceOp::Mean ? floating_array_of("all_reduce", tensor)
                                             : array_of("all_reduce", tensor);
   return on_all_ranks(*shards_, "the end of all_reduce", [&] {
-    if (op == ReduceOp::Max) {
-      return rows_of_ranks("all_reduce to a maximum", shards_, tensor).amax(0).reshape(array.shape);
-    }
-    if (op == ReduceOp::Min) {
-      return rows_of_ranks("all_reduce to a minimum", shards_, tensor).amin(0).reshape(array.shape);
+    if (op == ReduceOp::Max || op == ReduceOp::Min) {
+      return extreme(shards_, tensor, op == ReduceOp::Min);
     }
     return shardgrad::all_reduce(shards_, meeting_on("all_reduce", array), tensor,
                                  op == ReduceOp::Mean ? 1.0 / size() : 1.0);
@@ -177,7 +217,7 @@ Tensor World::all_gather(const Tensor& tensor) {
   Dims shape = array_of("all_gather", tensor).shape;
   shape.insert(checked_new_dim("all_gather", 0, shape), size());
   return on_all_ranks(*shards_, "the end of all_gather",
-                      [&] { return rows_of_ranks("all_gather", shards_, tensor).reshape(shape); });
+                      [&] { return rows_of_ranks(shards_, tensor).reshape(shape); });
 }
 
 }  // namespace shardgrad

@@ -22,8 +22,7 @@ void Shards::bind(const StoragePtr& storage, const std::shared_ptr<Unit>& unit,
 Array Shards::tensor_of(const std::shared_ptr<Unit>& unit, std::size_t member, const Dims& shape) {
   StoragePtr storage = unit->members[member].storage.lock();
   if (!storage) {
-    storage =
-        std::make_shared<Storage>(count(shape), unit->dtype, unit->placement->device, nullptr);
+    storage = std::make_shared<Storage>(count(shape), unit->dtype, unit->placement.device, nullptr);
     bind(storage, unit, member);
   }
   return Array::over(std::move(storage), shape);
@@ -58,12 +57,13 @@ void Shards::commit(FunctionRef<void()> writes) {
 bool Shards::agree(std::uint64_t value) {
   // The ranks differ in a bit if it is set on some, and clear on some.
   std::array words{value, ~value};
+  coordinator_.rounds().conclude();
   coordinator_.ranks().any({reinterpret_cast<std::uint8_t*>(words.data()), sizeof words});
   return (words[0] & words[1]) == 0;
 }
 
 Array Shards::sum(const Array& values) {
-  return sum_over_ranks(*this, Meeting("sum"), values).first;
+  return reduce_over_ranks(*this, Meeting("sum"), values).first;
 }
 
 std::uint64_t Shards::identity(const Storage& storage) const {
@@ -78,6 +78,10 @@ std::uint64_t Shards::unit_of(const Storage& storage) const {
 Range Shards::range(const Array& array) const {
   const ShardBacking& backing = ShardBacking::of(array);
   return backing.unit->own_elements(backing.index);
+}
+
+Replica Shards::replica(const Array& array) const {
+  return array.storage->sharded() ? ShardBacking::of(array).unit->placement.replica() : Replica{};
 }
 
 bool Shards::aligned(const Array& a, const Array& b) const {

@@ -32,6 +32,7 @@ class Shards final : public GradientOwners {
   std::uint64_t identity(const Storage& storage) const override;
   std::uint64_t unit_of(const Storage& storage) const override;
   Range range(const Array& array) const override;
+  Replica replica(const Array& array) const override;
   bool aligned(const Array& a, const Array& b) const override;
   Array local(const Array& array) override;
   void written(const Array& array) override;

@@ -3,16 +3,17 @@
 #include <algorithm>
 
 #include "shardgrad/runtime/error.h"
-#include "shardgrad/runtime/reporting/trace.h"
+#include "shardgrad/sharding/units/waiting.h"
 
 namespace shardgrad::detail {
 
 FullBuffer::FullBuffer(const Unit& unit, Purpose purpose, WorldStats& stats)
     : purpose_(purpose),
-      array_(Array::empty("gather", unit.layout->size(), unit.dtype, unit.placement->device)),
+      array_(Array::empty("gather", unit.layout->size(), unit.dtype, unit.placement.device)),
       pins_("gather", {writing(array_)}),
       budget_(unit.budgets,
               purpose == Purpose::Gather ? &unit.budgets->gathers : &unit.budgets->gradients),
+      stats_(stats),
       total_(purpose == Purpose::Gather ? stats.gathered_bytes : stats.gradient_bytes) {
   array_.storage->mark_internal();
   budget_->used += array_.bytes();
@@ -38,9 +39,14 @@ void FullBuffer::trace() const {
   Trace::current->counter(purpose_ == Purpose::Gather ? "gathered" : "full-size gradients", total_);
 }
 
+void FullBuffer::start(std::unique_ptr<Transfer> transfer) {
+  stats_.sent_bytes += transfer->sent_bytes;
+  transfer_ = std::move(transfer);
+}
+
 void FullBuffer::finish() {
   if (!transfer_) return;
-  const TraceSpan traced("wait", "transfer");
+  const Waiting waiting("transfer", stats_.transfer_wait_seconds);
   std::exchange(transfer_, nullptr)->finish();
 }
 

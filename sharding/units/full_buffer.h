@@ -1,6 +1,7 @@
 #pragma once
 
 #include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/ranks/transport.h"
 #include "shardgrad/sharding/stats.h"
 #include "shardgrad/sharding/units/unit.h"
 
@@ -19,7 +20,8 @@ class FullBuffer : Immovable {
   /// A run of its elements.
   Array part(Range range) const { return array_.sliced(0, range.begin, range.size()); }
 
-  void start(std::unique_ptr<Transfer> transfer) { transfer_ = std::move(transfer); }
+  /// Takes the transfer that has begun on it.
+  void start(std::unique_ptr<Transfer> transfer);
   /// Waits for the transfer, if there is one.
   void finish();
 
@@ -30,6 +32,7 @@ class FullBuffer : Immovable {
   Array array_;
   Pins pins_;
   std::shared_ptr<Budget> budget_;
+  WorldStats& stats_;
   std::size_t& total_;
   std::unique_ptr<Transfer> transfer_;
 };

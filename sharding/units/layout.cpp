@@ -14,14 +14,14 @@ std::int64_t round_up(std::int64_t value, std::int64_t step) {
 
 }  // namespace
 
-Layout::Layout(std::span<const std::int64_t> sizes, int sections) : sections_(sections) {
+Layout::Layout(std::span<const std::int64_t> sizes, int sections, int parts) : sections_(sections) {
   std::int64_t end = 0;
   for (const std::int64_t size : sizes) {
     const std::int64_t begin = round_up(end, kAlignment);
     end = begin + size;
     places_.push_back({begin, end});
   }
-  section_ = round_up(std::max<std::int64_t>(end, 1), kAlignment * sections) / sections;
+  section_ = round_up(std::max<std::int64_t>(end, 1), kAlignment * sections * parts) / sections;
 }
 
 Range Layout::piece(std::size_t member, int section) const {

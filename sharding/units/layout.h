@@ -15,7 +15,8 @@ namespace shardgrad::detail {
 ///     pieces     |--- weight -------|-----|  |- bias -|
 class Layout {
  public:
-  Layout(std::span<const std::int64_t> sizes, int sections);
+  /// Each section can be cut into `parts` equal parts in turn.
+  Layout(std::span<const std::int64_t> sizes, int sections, int parts = 1);
 
   /// The size of each section.
   std::int64_t section() const { return section_; }

@@ -1,26 +1,30 @@
 #pragma once
 
-#include <memory>
-
 #include "shardgrad/runtime/device.h"
-#include "shardgrad/runtime/ranks/transport.h"
+#include "shardgrad/runtime/ranks/team.h"
 
 namespace shardgrad::detail {
 
 /// Where a unit lives, as this rank sees it.
 ///
-/// Three sets of ranks have to do with a unit. All ranks of the World *agree* on its transfers, in
-/// rounds. Its *holders* have a section each, and make the transfers. Its gradient is the mean over
-/// its *contributors*. Only this says who the last two are.
+/// All ranks of the World agree on its transfers, in rounds, and its gradient is the mean over all.
+/// The ranks of a *group* hold a section each, and gather it among themselves. The ranks that hold
+/// like sections in different groups are *replicas*.
 struct Placement {
-  int holders = 1;
-  /// Which of them this rank is.
-  int section = 0;
-  /// Joins the holders. Null once the World has ended.
-  std::unique_ptr<Transport> transport;
-  int contributors = 1;
+  int rank = 0;
+  int ranks = 1;
+  int group_size = 1;
   /// Where the unit's pieces and its full-size buffers are.
   Device device;
+
+  Team group() const { return {group_size, 1}; }
+  Team replicas() const { return {ranks / group_size, group_size}; }
+  /// Which section this rank holds, and which of its replicas it is.
+  int section() const { return group().place_of(rank); }
+  Replica replica() const { return {replicas().place_of(rank), replicas().size}; }
+  bool replicated() const { return group_size < ranks; }
+
+  friend bool operator==(const Placement&, const Placement&) = default;
 };
 
 }  // namespace shardgrad::detail

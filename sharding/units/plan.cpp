@@ -4,6 +4,7 @@
 #include <map>
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/policy/grouping.h"
 
 namespace shardgrad::detail {
@@ -13,13 +14,12 @@ constexpr std::size_t kDefaultBytes = std::size_t{32} << 20;
 /// Three units of the default size, with their padding.
 constexpr std::size_t kMostSideBySide = std::size_t{100} << 20;
 
-Plan form(const Parameters& parameters, std::size_t unit_bytes,
-          const std::shared_ptr<const Placement>& placement) {
+Plan form(const Parameters& parameters, std::size_t unit_bytes, const Placement& placement) {
   std::vector<NamedSize> sizes;
   for (const auto& [name, tensor] : parameters) {
     sizes.push_back({name, array_of("shard", tensor).bytes()});
   }
-  Plan plan{{}, {}, {.unit_bytes = unit_bytes}};
+  Plan plan{{}, {}, placement, {.unit_bytes = unit_bytes, .group_size = placement.group_size}};
   for (const auto& group : form_units(sizes, unit_bytes)) {
     std::map<std::pair<DType, bool>, std::vector<const Parameters::Entry*>> kinds;
     for (const std::size_t i : group) {
@@ -37,7 +37,8 @@ Plan form(const Parameters& parameters, std::size_t unit_bytes,
       unit->dtype = kind.first;
       unit->frozen = !kind.second;
       unit->placement = placement;
-      unit->layout = std::make_shared<Layout>(counts, placement->holders);
+      unit->layout =
+          std::make_shared<Layout>(counts, placement.group_size, placement.replicas().size);
     }
   }
   return plan;
@@ -54,6 +55,14 @@ std::vector<Grouped> grouped(const Plan& plan, bool gradients) {
   return units;
 }
 
+std::string divisors_of(int number) {
+  std::string divisors = "1";
+  for (int i = 2; i <= number; ++i) {
+    if (number % i == 0) divisors += text(", {}", i);
+  }
+  return divisors;
+}
+
 std::size_t default_gather_budget(std::vector<Grouped> units) {
   const std::size_t for_layers = std::max(bytes_of_largest(units, 3), bytes_side_by_side(units));
   // A loop over tensors goes back and forth between a unit and those of its gradients and state.
@@ -67,8 +76,12 @@ std::size_t default_gradient_budget(const std::vector<Grouped>& units) {
 
 }  // namespace
 
-Plan plan_units(const Parameters& parameters, const ShardOptions& options,
-                const std::shared_ptr<const Placement>& placement) {
+Plan plan_units(const Parameters& parameters, const ShardOptions& options, Placement placement) {
+  placement.group_size = options.group_size.value_or(placement.ranks);
+  if (placement.group_size < 1 || placement.ranks % placement.group_size != 0) {
+    fail("shard: group_size is {}, which does not divide the World's size of {}; choose from {}",
+         placement.group_size, placement.ranks, divisors_of(placement.ranks));
+  }
   Plan plan = form(parameters, options.unit_bytes.value_or(kDefaultBytes), placement);
   while (!options.unit_bytes && bytes_side_by_side(grouped(plan, false)) > kMostSideBySide) {
     plan = form(parameters, *plan.options.unit_bytes / 2, placement);

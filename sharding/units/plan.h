@@ -16,12 +16,13 @@ struct Plan {
 
   std::vector<std::shared_ptr<Unit>> units;
   std::vector<Newcomer> newcomers;
+  Placement placement;
   /// With every default filled in.
   ShardOptions options;
 };
 
 /// Frozen parameters go in units of their own, so that no gradient is moved for them.
-Plan plan_units(const Parameters& parameters, const ShardOptions& options,
-                const std::shared_ptr<const Placement>& placement);
+/// The placement gets its group size from the options.
+Plan plan_units(const Parameters& parameters, const ShardOptions& options, Placement placement);
 
 }  // namespace shardgrad::detail

@@ -21,8 +21,13 @@ Range Unit::own_place(std::size_t member) const {
   return {begin + own.begin, begin + own.end};
 }
 
+Range Unit::own_section() const {
+  const std::int64_t begin = placement.section() * layout->section();
+  return {begin, begin + layout->section()};
+}
+
 Array Unit::new_piece(const char* op, std::size_t member) const {
-  return Array::empty(op, own_elements(member).size(), dtype, placement->device);
+  return Array::empty(op, own_elements(member).size(), dtype, placement.device);
 }
 
 void Unit::trace(const char* event, const char* cause) const {

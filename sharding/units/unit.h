@@ -60,7 +60,7 @@ struct Unit {
   DType dtype = DType::Float32;
   /// Whether its tensors were frozen when they were sharded.
   bool frozen = false;
-  std::shared_ptr<const Placement> placement;
+  Placement placement;
   std::shared_ptr<const Layout> layout;
   std::shared_ptr<Budgets> budgets;
   std::vector<Member> members;
@@ -70,10 +70,14 @@ struct Unit {
 
   std::size_t bytes() const { return layout->size() * element_size(dtype); }
   /// Which of a member's elements this rank has.
-  Range own_elements(std::size_t member) const { return layout->piece(member, placement->section); }
+  Range own_elements(std::size_t member) const {
+    return layout->piece(member, placement.section());
+  }
   /// Where they lie in a full-size buffer.
   Range own_place(std::size_t member) const;
-  /// Uninitialised room for them.
+  /// Where all of this rank's section does.
+  Range own_section() const;
+  /// Uninitialised room for a member's piece.
   Array new_piece(const char* op, std::size_t member) const;
 
   /// How errors name it.

@@ -97,6 +97,9 @@ foreach(layer autograd nn sharding)
   gpu_test(${layer}_on_2 2 cuda test_${layer} "[ranks]~[.]~[cpu]")
 endforeach()
 
+emulated_test(groups_on_4 4 3 cuda test_sharding "[groups]")
+gpu_test(groups_on_4 4 cuda test_sharding "[groups]")
+
 if(SHARDGRAD_BUILD_SAMPLES)
   set(tolerance_float32 1e-4)
   set(tolerance_bf16 2e-2)

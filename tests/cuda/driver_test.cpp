@@ -18,10 +18,19 @@ struct Job {
   Device gpu = Device::cuda(last_gpu().index - ranks->local_rank());
   std::unique_ptr<Transport> transport = driver(gpu).connect(*ranks, gpu);
 
-  Job() { ranks->transport = transport.get(); }
-};
+  Job() { ranks->background = transport.get(); }
 
-std::byte* bytes_of(const Array& array) { return Pins("test", {writing(array)})[0]; }
+  /// Starts a collective on a buffer of all ranks' sections, and has later kernels wait for it.
+  void run(Collective::Kind kind, const Array& buffer) const {
+    const Collective collective{kind,
+                                {ranks->size()},
+                                Pins("test", {writing(buffer)})[0],
+                                buffer.size() / ranks->size(),
+                                buffer.dtype()};
+    transport->follow_stream();
+    transport->start({&collective, 1})->finish();
+  }
+};
 
 TEST_CASE("uploads keep their order, and their source may be reused at once") {
   // Together they pass through the ring of stages more than once.
@@ -89,9 +98,9 @@ TEST_CASE("a transfer follows the kernels before it, and precedes those after it
   const Array buffer = filled({ranks, section}, -1, dtype, job.gpu);
 
   assign(buffer.selected(0, rank), Scalar(rank + 1));
-  job.transport->all_gather(bytes_of(buffer), section, dtype)->finish();
+  job.run(Collective::Kind::Gather, buffer);
   map<functors::Mul>("test", buffer, {buffer, Scalar(rank + 1)});
-  job.transport->reduce_scatter(bytes_of(buffer), section, dtype)->finish();
+  job.run(Collective::Kind::Sum, buffer);
   const Array result = copied(buffer.selected(0, rank), dtype);
 
   const int expected = (rank + 1) * ranks * (ranks + 1) / 2;
@@ -101,7 +110,7 @@ TEST_CASE("a transfer follows the kernels before it, and precedes those after it
 TEST_CASE("a rank serves a transfer while its host is in a round", "[ranks]") {
   const Job job;
   const Array buffer = filled(job.ranks->size(), job.ranks->rank(), DType::Float32, job.gpu);
-  job.transport->all_gather(bytes_of(buffer), 1, DType::Float32)->finish();
+  job.run(Collective::Kind::Gather, buffer);
   double last = job.ranks->rank() == 0 ? values_of(buffer).back() : 0;
   job.ranks->broadcast(std::as_writable_bytes(std::span(&last, 1)), 0);
   CHECK(last == job.ranks->size() - 1);
@@ -116,7 +125,7 @@ TEST_CASE("two ranks on one GPU are refused", "[ranks]") {
 TEST_CASE("a transport outlasts the transfers that nobody waited for", "[ranks]") {
   Job job;
   const Array buffer = filled(job.ranks->size(), job.ranks->rank(), DType::Float32, job.gpu);
-  job.transport->all_gather(bytes_of(buffer), 1, DType::Float32)->finish();
+  job.run(Collective::Kind::Gather, buffer);
   job.transport.reset();
   CHECK(values_of(buffer).back() == job.ranks->size() - 1);
 }
@@ -129,7 +138,7 @@ TEST_CASE("the network fails", "[.]") {
   if (job.ranks->rank() == 1) {
     module_function<decltype(mocks_break_network)>("mocks_break_network")();
   }
-  job.transport->all_gather(bytes_of(buffer), 1, DType::Float32)->finish();
+  job.run(Collective::Kind::Gather, buffer);
   SECTION("reading") { values_of(buffer); }
   SECTION("freeing") { empty_cache(job.gpu); }
   FAIL("the job went on");

@@ -56,7 +56,7 @@ TEST_CASE("an adapter's run saves only the adapter, and resumes with the same bi
   }
 }
 
-TEST_CASE("saving an adapter gathers nothing of its base") {
+TEST_CASE("saving an adapter gathers nothing, least of all its base") {
   const WithLlama place;
   const auto gathered = [&](const std::string& flags) {
     setenv("SHARDGRAD_TRACE", "trace", 1);
@@ -73,8 +73,8 @@ TEST_CASE("saving an adapter gathers nothing of its base") {
   const auto once = gathered("--out once");
   const auto thrice = gathered("--out thrice --save-every 1");
   CHECK(once.first > 0);
-  CHECK(thrice.first == once.first);
-  CHECK(thrice.second > once.second);
+  CHECK(once.second > 0);
+  CHECK(thrice == once);
 }
 
 TEST_CASE("an adapter resumes only on its own base, data and shape") {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <mutex>
-#include <numeric>
 #include <random>
 #include <thread>
 
@@ -20,31 +19,42 @@ constexpr int kUnits = 24;
 constexpr std::size_t kGatheredUnits = 3;
 constexpr std::size_t kGradientUnits = 2;
 
-using Traffic = std::vector<double>;
+/// What one step takes.
+struct Cost {
+  double transfers = 0;  ///< Gathers and reductions.
+  double rounds = 0;
+  double blocking_rounds = 0;
+};
+using Traffic = std::vector<Cost>;
 
-/// The gathers plus reductions of each step, with one unit a layer.
+/// With one unit a layer.
 Traffic traffic(const sg::Parameters& layers, int rank, double drop, int steps,
                 const std::function<sg::WorldStats()>& stats) {
-  const auto transfers = [&] { return static_cast<double>(stats().gathers + stats().reductions); };
   std::mt19937 engine(rank);
   sg::optim::SGD optimizer(layers);
   Traffic counts;
   for (int step = 0; step < steps; ++step) {
-    const double before = transfers();
+    const sg::WorldStats before = stats();
     sg::Tensor x = sg::ones_like(layers.begin()->second).requires_grad_();
     for (const auto& [name, weight] : layers) {
       if (static_cast<double>(engine()) >= drop * std::mt19937::max()) x = x * weight;
     }
     x.sum().backward();
     optimizer.step();
-    counts.push_back(transfers() - before);
+    const auto rise = [&, after = stats()](std::uint64_t sg::WorldStats::*counter) {
+      return static_cast<double>(after.*counter - before.*counter);
+    };
+    using Stats = sg::WorldStats;
+    counts.push_back({rise(&Stats::gathers) + rise(&Stats::reductions), rise(&Stats::rounds),
+                      rise(&Stats::rounds) - rise(&Stats::background_rounds)});
   }
   return counts;
 }
 
-double mean_of(const Traffic& counts, int first_step = 0) {
-  return std::accumulate(counts.begin() + first_step, counts.end(), 0.0) /
-         static_cast<double>(counts.size() - first_step);
+double mean_of(const Traffic& counts, int first_step = 0, double Cost::*count = &Cost::transfers) {
+  double sum = 0;
+  for (const Cost& step : std::span(counts).subspan(first_step)) sum += step.*count;
+  return sum / static_cast<double>(counts.size() - first_step);
 }
 
 /// Where simulated ranks, one a thread, fold their values into one.
@@ -83,13 +93,12 @@ class IdleTransport final : public Transport {
     void finish() override {}
   };
 
-  std::unique_ptr<Transfer> all_gather(std::byte*, std::int64_t, sg::DType) override {
-    return std::make_unique<Done>();
-  }
-  std::unique_ptr<Transfer> reduce_scatter(std::byte*, std::int64_t, sg::DType) override {
+  void connect(Team /*team*/) override {}
+  std::unique_ptr<Transfer> start(std::span<const Collective> /*collectives*/) override {
     return std::make_unique<Done>();
   }
   void advance() override {}
+  bool needs_polling() const override { return false; }
 };
 
 /// Has what rounds and meetings need. The rest serves only failures, which do not come up.
@@ -101,7 +110,8 @@ class SimulatedRank final : public Communicator {
   int size() const override { return table_.ranks(); }
   int local_rank() const override { return rank(); }
   int local_size() const override { return size(); }
-  void merge(void* value, std::size_t bytes, Merge fold) override {
+  bool merged() override { return true; }
+  void start_merge(void* value, std::size_t bytes, Merge fold) override {
     table_.fold({static_cast<std::byte*>(value), bytes},
                 [&](const void* from, void* into) { fold(from, into); });
   }
@@ -116,10 +126,12 @@ class SimulatedRank final : public Communicator {
     if (rank_ != root) std::fill(bytes.begin(), bytes.end(), std::byte{0});
     any({reinterpret_cast<std::uint8_t*>(bytes.data()), bytes.size()});
   }
+  void wait(FunctionRef<bool()> done) override {
+    while (!done()) background->advance();
+  }
   std::unique_ptr<Transport> host_transport() override { return std::make_unique<IdleTransport>(); }
 
   std::vector<std::string> gather_texts(const std::string&) override { std::abort(); }
-  void wait(FunctionRef<bool()>) override { std::abort(); }
   [[noreturn]] void end_job(const std::string&) override { std::abort(); }
 
  private:
@@ -167,7 +179,11 @@ Traffic simulated_traffic(int ranks, double drop, int steps) {
     });
   }
   for (std::thread& thread : threads) thread.join();
-  CHECK(std::count(results.begin(), results.end(), results[0]) == ranks);
+  for (const auto count : {&Cost::transfers, &Cost::rounds}) {
+    CHECK(std::all_of(results.begin(), results.end(), [&](const Traffic& one) {
+      return mean_of(one, 0, count) == mean_of(results[0], 0, count);
+    }));
+  }
   return results[0];
 }
 
@@ -194,9 +210,17 @@ TEST_CASE("1,000 simulated ranks fall into step once they know the order",
           "[divergence][long][cpu]") {
   const double lockstep = mean_of(simulated_traffic(4, 0, 5));
   const Traffic divergent = simulated_traffic(1000, 0.1, 5);
-  CAPTURE(divergent);
   CHECK(lockstep <= 3 * kUnits);
   // In the first step no rank knows where a layer that it skipped belongs.
-  CHECK(divergent[0] <= 2.5 * lockstep);
+  CHECK(divergent[0].transfers <= 2.5 * lockstep);
   CHECK(mean_of(divergent, 1) <= 1.2 * lockstep);
+  CHECK(mean_of(divergent, 1, &Cost::rounds) <= 3 * kUnits);
+}
+
+TEST_CASE("1,000 simulated ranks in step take the rounds that 4 do", "[divergence][long][cpu]") {
+  const Cost few = simulated_traffic(4, 0, 2).back();
+  const Cost many = simulated_traffic(1000, 0, 2).back();
+  CHECK(many.rounds == few.rounds);
+  CHECK(many.transfers == few.transfers);
+  CHECK(many.blocking_rounds <= 4);
 }

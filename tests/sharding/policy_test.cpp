@@ -9,6 +9,7 @@
 #include "shardgrad/sharding/policy/order.h"
 #include "shardgrad/sharding/policy/pass_plan.h"
 #include "shardgrad/sharding/policy/prefetch_trigger.h"
+#include "shardgrad/sharding/policy/sharing.h"
 #include "shardgrad/sharding/units/layout.h"
 #include "tests/support/catch.h"
 
@@ -152,12 +153,43 @@ TEST_CASE("standings rise through a step, and start over at a meeting") {
 TEST_CASE("the guess at the next unit tells the two uses of a tied weight apart") {
   Order order;
   run_step(order, {0, 2, 4, 0, 6});
-  std::vector<std::optional<UnitId>> guesses;
+  std::vector<Ids> guesses;
   for (const UnitId unit : {0, 2, 4, 0, 6}) {
     order.use(unit);
-    guesses.push_back(order.guess_next());
+    guesses.push_back(order.guess_next(3));
   }
-  CHECK(guesses == std::vector<std::optional<UnitId>>{2, 4, 0, 6, std::nullopt});
+  CHECK(guesses == std::vector<Ids>{{2, 4, 0}, {4, 0, 6}, {0, 6}, {6}, {}});
+}
+
+TEST_CASE("a guess goes no further where the order keeps changing") {
+  Order order;
+  run_step(order, {0, 2, 4, 0, 2, 4});  // as a critic sees real and fake samples
+  for (const UnitId unit : {0, 2, 4, 0}) order.use(unit);
+  CHECK(order.guess_next(8) == Ids{2, 4});
+  for (const UnitId unit : {2, 4}) order.use(unit);
+  CHECK(order.guess_next(8) == Ids{0});
+}
+
+TEST_CASE("replicas expect the last reduction once two periods have had as many") {
+  Sharing sharing;
+  const auto period = [&](int reductions) {
+    std::vector<int> expected;
+    for (int i = 1; i <= reductions; ++i) {
+      if (sharing.expects_last(7)) expected.push_back(i);
+      sharing.note_reduction(7, std::array<std::uint8_t, 2>{1, 0});
+    }
+    CHECK((sharing.apart(7, 0) && !sharing.apart(7, 1)));
+    sharing.note_shared(7);
+    sharing.note_use();
+    sharing.note_use();  // a period with no reduction does not count
+    return expected;
+  };
+  CHECK(period(3).empty());
+  CHECK(period(3).empty());
+  CHECK(period(3) == std::vector{3});
+  CHECK(period(5) == std::vector{3});
+  CHECK(period(5).empty());
+  CHECK(period(5) == std::vector{5});
 }
 
 TEST_CASE("what no graph needs is evicted first, and then what is needed last") {

@@ -62,6 +62,9 @@ class Program {
     for (const Model& model : models_) {
       stage_.note("last gradient", model.net.parameters().grads());
       stage_.note("last parameter", model.net.parameters());
+      if (!stage_.sharded()) continue;
+      expect(equal_on_all_ranks(model.net.parameters().grads()), "replicas' gradients differ");
+      expect(equal_on_all_ranks(model.net.parameters()), "replicas' parameters differ");
     }
     kept_.clear();
     world().barrier();
@@ -124,6 +127,7 @@ class Program {
 
   void add_model() {
     const RandomNet made(dice_, width_);
+    options_.group_size = dice_.among(group_sizes());
     stage_.shard(made.parameters());
     ++shards_;
     largest_unit_ =

@@ -61,8 +61,8 @@ TEST_CASE("ranks with texts of other lengths share a tiled loss", "[ranks]") {
   check_on_stack([](Stage& stage, const Stack& model) {
     stage.train(model.parameters(), 2, [&](int step, int rank) {
       const sg::Tensor x = seeded({2 + 3 * rank, 12}, step).requires_grad_();
-      const sg::Tensor loss = sg::detail::cross_entropy_by_blocks(model(x), model.layers[0].weight,
-                                                                  sg::arange(x.size(0)), {}, 24);
+      const sg::Tensor loss = sg::detail::cross_entropy_by_blocks(
+          model(x), model.layers[0].weight, sg::arange(x.size(0)).clamp(0, 11), {}, 24);
       stage.backward(loss + mean_square(sg::grad(loss, {x}, {.create_graph = true})[0]));
     });
   });

@@ -1,7 +1,12 @@
 // Saving and loading sharded tensors.
 
+#include <malloc.h>
+
+#include <iterator>
+
 #include "tests/sharding/support/models.h"
 #include "tests/sharding/support/stage.h"
+#include "tests/support/limit.h"
 #include "tests/support/scratch.h"
 
 using namespace testing;
@@ -43,14 +48,106 @@ TEST_CASE("a sharded save is the unsharded file, and loads in any layout", "[ran
   }
 }
 
-TEST_CASE("saving holds one unit at a time", "[ranks]") {
+TEST_CASE("ranks that share a folder save without a gather", "[ranks]") {
   const SharedScratch folder;
-  sg::Parameters model;
-  for (int i = 0; i < 16; ++i) model.add(std::to_string(i), seeded(1200, i));
-  sg::shard(model, world(), {.unit_bytes = 0, .gather_budget = 0});
+  const sg::Parameters model = awkward(0);
+  sg::shard(model, world());
   world().reset_stats();
   sg::save(model, folder / "m");
-  CHECK(world().stats().peak_gathered_bytes < 2 * 1200 * sizeof(double));
+  sg::save(model, folder / "split", {.max_file_bytes = 100});
+  CHECK(world().stats().gathers == 0);
+}
+
+TEST_CASE("with no shared folder rank 0 gathers each unit once, and holds one", "[ranks][cpu]") {
+  if (world().size() == 1) return;
+  const Scratch host;
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::filesystem::current_path(host.path());
+  if (world().rank() > 0) host.write("m.partial", std::string(1 << 20, 'x'));  // from another job
+  const Stack model(8, 32);
+  sg::shard(model.parameters(), world(), {.unit_bytes = 9000, .gather_budget = 0});
+  sg::optim::AdamW optimizer(model.parameters());
+  const sg::Parameters state = optimizer.state_dict();  // whose names alternate between units
+  world().reset_stats();
+  sg::save(state, "m");
+  CHECK(world().stats().gathers == 16);
+  CHECK(world().stats().peak_gathered_bytes == unit_sizes(model.parameters(), 9000).front());
+  if (world().rank() == 0) CHECK(sg::read_tensors("m").size() == state.size());
+  if (world().rank() > 0) CHECK((host.read("m.partial") == std::string(1 << 20, 'x')));
+  CHECK(host.names() == std::set<std::string>{world().rank() == 0 ? "m" : "m.partial"});
+  std::filesystem::current_path(before);
+}
+
+TEST_CASE("rank 0's options and plain tensors count, if the others' differ", "[ranks]") {
+  const SharedScratch folder;
+  sg::Parameters model = awkward(0);
+  sg::shard(model, world());
+  const int rank = world().rank();
+  sg::SaveOptions options{.metadata = {{"note", std::string(1 + 50 * rank, 'x')}}};
+  const int difference = GENERATE(0, 1, 2);
+  if (difference == 1 && rank > 0) options.precision = sg::Precision::Float16;
+  model.add("buffer", sg::full(difference == 2 ? 1 + rank : 1, rank + 7.0));
+  sg::save(model, folder / "m", options);
+  CHECK(sg::read_header(folder / "m").metadata.at("note") == "x");
+  const sg::Parameters read = sg::read_tensors(folder / "m");
+  CHECK(distance(read["matrix"], awkward(0)["matrix"]) == 0);
+  CHECK(read["buffer"].item<double>() == 7);
+}
+
+TEST_CASE("a rank that cannot write its part leaves the old checkpoint, and no more", "[ranks]") {
+  const SharedScratch folder;
+  const sg::Parameters model{{"a", sg::ones(6000)}, {"b", sg::ones(12'000)}};
+  sg::shard(model, world(), {.unit_bytes = 0});
+  const sg::SaveOptions options{.max_file_bytes = GENERATE(100U, 1U << 20)};
+  const auto files = [&] {
+    const std::filesystem::directory_iterator entries(folder / ".");
+    return std::set<std::filesystem::path>(begin(entries), end(entries));
+  };
+  sg::save(model, folder / "m", options);
+  const auto before = files();
+  model.mul_(2);
+  {
+    std::optional<Limit> full;
+    if (world().rank() == world().size() - 1) full.emplace(RLIMIT_FSIZE, 60'000);
+    CHECK_ERROR(sg::save(model, folder / "m", options), "File too large");
+  }
+  CHECK((files() == before));
+  sg::load(model, folder / "m");
+  CHECK(model.dot(model).item<double>() == 18'000);
+}
+
+TEST_CASE("loading holds no second copy of a rank's share", "[ranks][cpu][long][large]") {
+  if (world().size() > 2) return;
+  const SharedScratch folder;
+  sg::Parameters model;
+  for (int i = 0; i < 16; ++i) {
+    model.add(std::to_string(i), sg::nn::init::constant_(sg::nn::parameter(1 << 20), i));
+  }
+  sg::shard(model, world());
+  sg::save(model, folder / "m");
+  const sg::Tensor norm = model.norm();
+  {
+    const sg::NoGrad unrecorded;
+    model.mul_(0);
+  }
+  const auto peak_kib = [] {
+    std::ifstream status("/proc/self/status");
+    for (std::string word; status >> word && word != "VmHWM:";) continue;
+    return *std::istream_iterator<std::int64_t>(status);
+  };
+  malloc_trim(0);
+  std::ofstream("/proc/self/clear_refs") << 5;  // starts the peak afresh
+  const std::int64_t before = peak_kib();
+  sg::load(model, folder / "m");
+  CHECK(peak_kib() - before < 28 << 10);  // of a share of 64 or 128 MiB
+  CHECK(distance(model.norm(), norm) == 0);
+
+  // The damage lies in a tensor that is read twice.
+  if (world().rank() == 0) std::fstream(folder / "m").seekp(-2, std::ios::end).put('x');
+  const sg::NoGrad unrecorded;
+  model.mul_(0);
+  CHECK_ERROR(sg::load(model, folder / "m"), "is not as it was saved");
+  CHECK(model.norm().item<double>() == 0);
 }
 
 TEST_CASE("training goes on from a checkpoint as if it had not stopped", "[ranks]") {

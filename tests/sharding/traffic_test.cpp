@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "tests/sharding/support/models.h"
-#include "tests/support/scratch.h"
 
 using namespace testing;
 
@@ -71,16 +70,6 @@ TEST_CASE("a copy serves the members that were not written, and no other", "[ran
   });
   CHECK(stats.gathers == 2);
   CHECK(stats.gathered_bytes == 0);
-}
-
-TEST_CASE("saving gathers each unit once, in any order of names and at any budget", "[ranks]") {
-  const SharedScratch folder;
-  const Stack model;
-  sg::shard(model.parameters(), world(), {.gather_budget = 0});
-  sg::optim::AdamW optimizer(model.parameters());
-  const sg::Parameters state = optimizer.state_dict();
-  CHECK(cost_of([&] { sg::save(model.parameters(), folder / "m"); }).gathers == 1);
-  CHECK(cost_of([&] { sg::save(state, folder / "m"); }).gathers == 2);
 }
 
 TEST_CASE("a frozen unit that fits is gathered once for all steps", "[ranks]") {

@@ -139,7 +139,7 @@ TEST_CASE("an EMA copy of a sharded model is sharded", "[ranks]") {
     const Stack average = sg::clone(model);
     CHECK(average.layers[0].weight.is_sharded() == stage.sharded());
     sg::optim::SGD optimizer(model.parameters(), {.lr = 0.5});
-    for (int step = 0; step < 3; ++step) {
+    for (int step = 0; step < 5; ++step) {
       objective_of(stage, model, step).backward();
       optimizer.step();
       const std::uint64_t gathers = world().stats().gathers;

@@ -78,6 +78,37 @@ TEST_CASE("all_gather, a maximum and a minimum keep every value, of any type", "
   CHECK_ERROR(world().all_reduce(sg::ones(2), op), "rank 0: all_reduce to a maximum");
 }
 
+TEST_CASE("a maximum over ranks keeps NaNs and extreme integers, and copies no rank's", "[ranks]") {
+  const bool last = world().rank() == world().size() - 1;
+  const sg::Tensor odd = sg::from_vector<double>({last ? NAN : 1.0, -INFINITY, last ? -3.0 : -2.0});
+  const sg::Tensor wide =
+      sg::from_vector<std::int64_t>({last ? INT64_MIN : 0, last ? INT64_MAX : 0});
+  for (const sg::Tensor& own : {odd, wide}) {
+    const sg::Tensor all = world().all_gather(own);
+    CHECK(distance(world().all_reduce(own, sg::ReduceOp::Max), all.amax(0)) == 0);
+    CHECK(distance(world().all_reduce(own, sg::ReduceOp::Min), all.amin(0)) == 0);
+  }
+  CHECK(world().all_reduce(wide, sg::ReduceOp::Min)[0].item<std::int64_t>() == INT64_MIN);
+  // What a rank sends stays below a bound, however many ranks there are.
+  world().reset_stats();
+  (void)world().all_reduce(sg::arange(1200), sg::ReduceOp::Max);
+  CHECK(world().stats().sent_bytes == 2 * 9600 / world().size() * (world().size() - 1U));
+}
+
+TEST_CASE("a maximum over ranks has the derivatives of amax, ties included", "[ranks]") {
+  check_on_stack([](Stage& stage, const Stack& model) {
+    std::vector<sg::Tensor> own;
+    stage.each_rank([&](int rank) { own.push_back(model(batch(0, rank / 2))); });
+    const sg::Tensor spread = stage.sharded()
+                                  ? world().all_reduce(own[0], sg::ReduceOp::Max) -
+                                        2 * world().all_reduce(own[0], sg::ReduceOp::Min)
+                                  : sg::stack(own).amax(0) - 2 * sg::stack(own).amin(0);
+    const sg::Tensor loss = stage.objective([&](int rank) { return sg::sin(spread + rank).sum(); });
+    sg::grad(loss, model.parameters(), {.create_graph = true}).norm().backward();
+    stage.note("gradient", model.parameters().grads());
+  });
+}
+
 TEST_CASE("all_gather has derivatives of any order, as a contrastive loss needs", "[ranks]") {
   check_on_stack([](Stage& stage, const Stack& model) {
     std::vector<sg::Tensor> own;

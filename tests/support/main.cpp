@@ -63,7 +63,7 @@ int main(int argc, char** argv) {
   // The tests run on the CPU unless they are told otherwise, and then every one of them does.
   setenv("SHARDGRAD_DEVICE", "cpu", 0);
   if (std::string(std::getenv("SHARDGRAD_DEVICE")) != "cpu" ||
-      std::getenv("OMPI_COMM_WORLD_SIZE")) {
+      std::getenv("OMPI_COMM_WORLD_SIZE") || std::getenv("PMI_SIZE")) {
     testing::world();
   }
   Catch::Session runner;

@@ -3,7 +3,7 @@
 #include "shardgrad/autograd/ops/attention/tiled.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
-#include "shardgrad/runtime/reporting/trace.h"
+#include "shardgrad/runtime/ranks/progress.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -73,7 +73,7 @@ void launch_on_heads(const AttentionShape& shape, const Tensors& operands,
                 x.strides[2],
                 x.strides[3]};
   }
-  const TraceSpan traced("matmul", kAttention);
+  const Computing computing("matmul", kAttention);
   kernel(pins.stream(), AttentionCall{shape, heads[Q], heads[K], heads[V], heads[Mask]},
          std::span<const Heads>(heads));
 }

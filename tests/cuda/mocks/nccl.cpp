@@ -37,11 +37,20 @@ std::size_t size_of(ncclDataType_t type) {
   return type == ncclUint8 ? 1 : type == ncclFloat32 ? 4 : 8;
 }
 
-template <class T>
-void add_to(std::byte* sum, const Bytes& addend) {
-  for (std::size_t i = 0; i < addend.size() / sizeof(T); ++i) {
-    reinterpret_cast<T*>(sum)[i] += reinterpret_cast<const T*>(addend.data())[i];
+template <class T, ncclRedOp_t op>
+void combine(std::byte* into, const Bytes& other) {
+  for (std::size_t i = 0; i < other.size() / sizeof(T); ++i) {
+    T& own = reinterpret_cast<T*>(into)[i];
+    const T value = reinterpret_cast<const T*>(other.data())[i];
+    own = op == ncclSum ? own + value : std::max(own, value);
   }
+}
+
+template <class Integer, ncclRedOp_t op>
+auto combiner(ncclDataType_t type) {
+  return type == ncclFloat32   ? combine<float, op>
+         : type == ncclFloat64 ? combine<double, op>
+                               : combine<Integer, op>;
 }
 
 /// Reads its input when its stream reaches it, and writes its output as late as it can.
@@ -52,6 +61,7 @@ struct Collective {
   void* output;
   std::size_t bytes;  ///< Of one rank's section.
   ncclDataType_t type;
+  ncclRedOp_t op = ncclSum;
   Bytes sent{};
   std::vector<Bytes> received{};
   std::vector<MPI_Request> requests{};
@@ -83,9 +93,8 @@ struct Collective {
     MPI_Testall(static_cast<int>(requests.size()), requests.data(), &arrived, MPI_STATUSES_IGNORE);
     if (arrived == 0) return false;
     std::byte* out = resolve(output, output_bytes(), comm->device);
-    const auto add = type == ncclFloat32   ? add_to<float>
-                     : type == ncclFloat64 ? add_to<double>
-                                           : add_to<std::uint64_t>;
+    const auto add = op == ncclSum ? combiner<std::uint64_t, ncclSum>(type)
+                                   : combiner<std::int64_t, ncclMax>(type);
     for (std::size_t peer = 0; peer < ranks(); ++peer) {
       if (gathers || peer == 0) {
         std::copy(received[peer].begin(), received[peer].end(), out + peer * bytes);
@@ -188,8 +197,8 @@ ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDa
 
 ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  if (op != ncclSum || type == ncclUint8) return ncclInvalidArgument;
-  return submit({comm, false, input, output, count * size_of(type), type}, stream);
+  if ((op != ncclSum && op != ncclMax) || type == ncclUint8) return ncclInvalidArgument;
+  return submit({comm, false, input, output, count * size_of(type), type, op}, stream);
 }
 
 }  // extern "C"

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/runtime/ranks/digest.h"
 #include "shardgrad/runtime/scoped.h"
 #include "shardgrad/sharding/policy/grouping.h"
 #include "shardgrad/sharding/units/layout.h"
@@ -133,6 +134,25 @@ sg::ShardOptions with_budgets(std::size_t bytes) {
   return {.unit_bytes = 0, .gather_budget = bytes, .gradient_budget = bytes};
 }
 
+std::vector<int> group_sizes() {
+  std::vector<int> sizes;
+  for (int size = 1; size <= world().size(); ++size) {
+    if (world().size() % size == 0) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+bool equal_on_all_ranks(const sg::Parameters& tensors) {
+  sg::detail::Digest digest;
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.defined()) continue;
+    const std::vector<double> values = tensor.to_vector<double>();
+    digest.add(name).add(std::as_bytes(std::span(values)));
+  }
+  const sg::Tensor own = sg::from_vector<std::int64_t>({static_cast<std::int64_t>(digest.value())});
+  return sg::all(world().all_gather(own) == own).item<bool>();
+}
+
 void check_at_every_budget(const std::function<void(Stage&)>& program) {
   Stage unsharded;
   program(unsharded);
@@ -160,10 +180,19 @@ void check_at_every_budget(const std::function<void(Stage&)>& program) {
   const Traffic unlimited =
       run("unlimited", [](const sg::Parameters&) { return with_budgets(SIZE_MAX); });
   const Traffic zero = run("zero", [](const sg::Parameters&) { return with_budgets(0); });
-  const Traffic two = run("two units", [](const sg::Parameters& parameters) {
-    const std::vector<std::size_t> sizes = unit_sizes(parameters, 0);
-    return with_budgets(sizes.at(0) + sizes.at(1));
-  });
+  const auto two_units = [](int group_size) {
+    return [group_size](const sg::Parameters& parameters) {
+      const std::vector<std::size_t> sizes = unit_sizes(parameters, 0);
+      sg::ShardOptions options = with_budgets(sizes.at(0) + sizes.at(1));
+      options.group_size = group_size;
+      return options;
+    };
+  };
+  Traffic two{};
+  for (const int group_size : group_sizes()) {
+    CAPTURE(group_size);
+    two = run("two units", two_units(group_size));
+  }
   CHECK(unlimited.evictions == 0);
   CHECK(zero.evictions > 0);
   CHECK(two.evictions > 0);
