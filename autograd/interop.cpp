@@ -1,9 +1,5 @@
 #include "shardgrad/autograd/interop.h"
 
-#include <dlpack/dlpack.h>
-
-#include <algorithm>
-
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/files/elements.h"
 #include "shardgrad/kernels/calls/map.h"
@@ -16,48 +12,6 @@ namespace shardgrad {
 using namespace detail;
 
 namespace {
-
-// DLPack's code for bool, which its older headers lack.
-constexpr std::uint8_t kDlpackBool = 6;
-
-std::uint8_t dlpack_code(DType dtype) {
-  switch (dtype) {
-    case DType::Bool:
-      return kDlpackBool;
-    case DType::Int64:
-      return kDLInt;
-    case DType::BFloat16:
-      return kDLBfloat;
-    case DType::Float32:
-    case DType::Float64:
-      return kDLFloat;
-  }
-  fail("to_dlpack: DLPack has no {}", dtype);
-}
-
-/// The kind of a type that has to be converted, for `converted_buffer`.
-std::optional<char> converted_kind(DLDataType type) {
-  const bool narrow = type.bits == 8 || type.bits == 16 || type.bits == 32;
-  if (type.lanes != 1) return {};
-  if (narrow && (type.code == kDLInt || type.code == kDLUInt)) {
-    return type.code == kDLInt ? 'I' : 'U';
-  }
-  return type.code == kDLFloat && type.bits == 16 ? std::optional('F') : std::nullopt;
-}
-
-DType dtype_from(DLDataType type) {
-  for (const DType dtype :
-       {DType::Bool, DType::Int64, DType::BFloat16, DType::Float32, DType::Float64}) {
-    if (type.code == dlpack_code(dtype) && type.bits == 8 * element_size(dtype) &&
-        type.lanes == 1) {
-      return dtype;
-    }
-  }
-  fail(
-      "from_dlpack: type code {} with {} bits and {} lanes is not bool, int64, an integer of 8, 16 "
-      "or 32 bits, float16, bfloat16, float32 or float64",
-      type.code, type.bits, type.lanes);
-}
 
 /// The number of elements from the first to the last.
 std::int64_t extent(const char* op, const Dims& shape, const Dims& strides) {
@@ -76,12 +30,6 @@ std::int64_t extent(const char* op, const Dims& shape, const Dims& strides) {
   return checked_count(op, elements);
 }
 
-struct Export {
-  DLManagedTensor managed{};
-  Dims shape, strides;
-  std::shared_ptr<void> owner;
-};
-
 }  // namespace
 
 Tensor detail::over_buffer(const char* op, const void* data, bool writable, DType dtype,
@@ -96,17 +44,11 @@ Tensor detail::over_buffer(const char* op, const void* data, bool writable, DTyp
   }
   driver(options.device);
   ExternalBytes bytes{static_cast<std::byte*>(const_cast<void*>(data)), writable, nullptr};
-  if (release) {
-    // Kernels that were enqueued may still be using the buffer.
-    bytes.owner.reset(bytes.data, [release = std::move(release), device = options.device](void*) {
-      try {
-        synchronize(device);
-      } catch (const Error&) {
-        // A failed device says so again at its next use.
-      }
-      release();
-    });
-  }
+  // Kernels that were enqueued may still be using the buffer when its last tensor goes.
+  bytes.owner.reset(bytes.data, [release = std::move(release), device = options.device](void*) {
+    driver(device).drain({device});
+    if (release) release();
+  });
   auto backing = std::make_unique<ExternalBacking>(std::move(bytes));
   return wrap({std::make_shared<Storage>(size, dtype, options.device, std::move(backing)), shape,
                strides, 0});
@@ -145,66 +87,6 @@ Tensor detail::converted_buffer(const char* op, const void* data, char kind, std
     }
   }
   return wrap(options.device == Device::cpu() ? out : moved(out, options.device));
-}
-
-Tensor from_dlpack(DLManagedTensor* managed) {
-  if (managed == nullptr) fail("from_dlpack: the tensor is null");
-  const DLTensor& tensor = managed->dl_tensor;
-  if (tensor.ndim < 0 || tensor.ndim > static_cast<int>(Dims::kCapacity)) {
-    fail("from_dlpack: {} dimensions are not from 0 to {}", tensor.ndim, Dims::kCapacity);
-  }
-  if (tensor.ndim > 0 && tensor.shape == nullptr) fail("from_dlpack: the shape is null");
-  BufferOptions options;
-  if (tensor.device.device_type == kDLCUDA) {
-    options.device = Device::cuda(tensor.device.device_id);
-  } else if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
-    fail("from_dlpack: device type {} is neither the CPU nor CUDA",
-         static_cast<int>(tensor.device.device_type));
-  }
-  const auto dims = [&](const std::int64_t* values) {
-    return std::vector(values, values + tensor.ndim);
-  };
-  if (tensor.strides != nullptr) options.strides = dims(tensor.strides);
-  const auto* data = static_cast<const std::byte*>(tensor.data);
-  if (data != nullptr) data += tensor.byte_offset;
-  const auto release = [managed] {
-    if (managed->deleter != nullptr) managed->deleter(managed);
-  };
-  if (const std::optional<char> kind = converted_kind(tensor.dtype)) {
-    Tensor copy = converted_buffer("from_dlpack", data, *kind, tensor.dtype.bits,
-                                   dims(tensor.shape), options);
-    release();
-    return copy;
-  }
-  return over_buffer("from_dlpack", data, true, dtype_from(tensor.dtype), dims(tensor.shape),
-                     options, release);
-}
-
-DLManagedTensor* to_dlpack(const Tensor& tensor) {
-  const Array& array = array_of("to_dlpack", tensor);
-  if (array.storage->sharded()) {
-    fail("to_dlpack: {} is sharded, and has no lasting bytes here; export a clone()",
-         describe(array));
-  }
-  const ExternalBytes bytes = ExternalBacking::share(array.storage);
-  if (!bytes.writable) fail("to_dlpack: the tensor is over a const buffer; export a clone()");
-  synchronize(array.device());
-
-  auto exported = std::make_unique<Export>(Export{{}, array.shape, array.strides, bytes.owner});
-  const std::size_t element = element_size(array.dtype());
-  exported->managed.dl_tensor = {
-      .data = array.size() > 0 ? bytes.data + array.offset * element : nullptr,
-      .device = {array.device().type == DeviceType::Cpu ? kDLCPU : kDLCUDA, array.device().index},
-      .ndim = static_cast<int>(array.rank()),
-      .dtype = {dlpack_code(array.dtype()), static_cast<std::uint8_t>(8 * element), 1},
-      .shape = &exported->shape[0],
-      .strides = &exported->strides[0],
-      .byte_offset = 0};
-  exported->managed.manager_ctx = exported.get();
-  exported->managed.deleter = [](DLManagedTensor* self) {
-    delete static_cast<Export*>(self->manager_ctx);
-  };
-  return &exported.release()->managed;
 }
 
 }  // namespace shardgrad

@@ -5,12 +5,15 @@
 #include "shardgrad/autograd/tensor.h"
 
 struct DLManagedTensor;
+struct DLManagedTensorVersioned;
 
 /// \file
 /// Tensors over memory of the host application's. Each call says who owns that memory.
 ///
 /// The library cannot see the host's own writes. A graph that saved such a tensor would use the
-/// new values, so finish the backward pass first.
+/// new values, so finish the backward pass first. Nor does it know the host's CUDA streams: their
+/// work on a buffer must be done before a call here. Its own is done when the buffer's last tensor
+/// has gone, and when `copy_buffer` returns.
 
 namespace shardgrad {
 
@@ -83,5 +86,11 @@ Tensor from_dlpack(DLManagedTensor* managed);
 
 /// Shares a plain tensor's elements, with no copy, until the result's deleter is called.
 DLManagedTensor* to_dlpack(const Tensor& tensor);
+
+/// `from_dlpack` for a tensor of DLPack 1. If that is read-only, a write to the result throws.
+Tensor from_dlpack_versioned(DLManagedTensorVersioned* managed);
+
+/// `to_dlpack` for DLPack 1. A tensor over a const buffer is marked as read-only.
+DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& tensor);
 
 }  // namespace shardgrad

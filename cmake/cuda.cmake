@@ -14,9 +14,16 @@ if(SHARDGRAD_CUDA)
               HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
     find_library(SHARDGRAD_NCCL_LIBRARY NAMES nccl libnccl.so.2
                  HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+    find_path(SHARDGRAD_CUBLAS_INCLUDE cublas_v2.h
+              HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUBLAS_ROOT} ENV CUBLAS_ROOT PATH_SUFFIXES include)
+    get_filename_component(cublas_folder "${CUDA_cublas_LIBRARY}" DIRECTORY)
+    find_library(SHARDGRAD_CUBLAS_LIBRARY NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR}
+                 HINTS ${cublas_folder} ${CUBLAS_ROOT} ENV CUBLAS_ROOT PATH_SUFFIXES lib)
   endif()
-  if(NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER OR NOT TARGET CUDA::cublas)
-    set(missing "nvcc and cuBLAS of CUDA 12 or later (CUDACXX names nvcc)")
+  if(NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER)
+    set(missing "nvcc of CUDA 12 or later (CUDACXX names it)")
+  elseif(NOT SHARDGRAD_CUBLAS_INCLUDE OR NOT SHARDGRAD_CUBLAS_LIBRARY)
+    set(missing "cuBLAS (CUBLAS_ROOT names its folder)")
   elseif(NOT SHARDGRAD_NCCL_INCLUDE OR NOT SHARDGRAD_NCCL_LIBRARY)
     set(missing "NCCL (NCCL_ROOT names its folder)")
   else()
@@ -45,7 +52,7 @@ set_target_properties(shardgrad_cuda_host PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(shardgrad_cuda_host PUBLIC ${PROJECT_BINARY_DIR}/include)
 target_include_directories(shardgrad_cuda_host SYSTEM PUBLIC
-  ${CUDAToolkit_INCLUDE_DIRS} ${SHARDGRAD_NCCL_INCLUDE})
+  ${CUDAToolkit_INCLUDE_DIRS} ${SHARDGRAD_CUBLAS_INCLUDE} ${SHARDGRAD_NCCL_INCLUDE})
 target_link_libraries(shardgrad_cuda_host PUBLIC fmt::fmt Threads::Threads)
 target_link_options(shardgrad_cuda_host INTERFACE $<HOST_LINK:LINKER:--no-undefined>)
 
@@ -66,7 +73,7 @@ endif()
 target_compile_options(shardgrad_cuda PRIVATE --expt-relaxed-constexpr
   $<$<BOOL:${SHARDGRAD_WERROR}>:--Werror=all-warnings>)
 target_link_libraries(shardgrad_cuda PRIVATE
-  shardgrad_cuda_host CUDA::cudart CUDA::cublas ${SHARDGRAD_NCCL_LIBRARY})
+  shardgrad_cuda_host CUDA::cudart ${SHARDGRAD_CUBLAS_LIBRARY} ${SHARDGRAD_NCCL_LIBRARY})
 # The version is in the name, since the module and the library share their private interfaces.
 set_target_properties(shardgrad_cuda PROPERTIES
   OUTPUT_NAME shardgrad_cuda-${PROJECT_VERSION} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda

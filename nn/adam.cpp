@@ -1,12 +1,34 @@
 #include "shardgrad/nn/adam.h"
 
+#include <map>
+
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/interface/batched.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
+#include "shardgrad/runtime/ranks/progress.h"
 
 namespace shardgrad::optim {
 
 using namespace detail;
+
+namespace {
+
+constexpr const char* kOp = "Adam";
+
+AdamCoefficients coefficients_of(const AdamOptions& options, bool decoupled, double lr,
+                                 std::int64_t step) {
+  const auto [beta1, beta2] = options.betas;
+  return {.beta1 = beta1,
+          .beta2 = beta2,
+          .eps = options.eps,
+          .step_size = lr / (1 - std::pow(beta1, step)),
+          .correction = 1 / std::sqrt(1 - std::pow(beta2, step)),
+          .coupled_decay = decoupled ? 0 : *options.weight_decay,
+          .decay_factor = decoupled ? 1 - lr * *options.weight_decay : 1};
+}
+
+}  // namespace
 
 Adam::Adam(const Parameters& parameters, const AdamOptions& options, bool decoupled)
     : decoupled_(decoupled) {
@@ -39,25 +61,39 @@ void Adam::add(const Parameters& parameters, const AdamOptions& options) {
 }
 
 void Adam::apply(const Update& update) const {
-  const AdamOptions& options = options_[update.group];
-  const auto [beta1, beta2] = options.betas;
-  const auto step = static_cast<double>(update.step);
-  const AdamCoefficients coefficients{
-      .beta1 = beta1,
-      .beta2 = beta2,
-      .eps = options.eps,
-      .step_size = update.lr / (1 - std::pow(beta1, step)),
-      .correction = 1 / std::sqrt(1 - std::pow(beta2, step)),
-      .coupled_decay = decoupled_ ? 0 : *options.weight_decay,
-      .decay_factor = decoupled_ ? 1 - update.lr * *options.weight_decay : 1};
-  constexpr const char* op = "Adam";
-  launch(op,
-         {reading(array_of(op, update.gradient)), writing(array_of(op, update.weight)),
-          writing(array_of(op, update.state[0])), writing(array_of(op, update.state[1]))},
+  const AdamCoefficients coefficients =
+      coefficients_of(options_[update.group], decoupled_, update.lr, update.step);
+  launch(kOp,
+         {reading(array_of(kOp, update.gradient)), writing(array_of(kOp, update.weight)),
+          writing(array_of(kOp, update.state[0])), writing(array_of(kOp, update.state[1]))},
          [&](const Launch& call) {
            call.backend.adam(call.stream, coefficients, update.weight.numel(), call[0], call[1],
                              call[2], call[3]);
          });
+}
+
+bool Adam::applies_together(Device device) const { return backend(device).batched() != nullptr; }
+
+void Adam::apply_together(const std::vector<Whole>& wholes) const {
+  // Parameters share a launch if they have one group, step, dtype and GPU.
+  std::map<std::tuple<std::size_t, std::int64_t, DType, int>, std::vector<AdamPart>> batches;
+  for (const auto& [update, rounded] : wholes) {
+    const Array& weight = array_of(kOp, update.weight);
+    const Pins pins(
+        kOp, {reading(array_of(kOp, update.gradient)), writing(weight),
+              writing(array_of(kOp, update.state[0])), writing(array_of(kOp, update.state[1])),
+              writing(optional_array_of(rounded))});
+    if (weight.size() == 0) continue;
+    batches[{update.group, update.step, weight.dtype(), weight.device().index}].push_back(
+        {weight.size(), pins[0], pins[1], pins[2], pins[3], pins[4]});
+  }
+  for (const auto& [key, parts] : batches) {
+    const auto [group, step, dtype, gpu] = key;
+    const Device device = Device::cuda(gpu);
+    const Computing computing("kernel", kOp);
+    backend(device).batched()->adam_parts(
+        {device}, dtype, coefficients_of(options_[group], decoupled_, lr(group), step), parts);
+  }
 }
 
 }  // namespace shardgrad::optim

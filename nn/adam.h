@@ -35,6 +35,8 @@ class Adam : public Optimizer {
 
   bool is_trusted() const override { return true; }
   void apply(const Update& update) const final;
+  bool applies_together(Device device) const final;
+  void apply_together(const std::vector<Whole>& wholes) const final;
 
   void add(const Parameters& parameters, const AdamOptions& options);
 

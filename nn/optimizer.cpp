@@ -157,7 +157,8 @@ std::vector<Move> Optimizer::moves() const {
   return all;
 }
 
-void Optimizer::run(const Move& move, Blocks& blocks, bool rehearsal) const {
+void Optimizer::run(const Move& move, Blocks& blocks, std::vector<Whole>* wholes) const {
+  const bool rehearsal = wholes == nullptr;
   const ParameterState& state = *move.state;
   const bool mastered = state.master.defined();
   const bool follows = mastered && state.written_outside();
@@ -170,16 +171,24 @@ void Optimizer::run(const Move& move, Blocks& blocks, bool rehearsal) const {
   rows.arrays.push_back(local_of(move.gradient));
 
   const std::int64_t step = next_step(state.steps, !rehearsal);
-  const auto rule = [&](std::span<const Array> block) {
+  const auto follow = [&](std::span<const Array> block) { follow_writes(block[1], block[0]); };
+  const auto update_of = [&](std::span<const Array> block) {
     const std::span<const Array> own = block.subspan(mastered ? 1 : 0);
-    if (follows) follow_writes(own.front(), block.front());
     Update update{state.group,       groups_[state.group].lr, step,
                   wrap(own.front()), wrap(own.back()),        {}};
     for (const Array& moment : own.subspan(1, own.size() - 2)) update.state.push_back(wrap(moment));
-    apply(update);
-    if (mastered) assign(block.front(), own.front());
+    return update;
+  };
+  const auto rule = [&](std::span<const Array> block) {
+    if (follows) follow(block);
+    apply(update_of(block));
+    if (mastered) assign(block[0], block[1]);
   };
   if (rehearsal) return blocks.rehearse(rows, rule);
+  if (applies_together(move.gradient.device())) {
+    if (follows) blocks.perform_trusted(rows, follow);
+    return wholes->push_back({update_of(rows.arrays), mastered ? wrap(rows.arrays[0]) : Tensor()});
+  }
   is_trusted() ? blocks.perform_trusted(rows, rule) : blocks.perform(rows, rule);
 }
 
@@ -201,12 +210,14 @@ void Optimizer::step() {
   add_directions(all);
   if (!is_trusted()) {
     blocks.rehearse_all(owners, "the rule of an optimizer step", [&] {
-      for (const Move& move : all) run(move, blocks, true);
+      for (const Move& move : all) run(move, blocks, nullptr);
     });
   }
   owners.commit([&] {
+    std::vector<Whole> wholes;
+    for (const Move& move : all) run(move, blocks, &wholes);
+    apply_together(wholes);
     for (const Move& move : all) {
-      run(move, blocks, false);
       ParameterState& state = *move.state;
       mark_written(state.parameter);
       mark_written(state.master);

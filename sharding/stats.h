@@ -6,6 +6,9 @@
 namespace shardgrad {
 
 /// What sharding has done on this rank, and what it holds now.
+///
+/// A rank that holds all of a unit reads it in place, and on the only rank of a World a first
+/// gradient stays where it was computed. These count here as usual, but take no memory and no copy.
 struct WorldStats {
   std::uint64_t rounds = 0;      ///< Agreements among the ranks on what to move next.
   std::uint64_t gathers = 0;     ///< Units gathered, for this rank or for others.

@@ -6,6 +6,7 @@
 
 #include "shardgrad/autograd/state/keys.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/sharding/process/device_choice.h"
 #include "shardgrad/sharding/process/exits.h"
 #include "shardgrad/sharding/tensors/shards.h"
 
@@ -53,34 +54,12 @@ std::optional<DeviceType> wanted_device(const WorldOptions& options) {
   return name == "cpu" ? DeviceType::Cpu : DeviceType::Cuda;
 }
 
-/// All ranks get the same type of device, or all throw.
-Device choose_device(Communicator& ranks, std::optional<DeviceType> wanted) {
-  int gpus = 0;
-  std::string obstacle;
-  try {
-    if (wanted != DeviceType::Cpu) gpus = cuda_driver().device_count();
-    if (gpus == 0) obstacle = wanted == DeviceType::Cpu ? "it asks for the CPU" : "it sees no GPU";
-  } catch (const Error& cause) {
-    obstacle = cause.what();
-  }
-  // If asked for, fewer will do: a scheduler may show each rank only its own.
-  const bool fits = obstacle.empty() && (wanted || gpus >= ranks.local_size());
-  std::array<std::uint8_t, 2> any{wanted == DeviceType::Cuda, !fits};
-  ranks.any(any);
-  const auto [demanded, lacking] = any;
-  if (lacking == 0) return Device::cuda(ranks.local_rank() % gpus);
-  if (demanded == 0) return Device::cpu();
-  if (!fits && obstacle.empty()) obstacle = "its host has fewer GPUs than ranks";
-  fail("World: cuda was asked for, but cannot be used:{}",
-       list_by_rank(ranks.gather_texts(obstacle)));
-}
-
 }  // namespace
 
 World::World(const WorldOptions& options) : outer_device_(default_device()) {
   const std::optional<DeviceType> wanted = wanted_device(options);
   std::unique_ptr<Communicator> ranks = Communicator::open(communicator_options(options));
-  const Device device = choose_device(*ranks, wanted);
+  const Device device = choose_device(*ranks, wanted, options.gpu);
   const int process = ranks->process();
   shards_ =
       std::make_shared<Shards>(std::move(ranks), device, std::string(variable("SHARDGRAD_TRACE")));

@@ -28,6 +28,9 @@ struct WorldOptions {
   /// How long a rank waits for the others before it ends the job, naming those that are missing.
   /// By default SHARDGRAD_TIMEOUT, or else 600.
   std::optional<double> timeout_seconds{};
+  /// The index of this rank's GPU, if the World runs on GPUs. By default the processes of a host
+  /// take them in order.
+  std::optional<int> gpu{};
 };
 
 /// Options of `shard`. Each call has budgets of its own, which copies of its parameters share.

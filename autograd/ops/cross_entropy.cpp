@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/parts/cross_entropy.h"
+#include "shardgrad/autograd/ops/parts/padded_rows.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
@@ -31,30 +32,35 @@ Tensor backward(const Step& s, std::int64_t ignore_index) {
     const Tensor slopes = unsqueeze(s.cotangent(), 1) * (p - one_hot);
     return where(column == ignore_index, 0, slopes);
   }
-  Array dlogits = Array::empty(kOp, logits.shape(), logits.dtype(), logits.device());
-  launch(
-      kOp,
-      {reading(array_of(kOp, logits)), reading(array_of(kOp, labels)),
-       reading(array_of(kOp, s.saved(2))), reading(array_of(kOp, s.cotangent())), writing(dlogits)},
-      [&](const Launch& call) {
-        const Rows rows{logits.size(0), logits.size(1)};
-        call.backend.cross_entropy_backward(
-            call.stream, {rows, ignore_index, call[0], call[1], call[2]}, call[3], call[4]);
-      });
-  return wrap(std::move(dlogits));
+  const Array padded = with_padding(array_of(kOp, logits));
+  const Rows rows{logits.size(0), logits.size(1)};
+  const Array dlogits = Array::empty(kOp, padded.shape, logits.dtype(), logits.device());
+  launch(kOp,
+         {reading(padded), reading(array_of(kOp, labels)), reading(array_of(kOp, s.saved(2))),
+          reading(array_of(kOp, s.cotangent())), writing(dlogits)},
+         [&](const Launch& call) {
+           call.backend.cross_entropy_backward(
+               call.stream,
+               {rows, ignore_index, call[0], call[1], call[2], padded.shape[1] - rows.width},
+               call[3], call[4]);
+         });
+  return wrap(dlogits.sliced(1, 0, rows.width));
 }
 
 /// The loss of each row of [rows, classes].
 Tensor row_losses(const Tensor& logits, const Tensor& labels, std::int64_t ignore_index) {
   const Rows rows{logits.size(0), logits.size(1)};
+  const Array padded = with_padding(array_of(kOp, logits));
   Array losses = Array::empty(kOp, rows.count, widened(logits.dtype()), logits.device());
   const Tensor log_sums = wrap(Array::empty(kOp, {rows.count, 2}, losses.dtype(), losses.device()));
   launch(kOp,
-         {reading(array_of(kOp, logits)), reading(array_of(kOp, labels)),
-          writing(array_of(kOp, log_sums)), writing(losses)},
+         {reading(padded), reading(array_of(kOp, labels)), writing(array_of(kOp, log_sums)),
+          writing(losses)},
          [&](const Launch& call) {
-           call.backend.cross_entropy(call.stream, {rows, ignore_index, call[0], call[1], call[2]},
-                                      call[3]);
+           call.backend.cross_entropy(
+               call.stream,
+               {rows, ignore_index, call[0], call[1], call[2], padded.shape[1] - rows.width},
+               call[3]);
          });
   return record(kOp, std::move(losses), {logits}, {logits, labels, log_sums},
                 [ignore_index](Step& s) { s.give(0, backward(s, ignore_index)); });

@@ -25,7 +25,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
 /// [..., width], a weight of [classes, width] and labels of [...].
 ///
 /// The logits are computed for a block of rows at a time, at every order of derivative, so memory
-/// does not grow with rows × classes. A block has up to 2²⁴ of them.
+/// does not grow with rows × classes. A block has up to 2²⁴ of them, or on a GPU 256 MiB.
 Tensor linear_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
                             const CrossEntropyOptions& options = {});
 

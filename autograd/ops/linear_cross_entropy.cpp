@@ -1,7 +1,7 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/ops/matmul.h"
 #include "shardgrad/autograd/ops/parts/cross_entropy.h"
+#include "shardgrad/autograd/ops/parts/padded_rows.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/recompute/tiling.h"
 #include "shardgrad/kernels/calls/elementwise.h"
@@ -17,13 +17,15 @@ using Tensors = std::vector<Tensor>;
 
 constexpr const char* kOp = "linear_cross_entropy";
 constexpr std::int64_t kBlockLogits = std::int64_t{1} << 24;
+// Each block adds to all of the weight's gradient, and on a GPU that needs more rows to pay.
+constexpr std::int64_t kBlockBytesOnGpu = std::int64_t{256} << 20;
 
 /// The places of the operands.
 enum Place : std::uint8_t { Hidden, Weight, Labels, ClassWeights, Places };
 
 /// The loss of some rows, which start at row `first` of the batch.
 Tensor block_loss(const Tensors& operands, std::int64_t first, CrossEntropyOptions options) {
-  const Tensor logits = linear(operands[Hidden], operands[Weight]);
+  const Tensor logits = linear_in_padded_rows(operands[Hidden], operands[Weight]);
   options.weight = operands[ClassWeights];
   try {
     return cross_entropy(logits, operands[Labels], options);
@@ -162,7 +164,10 @@ Tensor detail::cross_entropy_by_blocks(const Tensor& hidden, const Tensor& weigh
 
 Tensor linear_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
                             const CrossEntropyOptions& options) {
-  return cross_entropy_by_blocks(hidden, weight, labels, options, kBlockLogits);
+  const auto size = static_cast<std::int64_t>(element_size(array_of(kOp, hidden).dtype()));
+  const bool on_cpu = hidden.device().type == DeviceType::Cpu;
+  return cross_entropy_by_blocks(hidden, weight, labels, options,
+                                 on_cpu ? kBlockLogits : kBlockBytesOnGpu / size);
 }
 
 }  // namespace shardgrad

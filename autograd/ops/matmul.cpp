@@ -4,9 +4,11 @@
 #include "shardgrad/autograd/ops/matmul.h"
 
 #include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/autograd/ops/parts/padded_rows.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/calls/matmul.h"
+#include "shardgrad/kernels/calls/reduce.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -40,7 +42,7 @@ void correlate_into(const char* op, const Array& out, const Array& a, const Arra
 }
 
 Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& bias,
-               bool transposed);
+               bool transposed, bool padded = false);
 Tensor correlate(const char* op, const Tensor& a, const Tensor& b);
 
 void give_projection(Step& s, std::size_t input, const Tensor& x, const Tensor& w,
@@ -60,13 +62,21 @@ void give_correlation(Step& s, std::size_t input, const Tensor& a, const Tensor&
   });
 }
 
+void give_sum_of_rows(Step& s, std::size_t input, const Tensor& g) {
+  const char* op = s.node().name;
+  if (Step::recording()) return s.give(input, g);
+  s.write(input, [&](const Array& sum, bool fresh) {
+    sum_rows(op, sum, rows_of(array_of(op, g)), fresh);
+  });
+}
+
 Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& bias,
-               bool transposed) {
+               bool transposed, bool padded) {
   const Array& input = array_of(op, x);
   const Array& weight = array_of(op, w);
   Dims shape = input.shape;
   shape.back() = weight.shape[transposed ? 0 : 1];
-  Array out = Array::empty(op, shape, input.dtype(), input.device());
+  Array out = (padded ? empty_padded_rows : Array::empty)(op, shape, input.dtype(), input.device());
   if (bias.defined()) {
     const Pins together(op, {reading(input), reading(weight), reading(array_of(op, bias))});
     assign(out, array_of(op, bias));
@@ -80,7 +90,7 @@ Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& b
                   if (s.needs(0)) give_projection(s, 0, g, s.saved(1), !transposed);
                   if (s.needs(1) && transposed) give_correlation(s, 1, g, s.saved(0));
                   if (s.needs(1) && !transposed) give_correlation(s, 1, s.saved(0), g);
-                  s.give(2, g);
+                  give_sum_of_rows(s, 2, g);
                 });
 }
 
@@ -158,6 +168,10 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return affine("linear", x, weight, bias, true);
+}
+
+Tensor detail::linear_in_padded_rows(const Tensor& x, const Tensor& weight) {
+  return project("linear", x, weight, {}, true, true);
 }
 
 Tensor addmm(const Tensor& bias, const Tensor& x, const Tensor& weight) {

@@ -55,7 +55,7 @@ void multiply(const char* op, const Array& a, const Array& b, const Array& c, bo
                   .k = a.shape.back(),
                   .a = *left,
                   .b = *right,
-                  .c = {{pins[2], c.dtype()}, c.shape.back(), 0, false},
+                  .c = {{pins[2], c.dtype()}, c.dense() ? c.shape.back() : c.strides[0], 0, false},
                   .accumulate = accumulate};
   call.a.span = {pins[0], a.dtype()};
   call.b.span = {pins[1], b.dtype()};

@@ -5,7 +5,8 @@
 namespace shardgrad::detail {
 
 /// c = a b, or c += a b, for [m, k] and [k, n], or for equal batches of such with one more
-/// dimension. `c` is dense. Transposed and sliced operands are multiplied where they lie.
+/// dimension. `c` is dense, or one matrix with gaps between its rows. Transposed and sliced
+/// operands are multiplied where they lie.
 void multiply(const char* op, const Array& a, const Array& b, const Array& c, bool accumulate);
 
 }  // namespace shardgrad::detail

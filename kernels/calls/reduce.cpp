@@ -9,7 +9,7 @@ namespace shardgrad::detail {
 
 Array reduced(const char* op, Reducer kind, const Array& array, DimSet dims) {
   const DType dtype = compute_dtype(array.dtype());
-  const Array in = densified(array, dtype);
+  const Array in = densified(array, is_floating(dtype) ? kernel_dtype(array) : dtype);
   // The kernel takes one run of adjacent dimensions, here the last; others follow by recursion.
   std::size_t last = in.rank();
   while (last > 0 && (!dims.has(last - 1) || in.shape[last - 1] == 1)) --last;
@@ -32,6 +32,15 @@ Array reduced(const char* op, Reducer kind, const Array& array, DimSet dims) {
     });
   }
   return more ? reduced(op, kind, out, dims) : out;
+}
+
+void sum_rows(const char* op, const Array& sum, const Array& rows, bool fresh) {
+  if (!fresh || rows.shape[0] == 0 || sum.dtype() != widened(rows.dtype())) {
+    return accumulate(sum, reduced(op, Reducer::Sum, rows, {1}).flat(), fresh);
+  }
+  launch(op, {reading(rows), writing(sum)}, [&](const Launch& call) {
+    call.backend.reduce(call.stream, Reducer::Sum, axis_of(rows.shape, 0), call[0], call[1]);
+  });
 }
 
 }  // namespace shardgrad::detail

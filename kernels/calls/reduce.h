@@ -9,4 +9,7 @@ namespace shardgrad::detail {
 /// and for ArgMax, whose dimensions must be adjacent. An extreme must be over some elements.
 Array reduced(const char* op, Reducer kind, const Array& array, DimSet dims);
 
+/// Adds the rows of a floating matrix to a dense vector, which they replace if it is `fresh`.
+void sum_rows(const char* op, const Array& sum, const Array& rows, bool fresh);
+
 }  // namespace shardgrad::detail

@@ -23,6 +23,14 @@ void CpuBackend::attention(Stream /*stream*/, const AttentionCall& call, const H
 void CpuBackend::attention_backward(Stream /*stream*/, const AttentionCall& call, const Heads& g,
                                     const HeadGradients& out) {
   with_real(call.q.span.dtype, [&]<class S>(S) {
+    const std::int64_t heads = call.heads / call.group;
+    for (const Heads& sum : {out.k, out.v}) {
+      for (std::int64_t i = 0; sum && i < call.batch * heads * call.keys; ++i) {
+        const std::int64_t head = i / call.keys;
+        std::fill_n(sum.span.as<S>() + sum.offset(head / heads, head % heads, i % call.keys),
+                    sum.width, S(0));
+      }
+    }
     AttentionTile<S>::each(call, 2, true, [&](const AttentionTile<S>& tile) {
       S* p = tile.matrix(0);
       S* x = tile.matrix(1);

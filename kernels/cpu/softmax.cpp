@@ -45,7 +45,7 @@ void CpuBackend::cross_entropy(Stream /*stream*/, const CrossEntropyCall& call, 
     if (label < 0 || label >= width) {
       fail("cross_entropy: label {} in row {} is out of range for {} classes", label, row, width);
     }
-    const S* x = call.logits.as<S>() + row * width;
+    const S* x = call.logits.as<S>() + row * call.stride();
     const Normalizer<S> normalizer = exponentiate<S>(x, width, nullptr);
     terms[0] = normalizer.shift;
     terms[1] = math::log(normalizer.sum);
@@ -58,12 +58,12 @@ void CpuBackend::cross_entropy_backward(Stream /*stream*/, const CrossEntropyCal
   const std::int64_t width = call.rows.width;
   each_row(call.logits.dtype, call.rows, [&]<class S>(S, std::int64_t row) {
     const std::int64_t label = call.labels.as<std::int64_t>()[row];
-    S* out = dlogits.as<S>() + row * width;
+    S* out = dlogits.as<S>() + row * call.stride();
     if (label == call.ignore_index) {
       std::fill_n(out, width, S(0));
       return;
     }
-    const S* x = call.logits.as<S>() + row * width;
+    const S* x = call.logits.as<S>() + row * call.stride();
     const S shift = call.log_sums.as<S>()[2 * row];
     const S rest = call.log_sums.as<S>()[2 * row + 1];
     const S scale = g.as<S>()[row];

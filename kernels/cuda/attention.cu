@@ -2,17 +2,28 @@
 // live only while it is worked on, and leave out the keys that lie beyond the sight of them all.
 
 #include "shardgrad/kernels/cuda/block.cuh"
+#include "shardgrad/kernels/cuda/heads.cuh"
 
 namespace shardgrad::detail::cuda {
 namespace {
+
+constexpr int kUnroll = 4;
+
+/// The distance between rows of scores, which cuBLAS wants 16 bytes apart.
+__host__ __device__ constexpr std::int64_t pitch_for(std::int64_t keys) {
+  return divide_up(keys, 4) * 4;
+}
 
 /// The products q·k of a block, with a row for each head and query.
 template <class S>
 struct Scores {
   AttentionCall call;
   AttentionBlock block;
-  const S* products;
+  S* products;
 
+  __device__ std::int64_t start(std::int64_t row) const {
+    return row * pitch_for(block.keys.size());
+  }
   __device__ std::int64_t head(std::int64_t row) const { return row / block.queries.size(); }
   __device__ std::int64_t query(std::int64_t row) const {
     return block.queries.begin + row % block.queries.size();
@@ -43,11 +54,12 @@ struct Scores {
         call.mask.offset(head(row) / call.heads, head(row) % call.heads, query(row));
     const auto score = [this, row, seen, mask_row](std::int64_t i) {
       const std::int64_t key = block.keys.begin + i;
-      if (key < seen.begin || key >= seen.end) return -std::numeric_limits<S>::infinity();
-      return with_mask(products[row * block.keys.size() + i] * S(call.scale),
+      if (key < seen.begin || key >= seen.end) return kLowest<S>;
+      return with_mask(products[start(row) + i] * S(call.scale),
                        mask_row + key * call.mask.column_stride);
     };
-    const Normalizer<S> all = normalizer_of(block.keys.size(), score);
+    const Normalizer<S> all = normalizer_of<kUnroll>(
+        block.keys.size(), [&](std::int64_t i) { return std::array{score(i)}; });
     const S factor = 1 / all.sum;
     return [=](std::int64_t i) { return math::exp(score(i) - all.shift) * factor; };
   }
@@ -60,43 +72,53 @@ struct Scores {
   }
 };
 
+/// Overwrites rows with `values(i)`, as `T`, which may be narrower than what they hold. Only the
+/// thread that takes i may read element i on the way.
+template <class T, std::size_t N, class Values>
+__device__ void overwrite(std::array<Wide<T>*, N> rows, std::int64_t width, Values values) {
+  for (std::int64_t i = threadIdx.x; i - threadIdx.x < width; i += blockDim.x) {
+    std::array<Wide<T>, N> made{};
+    if (i < width) made = values(i);
+    // A narrow element lands on one that some other thread has to read first.
+    if constexpr (sizeof(T) < sizeof(Wide<T>)) __syncthreads();
+    for (std::size_t k = 0; k < N && i < width; ++k)
+      reinterpret_cast<T*>(rows[k])[i] = convert<T>(made[k]);
+  }
+}
+
+/// Turns the scores into weights.
 template <class T>
 struct Weigh {
   Scores<Wide<T>> scores;
-  T* weights;
 
   __device__ void operator()(std::int64_t row) const {
-    const std::int64_t keys = scores.block.keys.size();
     const auto p = scores.softmax(row);
-    for_row(keys, [&](std::int64_t i) {
-      weights[row * keys + i] = convert<T>(p(i) * scores.dropout_factor(row, i));
-    });
+    overwrite<T>(std::array{scores.products + scores.start(row)}, scores.block.keys.size(),
+                 [&](std::int64_t i) { return std::array{p(i) * scores.dropout_factor(row, i)}; });
   }
 };
 
-/// With p the probabilities and m the dropout factors, weights = p m and x = m dweights:
-/// dscores = scale p (x − Σ p x).
+/// The same, and turns the weights' gradient into that of the scores. With p the probabilities and
+/// m the dropout factors, weights = p m and x = m dweights: dscores = scale p (x − Σ p x).
 template <class T>
 struct WeighBackward {
   using S = Wide<T>;
   Scores<S> scores;
   S* dweights;
-  T* weights;
-  T* dscores;
 
   __device__ void operator()(std::int64_t row) const {
     const std::int64_t keys = scores.block.keys.size();
-    S* x = dweights + row * keys;
+    S* x = dweights + scores.start(row);
     const auto p = scores.softmax(row);
-    const S sum = sum_row(keys, [&](std::int64_t i) {
+    const S sum = sum_row<kUnroll>(keys, [&](std::int64_t i) {
       const S probability = p(i);
-      const S factor = scores.dropout_factor(row, i);
-      weights[row * keys + i] = convert<T>(probability * factor);
-      x[i] = probability == 0 ? 0 : x[i] * factor;
+      x[i] = probability == 0 ? 0 : x[i] * scores.dropout_factor(row, i);
       return probability * x[i];
     });
-    for_row(keys, [&](std::int64_t i) {
-      dscores[row * keys + i] = convert<T>(S(scores.call.scale) * p(i) * (x[i] - sum));
+    overwrite<T>(std::array{scores.products + scores.start(row), x}, keys, [&](std::int64_t i) {
+      const S probability = p(i);
+      return std::array{probability * scores.dropout_factor(row, i),
+                        S(scores.call.scale) * probability * (x[i] - sum)};
     });
   }
 };
@@ -115,89 +137,64 @@ struct DropoutFactors {
   }
 };
 
-/// Some rows of each head, or their transpose.
-struct HeadMatrices {
-  Heads heads;
-  Range rows;
-  bool by_key = false;  ///< Whether a group of query heads shares each.
-  bool transposed = false;
-
-  HeadMatrices t() const { return {heads, rows, by_key, !transposed}; }
-};
-
-/// The products of one block of queries, for every head.
+/// The products of one block of queries, with a matrix for each key head.
 struct BlockProducts {
   Backend& backend;
   Stream stream;
   const AttentionCall& call;
   AttentionBlock block;
 
+  DType dtype() const { return call.q.span.dtype; }
   Rows rows() const { return {block.heads.size() * block.queries.size(), block.keys.size()}; }
-  HeadMatrices by_query(const Heads& x) const { return {x, block.queries}; }
-  HeadMatrices by_key(const Heads& x) const { return {x, block.keys, true}; }
 
   template <class T>
-  HeadMatrices by_pair(const Scratch<T>& memory, DType dtype) const {
-    const std::int64_t keys = block.keys.size();
-    const std::int64_t head = block.queries.size() * keys;
-    return {
-        {{reinterpret_cast<std::byte*>(memory.data()), dtype}, keys, call.heads * head, head, keys},
-        {0, block.queries.size()}};
+  Sized by_query(const Regrouped<T>& x) const {
+    return x.of_queries(block.queries, call.group, dtype());
+  }
+  template <class T, class Kept>
+  Sized by_key(const Regrouped<T, Kept>& x) const {
+    return x.of_keys(block.keys, std::is_same_v<T, Kept> ? dtype() : widened(dtype()));
+  }
+  /// Scores as they are computed, and the narrower numbers that take their place.
+  template <class S>
+  Sized wide(const Scratch<S>& pairs) const {
+    return by_pair(pairs, widened(dtype()));
+  }
+  template <class S>
+  Sized narrow(const Scratch<S>& pairs) const {
+    return by_pair(pairs, dtype());
   }
 
-  /// c = a b, or if c is by key c += a b. Nothing if it is absent. cuBLAS takes one batch stride,
-  /// so unless the batch and the key heads merge into one, the fewer of them are a loop.
-  void operator()(const HeadMatrices& a, const HeadMatrices& b, const HeadMatrices& c) const {
-    if (!c.heads) return;
-    const std::int64_t key_heads = call.heads / call.group;
-    const auto head_stride = [&](const HeadMatrices& x) {
-      return x.heads.head_stride * (x.by_key ? 1 : call.group);
-    };
-    const auto merges = [&](const HeadMatrices& x) {
-      return x.heads.batch_stride == key_heads * head_stride(x);
-    };
-    const bool merged = merges(a) && merges(b) && merges(c);
-    const bool over_batch = merged || call.batch <= key_heads;
-    const std::int64_t calls = merged ? 1 : std::min(call.batch, key_heads);
+  template <class S>
+  Sized by_pair(const Scratch<S>& pairs, DType as) const {
+    const std::int64_t rows = call.group * block.queries.size();
+    const std::int64_t pitch =
+        pitch_for(block.keys.size()) * std::int64_t(sizeof(S) / element_size(as));
+    return {{{reinterpret_cast<std::byte*>(pairs.data()), as}, pitch, rows * pitch},
+            rows,
+            block.keys.size()};
+  }
 
-    MatmulCall product;
-    product.batch = call.batch * key_heads / calls;
-    product.m = c.rows.size();
-    product.n = c.heads.width;
-    product.k = a.transposed ? a.rows.size() : a.heads.width;
-    product.accumulate = c.by_key;
-    for (std::int64_t i = 0; i < calls * call.group; ++i) {
-      const auto slice = [&](const HeadMatrices& whole) {
-        const Heads& x = whole.heads;
-        const std::int64_t member = whole.by_key ? 0 : i % call.group;
-        const std::int64_t first =
-            x.offset(0, member, whole.rows.begin) +
-            i / call.group * (over_batch ? x.batch_stride : head_stride(whole));
-        return Matrices{
-            {x.span.data + first * std::int64_t(element_size(x.span.dtype)), x.span.dtype},
-            whole.rows.size() == 1 ? x.width : x.row_stride,
-            over_batch ? head_stride(whole) : x.batch_stride,
-            whole.transposed};
-      };
-      product.a = slice(a);
-      product.b = slice(b);
-      product.c = slice(c);
-      backend.matmul(stream, product);
-    }
+  /// c = a b, or c += a b. Nothing if c is absent.
+  void operator()(const Sized& a, const Sized& b, const Sized& c, bool adds = false) const {
+    if (c.matrices.span.data == nullptr) return;
+    backend.matmul(stream, {block.heads.size() / call.group, c.rows, c.columns,
+                            a.matrices.transposed ? a.rows : a.columns, a.matrices, b.matrices,
+                            c.matrices, adds});
   }
 };
 
-/// A block has four times as many queries as a head is wide, so its scores are at most four times
-/// the size that the keys would have with a head for each query head.
+/// A block has eight times as many queries as a head is wide, so its scores are at most eight times
+/// as many as the keys' elements would be with a head for each query head.
 std::int64_t block_queries(const AttentionCall& call) {
-  return std::min(call.queries, std::max<std::int64_t>(64, 4 * call.q.width));
+  return std::min(call.queries, std::max<std::int64_t>(64, 8 * call.q.width));
 }
 
-/// The most scores that a block has.
+/// The most room that a block's scores take.
 std::int64_t block_pairs(const AttentionCall& call) {
   const std::int64_t queries = block_queries(call);
   return call.batch * call.heads * queries *
-         std::min(call.keys, queries + call.behind + call.ahead);
+         pitch_for(std::min(call.keys, queries + call.behind + call.ahead));
 }
 
 template <class F>
@@ -212,43 +209,47 @@ void each_block(Backend& backend, Stream stream, const AttentionCall& call, F wo
 }  // namespace
 
 void CudaBackend::attention(Stream stream, const AttentionCall& call, const Heads& out) {
-  const DType dtype = call.q.span.dtype;
-  with_floating(dtype, [&]<class T>(T) {
+  with_floating(call.q.span.dtype, [&]<class T>(T) {
+    const auto q = Regrouped<T>::queries(stream, call, call.q, block_queries(call));
+    const auto k = Regrouped<T>::keys(stream, call, call.k, false);
+    const auto v = Regrouped<T>::keys(stream, call, call.v, false);
+    const auto y = Regrouped<T>::queries(stream, call, out, block_queries(call));
     const Scratch<Wide<T>> scores(stream, block_pairs(call));
-    const Scratch<T> weights(stream, block_pairs(call));
-    each_block(*this, stream, call, [&](const BlockProducts& multiply) {
-      multiply(multiply.by_query(call.q), multiply.by_key(call.k).t(),
-               multiply.by_pair(scores, widened(dtype)));
-      launch_rows(stream, multiply.rows(),
-                  Weigh<T>{{call, multiply.block, scores.data()}, weights.data()});
-      multiply(multiply.by_pair(weights, dtype), multiply.by_key(call.v), multiply.by_query(out));
-    });
+    const auto attend = [&](const BlockProducts& multiply) {
+      multiply(multiply.by_query(q), multiply.by_key(k).t(), multiply.wide(scores));
+      launch_rows(stream, multiply.rows(), Weigh<T>{{call, multiply.block, scores.data()}});
+      multiply(multiply.narrow(scores), multiply.by_key(v), multiply.by_query(y));
+    };
+    Regroupings<T> copies{{q.regrouping(), k.regrouping(), v.regrouping()}, y.regrouping(), {}};
+    copies.around(stream, [&] { each_block(*this, stream, call, attend); });
   });
 }
 
 void CudaBackend::attention_backward(Stream stream, const AttentionCall& call, const Heads& g,
                                      const HeadGradients& out) {
-  const DType dtype = call.q.span.dtype;
-  with_floating(dtype, [&]<class T>(T) {
+  with_floating(call.q.span.dtype, [&]<class T>(T) {
+    const auto q = Regrouped<T>::queries(stream, call, call.q, block_queries(call));
+    const auto k = Regrouped<T>::keys(stream, call, call.k, false);
+    const auto v = Regrouped<T>::keys(stream, call, call.v, false);
+    const auto dy = Regrouped<T>::queries(stream, call, g, block_queries(call));
+    const auto dq = Regrouped<T>::queries(stream, call, out.q, block_queries(call));
+    const auto dk = Regrouped<T, Wide<T>>::keys(stream, call, out.k, true);
+    const auto dv = Regrouped<T, Wide<T>>::keys(stream, call, out.v, true);
     const Scratch<Wide<T>> scores(stream, block_pairs(call));
-    const Scratch<Wide<T>> dweights(stream, block_pairs(call));
-    const Scratch<T> weights(stream, block_pairs(call));
-    const Scratch<T> dscores(stream, block_pairs(call));
-    each_block(*this, stream, call, [&](const BlockProducts& multiply) {
-      const HeadMatrices q = multiply.by_query(call.q);
-      const HeadMatrices k = multiply.by_key(call.k);
-      multiply(q, k.t(), multiply.by_pair(scores, widened(dtype)));
-      multiply(multiply.by_query(g), multiply.by_key(call.v).t(),
-               multiply.by_pair(dweights, widened(dtype)));
+    const Scratch<Wide<T>> slopes(stream, block_pairs(call));
+    const auto attend = [&](const BlockProducts& multiply) {
+      multiply(multiply.by_query(q), multiply.by_key(k).t(), multiply.wide(scores));
+      multiply(multiply.by_query(dy), multiply.by_key(v).t(), multiply.wide(slopes));
       launch_rows(stream, multiply.rows(),
-                  WeighBackward<T>{{call, multiply.block, scores.data()},
-                                   dweights.data(),
-                                   weights.data(),
-                                   dscores.data()});
-      multiply(multiply.by_pair(dscores, dtype), k, multiply.by_query(out.q));
-      multiply(multiply.by_pair(dscores, dtype).t(), q, multiply.by_key(out.k));
-      multiply(multiply.by_pair(weights, dtype).t(), multiply.by_query(g), multiply.by_key(out.v));
-    });
+                  WeighBackward<T>{{call, multiply.block, scores.data()}, slopes.data()});
+      multiply(multiply.narrow(slopes), multiply.by_key(k), multiply.by_query(dq));
+      multiply(multiply.narrow(slopes).t(), multiply.by_query(q), multiply.by_key(dk), true);
+      multiply(multiply.narrow(scores).t(), multiply.by_query(dy), multiply.by_key(dv), true);
+    };
+    Regroupings<T> copies{{q.regrouping(), k.regrouping(), v.regrouping(), dy.regrouping()},
+                          dq.regrouping(),
+                          {dk.regrouping(), dv.regrouping()}};
+    copies.around(stream, [&] { each_block(*this, stream, call, attend); });
   });
 }
 

@@ -1,14 +1,16 @@
 #pragma once
 
 #include "shardgrad/kernels/cuda/module.h"
+#include "shardgrad/kernels/interface/batched.h"
 
 namespace shardgrad::detail::cuda {
 
 /// No kernel adds with atomics, and the shape of a launch depends on the operands' sizes alone.
 /// That is what makes every run give the same bits.
-class CudaBackend final : public Backend {
+class CudaBackend final : public Backend, public BatchedKernels {
  public:
   bool takes_bfloat16() const override { return true; }
+  BatchedKernels* batched() override { return this; }
 
   void map(Stream stream, const MapCall& call) override;
   void generate(Stream stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
@@ -43,6 +45,11 @@ class CudaBackend final : public Backend {
 
   void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
             Span weight, Span mean, Span variance) override;
+
+  void copy_parts(Stream stream, DType dtype, double factor,
+                  std::span<const CopyPart> parts) override;
+  void adam_parts(Stream stream, DType dtype, const AdamCoefficients& coefficients,
+                  std::span<const AdamPart> parts) override;
 };
 
 /// Set once, when the module is loaded.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/kernels/cuda/launch.cuh"
+#include "shardgrad/kernels/cuda/packs.cuh"
 
 /// What the threads of a block compute together. All of them must make the same calls.
 namespace shardgrad::detail::cuda {
@@ -74,22 +74,23 @@ void launch_rows(Stream stream, Rows rows, const Kernel& kernel) {
   launch_blocks(stream, rows.count, power_of_two(rows.width / 8, kWarp, kLargestBlock), kernel);
 }
 
-/// Calls `body(i)` for this thread's share of the positions in a row.
-template <class Body>
+/// Calls `body(i)` for this thread's share of the positions in a row, or of its packs, which
+/// keep memory busy with no unrolling.
+template <int Unroll = 1, class Body>
 __device__ void for_row(std::int64_t width, Body body) {
-#pragma unroll 4
+#pragma unroll Unroll
   for (std::int64_t i = threadIdx.x; i < width; i += blockDim.x) body(i);
 }
 
 /// The sum of `term(i)` over a row. A thread adds short runs of its terms, and starts each from
 /// what was rounded away in adding the one before, so the error does not grow with the width.
-template <class Term>
+template <int Unroll = 1, class Term>
 __device__ auto sum_row(std::int64_t width, Term term) {
   const std::int64_t run_length = 32 * std::int64_t{blockDim.x};
   decltype(term(0)) sum{}, run{};
   for (std::int64_t first = 0; first < width; first += run_length) {
-    for_row(std::min(run_length, width - first),
-            [&](std::int64_t i) { run = run + term(first + i); });
+    for_row<Unroll>(std::min(run_length, width - first),
+                    [&](std::int64_t i) { run = run + term(first + i); });
     const auto before = sum;
     sum = sum + run;
     run = run - (sum - before);
@@ -97,22 +98,30 @@ __device__ auto sum_row(std::int64_t width, Term term) {
   return reduce_block(sum, Plus{});
 }
 
+template <class S>
+inline constexpr S kLowest = -std::numeric_limits<S>::infinity();
+
 /// exp(x − shift) sums to `sum` over a row. For a row of −inf alone they are 0 and 1.
 template <class S>
 struct Normalizer {
   S shift, sum;
 };
 
-/// The normalizer of the row whose element i is `x(i)`.
-template <class Element>
-__device__ auto normalizer_of(std::int64_t width, Element x) {
-  using S = decltype(x(0));
-  constexpr S kLowest = -std::numeric_limits<S>::infinity();
-  S shift = kLowest;
-  for_row(width, [&](std::int64_t i) { shift = Larger{}(shift, x(i)); });
+/// The normalizer of the row whose pack i is `x(i)`, with −inf in any lane beyond its end.
+template <int Unroll = 1, class Pack>
+__device__ auto normalizer_of(std::int64_t packs, Pack x) {
+  using S = typename decltype(x(0))::value_type;
+  constexpr int N = std::tuple_size_v<decltype(x(0))>;
+  S shift = kLowest<S>;
+  for_row<Unroll>(packs, [&](std::int64_t i) {
+    for (const S value : x(i)) shift = Larger{}(shift, value);
+  });
   shift = reduce_block(shift, Larger{});
-  if (shift == kLowest) shift = 0;
-  const S sum = sum_row(width, [&](std::int64_t i) { return math::exp(x(i) - shift); });
+  if (shift == kLowest<S>) shift = 0;
+  const S sum = sum_row<Unroll>(packs, [&](std::int64_t i) {
+    const auto values = x(i);
+    return sum_of_lanes(each_lane<N>([&](int lane) { return math::exp(values[lane] - shift); }));
+  });
   return Normalizer<S>{shift, sum == 0 ? 1 : sum};
 }
 

@@ -9,9 +9,7 @@ struct Hash : Summing<std::uint64_t> {
   const Word* words;
   std::uint64_t* total;
 
-  __device__ Value load(std::int64_t at, std::int64_t /*position*/) const {
-    return hash_term(words[at], at);
-  }
+  __device__ Value load(Spot spot) const { return hash_term(words[spot.at], spot.at); }
   __device__ void store(std::int64_t /*at*/, Value sum) const { *total = sum; }
 };
 

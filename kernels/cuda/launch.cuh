@@ -36,13 +36,14 @@ __global__ void __launch_bounds__(kLargestBlock)
 template <class Kernel>
 void launch_blocks(Stream stream, std::int64_t blocks, int threads, const Kernel& kernel) {
   constexpr std::int64_t kLargestGrid = std::numeric_limits<int>::max();
-  const DeviceGuard guard(stream.device);
+  Gpu& gpu = Gpu::of(stream.device);
   cudaLaunchConfig_t config{};
   config.blockDim = dim3(threads);
-  config.stream = Gpu::of(stream.device).compute();
+  config.stream = gpu.compute();
   for (std::int64_t first = 0; first < blocks; first += kLargestGrid) {
     config.gridDim = dim3(static_cast<unsigned>(std::min(blocks - first, kLargestGrid)));
-    check(cudaLaunchKernelEx(&config, run_block<Kernel>, kernel, first), "launch a kernel");
+    gpu.enqueue("launch a kernel",
+                [&] { return cudaLaunchKernelEx(&config, run_block<Kernel>, kernel, first); });
   }
 }
 

@@ -1,4 +1,4 @@
-#include "shardgrad/kernels/cuda/reduce.cuh"
+#include "shardgrad/kernels/cuda/sums.cuh"
 #include "shardgrad/kernels/portable/moments.h"
 
 namespace shardgrad::detail::cuda {
@@ -8,23 +8,19 @@ namespace {
 template <class T>
 struct Operands {
   using S = Wide<T>;
-  std::int64_t width;
+  Packs<T> packs;
   bool centred;
   const T* x;
   const T* weight;
   S* statistics;
 
   explicit Operands(const LayerNormCall& call)
-      : width(call.rows.width),
+      : packs{call.rows.width},
         centred(call.centred),
         x(call.x.as<T>()),
         weight(call.weight.as<T>()),
         statistics(call.statistics.as<S>()) {}
 
-  __device__ S value(std::int64_t row, std::int64_t i) const { return widen(x[row * width + i]); }
-  __device__ S weighted(S v, std::int64_t i) const {
-    return weight != nullptr ? v * widen(weight[i]) : v;
-  }
   __device__ Moments<S> saved(std::int64_t row) const { return Moments<S>::load(statistics, row); }
 };
 
@@ -37,14 +33,23 @@ struct LayerNorm {
   T* y;
 
   __device__ void operator()(std::int64_t row) const {
-    const Moments<S> moments = moments_of(in.value(row, 0), in.centred, eps, [&](auto f) {
-      return sum_row(in.width, [&](std::int64_t i) { return f(in.value(row, i)); }) / S(in.width);
+    const Packs<T> packs = in.packs;
+    const T* x = in.x + row * packs.width;
+    const Moments<S> moments = moments_of(widen(x[0]), in.centred, eps, [&](auto f) {
+      const S sum = sum_row(packs.count(), [&](std::int64_t i) {
+        const auto values = packs.load(x, i);
+        return packs.sum(i, [&](int lane) { return f(values[lane]); });
+      });
+      return sum / S(packs.width);
     });
     if (threadIdx.x == 0) moments.store(in.statistics, row);
-    for_row(in.width, [&](std::int64_t i) {
-      S out = in.weighted(moments.normalised(in.value(row, i)), i);
-      if (bias != nullptr) out += widen(bias[i]);
-      y[row * in.width + i] = convert<T>(out);
+    for_row(packs.count(), [&](std::int64_t i) {
+      const auto values = packs.load(x, i);
+      const auto weights = packs.load_or(in.weight, i, 1);
+      const auto biases = packs.load_or(bias, i, 0);
+      packs.store(y + row * packs.width, i, [&](int lane) {
+        return moments.normalised(values[lane]) * weights[lane] + biases[lane];
+      });
     });
   }
 };
@@ -59,34 +64,54 @@ struct InputGradient {
   T* dx;
 
   __device__ void operator()(std::int64_t row) const {
-    const std::int64_t width = in.width;
+    const Packs<T> packs = in.packs;
+    const std::int64_t first = row * packs.width;
     const Moments<S> moments = in.saved(row);
-    const auto n = [&](std::int64_t i) { return moments.normalised(in.value(row, i)); };
-    const auto h = [&](std::int64_t i) { return in.weighted(widen(g[row * width + i]), i); };
-    const auto sums = sum_row(width, [&](std::int64_t i) {
-      return Sums<S, 2>{{h(i), h(i) * n(i)}};
+    const auto n_of = [&](std::int64_t i) {
+      const auto values = packs.load(in.x + first, i);
+      return each_lane<kLanes<T>>([&](int lane) { return moments.normalised(values[lane]); });
+    };
+    const auto h_of = [&](std::int64_t i) {
+      const auto gs = packs.load(g + first, i);
+      const auto weights = packs.load_or(in.weight, i, 1);
+      return each_lane<kLanes<T>>([&](int lane) { return gs[lane] * weights[lane]; });
+    };
+    const auto sums = sum_row(packs.count(), [&](std::int64_t i) {
+      const auto n = n_of(i);
+      const auto h = h_of(i);
+      return packs.sum(i, [&](int lane) { return Sums<S, 2>{{h[lane], h[lane] * n[lane]}}; });
     });
-    const S mean_h = in.centred ? sums.of[0] / S(width) : 0;
-    const S mean_hn = sums.of[1] / S(width);
-    for_row(width, [&](std::int64_t i) {
-      dx[row * width + i] = convert<T>(moments.scale * (h(i) - mean_h - n(i) * mean_hn));
+    const S mean_h = in.centred ? sums.of[0] / S(packs.width) : 0;
+    const S mean_hn = sums.of[1] / S(packs.width);
+    for_row(packs.count(), [&](std::int64_t i) {
+      const auto n = n_of(i);
+      const auto h = h_of(i);
+      packs.store(dx + first, i,
+                  [&](int lane) { return moments.scale * (h[lane] - mean_h - n[lane] * mean_hn); });
     });
   }
 };
 
 /// dweight = Σ g n and dbias = Σ g, down the columns.
 template <class T>
-struct ParameterGradients : Summing<Sums<Wide<T>, 2>> {
+struct ParameterGradients {
   using S = Wide<T>;
+  using Value = Sums<S, 2>;
+  static constexpr int N = kLanes<T>;
   Operands<T> in;
   const T* g;
   S* dweight;
   S* dbias;
 
-  __device__ Sums<S, 2> load(std::int64_t at, std::int64_t row) const {
-    return {{widen(g[at]) * in.saved(row).normalised(widen(in.x[at])), widen(g[at])}};
+  __device__ auto load(std::int64_t at, std::int64_t left, std::int64_t row) const {
+    const Moments<S> moments = in.saved(row);
+    const auto gs = load_pack<N>(g + at, left);
+    const auto xs = load_pack<N>(in.x + at, left);
+    return each_lane<N>([&](int lane) {
+      return Value{{gs[lane] * moments.normalised(xs[lane]), gs[lane]}};
+    });
   }
-  __device__ void store(std::int64_t column, Sums<S, 2> sums) const {
+  __device__ void store(std::int64_t column, Value sums) const {
     if (dweight != nullptr) dweight[column] = sums.of[0];
     if (dbias != nullptr) dbias[column] = sums.of[1];
   }
@@ -110,8 +135,8 @@ void CudaBackend::layer_norm_backward(Stream stream, const LayerNormCall& call, 
       launch_rows(stream, call.rows, InputGradient<T>{in, g.as<T>(), dx.as<T>()});
     }
     if (dweight.data != nullptr || dbias.data != nullptr) {
-      launch_reduction(stream, {1, call.rows.count, call.rows.width},
-                       ParameterGradients<T>{{}, in, g.as<T>(), dweight.as<S>(), dbias.as<S>()});
+      sum_each_column(stream, {1, call.rows.count, call.rows.width},
+                      ParameterGradients<T>{in, g.as<T>(), dweight.as<S>(), dbias.as<S>()});
     }
   });
 }

@@ -1,4 +1,4 @@
-#include "shardgrad/kernels/cuda/reduce.cuh"
+#include "shardgrad/kernels/cuda/sums.cuh"
 #include "shardgrad/kernels/portable/range.h"
 
 namespace shardgrad::detail::cuda {
@@ -8,56 +8,66 @@ struct IntegerSum : Summing<std::int64_t> {
   const std::int64_t* in;
   std::int64_t* out;
 
-  __device__ std::int64_t load(std::int64_t at, std::int64_t /*position*/) const { return in[at]; }
+  __device__ std::int64_t load(Spot spot) const { return in[spot.at]; }
   __device__ void store(std::int64_t at, std::int64_t sum) const { out[at] = sum; }
 };
 
 /// Sum and Mean. The scaled sum is taken beside the plain one, in case that overflows.
 template <class T>
-struct Sum : Summing<Sums<Wide<T>, 2>> {
+struct Sum {
   using S = Wide<T>;
+  using Value = Sums<S, 2>;
+  static constexpr int N = kLanes<T>;
   S divisor;
   const T* in;
-  T* out;
+  S* out;
 
-  __device__ Sums<S, 2> load(std::int64_t at, std::int64_t /*position*/) const {
-    const S x = widen(in[at]);
-    return {{x, x * (1 / far<S>())}};
+  __device__ auto load(std::int64_t at, std::int64_t left, std::int64_t /*row*/) const {
+    const auto x = load_pack<N>(in + at, left);
+    return each_lane<N>([&](int lane) { return Value{{x[lane], x[lane] * (1 / far<S>())}}; });
   }
-  __device__ void store(std::int64_t at, Sums<S, 2> sums) const {
+  __device__ void store(std::int64_t at, Value sums) const {
     const S factor = factor_for_sum(sums.of[0]);
-    out[at] = convert<T>((factor == 1 ? sums.of[0] : sums.of[1]) / divisor / factor);
+    out[at] = (factor == 1 ? sums.of[0] : sums.of[1]) / divisor / factor;
   }
 };
 
 /// Likewise with squares, which may need either scale.
 template <class T>
-struct Norm : Summing<Sums<Wide<T>, 3>> {
+struct Norm {
   using S = Wide<T>;
+  using Value = Sums<S, 3>;
+  static constexpr int N = kLanes<T>;
   const T* in;
-  T* out;
+  S* out;
 
-  __device__ Sums<S, 3> load(std::int64_t at, std::int64_t /*position*/) const {
-    const S x = widen(in[at]);
-    const S shrunk = x * (1 / far<S>());
-    const S grown = x * far<S>();
-    return {{x * x, shrunk * shrunk, grown * grown}};
+  __device__ auto load(std::int64_t at, std::int64_t left, std::int64_t /*row*/) const {
+    const auto x = load_pack<N>(in + at, left);
+    return each_lane<N>([&](int lane) {
+      const S shrunk = x[lane] * (1 / far<S>());
+      const S grown = x[lane] * far<S>();
+      return Value{{x[lane] * x[lane], shrunk * shrunk, grown * grown}};
+    });
   }
-  __device__ void store(std::int64_t at, Sums<S, 3> sums) const {
+  __device__ void store(std::int64_t at, Value sums) const {
     const S factor = factor_for_squares(sums.of[0]);
     const S squares = factor == 1 ? sums.of[0] : factor < 1 ? sums.of[1] : sums.of[2];
-    out[at] = convert<T>(math::sqrt(squares) / factor);
+    out[at] = math::sqrt(squares) / factor;
   }
 };
 
 template <class T>
-struct Dot : Summing<double> {
+struct Dot {
+  using Value = double;
+  static constexpr int N = kLanes<T>;
   const T* a;
   const T* b;
   double* total;
 
-  __device__ double load(std::int64_t at, std::int64_t /*position*/) const {
-    return static_cast<double>(a[at]) * b[at];
+  __device__ auto load(std::int64_t at, std::int64_t left, std::int64_t /*row*/) const {
+    const auto x = load_pack<N>(a + at, left);
+    const auto y = load_pack<N>(b + at, left);
+    return each_lane<N>([&](int lane) { return static_cast<double>(x[lane]) * y[lane]; });
   }
   __device__ void store(std::int64_t /*at*/, double sum) const { *total += sum; }
 };
@@ -75,9 +85,7 @@ struct Extreme {
   Span out;
 
   __device__ Value identity() const { return {0, -1}; }
-  __device__ Value load(std::int64_t at, std::int64_t position) const {
-    return {widen(in[at]), position};
-  }
+  __device__ Value load(Spot spot) const { return {widen(in[spot.at]), spot.position}; }
   __device__ bool beats(Wide<T> a, Wide<T> b) const {
     // NOLINTNEXTLINE(misc-redundant-expression): the test for a NaN
     return b == b && (a != a || (kind == Reducer::Min ? a < b : a > b));
@@ -91,7 +99,7 @@ struct Extreme {
     if (kind == Reducer::ArgMax) {
       reinterpret_cast<std::int64_t*>(out.data)[at] = best.position;
     } else {
-      reinterpret_cast<T*>(out.data)[at] = convert<T>(best.number);
+      reinterpret_cast<Wide<T>*>(out.data)[at] = best.number;
     }
   }
 };
@@ -139,10 +147,10 @@ void CudaBackend::reduce(Stream stream, Reducer kind, Axis axis, Span in, Span o
     } else if constexpr (std::is_integral_v<T>) {
       launch_reduction(stream, axis, IntegerSum{{}, in.as<T>(), out.as<T>()});
     } else if (kind == Reducer::Norm) {
-      launch_reduction(stream, axis, Norm<T>{{}, in.as<T>(), out.as<T>()});
+      sum_along(stream, axis, Norm<T>{in.as<T>(), out.as<Wide<T>>()});
     } else {
       const auto divisor = Wide<T>(kind == Reducer::Mean ? axis.length : 1);
-      launch_reduction(stream, axis, Sum<T>{{}, divisor, in.as<T>(), out.as<T>()});
+      sum_along(stream, axis, Sum<T>{divisor, in.as<T>(), out.as<Wide<T>>()});
     }
   });
 }
@@ -158,7 +166,7 @@ void CudaBackend::cumsum(Stream stream, Axis axis, bool reversed, Span in, Span 
 void CudaBackend::add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) {
   if (count == 0) return;
   with_real(a.dtype, [&]<class T>(T) {
-    launch_reduction(stream, {1, count, 1}, Dot<T>{{}, a.as<T>(), b.as<T>(), total.as<double>()});
+    sum_each_row(stream, {1, count}, Dot<T>{a.as<T>(), b.as<T>(), total.as<double>()});
   });
 }
 

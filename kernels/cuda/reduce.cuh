@@ -5,10 +5,20 @@
 /// Reductions of [outer, length, inner] to [outer, inner]. A fold has:
 ///
 ///     Value identity()                   what nothing reduces to
-///     Value load(at, position)           element `at`, which is at `position` along the length
+///     Value load(Spot)                   an element
 ///     Value operator()(Value, Value)     commutative and associative
 ///     void store(at, Value)              result `at`
 namespace shardgrad::detail::cuda {
+
+/// An element's index, and the three that it is made of.
+struct Spot {
+  std::int64_t at, outer, position, column;
+
+  __device__ static Spot of(Axis axis, std::int64_t outer, std::int64_t position,
+                            std::int64_t column) {
+    return {(outer * axis.length + position) * axis.inner + column, outer, position, column};
+  }
+};
 
 /// One thread a result, for lengths that would leave most of a warp idle.
 template <class Fold>
@@ -17,10 +27,11 @@ struct ReduceShort {
   Axis axis;
 
   __device__ void operator()(std::int64_t result) const {
-    const std::int64_t first = result / axis.inner * axis.length * axis.inner + result % axis.inner;
-    auto value = fold.load(first, 0);
+    const std::int64_t outer = result / axis.inner;
+    const std::int64_t column = result % axis.inner;
+    auto value = fold.load(Spot::of(axis, outer, 0, column));
     for (std::int64_t i = 1; i < axis.length; ++i) {
-      value = fold(value, fold.load(first + i * axis.inner, i));
+      value = fold(value, fold.load(Spot::of(axis, outer, i, column)));
     }
     fold.store(result, value);
   }
@@ -47,18 +58,17 @@ struct ReduceChunks {
     const std::int64_t span = divide_up(axis.length, chunks);
     const std::int64_t end = column < axis.inner ? std::min(axis.length, (chunk + 1) * span) : 0;
     const std::int64_t begin = chunk * span + threadIdx.x / columns;
-    const std::int64_t first = outer * axis.length * axis.inner + column;
     const unsigned step = blockDim.x / columns;
 
     Value value = fold.identity();
     if (from_chunks != nullptr) {
       for (std::int64_t i = begin; i < end; i += step) {
-        value = fold(value, from_chunks[first + i * axis.inner]);
+        value = fold(value, from_chunks[Spot::of(axis, outer, i, column).at]);
       }
     } else {
-#pragma unroll 4
+#pragma unroll 2
       for (std::int64_t i = begin; i < end; i += step) {
-        value = fold(value, fold.load(first + i * axis.inner, i));
+        value = fold(value, fold.load(Spot::of(axis, outer, i, column)));
       }
     }
     value = reduce_block(value, fold, columns);

@@ -6,20 +6,29 @@ namespace shardgrad::detail::cuda {
 namespace {
 
 template <class T>
+__device__ Normalizer<Wide<T>> normalizer_of_row(Packs<T> packs, const T* row) {
+  return normalizer_of(packs.count(),
+                       [&](std::int64_t i) { return packs.load(row, i, kLowest<Wide<T>>); });
+}
+
+template <class T>
 struct Softmax {
   using S = Wide<T>;
-  std::int64_t width;
+  Packs<T> packs;
   bool log;
   const T* x;
   T* y;
 
   __device__ void operator()(std::int64_t row) const {
-    const auto logit = [&](std::int64_t i) { return widen(x[row * width + i]); };
-    const Normalizer<S> all = normalizer_of(width, logit);
+    const std::int64_t first = row * packs.width;
+    const Normalizer<S> all = normalizer_of_row(packs, x + first);
     const S factor = log ? math::log(all.sum) : 1 / all.sum;
-    for_row(width, [&](std::int64_t i) {
-      const S shifted = logit(i) - all.shift;
-      y[row * width + i] = convert<T>(log ? shifted - factor : math::exp(shifted) * factor);
+    for_row(packs.count(), [&](std::int64_t i) {
+      const auto logits = packs.load(x + first, i);
+      packs.store(y + first, i, [&](int lane) {
+        const S shifted = logits[lane] - all.shift;
+        return log ? shifted - factor : math::exp(shifted) * factor;
+      });
     });
   }
 };
@@ -27,21 +36,25 @@ struct Softmax {
 template <class T>
 struct SoftmaxBackward {
   using S = Wide<T>;
-  std::int64_t width;
+  Packs<T> packs;
   bool log;
   const T* g;
   const T* y;
   T* dx;
 
   __device__ void operator()(std::int64_t row) const {
-    const std::int64_t first = row * width;
-    const S sum = sum_row(width, [&](std::int64_t i) {
-      return widen(g[first + i]) * (log ? 1 : widen(y[first + i]));
+    const std::int64_t first = row * packs.width;
+    const S sum = sum_row(packs.count(), [&](std::int64_t i) {
+      const auto gs = packs.load(g + first, i);
+      const auto ys = packs.load_or(log ? nullptr : y + first, i, 1);
+      return packs.sum(i, [&](int lane) { return gs[lane] * ys[lane]; });
     });
-    for_row(width, [&](std::int64_t i) {
-      const S cotangent = widen(g[first + i]);
-      const S out = widen(y[first + i]);
-      dx[first + i] = convert<T>(log ? cotangent - math::exp(out) * sum : out * (cotangent - sum));
+    for_row(packs.count(), [&](std::int64_t i) {
+      const auto gs = packs.load(g + first, i);
+      const auto ys = packs.load(y + first, i);
+      packs.store(dx + first, i, [&](int lane) {
+        return log ? gs[lane] - math::exp(ys[lane]) * sum : ys[lane] * (gs[lane] - sum);
+      });
     });
   }
 };
@@ -50,28 +63,29 @@ template <class T>
 struct CrossEntropy {
   using S = Wide<T>;
   Bounds classes;
-  std::int64_t ignore_index;
+  std::int64_t stride, ignore_index;
   const T* logits;
   const std::int64_t* labels;
   S* log_sums;
   S* losses;
 
   __device__ void operator()(std::int64_t row) const {
-    const auto logit = [&](std::int64_t i) { return widen(logits[row * classes.length + i]); };
-    const Normalizer<S> all = normalizer_of(classes.length, logit);
+    const T* x = logits + row * stride;
+    const Normalizer<S> all = normalizer_of_row(Packs<T>{classes.length}, x);
     if (threadIdx.x != 0) return;
     const std::int64_t label = labels[row];
     const bool counted = label != ignore_index && classes.admit(label);
     log_sums[2 * row] = counted ? all.shift : 0;
     log_sums[2 * row + 1] = counted ? math::log(all.sum) : 0;
-    losses[row] = counted ? math::log(all.sum) - (logit(label) - all.shift) : 0;
+    losses[row] = counted ? math::log(all.sum) - (widen(x[label]) - all.shift) : 0;
   }
 };
 
 template <class T>
 struct CrossEntropyBackward {
   using S = Wide<T>;
-  std::int64_t width, ignore_index;
+  Packs<T> packs;
+  std::int64_t stride, ignore_index;
   const T* logits;
   const std::int64_t* labels;
   const S* log_sums;
@@ -80,15 +94,16 @@ struct CrossEntropyBackward {
 
   __device__ void operator()(std::int64_t row) const {
     const std::int64_t label = labels[row];
-    const bool counted = label != ignore_index && label >= 0 && label < width;
+    const bool counted = label != ignore_index && label >= 0 && label < packs.width;
     const S shift = log_sums[2 * row];
     const S rest = log_sums[2 * row + 1];
     const S scale = g[row];
-    const T* __restrict__ in = logits + row * width;
-    T* __restrict__ out = dlogits + row * width;
-    for_row(width, [&](std::int64_t i) {
-      const S slope = math::exp(widen(in[i]) - shift - rest) - S(i == label);
-      out[i] = convert<T>(counted ? scale * slope : 0);
+    for_row(packs.count(), [&](std::int64_t i) {
+      const auto x = packs.load(logits + row * stride, i);
+      packs.store(dlogits + row * stride, i, [&](int lane) {
+        const S slope = math::exp(x[lane] - shift - rest) - S(i * kLanes<T> + lane == label);
+        return counted ? scale * slope : 0;
+      });
     });
   }
 };
@@ -97,23 +112,24 @@ struct CrossEntropyBackward {
 
 void CudaBackend::softmax(Stream stream, Rows rows, bool log, Span x, Span y) {
   with_floating(x.dtype, [&]<class T>(T) {
-    launch_rows(stream, rows, Softmax<T>{rows.width, log, x.as<T>(), y.as<T>()});
+    launch_rows(stream, rows, Softmax<T>{{rows.width}, log, x.as<T>(), y.as<T>()});
   });
 }
 
 void CudaBackend::softmax_backward(Stream stream, Rows rows, bool log, Span g, Span y, Span dx) {
   with_floating(y.dtype, [&]<class T>(T) {
     launch_rows(stream, rows,
-                SoftmaxBackward<T>{rows.width, log, g.as<T>(), y.as<T>(), dx.as<T>()});
+                SoftmaxBackward<T>{{rows.width}, log, g.as<T>(), y.as<T>(), dx.as<T>()});
   });
 }
 
 void CudaBackend::cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) {
   with_floating(call.logits.dtype, [&]<class T>(T) {
-    launch_rows(stream, call.rows,
-                CrossEntropy<T>{Bounds(stream, "cross_entropy", call.rows.width), call.ignore_index,
-                                call.logits.as<T>(), call.labels.as<std::int64_t>(),
-                                call.log_sums.as<Wide<T>>(), losses.as<Wide<T>>()});
+    launch_rows(
+        stream, call.rows,
+        CrossEntropy<T>{Bounds(stream, "cross_entropy", call.rows.width), call.stride(),
+                        call.ignore_index, call.logits.as<T>(), call.labels.as<std::int64_t>(),
+                        call.log_sums.as<Wide<T>>(), losses.as<Wide<T>>()});
   });
 }
 
@@ -121,9 +137,14 @@ void CudaBackend::cross_entropy_backward(Stream stream, const CrossEntropyCall& 
                                          Span dlogits) {
   with_floating(call.logits.dtype, [&]<class T>(T) {
     launch_rows(stream, call.rows,
-                CrossEntropyBackward<T>{call.rows.width, call.ignore_index, call.logits.as<T>(),
-                                        call.labels.as<std::int64_t>(), call.log_sums.as<Wide<T>>(),
-                                        g.as<Wide<T>>(), dlogits.as<T>()});
+                CrossEntropyBackward<T>{{call.rows.width},
+                                        call.stride(),
+                                        call.ignore_index,
+                                        call.logits.as<T>(),
+                                        call.labels.as<std::int64_t>(),
+                                        call.log_sums.as<Wide<T>>(),
+                                        g.as<Wide<T>>(),
+                                        dlogits.as<T>()});
   });
 }
 

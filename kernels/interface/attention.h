@@ -62,8 +62,7 @@ struct AttentionCall : AttentionShape {
   Heads q, k, v, mask;
 };
 
-/// The gradients of q, k and v, each of which may be absent. As results, the first is overwritten.
-/// The others are added to, and are float32 for bfloat16 operands.
+/// The gradients of q, k and v, each of which may be absent.
 struct HeadGradients {
   Heads q, k, v;
 };

@@ -81,6 +81,10 @@ struct CrossEntropyCall {
   Rows rows;
   std::int64_t ignore_index = 0;
   Span logits, labels, log_sums;
+  /// Unused elements after each row of the logits, and of their gradient.
+  std::int64_t padding = 0;
+
+  std::int64_t stride() const { return rows.width + padding; }
 };
 
 /// One step of Adam. With g = gradient + coupled_decay × weight, and the moments updated by g:
@@ -89,6 +93,8 @@ struct AdamCoefficients {
   double beta1 = 0, beta2 = 0, eps = 0, step_size = 0, correction = 1;
   double coupled_decay = 0, decay_factor = 1;
 };
+
+class BatchedKernels;
 
 /// The kernels of one type of device. They see pinned spans, and never an empty output.
 ///
@@ -101,6 +107,8 @@ class Backend : Immovable {
 
   /// Whether kernels take bfloat16. If not, callers convert for all but `map` and `take`.
   virtual bool takes_bfloat16() const = 0;
+  /// Null if a launch costs next to nothing.
+  virtual BatchedKernels* batched() { return nullptr; }
 
   virtual void map(Stream stream, const MapCall& call) = 0;
   /// Elements `first` to `first + count` of a recipe, as float32, float64 or int64.
@@ -110,7 +118,7 @@ class Backend : Immovable {
 
   /// Reduces a length of 1 or more, floating or int64, to [outer, inner]. A NaN wins a maximum or
   /// minimum. ArgMax gives the first winner's position as an int64. A floating result overflows or
-  /// vanishes only if it does not fit.
+  /// vanishes only if it does not fit, and is float32 for bfloat16.
   virtual void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) = 0;
   /// Running sums along the axis, floating or int64, from its end if `reversed`.
   virtual void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) = 0;
@@ -147,7 +155,7 @@ class Backend : Immovable {
   virtual void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
                                       Span dlogits) = 0;
   virtual void attention(Stream stream, const AttentionCall& call, const Heads& out) = 0;
-  /// The gradients for the cotangent `g` of the output.
+  /// Overwrites the gradients for the cotangent `g` of the output.
   virtual void attention_backward(Stream stream, const AttentionCall& call, const Heads& g,
                                   const HeadGradients& out) = 0;
   /// The factors by which dropout multiplies a block of the weights, as float32 or float64.
@@ -162,7 +170,7 @@ class Backend : Immovable {
 Backend& cpu_backend();
 
 /// The derivative of `attention_backward` on the CPU: from cotangents of its three gradients to
-/// those of q, k, v and `g`. Other devices have no such kernel.
+/// those of q, k, v and `g`. It adds to those of k and v. Other devices have no such kernel.
 void attention_double_backward(const AttentionCall& call, const Heads& g,
                                const HeadGradients& cotangents, const HeadGradients& out,
                                const Heads& dg);

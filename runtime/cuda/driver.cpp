@@ -1,9 +1,11 @@
 #include "shardgrad/runtime/cuda/gpu.h"
 #include "shardgrad/runtime/cuda/module.h"
-#include "shardgrad/runtime/ranks/transport.h"
+#include "shardgrad/runtime/cuda/watchdog.h"
 
 namespace shardgrad::detail::cuda {
 namespace {
+
+void (*empty_cache)(Device) = nullptr;
 
 class CudaDriver final : public Driver {
  public:
@@ -13,6 +15,7 @@ class CudaDriver final : public Driver {
 
   std::byte* allocate(Device device, std::size_t bytes) override {
     const DeviceGuard guard(device);
+    const Watched watched("allocate memory");
     void* data = nullptr;
     const cudaError_t status = cudaMalloc(&data, bytes);
     if (status == cudaErrorMemoryAllocation) {
@@ -29,6 +32,7 @@ class CudaDriver final : public Driver {
       Gpu& gpu = Gpu::of(device);
       gpu.drain(gpu.transfers());
       const DeviceGuard guard(device);
+      const Watched watched("free memory");
       cudaFree(data);
     } catch (const std::exception&) {
       // A device that has failed stays so, and the next call that may throw reports it.
@@ -43,16 +47,27 @@ class CudaDriver final : public Driver {
     // A copy to ordinary memory blocks inside the runtime, so the long wait comes first.
     Gpu& gpu = Gpu::of(stream.device);
     gpu.synchronize();
-    const DeviceGuard guard(stream.device);
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, gpu.compute()), "download");
+    gpu.enqueue("download", [&] {
+      return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, gpu.compute());
+    });
     gpu.drain(gpu.compute());
   }
 
   void synchronize(Stream stream) override { Gpu::of(stream.device).synchronize(); }
 
+  void drain(Stream stream) noexcept override {
+    try {
+      Gpu& gpu = Gpu::of(stream.device);
+      gpu.drain(gpu.compute());
+    } catch (const std::exception&) {
+      // As in `free`.
+    }
+  }
+
+  // Were device 0 left current, each rank's return to it would start a context there.
+  void select(Device device) override { check(cudaSetDevice(device.index), "select a device"); }
+
   std::unique_ptr<Transport> connect(Communicator& ranks, Device device) override {
-    // Left as the current device: going back to device 0 would start a context there on each rank.
-    check(cudaSetDevice(device.index), "select a device");
     return make_nccl_transport(ranks, device);
   }
 
@@ -62,6 +77,11 @@ class CudaDriver final : public Driver {
 
 }  // namespace
 
-Driver* shardgrad_cuda_driver() { return new CudaDriver; }
+void release_cache(Device device) { empty_cache(device); }
+
+Driver* shardgrad_cuda_driver(void (*library_empty_cache)(Device)) {
+  empty_cache = library_empty_cache;
+  return new CudaDriver;
+}
 
 }  // namespace shardgrad::detail::cuda

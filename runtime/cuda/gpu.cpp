@@ -4,7 +4,7 @@
 #include <cstring>
 #include <map>
 
-#include "shardgrad/runtime/ranks/communicator.h"
+#include "shardgrad/runtime/cuda/watchdog.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail::cuda {
@@ -21,6 +21,17 @@ DeviceGuard::DeviceGuard(Device device) : wanted_(device.index) {
 
 DeviceGuard::~DeviceGuard() {
   if (previous_ != wanted_) cudaSetDevice(previous_);
+}
+
+Event::Event(cudaStream_t stream) {
+  const Watched watched("record an event");
+  check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "create an event");
+  check(cudaEventRecord(event_, stream), "record an event");
+}
+
+void Event::precede(cudaStream_t stream) const {
+  const Watched watched("order two streams");
+  check(cudaStreamWaitEvent(stream, event_, cudaEventWaitDefault), "order two streams");
 }
 
 Gpu& Gpu::of(Device device) {
@@ -48,13 +59,7 @@ Gpu::Gpu(Device device) : device_(device) {
 // that drives a job polls, with the job's timeout.
 template <class Handle>
 void Gpu::wait(Handle handle, cudaError_t (*query)(Handle), cudaError_t (*block)(Handle)) {
-  Communicator* driven = nullptr;
-  {
-    const std::lock_guard lock(mutex_);
-    for (const auto& [ranks, thread] : joined_) {
-      if (thread == std::this_thread::get_id()) driven = ranks;
-    }
-  }
+  Communicator* driven = Watchdog::driven();
   cudaError_t status = cudaSuccess;
   if (driven == nullptr) {
     status = block(handle);
@@ -67,6 +72,38 @@ void Gpu::wait(Handle handle, cudaError_t (*query)(Handle), cudaError_t (*block)
   check(status, "run the work that was enqueued");
 }
 
+void Gpu::pace(int commands) {
+  if ((unmarked_ += commands) < kCommandsAMark) return;
+  const DeviceGuard guard(device_);
+  auto mark = std::make_unique<Event>(compute_);
+  {
+    const std::lock_guard lock(mutex_);
+    unmarked_ = 0;
+    marks_.push_back(std::move(mark));
+    if (marks_.size() <= kMarks) return;
+    mark = std::move(marks_.front());
+    marks_.pop_front();
+  }
+  wait(mark->get(), cudaEventQuery, cudaEventSynchronize);
+}
+
+void Gpu::enqueue(const char* doing, FunctionRef<cudaError_t()> call) {
+  pace(1);
+  const DeviceGuard guard(device_);
+  const auto attempt = [&] {
+    const Watched watched(doing);
+    return call();
+  };
+  cudaError_t status = attempt();
+  // A kernel's code is loaded at its first launch, which takes memory.
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    release_cache(device_);
+    status = attempt();
+  }
+  check(status, doing);
+}
+
 // A copy from ordinary memory may wait for the stream. These wait only when the GPU is a whole
 // ring of stages behind.
 void Gpu::upload(std::byte* to, const void* from, std::size_t bytes) {
@@ -74,7 +111,7 @@ void Gpu::upload(std::byte* to, const void* from, std::size_t bytes) {
   const std::lock_guard lock(upload_mutex_);
   for (std::size_t done = 0; done < bytes;) {
     if (staged_bytes_ == kStageBytes) {
-      check(cudaEventRecord(stages_[stage_].copied, compute_), "record an event");
+      enqueue("record an event", [&] { return cudaEventRecord(stages_[stage_].copied, compute_); });
       const std::size_t next = (stage_ + 1) % stages_.size();
       if (stages_[next].copied != nullptr) {
         wait(stages_[next].copied, cudaEventQuery, cudaEventSynchronize);
@@ -84,13 +121,16 @@ void Gpu::upload(std::byte* to, const void* from, std::size_t bytes) {
     }
     Stage& stage = stages_[stage_];
     if (stage.data == nullptr) {
+      const Watched watched("lock host memory");
       check(cudaEventCreateWithFlags(&stage.copied, cudaEventDisableTiming), "create an event");
       check(cudaHostAlloc(&stage.data, kStageBytes, cudaHostAllocDefault), "lock host memory");
     }
     const std::size_t part = std::min(bytes - done, kStageBytes - staged_bytes_);
     std::byte* staged = stage.data + staged_bytes_;
     std::memcpy(staged, static_cast<const std::byte*>(from) + done, part);
-    check(cudaMemcpyAsync(to + done, staged, part, cudaMemcpyHostToDevice, compute_), "upload");
+    enqueue("upload", [&] {
+      return cudaMemcpyAsync(to + done, staged, part, cudaMemcpyHostToDevice, compute_);
+    });
     done += part;
     staged_bytes_ += (part + 255) / 256 * 256;
   }
@@ -107,17 +147,6 @@ void Gpu::synchronize() {
       "{}: index {} is out of range for a size of {}; cuda:{} skipped it in an earlier "
       "call, since a GPU reports only when the host next waits for it",
       fault.op, fault.index, fault.length, device_.index);
-}
-
-void Gpu::join(Communicator& ranks) {
-  const std::lock_guard lock(mutex_);
-  joined_.emplace_back(&ranks, std::this_thread::get_id());
-}
-
-void Gpu::leave(Communicator& ranks) {
-  const std::lock_guard lock(mutex_);
-  joined_.erase(std::find_if(joined_.begin(), joined_.end(),
-                             [&](const auto& entry) { return entry.first == &ranks; }));
 }
 
 }  // namespace shardgrad::detail::cuda

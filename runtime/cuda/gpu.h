@@ -3,16 +3,20 @@
 #include <cuda_runtime.h>
 
 #include <array>
+#include <atomic>
+#include <deque>
 #include <mutex>
-#include <thread>
-#include <vector>
 
 #include "shardgrad/runtime/devices/driver.h"
+#include "shardgrad/runtime/language/function_ref.h"
 
 namespace shardgrad::detail::cuda {
 
 /// Throws if a call to the CUDA runtime failed. `doing` completes "failed to ...".
 void check(cudaError_t status, const char* doing);
+
+/// Gives the allocator's spare memory back to the driver, for CUDA's libraries to take.
+void release_cache(Device device);
 
 /// Makes a device the thread's current one until the end of the scope. The host program may
 /// change the current device at any time, so nothing here relies on it.
@@ -24,6 +28,20 @@ class DeviceGuard : Immovable {
  private:
   int wanted_;
   int previous_ = 0;
+};
+
+/// Marks the point that a stream of the current device had reached when this was made.
+class Event : Immovable {
+ public:
+  explicit Event(cudaStream_t stream);
+  ~Event() { cudaEventDestroy(event_); }
+
+  cudaEvent_t get() const { return event_; }
+  /// Holds back all later work of `stream` until that point is passed.
+  void precede(cudaStream_t stream) const;
+
+ private:
+  cudaEvent_t event_ = nullptr;
 };
 
 /// Where a kernel reports an index outside [0, length). It is in the host's memory, so that the
@@ -47,15 +65,19 @@ class Gpu : Immovable {
   cudaStream_t transfers() const { return transfers_; }
   IndexFault* fault() const { return fault_; }
 
+  /// Comes before a call that gives the streams up to so many commands. CUDA blocks once about a
+  /// thousand are pending, so this waits first, in a way that keeps the job moving.
+  void pace(int commands);
+  /// The same for a call that must not wait.
+  void count(int commands) { unmarked_ += commands; }
+  /// Makes a call that gives `compute` one command. `doing` completes "failed to ...".
+  void enqueue(const char* doing, FunctionRef<cudaError_t()> call);
+
   void upload(std::byte* to, const void* from, std::size_t bytes);
   /// Blocks until one of the two streams is idle.
   void drain(cudaStream_t stream);
   /// Drains `compute`, and throws if one of its kernels met a bad index.
   void synchronize();
-
-  /// From now until `leave`, the calling thread keeps `ranks` moving while it waits for this GPU.
-  void join(Communicator& ranks);
-  void leave(Communicator& ranks);
 
  private:
   /// Page-locked memory that uploads pass through, and the event behind its last copy.
@@ -64,6 +86,8 @@ class Gpu : Immovable {
     cudaEvent_t copied = nullptr;
   };
   static constexpr std::size_t kStageBytes = std::size_t{2} << 20;
+  static constexpr int kCommandsAMark = 128;
+  static constexpr std::size_t kMarks = 4;
 
   template <class Handle>
   void wait(Handle handle, cudaError_t (*query)(Handle), cudaError_t (*block)(Handle));
@@ -79,7 +103,9 @@ class Gpu : Immovable {
   std::size_t staged_bytes_ = 0;
 
   std::mutex mutex_;
-  std::vector<std::pair<Communicator*, std::thread::id>> joined_;
+  /// The last points of `compute` that `pace` has marked, and the commands since.
+  std::deque<std::unique_ptr<Event>> marks_;
+  std::atomic<int> unmarked_ = 0;
 };
 
 /// A transport over NCCL. Every rank makes the call.

@@ -1,8 +1,13 @@
 #include <dlfcn.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
+#include <span>
+#include <vector>
 
 #include "shardgrad/runtime/cuda/module.h"
+#include "shardgrad/runtime/memory.h"
 #include "shardgrad/runtime/ranks/transport.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -14,10 +19,31 @@ const char* chosen_module() {
   return path != nullptr && *path != '\0' ? path : nullptr;
 }
 
+/// Looks along the library path of the file that holds this code. `dlopen` would take the path of
+/// its caller, and under a sanitizer or profiler that is the tool.
+std::string installed_module() {
+  Dl_info symbol;
+  void* holder = nullptr;
+  Dl_serinfo size;
+  if (dladdr1(reinterpret_cast<void*>(&installed_module), &symbol, &holder, RTLD_DL_LINKMAP) != 0 &&
+      dlinfo(holder, RTLD_DI_SERINFOSIZE, &size) == 0) {
+    std::vector<Dl_serinfo> room(size.dls_size / sizeof size + 1, size);
+    dlinfo(holder, RTLD_DI_SERINFO, room.data());
+    for (const Dl_serpath& folder : std::span(&room[0].dls_serpath[0], size.dls_cnt)) {
+      std::string path = text("{}/{}", folder.dls_name, SHARDGRAD_CUDA_MODULE_NAME);
+      if (::access(path.c_str(), R_OK) == 0) return path;
+    }
+  }
+  return SHARDGRAD_CUDA_MODULE_NAME;
+}
+
+std::atomic<bool> loaded = false;
+
 Driver& module_driver() {
-  static Driver* const loaded = reinterpret_cast<decltype(&cuda::shardgrad_cuda_driver)>(
-      cuda::find_in_module("shardgrad_cuda_driver"))();
-  return *loaded;
+  static Driver* const driver = reinterpret_cast<decltype(&cuda::shardgrad_cuda_driver)>(
+      cuda::find_in_module("shardgrad_cuda_driver"))(empty_cache);
+  loaded = true;
+  return *driver;
 }
 
 /// Asks NVIDIA's driver, whose library is far lighter than those of the module.
@@ -57,6 +83,10 @@ class LazyDriver final : public Driver {
     module_driver().download(stream, to, from, bytes);
   }
   void synchronize(Stream stream) override { module_driver().synchronize(stream); }
+  void drain(Stream stream) noexcept override {
+    if (loaded) module_driver().drain(stream);
+  }
+  void select(Device device) override { module_driver().select(device); }
   std::unique_ptr<Transport> connect(Communicator& ranks, Device device) override {
     return module_driver().connect(ranks, device);
   }
@@ -68,8 +98,8 @@ class LazyDriver final : public Driver {
 }  // namespace
 
 void* cuda::find_in_module(const char* name) {
-  const char* path = chosen_module() != nullptr ? chosen_module() : SHARDGRAD_CUDA_MODULE_NAME;
-  void* module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  const std::string path = chosen_module() != nullptr ? chosen_module() : installed_module();
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* address = module != nullptr ? dlsym(module, name) : nullptr;
   if (address == nullptr) {
     fail(

@@ -12,6 +12,7 @@ namespace shardgrad::detail::cuda {
 /// The address of an entry point. Throws, saying why, if the module cannot be loaded.
 void* find_in_module(const char* name);
 
-extern "C" [[gnu::visibility("default")]] Driver* shardgrad_cuda_driver();
+extern "C" [[gnu::visibility("default")]] Driver* shardgrad_cuda_driver(
+    void (*empty_cache)(Device));
 
 }  // namespace shardgrad::detail::cuda

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "shardgrad/runtime/cuda/gpu.h"
-#include "shardgrad/runtime/ranks/communicator.h"
+#include "shardgrad/runtime/cuda/watchdog.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail::cuda {
@@ -32,33 +32,19 @@ std::string explain(ncclResult_t result) {
   return text("{} {}", ncclGetErrorString(result), ncclGetLastError(nullptr));
 }
 
-/// Marks the point that a stream had reached when this was made.
-class Event : Immovable {
- public:
-  explicit Event(cudaStream_t stream) {
-    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "create an event");
-    check(cudaEventRecord(event_, stream), "record an event");
-  }
-  ~Event() { cudaEventDestroy(event_); }
-
-  /// Holds back all later work of `stream` until that point is passed.
-  void precede(cudaStream_t stream) const {
-    check(cudaStreamWaitEvent(stream, event_, cudaEventWaitDefault), "order two streams");
-  }
-
- private:
-  cudaEvent_t event_ = nullptr;
-};
-
 class NcclTransfer final : public Transfer {
  public:
-  explicit NcclTransfer(const Gpu& gpu) : compute_(gpu.compute()), done_(gpu.transfers()) {}
+  explicit NcclTransfer(const Gpu& gpu) : compute_(gpu.compute()) {}
 
-  void finish() override { done_.precede(compute_); }
+  void finish() override {
+    if (done) done->precede(compute_);
+  }
+
+  /// None if nothing had to move.
+  std::optional<Event> done;
 
  private:
   cudaStream_t compute_;
-  Event done_;
 };
 
 /// NCCL may hang if two ranks share a GPU.
@@ -80,79 +66,115 @@ void require_distinct_gpus(Communicator& ranks, Device device) {
 class NcclTransport final : public Transport {
  public:
   NcclTransport(Communicator& ranks, Device device)
-      : ranks_(ranks), device_(device), gpu_(Gpu::of(device)) {
+      : ranks_(ranks), device_(device), gpu_(Gpu::of(device)), watchdog_(ranks) {
     require_distinct_gpus(ranks, device);
     connect({ranks.size()});
-    gpu_.join(ranks);
   }
 
   ~NcclTransport() override {
     try {
-      const Scoped watched(ranks_.background, this);
+      const Scoped polled(ranks_.background, this);
       gpu_.drain(gpu_.transfers());
+      const Watched watched("disconnect from NCCL");
       for (const auto& [team, comm] : comms_) ncclCommDestroy(comm);
     } catch (const Error&) {
       for (const auto& [team, comm] : comms_) ncclCommAbort(comm);
     }
-    gpu_.leave(ranks_);
   }
 
   void connect(Team team) override {
-    if (comms_.contains(team)) return;
+    if (team.size == 1 || comms_.contains(team)) return;
     // NCCL must not make a communicator while another one's collective is running.
     gpu_.drain(gpu_.transfers());
+    release_cache(device_);
     const DeviceGuard guard(device_);
     const int place = team.place_of(ranks_.rank());
     ncclUniqueId id{};
-    if (place == 0) require(ncclGetUniqueId(&id), "start");
+    if (place == 0) require("start", [&] { return ncclGetUniqueId(&id); });
     const std::vector<std::string> ids =
         ranks_.gather_texts(std::string(id.internal, place == 0 ? sizeof id.internal : 0));
     ids[team.mate(ranks_.rank(), 0)].copy(id.internal, sizeof id.internal);
     ncclComm_t comm = nullptr;
-    require(ncclCommInitRank(&comm, team.size, id, place), "connect the ranks");
+    require("connect the ranks", [&] { return ncclCommInitRank(&comm, team.size, id, place); });
     comms_[team] = comm;
+    warm_up(team);
   }
 
   void follow_stream() override {
+    if (comms_.empty()) return;
     const DeviceGuard guard(device_);
+    gpu_.count(2);
     Event(gpu_.compute()).precede(gpu_.transfers());
   }
 
   std::unique_ptr<Transfer> start(std::span<const Collective> collectives) override {
     const DeviceGuard guard(device_);
-    std::uint64_t sent_bytes = 0;
-    for (const auto& [kind, team, buffer, section, dtype] : collectives) {
-      const std::size_t bytes = section * element_size(dtype);
-      std::byte* own = buffer + team.place_of(ranks_.rank()) * bytes;
-      ncclComm_t comm = comms_.at(team);
-      if (kind == Collective::Kind::Gather) {
-        require(ncclAllGather(own, buffer, bytes, ncclUint8, comm, gpu_.transfers()), "gather");
-      } else {
-        const ncclRedOp_t op = kind == Collective::Kind::Sum ? ncclSum : ncclMax;
-        require(ncclReduceScatter(buffer, own, section, reduced_type(dtype), op, comm,
-                                  gpu_.transfers()),
-                "reduce");
-      }
-      sent_bytes += (team.size - 1) * bytes;  // as in a ring; NCCL does not say
-    }
     auto transfer = std::make_unique<NcclTransfer>(gpu_);
-    transfer->sent_bytes = sent_bytes;
+    for (const Collective& collective : collectives) {
+      if (collective.team.size > 1) transfer->sent_bytes += enqueue(collective);
+    }
+    if (transfer->sent_bytes == 0) return transfer;
+    gpu_.count(2 + static_cast<int>(collectives.size()));
+    transfer->done.emplace(gpu_.transfers());
     return transfer;
   }
 
   void advance() override {
     for (const auto& [team, comm] : comms_) {
       ncclResult_t state = ncclSuccess;
-      require(ncclCommGetAsyncError(comm, &state), "report its state");
-      if (state != ncclInProgress) require(state, "complete a transfer");
+      require("report its state", ncclCommGetAsyncError(comm, &state));
+      if (state != ncclInProgress) require("complete a transfer", state);
     }
   }
 
   bool needs_polling() const override { return false; }
 
  private:
+  /// Returns the bytes that a ring would send. NCCL does not say what it does.
+  std::uint64_t enqueue(const Collective& collective) {
+    const std::size_t bytes = collective.section * element_size(collective.dtype);
+    std::byte* all = collective.buffer;
+    std::byte* own = all + collective.team.place_of(ranks_.rank()) * bytes;
+    ncclComm_t comm = comms_.at(collective.team);
+    if (collective.kind == Collective::Kind::Gather) {
+      require("gather",
+              [&] { return ncclAllGather(own, all, bytes, ncclUint8, comm, gpu_.transfers()); });
+    } else {
+      const ncclRedOp_t op = collective.kind == Collective::Kind::Sum ? ncclSum : ncclMax;
+      const ncclDataType_t type = reduced_type(collective.dtype);
+      require("reduce", [&] {
+        return ncclReduceScatter(all, own, collective.section, type, op, comm, gpu_.transfers());
+      });
+    }
+    return (collective.team.size - 1) * bytes;
+  }
+
+  // A communicator makes its connections and their buffers in its first collectives. Just now all
+  // ranks are here, and the allocator holds no spare memory.
+  void warm_up(Team team) {
+    constexpr std::int64_t kSection = 32;
+    std::byte* buffer = nullptr;
+    check(cudaMalloc(&buffer, team.size * kSection * sizeof(float)), "allocate memory");
+    for (const auto kind : {Collective::Kind::Gather, Collective::Kind::Sum}) {
+      enqueue({kind, team, buffer, kSection, DType::Float32});
+    }
+    const Scoped polled(ranks_.background, this);
+    gpu_.drain(gpu_.transfers());
+    const Watched watched("free memory");
+    cudaFree(buffer);
+  }
+
+  void require(const char* doing, FunctionRef<ncclResult_t()> call) {
+    ncclResult_t result = ncclSuccess;
+    {
+      const Watched watched(doing);
+      result = call();
+    }
+    require(doing, result);
+  }
+
   // The other ranks may be inside the same call, where no exception can reach them.
-  void require(ncclResult_t result, const char* doing) {
+  void require(const char* doing, ncclResult_t result) {
     if (result == ncclSuccess) return;
     ranks_.end_job(text("NCCL failed to {} on cuda:{}: {} (NCCL_DEBUG=WARN says more)", doing,
                         device_.index, explain(result)));
@@ -161,6 +183,7 @@ class NcclTransport final : public Transport {
   Communicator& ranks_;
   Device device_;
   Gpu& gpu_;
+  Watchdog watchdog_;
   std::map<Team, ncclComm_t> comms_;
 };
 

@@ -36,6 +36,10 @@ class Driver : Immovable {
   virtual void download(Stream stream, void* to, const std::byte* from, std::size_t bytes) = 0;
   /// Waits for all that the stream was given.
   virtual void synchronize(Stream stream) = 0;
+  /// The same, but leaves any error for a later call to report.
+  virtual void drain(Stream /*stream*/) noexcept {}
+  /// Makes it the device that the calling thread mostly uses.
+  virtual void select(Device /*device*/) {}
   /// Joins this device to those of the other ranks, which all make the same call.
   virtual std::unique_ptr<Transport> connect(Communicator& ranks, Device device) = 0;
 };

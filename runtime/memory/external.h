@@ -8,7 +8,7 @@ namespace shardgrad::detail {
 struct ExternalBytes {
   std::byte* data = nullptr;
   bool writable = true;
-  /// Keeps them alive, unless they are only borrowed.
+  /// Lives as long as anything uses them.
   std::shared_ptr<void> owner;
 };
 

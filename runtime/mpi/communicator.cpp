@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <numeric>
 #include <thread>
 
 #include "shardgrad/runtime/mpi/mpi_api.h"
+#include "shardgrad/runtime/ranks/progress.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -28,9 +30,26 @@ void apply_merge(void* from, void* into, int* /*count*/, MPI_Datatype* type) {
   (*merge)(from, into);
 }
 
+// MPI would tell only if all processes asked together. Under mpirun, Slurm's variables are there
+// too, but describe another process.
+std::optional<int> place_by_launcher(int process) {
+  for (const auto& [in_job, on_host] :
+       {std::pair{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"},
+        {"PMI_RANK", "MPI_LOCALRANKID"},
+        {"SLURM_PROCID", "SLURM_LOCALID"}}) {
+    const char* rank = std::getenv(in_job);
+    const char* place = std::getenv(on_host);
+    if (rank != nullptr && place != nullptr && rank == std::to_string(process)) {
+      return static_cast<int>(std::strtol(place, nullptr, 10));
+    }
+  }
+  return std::nullopt;
+}
+
 class MpiRanks final : public Communicator {
  public:
   explicit MpiRanks(const Options& options) : options_(options) {
+    timeout = options.timeout;
     std::array<std::uint8_t, 1> found_running{!start_mpi()};
     MPI_Comm given = options.handle ? MPI_Comm_f2c(*options.handle) : MPI_COMM_WORLD;
     if (given == MPI_COMM_NULL) fail("World: the communicator is MPI_COMM_NULL on this rank");
@@ -67,6 +86,11 @@ class MpiRanks final : public Communicator {
   int local_rank() const override { return local_rank_; }
   int local_size() const override { return local_size_; }
   int process() const override { return process_; }
+  int local_process() const override {
+    int processes = 0;
+    MPI_Comm_size(MPI_COMM_WORLD, &processes);
+    return processes == size_ ? local_rank_ : place_by_launcher(process_).value_or(local_rank_);
+  }
 
   void start_merge(void* value, std::size_t bytes, Merge fold) override {
     require_mpi();
@@ -113,6 +137,7 @@ class MpiRanks final : public Communicator {
   }
 
   void wait(FunctionRef<bool()> done) override {
+    Progress::recall();  // a GPU's kernel may wait here while another World's poller stands in
     const auto poll = [&] {
       if (background != nullptr) background->advance();
       return done();
@@ -131,15 +156,16 @@ class MpiRanks final : public Communicator {
         continue;
       }
       answer_roll_call(comm_, doing);
-      if (waited > options_.timeout) {
-        end_job(text("timed out after {} s {} (SHARDGRAD_TIMEOUT sets the limit)",
-                     options_.timeout.count(), doing()));
+      if (waited > timeout) {
+        end_job(text("timed out after {} s {} (SHARDGRAD_TIMEOUT sets the limit)", timeout.count(),
+                     doing()));
       }
       std::this_thread::sleep_for(std::min<Clock::duration>(waited / 256, kLongestSleep));
     }
   }
 
   [[noreturn]] void end_job(const std::string& reason) override {
+    if (!may_call_mpi()) abort_job(comm_, text("\n  rank {}: {}", rank_, reason));
     call_roll_and_abort(comm_, reason, ended);
   }
 
@@ -163,13 +189,13 @@ class MpiRanks final : public Communicator {
     MPI_Comm_idup(given, &comm_, &request);
     const auto start = Clock::now();
     // Rank 0 speaks for the job, unless it is among the missing.
-    const auto limit = options_.timeout + std::chrono::seconds(rank_ == 0 ? 0 : 2);
+    const auto limit = timeout + std::chrono::seconds(rank_ == 0 ? 0 : 2);
     for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
       const auto waited = Clock::now() - start;
       if (waited > limit) {
         abort_job(given, text("\n  rank {}: timed out after {} s waiting for all {} ranks of the "
                               "communicator to make their World (SHARDGRAD_TIMEOUT sets the limit)",
-                              rank_, options_.timeout.count(), size_));
+                              rank_, timeout.count(), size_));
       }
       waited < kYieldTime ? std::this_thread::yield() : std::this_thread::sleep_for(kLongestSleep);
     }

@@ -45,12 +45,18 @@ bool start_mpi() {
   return true;
 }
 
-void check_thread_level() {
+bool may_call_mpi() {
   int level = MPI_THREAD_SINGLE;
   int main_thread = 0;
   MPI_Query_thread(&level);
   MPI_Is_thread_main(&main_thread);
-  if (level < MPI_THREAD_SERIALIZED && main_thread == 0) {
+  return level >= MPI_THREAD_SERIALIZED || main_thread != 0;
+}
+
+void check_thread_level() {
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  if (!may_call_mpi()) {
     fail(
         "World: MPI's thread level is {}, so only the thread that started MPI may make a World; "
         "make it there, or ask MPI_Init_thread for MPI_THREAD_SERIALIZED",

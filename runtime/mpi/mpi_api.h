@@ -26,6 +26,9 @@ bool start_mpi();
 
 bool mpi_finalized();
 
+/// Whether MPI's thread level lets this thread call it.
+bool may_call_mpi();
+
 /// Throws if MPI's thread level forbids this thread to drive a World, and warns if it may.
 void check_thread_level();
 

@@ -92,7 +92,7 @@ void call_roll_and_abort(MPI_Comm comm, const std::string& reason, bool world_en
 void abort_job(MPI_Comm comm, const std::string& lines) {
   std::fflush(nullptr);
   std::fputs(text("shardgrad: ending the job{}\n", lines).c_str(), stderr);
-  MPI_Abort(comm, EXIT_FAILURE);
+  if (may_call_mpi()) MPI_Abort(comm, EXIT_FAILURE);  // or else the launcher ends the others
   std::_Exit(EXIT_FAILURE);
 }
 

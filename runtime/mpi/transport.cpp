@@ -1,6 +1,7 @@
 // Collectives as messages along the routes of ranks/route.h. MPI's own reduce-scatter is several
-// times slower between local ranks, and promises no order of addition. Open MPI's nonblocking
-// collectives know nothing of hosts either.
+// times slower between local ranks, and promises no order of addition. Open MPI 4.1's nonblocking
+// collectives know nothing of hosts either: between two of four ranks, its all-gather moves a
+// buffer over the link 4 times, and its reduce-scatter 1.5 times.
 
 #include <algorithm>
 #include <map>

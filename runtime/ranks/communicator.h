@@ -38,6 +38,8 @@ class Communicator : Immovable {
   virtual int local_size() const = 0;
   /// Its place among all processes of the job, of which these ranks may be only some.
   virtual int process() const { return rank(); }
+  /// Its place among those of them that are on its host, or if that is not known `local_rank`.
+  virtual int local_process() const { return local_rank(); }
 
   /// Starts to merge one value of each rank, for all to get the result in its place. No other
   /// collective may start before `merged` has said that it is there.
@@ -57,6 +59,8 @@ class Communicator : Immovable {
   /// A transport for the hosts' own memory.
   virtual std::unique_ptr<Transport> host_transport() = 0;
 
+  /// How long any wait may last.
+  std::chrono::duration<double> timeout{};
   /// What this rank is waiting for, should the job have to be ended.
   const FunctionRef<std::string()>* waiting_for = nullptr;
   /// What `wait` keeps moving.

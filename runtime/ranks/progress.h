@@ -18,7 +18,7 @@ class Progress : Immovable {
 
   /// Advances all of this thread's communication.
   static void advance();
-  /// Takes it back from the pollers, for a thread that ends the process from inside a kernel.
+  /// Takes it back from the pollers, for a thread that needs MPI inside a kernel after all.
   static void recall();
 
  private:
@@ -29,8 +29,8 @@ class Progress : Immovable {
   Progress* next_;
 };
 
-/// The time that this thread spends in a kernel, where it pins nothing and calls no MPI. It is a
-/// span of the trace, and a poller may stand in for the thread meanwhile.
+/// The time that this thread spends in a kernel, where it pins nothing. It is a span of the trace,
+/// and a poller may stand in for the thread until it ends or is recalled.
 class Computing : Immovable {
  public:
   Computing(const char* category, const char* op);

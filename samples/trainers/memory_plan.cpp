@@ -60,13 +60,19 @@ Plan plan_of(const Task& task, const TrainingSettings& settings, const sg::World
 
   auto largest = static_cast<double>(*options.unit_bytes);
   for (const auto& [name, tensor] : all) largest = std::max(largest, bytes_of(tensor));
+  // A rank that holds whole tensors uses them in place.
   const double gathered =
-      std::min(std::max(static_cast<double>(*options.gather_budget), largest), bytes_of(all));
-  const double gradients = std::min(static_cast<double>(*options.gradient_budget), 4 * count);
+      *options.group_size == 1
+          ? 0
+          : std::min(std::max(static_cast<double>(*options.gather_budget), largest), bytes_of(all));
+  const double gradients = world.size() == 1 && settings.accum == 1
+                               ? 0
+                               : std::min(static_cast<double>(*options.gradient_budget), 4 * count);
   const double activations = task.activations.kept + task.activations.passing;
   // Gradients take the place of activations as a backward pass goes. Under a penalty the forward
   // graph stays until every layer has had a gradient, and with checkpoints little else is kept.
-  const double all_gradients = gradient_shards + gradients;
+  // A later micro-batch finds the shards of the gradients there already.
+  const double all_gradients = (settings.accum == 1 ? gradient_shards : 0) + gradients;
   const double late = settings.grad_penalty == 0 ? all_gradients - 4 / size * largest
                       : settings.recompute       ? 0
                                                  : all_gradients / 3;

@@ -12,7 +12,7 @@ void Gathering::hold(const Unit& unit, std::size_t member) {
   trigger_.hold();
 }
 
-std::byte* Gathering::acquire(const Unit& unit) {
+std::byte* Gathering::acquire(const Unit& unit, std::size_t member) {
   trigger_.acquire();
   if (unit.role != Unit::Role::Gradients && trigger_.move_to(unit.id)) {
     if (passes_.depth() == 0) {
@@ -29,7 +29,7 @@ std::byte* Gathering::acquire(const Unit& unit) {
   }
   if (!rounds_.reading() && trigger_.fire()) prefetch();
   copy->finish();
-  return copy->data();
+  return copy->gathered(unit, member);
 }
 
 void Gathering::release(const Unit& unit) noexcept {

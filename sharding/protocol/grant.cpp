@@ -2,16 +2,23 @@
 
 #include <algorithm>
 
-#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/calls/copies.h"
 
 namespace shardgrad::detail {
 namespace {
 
 void put_pieces(const Unit& unit, FullBuffer& buffer) {
+  if (buffer.hollow()) return;
+  std::vector<Copy> copies;
   for (std::size_t i = 0; i < unit.members.size(); ++i) {
     const Array& piece = unit.members[i].piece();
-    if (piece.defined()) assign(buffer.part(unit.own_place(i)), piece);
+    if (piece.defined()) copies.push_back({buffer.part(unit.own_place(i)), piece});
   }
+  copy_all("gather", copies);
+}
+
+std::pair<DType, bool> kind_of(const Unit& unit, FullBuffer::Purpose purpose) {
+  return {unit.dtype, FullBuffer::would_be_hollow(unit, purpose)};
 }
 
 }  // namespace
@@ -77,7 +84,7 @@ Grant::Scratch Grant::scratch_for(std::vector<const Unit*> units,
             [](const Unit* a, const Unit* b) { return a->bytes() > b->bytes(); });
   Scratch scratch;
   for (const Unit* unit : units) {
-    std::unique_ptr<FullBuffer>& buffer = scratch[unit->dtype];
+    std::unique_ptr<FullBuffer>& buffer = scratch[kind_of(*unit, purpose)];
     if (!buffer) buffer = std::make_unique<FullBuffer>(*unit, purpose, site_.stats);
   }
   return scratch;
@@ -122,7 +129,8 @@ void Grant::start() {
 void Grant::start(Gather& gather) {
   const Unit& unit = *gather.unit;
   unit.trace("gather", gather.cause);
-  FullBuffer& buffer = gather.kept ? *gather.kept : *gather_scratch_[unit.dtype];
+  FullBuffer& buffer =
+      gather.kept ? *gather.kept : *gather_scratch_[kind_of(unit, FullBuffer::Purpose::Gather)];
   if (!gather.kept) {
     put_pieces(unit, buffer);
     site_.transport.follow_stream();
@@ -143,7 +151,7 @@ void Grant::start(Reduction& reduction) {
     site_.sums.start(reduction, reduction.launched ? std::move(reduction.launched)
                                                    : launch(reduction, *reduction.terms));
   } else {
-    FullBuffer& scratch = *gradient_scratch_[unit.dtype];
+    FullBuffer& scratch = *gradient_scratch_[kind_of(unit, FullBuffer::Purpose::Gradient)];
     site_.sums.stand_in(reduction, scratch);
     site_.transport.follow_stream();
     scratch.start(launch(reduction, scratch));

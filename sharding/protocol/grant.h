@@ -44,7 +44,8 @@ class Grant : Immovable {
     std::unique_ptr<Transfer> launched{};
   };
   /// What this rank only serves passes through one buffer of each type, the largest that it needs.
-  using Scratch = std::map<DType, std::unique_ptr<FullBuffer>>;
+  /// A hollow one can stand only for others that are.
+  using Scratch = std::map<std::pair<DType, bool>, std::unique_ptr<FullBuffer>>;
 
   void secure_gathers();
   Scratch scratch_for(std::vector<const Unit*> units, FullBuffer::Purpose purpose) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shardgrad/kernels/calls/copies.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 
 namespace shardgrad::detail {
@@ -19,7 +20,7 @@ void Sums::add(const Unit& unit, std::size_t member, const Dims& shape, Addend a
   Terms& terms = terms_[unit.id];
   // The kernel may gather an operand, and in that round others may reduce this very unit.
   const Scoped adding(terms.adding, true);
-  addend(terms.buffer->part(unit.layout->place(member)).as(shape), !terms.touched[member]);
+  addend(terms.buffer->gradient(unit, member).as(shape), !terms.touched[member]);
   terms.touched[member] = true;
 }
 
@@ -72,20 +73,27 @@ void Sums::hand_over(const Unit& unit, std::size_t member, FullBuffer& buffer) {
 
 void Sums::secure(Granted& reduction) {
   const Unit& unit = *reduction.unit;
+  Terms* terms = has_terms(unit) ? &terms_.at(unit.id) : nullptr;
+  const bool alone = terms != nullptr && terms->buffer->hollow();
   reduction.spare_pieces.resize(unit.members.size());
   for (std::size_t i = 0; i < unit.members.size(); ++i) {
-    if (!unit.members[i].piece().defined()) reduction.spare_pieces[i] = unit.new_piece("reduce", i);
+    if (unit.members[i].piece().defined() || (alone && !terms->touched[i])) continue;
+    reduction.spare_pieces[i] =
+        alone ? terms->buffer->gradient(unit, i) : unit.new_piece("reduce", i);
   }
-  if (!has_terms(unit)) return;
-  Terms& terms = terms_.at(unit.id);
-  reduction.terms = terms.buffer.get();
+  if (terms == nullptr) return;
+  reduction.terms = terms->buffer.get();
+  std::vector<Copy> zeros;
+  for (std::size_t i = 0; i < unit.members.size() && !alone; ++i) {
+    if (!terms->touched[i]) zeros.push_back({terms->buffer->gradient(unit, i)});
+  }
+  copy_all("reduce", zeros);
   for (std::size_t i = 0; i < unit.members.size(); ++i) {
-    if (!terms.touched[i]) assign(terms.buffer->part(unit.layout->place(i)), Scalar(0));
     if (reduction.shares && sharing_.apart(unit.id, i)) {
-      hand_over(unit, i, *terms.buffer);
-      terms.touched[i] = true;
+      hand_over(unit, i, *terms->buffer);
+      terms->touched[i] = true;
     }
-    reduction.touched[i] = terms.touched[i] ? 1 : 0;
+    reduction.touched[i] = terms->touched[i] ? 1 : 0;
   }
 }
 
@@ -133,13 +141,15 @@ void Sums::finish_standing_in(Granted& reduction, FullBuffer& scratch) {
 
 void Sums::land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>& landings) {
   buffer.finish();
-  const Scalar share = 1.0 / unit.placement.ranks;
+  std::vector<Copy> copies;
   for (std::size_t i = 0; i < landings.size(); ++i) {
-    const Array& piece = unit.members[i].piece();
-    const Array sum = buffer.part(unit.own_place(i));
-    if (landings[i] == Landing::Assign) map<functors::Mul>("reduce", piece, {sum, share});
-    if (landings[i] == Landing::Add) map<functors::AddScaled>("reduce", piece, {piece, sum, share});
+    if (landings[i] == Landing::Nothing) continue;
+    const Copy copy{unit.members[i].piece(), buffer.own_gradient(unit, i),
+                    landings[i] == Landing::Add};
+    // On one rank the first terms have become the piece.
+    if (copy.to.storage != copy.from.storage) copies.push_back(copy);
   }
+  copy_all("reduce", copies, 1.0 / unit.placement.ranks);
 }
 
 void Sums::finish_first() {

@@ -14,8 +14,7 @@ void ShardBacking::hold(Access access) {
 }
 
 std::byte* ShardBacking::acquire(Stream /*stream*/) {
-  return shards_->coordinator().gathering().acquire(*unit) +
-         unit->layout->place(index).begin * element_size(unit->dtype);
+  return shards_->coordinator().gathering().acquire(*unit, index);
 }
 
 void ShardBacking::release() noexcept { shards_->coordinator().gathering().release(*unit); }

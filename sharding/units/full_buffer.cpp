@@ -6,18 +6,28 @@
 #include "shardgrad/sharding/units/waiting.h"
 
 namespace shardgrad::detail {
+namespace {
+
+Array allocate(const Unit& unit, FullBuffer::Purpose purpose) {
+  if (FullBuffer::would_be_hollow(unit, purpose)) return {};
+  Array array = Array::empty("gather", unit.layout->size(), unit.dtype, unit.placement.device);
+  array.storage->mark_internal();
+  return array;
+}
+
+}  // namespace
 
 FullBuffer::FullBuffer(const Unit& unit, Purpose purpose, WorldStats& stats)
     : purpose_(purpose),
-      array_(Array::empty("gather", unit.layout->size(), unit.dtype, unit.placement.device)),
+      bytes_(unit.bytes()),
+      array_(allocate(unit, purpose)),
       pins_("gather", {writing(array_)}),
       budget_(unit.budgets,
               purpose == Purpose::Gather ? &unit.budgets->gathers : &unit.budgets->gradients),
       stats_(stats),
       total_(purpose == Purpose::Gather ? stats.gathered_bytes : stats.gradient_bytes) {
-  array_.storage->mark_internal();
-  budget_->used += array_.bytes();
-  total_ += array_.bytes();
+  budget_->used += bytes_;
+  total_ += bytes_;
   trace();
   stats.peak_gathered_bytes = std::max(stats.peak_gathered_bytes, stats.gathered_bytes);
   stats.peak_gradient_bytes = std::max(stats.peak_gradient_bytes, stats.gradient_bytes);
@@ -29,9 +39,32 @@ FullBuffer::~FullBuffer() {
   } catch (const Error&) {
     // The device has failed, and says so again at its next use.
   }
-  budget_->used -= array_.bytes();
-  total_ -= array_.bytes();
+  budget_->used -= bytes_;
+  total_ -= bytes_;
   trace();
+}
+
+bool FullBuffer::would_be_hollow(const Unit& unit, Purpose purpose) {
+  return (purpose == Purpose::Gather ? unit.placement.group().size : unit.placement.ranks) == 1;
+}
+
+std::byte* FullBuffer::gathered(const Unit& unit, std::size_t member) const {
+  if (hollow()) return Pins("gather", {reading(unit.members[member].piece())})[0];
+  return data() + unit.layout->place(member).begin * element_size(unit.dtype);
+}
+
+Array FullBuffer::gradient(const Unit& unit, std::size_t member) {
+  if (!hollow()) return part(unit.layout->place(member));
+  members_.resize(unit.members.size());
+  if (!members_[member].defined()) {
+    members_[member] = unit.new_piece("backward", member);
+    members_[member].storage->mark_internal();
+  }
+  return members_[member];
+}
+
+Array FullBuffer::own_gradient(const Unit& unit, std::size_t member) {
+  return hollow() ? gradient(unit, member) : part(unit.own_place(member));
 }
 
 void FullBuffer::trace() const {

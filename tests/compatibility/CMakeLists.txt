@@ -14,7 +14,7 @@ foreach(ranks 1 2)
 endforeach()
 
 # Names that came later, as a program for each file.
-foreach(names long_sequences jobs guards models simulation groups)
+foreach(names long_sequences jobs guards models simulation groups gpus)
   if(names STREQUAL models AND NOT TARGET shardgrad::models)
     continue()
   endif()

@@ -19,10 +19,18 @@ set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS
 
 file(GLOB cases CONFIGURE_DEPENDS *_test.cpp)
 add_executable(test_cuda ${cases})
-target_link_libraries(test_cuda PRIVATE shardgrad_test_support)
+target_link_libraries(test_cuda PRIVATE shardgrad_test_support MPI::MPI_C)
 shardgrad_configure(test_cuda)
 
+add_library(dlopen_tool MODULE dlopen_tool.cpp)
+set_target_properties(dlopen_tool PROPERTIES SKIP_BUILD_RPATH ON)
 add_test(NAME cuda_absent COMMAND test_cuda "without a GPU*")
+add_test(NAME cuda_absent_under_a_tool COMMAND test_cuda "without a GPU*")
+set_tests_properties(cuda_absent_under_a_tool PROPERTIES
+  ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:dlopen_tool>)
+
+add_test(NAME cuda_wide_loads COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wide-loads ${CMAKE_CUDA_COMPILER}
+  "-I$<JOIN:$<TARGET_PROPERTY:shardgrad_cuda,INCLUDE_DIRECTORIES>,;-I>" COMMAND_EXPAND_LISTS)
 
 # Adds a run of a program on `ranks` emulated GPUs, in the order of work that the seed gives.
 # In both functions, the caller's `wrapper` goes before mpirun.
@@ -35,28 +43,32 @@ function(emulated_test name ranks seed device program)
     LABELS cuda-emulated TIMEOUT 600 PROCESSORS ${ranks} ENVIRONMENT "${environment}")
 endfunction()
 
-# Adds a run on real GPUs, which is listed as disabled if there are too few.
+# Adds a run to a stage of scripts/gpu-check. It is listed as disabled if there are too few GPUs.
 set(SHARDGRAD_TEST_GPUS 0 CACHE STRING "How many real GPUs the tests may use")
-add_custom_target(gpu_tests)
-function(gpu_test name ranks device program)
+function(gpu_test stage name ranks device program)
   if(SHARDGRAD_TEST_GPUS EQUAL 0)
     return()
   endif()
-  add_dependencies(gpu_tests ${program})
+  if(NOT TARGET gpu_${stage})
+    add_custom_target(gpu_${stage})
+    add_dependencies(gpu_tests gpu_${stage})
+  endif()
+  add_dependencies(gpu_${stage} ${program})
   set(label cuda-gpu)
   if(name MATCHES "^(memcheck|racecheck|synccheck|initcheck)_")
     set(label cuda-sanitizer)
-    set(tool compute-sanitizer --tool ${CMAKE_MATCH_1} --error-exitcode 1 --report-api-errors no
-        --print-limit 5)
+    set(tool compute-sanitizer --tool ${CMAKE_MATCH_1} --kernel-name kns=shardgrad
+        --error-exitcode 1 --report-api-errors no --print-limit 5)
   endif()
   add_test(NAME gpu_${name}
     COMMAND ${wrapper} ${SHARDGRAD_MPIRUN} -n ${ranks} ${tool} $<TARGET_FILE:${program}> ${ARGN})
   set_tests_properties(gpu_${name} PROPERTIES
-    LABELS ${label} TIMEOUT 90 ENVIRONMENT SHARDGRAD_DEVICE=${device})
+    LABELS "${label};gpu-${stage}" PROCESSORS ${ranks} ENVIRONMENT SHARDGRAD_DEVICE=${device})
   if(ranks GREATER SHARDGRAD_TEST_GPUS)
     set_tests_properties(gpu_${name} PROPERTIES DISABLED ON)
   endif()
 endfunction()
+add_custom_target(gpu_tests)
 
 # The back end's own tests name their devices, and keep the CPU as the default.
 emulated_test(kernels 1 0 cpu test_cuda "~[ranks]~[.]")
@@ -70,19 +82,39 @@ foreach(gpus 1 2)
   set_property(TEST emulated_default_of_${gpus} APPEND PROPERTY
                ENVIRONMENT SHARDGRAD_MOCKS_GPUS=${gpus})
 endforeach()
-foreach(wait reading freeing)
-  emulated_test(failure_while_${wait} 2 0 cpu test_cuda "the network fails" -c ${wait})
-  set_tests_properties(emulated_failure_while_${wait} PROPERTIES TIMEOUT 30
-    PASS_REGULAR_EXPRESSION "rank 1: NCCL failed to complete a transfer on cuda:2: remote")
-endforeach()
+emulated_test(streams_on_1 1 0 cpu test_cuda "[ranks]")
+emulated_test(old_gpu 2 0 cpu test_cuda "a GPU that no kernel*")
+emulated_test(full_cache 2 0 cpu test_cuda "cuBLAS and NCCL get*")
+if(TARGET shardgrad::models)
+  target_sources(test_cuda PRIVATE gpt2_step.cpp)
+  target_link_libraries(test_cuda PRIVATE shardgrad::models)
+  emulated_test(gpt2_step 1 0 cpu test_cuda "a step of GPT-2*")
+  set_property(TEST emulated_gpt2_step APPEND PROPERTY ENVIRONMENT SHARDGRAD_MOCKS_IDLE=1)
+endif()
 
-gpu_test(cuda 1 cpu test_cuda "~[mocks]~[.]")
-gpu_test(cuda_on_2 2 cpu test_cuda "[ranks]~[mocks]")
-gpu_test(default 1 cpu test_cuda "GPUs are the default*")
-foreach(tool memcheck racecheck synccheck initcheck)
-  gpu_test(${tool}_kernels 1 cpu test_cuda "~[ranks]~[.]")
+# Adds a run that must end the job with a message.
+function(ending_test name message)
+  emulated_test(${name} 2 0 cpu test_cuda ${ARGN})
+  set_tests_properties(emulated_${name} PROPERTIES TIMEOUT 30 PASS_REGULAR_EXPRESSION ${message})
+endfunction()
+foreach(wait reading freeing launching)
+  ending_test(failure_while_${wait} "rank 1: NCCL failed to complete a transfer on cuda:2: remote"
+              "the network fails" -c ${wait})
 endforeach()
-gpu_test(memcheck_training 1 cpu test_cuda "sharded training*")
+ending_test(stall_while_launching "timed out after 2 s waiting for its GPU" "a peer stalls" -c launching)
+ending_test(stall_while_blocked "timed out after 2 s in a call to launch" "a peer stalls" -c blocked)
+ending_test(stall_while_connecting "timed out after 2 s in a call to connect" "a peer stalls while*")
+
+gpu_test(smoke default 1 cpu test_cuda "GPUs are the default*")
+gpu_test(smoke training 1 cpu test_cuda "sharded training*")
+gpu_test(kernels cuda 1 cpu test_cuda "~[mocks]~[.]")
+gpu_test(ranks cuda_on_2 2 cpu test_cuda "[ranks]~[mocks]")
+foreach(tool memcheck racecheck synccheck)
+  gpu_test(sanitizers ${tool}_kernels 1 cpu test_cuda "~[ranks]~[mocks]~[.]")
+endforeach()
+# It sees only our kernels, and would take what cuBLAS has written for uninitialised.
+gpu_test(sanitizers initcheck_kernels 1 cpu test_cuda "~[ranks]~[mocks]~[cublas]~[.]")
+gpu_test(sanitizers memcheck_training 1 cpu test_cuda "sharded training*")
 
 # The other layers' tests, as they are, with a GPU as the default device.
 foreach(layer autograd nn sharding)
@@ -93,12 +125,12 @@ foreach(layer autograd nn sharding)
   foreach(seed 0 1 2)
     emulated_test(${layer}_on_2_seed_${seed} 2 ${seed} cuda test_${layer} "[ranks]~[.]~[cpu]")
   endforeach()
-  gpu_test(${layer} 1 cuda test_${layer} "~[.]~[cpu]")
-  gpu_test(${layer}_on_2 2 cuda test_${layer} "[ranks]~[.]~[cpu]")
+  gpu_test(kernels ${layer} 1 cuda test_${layer} "~[.]~[cpu]")
+  gpu_test(ranks ${layer}_on_2 2 cuda test_${layer} "[ranks]~[.]~[cpu]")
 endforeach()
 
 emulated_test(groups_on_4 4 3 cuda test_sharding "[groups]")
-gpu_test(groups_on_4 4 cuda test_sharding "[groups]")
+gpu_test(ranks groups_on_4 4 cuda test_sharding "[groups]")
 
 if(SHARDGRAD_BUILD_SAMPLES)
   set(tolerance_float32 1e-4)
@@ -108,12 +140,7 @@ if(SHARDGRAD_BUILD_SAMPLES)
     foreach(seed 0 1)
       emulated_test(train_gpt_${dtype}_seed_${seed} 2 ${seed} cuda train_gpt --dtype ${dtype})
     endforeach()
-    gpu_test(train_gpt_${dtype} 1 cuda train_gpt --dtype ${dtype})
-    gpu_test(train_gpt_${dtype}_on_2 2 cuda train_gpt --dtype ${dtype})
+    gpu_test(smoke train_gpt_${dtype} 1 cuda train_gpt --dtype ${dtype})
+    gpu_test(ranks train_gpt_${dtype}_on_2 2 cuda train_gpt --dtype ${dtype})
   endforeach()
-
-  add_executable(gpu_gpt2 ${PROJECT_SOURCE_DIR}/benchmarks/gpu/gpt2.cpp)
-  target_link_libraries(gpu_gpt2 PRIVATE samples_corpus)
-  shardgrad_configure(gpu_gpt2)
-  add_dependencies(gpu_tests gpu_gpt2)
 endif()

@@ -14,11 +14,14 @@ using namespace testing;
 
 /// The ranks of the job, each connected through the GPU of its place on the host.
 struct Job {
-  std::unique_ptr<Communicator> ranks = Communicator::open({.timeout = std::chrono::seconds(60)});
+  std::unique_ptr<Communicator> ranks;
   Device gpu = Device::cuda(last_gpu().index - ranks->local_rank());
   std::unique_ptr<Transport> transport = driver(gpu).connect(*ranks, gpu);
 
-  Job() { ranks->background = transport.get(); }
+  explicit Job(int timeout = 60)
+      : ranks(Communicator::open({.timeout = std::chrono::seconds(timeout)})) {
+    ranks->background = transport.get();
+  }
 
   /// Starts a collective on a buffer of all ranks' sections, and has later kernels wait for it.
   void run(Collective::Kind kind, const Array& buffer) const {
@@ -31,6 +34,36 @@ struct Job {
     transport->start({&collective, 1})->finish();
   }
 };
+
+void launch_many(const Array& buffer) {
+  for (int i = 0; i < 3000; ++i) assign(buffer, Scalar(i));
+}
+
+TEST_CASE("the host stays close enough to the GPU that no launch blocks", "[mocks]") {
+  const std::int64_t before = mock_counts().blocked_calls;
+  launch_many(filled(1, 0, DType::Float32, last_gpu()));
+  const Tensor x = ones({1, 1}, {.device = last_gpu()});
+  for (int i = 0; i < 2000; ++i) matmul(x, x);
+  for (int i = 0; i < 2000; ++i) array_of({1}, DType::Float64, last_gpu());
+  CHECK(mock_counts().blocked_calls == before);
+}
+
+TEST_CASE("the library is done with a host's buffer when its last tensor has gone", "[mocks]") {
+  const BufferOptions on_gpu{.device = last_gpu()};
+  const Array memory = array_of({1, 2}, DType::Float64, last_gpu());
+  auto* buffer = reinterpret_cast<double*>(Pins("test", {writing(memory)})[0]);
+  const Tensor copy = copy_buffer(buffer, {2}, on_gpu);
+  CHECK(mock_counts().finished_launches == mock_counts().launches);
+  const Tensor twice = 2 * borrow_buffer(buffer, {2}, on_gpu);
+  CHECK(mock_counts().finished_launches == mock_counts().launches);
+  CHECK((copy + twice).to_vector<double>() == std::vector<double>{3, 6});
+
+  // That wait must not swallow the report of a bad index.
+  index_select(adopt_buffer(
+                   buffer, {2}, [] {}, on_gpu),
+               0, to(from_vector(std::vector<std::int64_t>{5}), last_gpu()));
+  CHECK_ERROR(synchronize(last_gpu()), "index 5 is out of range");
+}
 
 TEST_CASE("uploads keep their order, and their source may be reused at once") {
   // Together they pass through the ring of stages more than once.
@@ -130,17 +163,35 @@ TEST_CASE("a transport outlasts the transfers that nobody waited for", "[ranks]"
   CHECK(values_of(buffer).back() == job.ranks->size() - 1);
 }
 
-// It ends the job, so it is hidden, and ctest looks for the message.
+// These end the job, so they are hidden, and ctest looks for the message.
 TEST_CASE("the network fails", "[.]") {
   const Job job;
   const Array buffer = filled(job.ranks->size(), 0, DType::Float32, job.gpu);
   filled(1000, 0, DType::Float32, job.gpu);
-  if (job.ranks->rank() == 1) {
-    module_function<decltype(mocks_break_network)>("mocks_break_network")();
-  }
+  mock_faults().network_broken = job.ranks->rank() == 1;
   job.run(Collective::Kind::Gather, buffer);
   SECTION("reading") { values_of(buffer); }
   SECTION("freeing") { empty_cache(job.gpu); }
+  SECTION("launching") { launch_many(buffer); }
+  FAIL("the job went on");
+}
+
+TEST_CASE("a peer stalls", "[.]") {
+  const Job job(2);
+  const Array buffer = filled(job.ranks->size(), 0, DType::Float32, job.gpu);
+  mock_faults().network_stalled = true;
+  job.run(Collective::Kind::Gather, buffer);
+  SECTION("launching") { launch_many(buffer); }
+  SECTION("blocked") {
+    mock_faults().queue_length = 50;  // as if the host's own kernels filled the rest
+    launch_many(buffer);
+  }
+  FAIL("the job went on");
+}
+
+TEST_CASE("a peer stalls while NCCL connects", "[.]") {
+  mock_faults().network_stalled = true;
+  const Job job(2);
   FAIL("the job went on");
 }
 

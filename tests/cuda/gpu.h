@@ -25,6 +25,22 @@ Function* module_function(const char* name) {
   }
 }
 
+inline MockCounts& mock_counts() {
+  return *module_function<decltype(mocks_counts)>("mocks_counts")();
+}
+
+inline MockFaults& mock_faults() {
+  return *module_function<decltype(mocks_faults)>("mocks_faults")();
+}
+
+/// How many launches the mocks see in some work.
+template <class Work>
+std::int64_t launches_of(Work work) {
+  const std::int64_t before = mock_counts().launches;
+  work();
+  return mock_counts().launches - before;
+}
+
 /// As a host program's own call of cudaSetDevice.
 inline void set_current_gpu(int index) { module_function<int(int)>("cudaSetDevice")(index); }
 

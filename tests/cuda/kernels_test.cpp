@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 
+#include "shardgrad/kernels/calls/copies.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/calls/fingerprint.h"
 #include "shardgrad/kernels/calls/launch.h"
@@ -138,7 +139,7 @@ TEST_CASE("any part of a recipe is what the CPU makes") {
   });
 }
 
-TEST_CASE("products of transposed, sliced and broadcast matrices") {
+TEST_CASE("products of transposed, sliced and broadcast matrices", "[cublas]") {
   const DType dtype = GENERATE(floating());
   const DType out = GENERATE(false, true) ? widened(dtype) : dtype;
   const std::int64_t batch = GENERATE(1, 3);
@@ -154,7 +155,28 @@ TEST_CASE("products of transposed, sliced and broadcast matrices") {
         });
 }
 
-TEST_CASE("TF32 is used only when it is allowed") {
+TEST_CASE("products with a long, odd side in aligned rows", "[cublas]") {
+  const DType dtype = GENERATE(floating());
+  const bool accumulates = GENERATE(false, true);
+  const auto odd = [](const Array& x) { return x.sliced(1, 0, 1035); };
+  const auto product = [&](const Dims& a, const Dims& b, const Dims& c, auto operands) {
+    check({noise(a, dtype), noise(b, dtype), noise(c, widened(dtype))}, [&](const Arrays& x) {
+      const auto [left, right, out] = operands(x);
+      multiply("test", left, right, out, accumulates);
+    });
+  };
+  product({8, 16}, {1035, 16}, {8, 1040}, [&](const Arrays& x) {
+    return std::array{x[0], x[1].transposed(0, 1), odd(x[2])};
+  });
+  product({8, 1040}, {1035, 16}, {8, 16}, [&](const Arrays& x) {
+    return std::array{odd(x[0]), x[1], x[2]};
+  });
+  product({8, 1040}, {8, 16}, {1035, 16}, [&](const Arrays& x) {
+    return std::array{odd(x[0]).transposed(0, 1), x[1], x[2]};
+  });
+}
+
+TEST_CASE("TF32 is used only when it is allowed", "[cublas]") {
   const Array a = noise({256, 256}, DType::Float32);
   const auto square = [&](Device device, bool tf32) {
     const Array x = moved(a, device);
@@ -174,7 +196,7 @@ TEST_CASE("TF32 is used only when it is allowed") {
 TEST_CASE("reductions and running sums along any axis") {
   const DType dtype = GENERATE(numeric());
   const Axis axis = GENERATE(Axis{700, 3, 1}, Axis{3, 17, 1}, Axis{3, 700, 1}, Axis{2, 20001, 1},
-                             Axis{2, 50, 3}, Axis{1, 4100, 5}, Axis{2, 300, 70});
+                             Axis{2, 50, 3}, Axis{1, 4100, 5}, Axis{2, 300, 70}, Axis{2, 600, 272});
   const Array in = noise({axis.outer, axis.length, axis.inner}, dtype);
   const Dims results{axis.outer, axis.inner};
   const auto reduce = [&](Reducer kind, const Array& from, DType result) {
@@ -183,10 +205,10 @@ TEST_CASE("reductions and running sums along any axis") {
              [&](const Launch& k) { k.backend.reduce(k.stream, kind, axis, k[0], k[1]); });
     });
   };
-  reduce(Reducer::Sum, in, dtype);
+  reduce(Reducer::Sum, in, widened(dtype));
   if (is_floating(dtype)) {
-    reduce(Reducer::Mean, in, dtype);
-    reduce(Reducer::Norm, in, dtype);
+    reduce(Reducer::Mean, in, widened(dtype));
+    reduce(Reducer::Norm, in, widened(dtype));
   }
   for (const bool reversed : {false, true}) {
     check({in, noise(in.shape, dtype)}, [&](const Arrays& a) {
@@ -195,8 +217,8 @@ TEST_CASE("reductions and running sums along any axis") {
     });
   }
   if (is_floating(dtype)) set(in, in.size() - 2 * axis.inner, axis.inner + 1, kNan);
-  reduce(Reducer::Max, in, dtype);
-  reduce(Reducer::Min, in, dtype);
+  reduce(Reducer::Max, in, widened(dtype));
+  reduce(Reducer::Min, in, widened(dtype));
   reduce(Reducer::ArgMax, in, DType::Int64);
 }
 
@@ -214,6 +236,21 @@ TEST_CASE("a dot product and a step of Adam") {
              k.backend.adam(k.stream, {0.9, 0.8, 1e-3, 0.1, 1.5, 0.2, 0.7}, size, k[0], k[1], k[2],
                             k[3]);
            });
+  });
+}
+
+TEST_CASE("many copies at once, of any length and alignment") {
+  const DType dtype = GENERATE(floating());
+  const double factor = GENERATE(1.0, 0.25);
+  check({noise(20'000, dtype), noise(20'000, dtype)}, [&](const Arrays& a) {
+    std::vector<Copy> copies;
+    for (std::int64_t i = 0, first = 0; i < 150; ++i) {
+      const std::int64_t length = i == 70 ? 5000 : i;
+      copies.push_back({a[0].sliced(0, first, length),
+                        i % 7 == 0 ? Array() : a[1].sliced(0, 8 * i, length), i % 3 == 0});
+      first += length + i % 2;
+    }
+    copy_all("test", copies, factor);
   });
 }
 
@@ -338,16 +375,21 @@ TEST_CASE("softmax and cross entropy, with masked entries and ignored rows") {
   const Array labels = integers(rows.count, rows.width);
   set(labels, 0, 1, -100);
   const auto per_row = [&] { return noise(rows.count, widened(dtype)); };
+  // The padding holds the largest logit, and what is written there does not count.
+  const std::int64_t padding = rows.width > 1 ? GENERATE(0, 1) : 0;
+  const Rows used{rows.count, rows.width - padding};
+  map<functors::Minimum>("test", labels, {labels, Scalar(used.width - 1)});
   check({x, labels, noise({rows.count, 2}, widened(dtype)), per_row(), per_row(), x},
         [&](const Arrays& a) {
           launch("test",
                  {reading(a[0]), reading(a[1]), writing(a[2]), writing(a[3]), reading(a[4]),
                   writing(a[5])},
                  [&](const Launch& k) {
-                   const CrossEntropyCall call{rows, -100, k[0], k[1], k[2]};
+                   const CrossEntropyCall call{used, -100, k[0], k[1], k[2], padding};
                    k.backend.cross_entropy(k.stream, call, k[3]);
                    k.backend.cross_entropy_backward(k.stream, call, k[4], k[5]);
                  });
+          assign(a[5].sliced(1, used.width, padding), Scalar(0));
         });
 }
 
@@ -389,7 +431,7 @@ TEST_CASE("no sum loses accuracy over a long row") {
   }
 }
 
-TEST_CASE("attention and its gradients, with heads apart or interleaved") {
+TEST_CASE("attention and its gradients, with heads apart or interleaved", "[cublas]") {
   const DType dtype = GENERATE(floating());
   const bool interleaved = GENERATE(false, true);
   const Recipe dropout{.kind = Kind::Bernoulli, .key = {1, 2}, .a = 0.8, .b = 1.25};
@@ -398,8 +440,8 @@ TEST_CASE("attention and its gradients, with heads apart or interleaved") {
                                              AttentionShape{3, 2, 1, 5, 1, 1, 5, 0.3},
                                              AttentionShape{3, 4, 7, 5, 2, 7, 0, 0.3},
                                              AttentionShape{1, 1, 4, 530, 1, 4, 530, 0.3, dropout},
-                                             AttentionShape{1, 2, 130, 70, 2, 5, 2, 0.3, dropout});
-  const std::int64_t width = 8;
+                                             AttentionShape{2, 4, 130, 70, 2, 5, 2, 0.3, dropout});
+  const std::int64_t width = GENERATE(8, 5);
   const auto like_q = [&] {
     return noise({shape.batch, shape.heads, shape.queries, width}, dtype);
   };
@@ -412,10 +454,9 @@ TEST_CASE("attention and its gradients, with heads apart or interleaved") {
   const Arrays arrays{like_q(), like_k(dtype), like_k(dtype), like_q(), like_q(),
                       like_q(), like_k(dtype), like_k(dtype), mask};
   check(arrays, [&](const Arrays& a) {
-    const Arrays sums{copied(a[6], widened(dtype)), copied(a[7], widened(dtype))};
     launch("test",
            {reading(a[0]), reading(a[1]), reading(a[2]), writing(a[3]), reading(a[4]),
-            writing(a[5]), writing(sums[0]), writing(sums[1]), reading(a[8])},
+            writing(a[5]), writing(a[6]), writing(a[7]), reading(a[8])},
            [&](const Launch& k) {
              const auto at = [&](std::size_t i) {
                const std::int64_t heads = a[i].shape[1];
@@ -427,8 +468,6 @@ TEST_CASE("attention and its gradients, with heads apart or interleaved") {
              k.backend.attention(k.stream, call, at(3));
              k.backend.attention_backward(k.stream, call, at(4), {at(5), at(6), at(7)});
            });
-    assign(a[6], sums[0]);
-    assign(a[7], sums[1]);
   });
 }
 

@@ -2,6 +2,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "shardgrad/runtime/mpi/mpi_api.h"
+#include "shardgrad/sharding/from_mpi.h"
 #include "tests/cuda/gpu.h"
 
 namespace {
@@ -115,18 +117,35 @@ TEST_CASE("sharded training gives the CPU's losses in every precision", "[ranks]
 }
 
 TEST_CASE("in a steady step the host never waits for the GPU", "[ranks][mocks]") {
-  const auto host_waits = module_function<decltype(mocks_host_waits)>("mocks_host_waits");
   sg::World world(kOnGpus);
   const Transformer model;
   sg::shard(model.parameters(), world, {.unit_bytes = 0, .gather_budget = 4096});
   sg::optim::AdamW optimizer(model.parameters());
   train(model, optimizer, world.rank(), 5);
 
-  const std::int64_t before = host_waits();
+  const std::int64_t before = mock_counts().host_waits;
   const sg::Tensor loss = train(model, optimizer, world.rank(), 5);
-  CHECK(host_waits() == before);
+  CHECK(mock_counts().host_waits == before);
   CHECK(loss.item<double>() > 0);
-  CHECK(host_waits() > before);
+  CHECK(mock_counts().host_waits > before);
+}
+
+TEST_CASE("a World takes the GPU that it is told to", "[ranks]") {
+  const int rank = world().rank();
+  const sg::Device chosen = sg::Device::cuda(last_gpu().index - rank);
+  CHECK(sg::World({.device = sg::DeviceType::Cuda, .gpu = chosen.index}).device() == chosen);
+  CHECK(sg::World({.device = sg::DeviceType::Cpu, .gpu = 0}).device() == sg::Device::cpu());
+  for (const int missing : {-1, 99}) {
+    CHECK_ERROR(sg::World({.device = sg::DeviceType::Cuda, .gpu = rank == 0 ? missing : rank}),
+                "rank 0: there is no device");
+  }
+}
+
+TEST_CASE("sibling Worlds take different GPUs", "[ranks]") {
+  const int rank = world().rank();
+  const sg::World alone(
+      {.communicator = sg::from_mpi(MPI_COMM_SELF), .device = sg::DeviceType::Cuda});
+  CHECK(alone.device() == sg::Device::cuda(rank));
 }
 
 // The cases below need a process of their own, so they are hidden, and ctest names them.
@@ -137,6 +156,33 @@ TEST_CASE("GPUs are the default only if every rank has one", "[.]") {
   const bool enough = last_gpu().index >= world.size() - 1;
   CHECK(world.device() == (enough ? sg::Device::cuda(world.rank()) : sg::Device::cpu()));
   if (!enough) CHECK_ERROR(sg::World(kOnGpus), "ranks 0 and 1 are on one GPU");
+}
+
+TEST_CASE("a GPU that no kernel was built for is passed over, with a warning", "[.]") {
+  mock_faults().devices_too_old = world().rank() == 1;
+  unsetenv("SHARDGRAD_DEVICE");
+  std::string warning;
+  sg::set_warning_handler([&](const std::string& message) { warning = message; });
+  CHECK(sg::World().device() == sg::Device::cpu());
+  sg::set_warning_handler({});
+  CHECK(warning.find("rank 1: cuda: failed to launch a kernel: no kernel image") !=
+        std::string::npos);
+  CHECK_ERROR(sg::World(kOnGpus), "no kernel image");
+  CHECK_ERROR(sg::World({.gpu = world().rank()}), "no kernel image");
+}
+
+TEST_CASE("cuBLAS and NCCL get the memory that the allocator has cached", "[.]") {
+  const sg::Device gpu = sg::Device::cuda(world().rank());
+  const auto fill_with_cache = [&] {
+    sg::zeros(1 << 20, {.device = gpu});
+    mock_faults().spare_bytes = 4096;
+  };
+  fill_with_cache();
+  sg::World on_gpus(kOnGpus);
+  mock_faults().spare_bytes = 64 << 20;
+  fill_with_cache();
+  CHECK(on_gpus.all_reduce(sg::ones(1)).item<double>() == world().size());
+  CHECK(sg::matmul(sg::ones({1, 3}), sg::ones({3, 1})).item<double>() == 3);
 }
 
 TEST_CASE("without a GPU a program runs on the CPU, and loads none of CUDA's libraries", "[.]") {

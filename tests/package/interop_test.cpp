@@ -60,6 +60,38 @@ TEST_CASE("DLPack shares a view's elements in both directions") {
   CHECK(view.sum().item<double>() == 0);
 }
 
+TEST_CASE("a tensor of DLPack 1 may be read-only, and one of a later version is refused") {
+  // As in DLPack 1, whose header this machine may lack.
+  struct Versioned {
+    std::uint32_t major, minor;
+    int* deletions;
+    void (*deleter)(Versioned*);
+    std::uint64_t flags;
+    DLTensor tensor;
+  };
+  Values values{1, 2};
+  std::int64_t length = 2;
+  int deletions = 0;
+  Versioned lent{
+      2,          0,
+      &deletions, [](Versioned* self) { ++*self->deletions; },
+      1,          {values.data(), {kDLCPU, 0}, 1, {kDLFloat, 64, 1}, &length, nullptr, 0}};
+  const auto take = [&] {
+    return sg::from_dlpack_versioned(reinterpret_cast<DLManagedTensorVersioned*>(&lent));
+  };
+  CHECK_ERROR(take(), "DLPack 2.0");
+  lent.major = 1;
+  CHECK_ERROR(take().zero_(), "cannot be written");
+  auto* again = reinterpret_cast<Versioned*>(sg::to_dlpack_versioned(take()));
+  CHECK((again->major == 1 && again->flags == 1 && again->tensor.data == values.data()));
+  CHECK(deletions == 1);
+  again->deleter(again);
+  lent.flags = 0;
+  take().zero_();
+  CHECK(values == Values{0, 0});
+  CHECK(deletions == 3);
+}
+
 TEST_CASE("narrow numbers come in by conversion") {
   std::vector<std::uint8_t> pixels{1, 2, 3, 4, 5, 255};
   const sg::Tensor turned = sg::copy_buffer(pixels.data(), {3, 2}, {.strides = sg::Dims{1, 3}});

@@ -135,6 +135,7 @@ const std::vector<Case>& steps() {
 
 TEST_CASE("an optimizer's meetings happen on all ranks or on none", "[ranks]") {
   check_cases(steps());
+  if (world().size() == 1) return;  // which needs no memory to complete its gradients
   check_cases({{"zero_grad", [](Scene& s) { s.p.zero_grad(); }}});
 }
 
@@ -156,8 +157,8 @@ TEST_CASE("a step of L-BFGS happens on all ranks or on none", "[ranks][long][cpu
 }
 
 TEST_CASE("writes happen on all ranks or on none", "[ranks]") {
-  check_cases({{"mul_", [](Scene& s) { s.p.mul_(2); }},
-               {"a plain operand", [](Scene& s) { s.p["a"].add_(s.unsharded["a"]); }},
+  if (world().size() > 1) check_cases({{"mul_", [](Scene& s) { s.p.mul_(2); }}});
+  check_cases({{"a plain operand", [](Scene& s) { s.p["a"].add_(s.unsharded["a"]); }},
                {"a view", [](Scene& s) { s.p["a"][8].copy_(s.p["b"][0]); }},
                {"plain operands", [](Scene& s) { s.p.lerp_(s.unsharded, 0.5); }},
                {"buffers too", [](Scene& s) { s.state.copy_(s.other_state); }},

@@ -59,8 +59,9 @@ TEST_CASE("the peak of a penalised step does not grow with depth", "[ranks]") {
   CHECK(shallow.gradients == 2 * shallow.unit);
   CHECK(deep.gathered == shallow.gathered);
   CHECK(deep.gradients == shallow.gradients);
-  CHECK(shallow.beyond_activations > 3 * shallow.unit);
-  CHECK(shallow.beyond_activations <= 4 * shallow.unit);
+  const std::size_t buffers = world().size() == 1 ? 2 : 4;  // one rank reads its units in place
+  CHECK(shallow.beyond_activations > (buffers - 1) * shallow.unit);
+  CHECK(shallow.beyond_activations <= buffers * shallow.unit);
   CHECK(deep.beyond_activations == shallow.beyond_activations);
 }
 

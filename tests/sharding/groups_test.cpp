@@ -133,10 +133,24 @@ TEST_CASE("a rank holds its share of one copy, and gathers within its group", "[
     sg::shard(p, world(), in_groups_of(size));
     CHECK(sg::memory_stats().allocated_bytes - before == kElements * sizeof(double) / size);
     world().reset_stats();
-    CHECK(p[0].sum().item<double>() == 0);
+    const std::size_t rise = rise_of([&] { CHECK(p[0].sum().item<double>() == 0); });
+    CHECK((rise >= kElements * sizeof(double)) == (size > 1));  // a group of one needs no copy
     CHECK(world().stats().sent_bytes == kElements * sizeof(double) / size * (size - 1));
     world().barrier();
   }
+}
+
+TEST_CASE("a rank serves units of different groupings in one round", "[ranks][groups]") {
+  const bool whole_is_larger = GENERATE(false, true);
+  const sg::Parameters whole{{"w", sg::ones(whole_is_larger ? 6000 : 60)}};
+  const sg::Parameters split{{"w", sg::ones(600)}};
+  sg::shard(whole, world(), in_groups_of(1));
+  sg::shard(split, world());
+  if (world().rank() < 2) {
+    const sg::Tensor read = world().rank() == 0 ? whole[0] : split[0];
+    CHECK(read.sum().item<std::int64_t>() == read.numel());
+  }
+  world().barrier();
 }
 
 TEST_CASE("a rule's random numbers are the same in every replica", "[ranks][groups]") {

@@ -69,6 +69,7 @@ TEST_CASE("passes whose gradients all fit share one reduction", "[ranks]") {
 }
 
 TEST_CASE("a prefetch that one rank has no room for is dropped, and no error", "[ranks]") {
+  if (world().size() == 1) return;
   const Chain chain(3, 2);
   const sg::NoGrad unrecorded;
   // The first allocation is the gather that the op waits for, and the second its first prefetch.

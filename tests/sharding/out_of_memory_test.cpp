@@ -37,6 +37,7 @@ TEST_CASE("running out of memory throws, and training goes on with a smaller bat
 }
 
 TEST_CASE("a transfer that one rank has no room for leaves the meetings in step", "[ranks]") {
+  if (world().size() == 1) return;
   const Stack model(2, 128);
   sg::shard(model.parameters(), world(), with_budgets(0));
   const sg::Tensor x = seeded({1, 128}, world().rank());
@@ -46,11 +47,10 @@ TEST_CASE("a transfer that one rank has no room for leaves the meetings in step"
   const sg::Parameters expected = slopes(mean_square(model(x)));
 
   // The last rank has nothing to differentiate, and waits at the end of the others' pass.
-  const bool last = world().rank() == world().size() - 1;
-  const bool idle = last && world().size() > 1;
+  const bool idle = world().rank() == world().size() - 1;
   const sg::Tensor loss = idle ? sg::zeros({}) : mean_square(model(x));
   world().barrier();
-  if (last) leave_room_for(50'000);
+  if (idle) leave_room_for(50'000);
   CHECK_THROWS_AS(slopes(loss), sg::OutOfMemory);
   CHECK_ERROR(model(x), "a gather or reduction could not start");
   if (!idle) CHECK_THROWS_AS(model(x), sg::OutOfMemory);

@@ -26,16 +26,13 @@ Array allocate(const FusedAttention& op, const Dims& shape, DType dtype, Device 
       .transposed(1, 2);
 }
 
-/// Room for the gradients that a pass needs. Those of the keys and values are sums, and start at 0.
+/// Room for the gradients that a pass needs.
 std::vector<Array> allocate_gradients(const FusedAttention& op, const Step& s) {
   std::vector<Array> gradients(s.node().inputs.size());
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (!s.needs(i)) continue;
     const Edge& input = s.input(i);
-    const bool sum = i == K || i == V;
-    gradients[i] =
-        allocate(op, input.shape, sum ? widened(input.dtype) : input.dtype, input.device);
-    if (sum) assign(Array::over(gradients[i].storage, gradients[i].size()), Scalar(0));
+    gradients[i] = allocate(op, input.shape, input.dtype, input.device);
   }
   return gradients;
 }
@@ -94,6 +91,9 @@ void second_derivative(const FusedAttention& op, const std::vector<bool>& first,
     }
   }
   std::vector<Array> gradients = allocate_gradients(op, s);
+  for (const Array& sum : {gradients[K], gradients[V]}) {
+    if (sum.defined()) assign(Array::over(sum.storage, sum.size()), Scalar(0));
+  }
   launch_on_heads(op.shape, operands, gradients,
                   [&](Stream, const AttentionCall& call, std::span<const Heads> heads) {
                     const std::span out = heads.subspan(operands.size());
@@ -108,13 +108,13 @@ void first_derivative(const FusedAttention& op, Step& s) {
   const Device device = s.input(Q).device;
   if (s.needs(Mask)) return attention_tiling(op.shape, device).differentiate(s, needed_inputs(s));
   const Tensors operands = operands_and_cotangents(s);
-  std::vector<Array> sums = allocate_gradients(op, s);
-  launch_on_heads(op.shape, operands, sums,
+  std::vector<Array> results = allocate_gradients(op, s);
+  launch_on_heads(op.shape, operands, results,
                   [&](Stream stream, const AttentionCall& call, std::span<const Heads> heads) {
                     backend(device).attention_backward(
                         stream, call, heads[G], gradients_in(heads.subspan(operands.size())));
                   });
-  const Tensors gradients = record_all(kAttention, operands, std::exchange(sums, {}),
+  const Tensors gradients = record_all(kAttention, operands, std::exchange(results, {}),
                                        std::bind_front(second_derivative, op, needed_inputs(s)));
   for (std::size_t i = 0; i < gradients.size(); ++i) s.give(i, gradients[i]);
 }

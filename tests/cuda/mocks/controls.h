@@ -1,13 +1,37 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 /// What a test can ask of the mocks. It looks these up in the module, where real CUDA lacks them.
 extern "C" {
 
-/// How often the host has waited for a device, or made a call that may.
-std::int64_t mocks_host_waits();
+struct MockCounts {
+  /// Waits that may leave a device with nothing to do, and calls that may be such a wait.
+  std::int64_t host_waits = 0;
+  /// Kernels, copies, products and collectives.
+  std::int64_t launches = 0;
+  std::int64_t finished_launches = 0;
+  /// Calls that found a device's queue full, and blocked.
+  std::int64_t blocked_calls = 0;
+  /// Products, unless very thin, with a start, length or stride that is no multiple of 16 bytes.
+  std::int64_t unaligned_products = 0;
+};
 
-/// From now on collectives never end, and NCCL reports an asynchronous error.
-void mocks_break_network();
+/// What is wrong with the machine.
+struct MockFaults {
+  /// Collectives never end, and NCCL reports an asynchronous error.
+  bool network_broken = false;
+  /// The same with no error, and a call that makes connections never returns.
+  bool network_stalled = false;
+  /// No kernel was built for the devices.
+  bool devices_too_old = false;
+  /// How many commands a device's streams may have pending.
+  std::size_t queue_length = 1000;
+  /// How many more bytes can be allocated, on all devices together.
+  std::size_t spare_bytes = std::size_t{4} << 30;
+};
+
+MockCounts* mocks_counts();
+MockFaults* mocks_faults();
 }

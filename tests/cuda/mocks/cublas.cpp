@@ -31,6 +31,12 @@ struct Operand {
     return leading >= std::max<std::int64_t>(1, transposed ? columns : rows);
   }
 
+  bool is_aligned() const {
+    const std::int64_t size = type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2;
+    const std::int64_t length = transposed ? columns : rows;
+    return (leading * size | length * size | reinterpret_cast<std::intptr_t>(data)) % 16 == 0;
+  }
+
   /// Calls `visit(element, column-major index)` for each element of one matrix.
   template <class Visit>
   void each(std::int64_t matrix, int device, Visit visit) const {
@@ -97,6 +103,8 @@ const char* cublasGetStatusString(cublasStatus_t status) {
 }
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  const auto lock = lock_machine();
+  if (!take_workspace()) return CUBLAS_STATUS_ALLOC_FAILED;
   *handle = new cublasContext{current_device()};
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -128,13 +136,15 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
   if (device != current_device() || device != handle->stream->device) {
     return CUBLAS_STATUS_EXECUTION_FAILED;
   }
+  const bool aligned = left.is_aligned() && right.is_aligned() && out.is_aligned();
+  if (!aligned && std::min({m, n, k}) >= 8) ++counts().unaligned_products;
   const auto start = [&]<class S>(S) {
-    enqueue(handle->stream,
-            [=, scale = *static_cast<const S*>(alpha), kept = *static_cast<const S*>(beta)] {
-              multiply(device, batch, compute == CUBLAS_COMPUTE_32F_FAST_TF32, scale, left, right,
-                       kept, out);
-              return true;
-            });
+    enqueue_work(handle->stream,
+                 [=, scale = *static_cast<const S*>(alpha), kept = *static_cast<const S*>(beta)] {
+                   multiply(device, batch, compute == CUBLAS_COMPUTE_32F_FAST_TF32, scale, left,
+                            right, kept, out);
+                   return true;
+                 });
   };
   compute == CUBLAS_COMPUTE_64F ? start(double{}) : start(float{});
   return CUBLAS_STATUS_SUCCESS;

@@ -130,7 +130,8 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::vector<std::uint64_t> 
     return cudaErrorInvalidConfiguration;
   }
   if (config.stream->device != current_device()) return cudaErrorInvalidResourceHandle;
-  enqueue(config.stream, [=, words = std::move(arguments)]() mutable {
+  if (faults().devices_too_old) return cudaErrorNoKernelImageForDevice;
+  enqueue_work(config.stream, [=, words = std::move(arguments)]() mutable {
     // Any other pointer keeps its tag, and faults if the kernel follows it.
     for (std::uint64_t& word : words) {
       const auto* pointer = reinterpret_cast<const void*>(word);  // NOLINT(performance-*)

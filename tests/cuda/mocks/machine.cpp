@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 #include <random>
+#include <thread>
 #include <vector>
 
 namespace mocks {
@@ -19,7 +20,6 @@ int setting(const char* name, int fallback) {
 // A device pointer is the host's address under a tag that no processor accepts.
 constexpr std::uintptr_t kTag = std::uintptr_t{0xd7a5} << 48;
 constexpr std::size_t kAlignment = 256;
-constexpr std::size_t kCapacity = std::size_t{4} << 30;
 // Poisoned bytes behind each block, which catch a kernel that writes past its end.
 constexpr std::size_t kFenceBytes = 256;
 constexpr int kPoison = 0xff;
@@ -33,7 +33,8 @@ struct Block {
 struct Machine {
   std::recursive_mutex mutex;
   std::map<std::uintptr_t, Block> blocks;
-  std::map<int, std::size_t> used;
+  MockCounts counts;
+  MockFaults faults{.spare_bytes = std::size_t{skips_work() ? 80U : 4U} << 30};
   std::vector<cudaStream_t> streams;
   std::mt19937 random{seed()};
   std::uint64_t enqueued = 0;
@@ -53,6 +54,14 @@ std::pair<const Block*, std::size_t> find(const void* pointer) {
   --found;
   const std::size_t offset = address - found->first;
   return {offset <= found->second.bytes ? &found->second : nullptr, offset};
+}
+
+std::size_t pending(int device) {
+  std::size_t tasks = 0;
+  for (cudaStream_t stream : machine().streams) {
+    if (stream->device == device) tasks += stream->tasks.size();
+  }
+  return tasks;
 }
 
 /// Seeds take turns: kernels as far ahead of transfers as events allow, the reverse, and a shuffle.
@@ -91,19 +100,28 @@ unsigned seed() {
   return chosen;
 }
 
+bool skips_work() {
+  static const bool skips = setting("SHARDGRAD_MOCKS_IDLE", 0) != 0;
+  return skips;
+}
+
+MockCounts& counts() { return machine().counts; }
+
+MockFaults& faults() { return machine().faults; }
+
 void crash(const char* reason) {
   std::fprintf(stderr, "emulated GPU: %s\n", reason);
   std::abort();
 }
 
 void* allocate(int device, std::size_t bytes) {
-  std::size_t& used = machine().used[device];
-  if (bytes > kCapacity - used) return nullptr;
+  if (bytes > faults().spare_bytes) return nullptr;
   const std::size_t padded = (bytes + kFenceBytes + kAlignment - 1) / kAlignment * kAlignment;
   auto* host = static_cast<std::byte*>(std::aligned_alloc(kAlignment, padded));
   if (host == nullptr) return nullptr;
-  std::memset(host, kPoison, padded);
-  used += bytes;
+  const std::size_t untouched = skips_work() ? bytes : 0;
+  std::memset(host + untouched, kPoison, padded - untouched);
+  faults().spare_bytes -= bytes;
   const std::uintptr_t tagged = reinterpret_cast<std::uintptr_t>(host) | kTag;
   machine().blocks[tagged] = {host, bytes, device};
   return reinterpret_cast<void*>(tagged);  // NOLINT(performance-no-int-to-ptr)
@@ -117,9 +135,9 @@ void release(void* pointer) {
   if (std::count(fence, fence + kFenceBytes, std::byte{kPoison}) != kFenceBytes) {
     crash("a kernel wrote past the end of an allocation");
   }
-  std::memset(block.host, kPoison, block.bytes);
+  if (!skips_work()) std::memset(block.host, kPoison, block.bytes);
   std::free(block.host);
-  machine().used[block.device] -= block.bytes;
+  faults().spare_bytes += block.bytes;
   machine().blocks.erase(found);
 }
 
@@ -140,8 +158,28 @@ cudaStream_t make_stream(bool urgent) {
 }
 
 void enqueue(cudaStream_t stream, std::function<bool()> task) {
+  const auto has_room = [&] { return pending(stream->device) < faults().queue_length; };
+  if (!has_room()) ++counts().blocked_calls;
+  while (!run_until(has_room)) std::this_thread::yield();
   stream->tasks.push_back(std::move(task));
+  ++stream->enqueued;
   ++machine().enqueued;
+}
+
+void enqueue_work(cudaStream_t stream, std::function<bool()> task) {
+  ++counts().launches;
+  enqueue(stream, [task = std::move(task)] {
+    const bool done = skips_work() || task();
+    if (done) ++counts().finished_launches;
+    return done;
+  });
+}
+
+bool take_workspace() {
+  constexpr std::size_t kBytes = std::size_t{1} << 20;
+  if (faults().spare_bytes < kBytes) return false;
+  faults().spare_bytes -= kBytes;
+  return true;
 }
 
 bool run_until(const std::function<bool()>& done) {
@@ -151,12 +189,12 @@ bool run_until(const std::function<bool()>& done) {
   return true;
 }
 
-bool idle(const std::function<bool(const CUstream_st&)>& counts) {
-  return std::none_of(machine().streams.begin(), machine().streams.end(), [&](cudaStream_t stream) {
-    return counts(*stream) && !stream->tasks.empty();
-  });
-}
+bool idle(int device) { return pending(device) == 0; }
 
 std::uint64_t tasks_enqueued() { return machine().enqueued; }
 
 }  // namespace mocks
+
+MockCounts* mocks_counts() { return &mocks::counts(); }
+
+MockFaults* mocks_faults() { return &mocks::faults(); }

@@ -7,12 +7,15 @@
 #include <mutex>
 #include <span>
 
+#include "controls.h"
+
 /// A stream is a queue that runs only when the host waits for it. A task returns false while it
 /// cannot end yet, and is then tried again.
 struct CUstream_st {
   int device = 0;
   bool urgent = false;
   std::deque<std::function<bool()>> tasks;
+  std::uint64_t enqueued = 0;
 };
 
 /// Stand-ins for the CUDA runtime, cuBLAS and NCCL, on which the back end's own source runs without
@@ -20,6 +23,7 @@ struct CUstream_st {
 /// device guard fails a test. They show nothing about speed, or about real hardware.
 ///
 /// SHARDGRAD_MOCKS_GPUS is the number of devices, and SHARDGRAD_MOCKS_SEED the order of work.
+/// With SHARDGRAD_MOCKS_IDLE=1 nothing is computed, so that a model of any size runs in a moment.
 namespace mocks {
 
 /// Held by every call.
@@ -28,6 +32,9 @@ std::unique_lock<std::recursive_mutex> lock_machine();
 int device_count();
 int& current_device();
 unsigned seed();
+bool skips_work();
+MockCounts& counts();
+MockFaults& faults();
 
 /// Ends the process, as a fault on a GPU ends its context.
 [[noreturn]] void crash(const char* reason);
@@ -42,11 +49,16 @@ int owner_of(const void* pointer);
 std::byte* resolve(const void* pointer, std::size_t bytes, int device);
 
 cudaStream_t make_stream(bool urgent);
+/// Blocks while the device's queue is full.
 void enqueue(cudaStream_t stream, std::function<bool()> task);
+/// The same for a task that computes.
+void enqueue_work(cudaStream_t stream, std::function<bool()> task);
+/// The memory that a library takes for itself. False if there is none.
+bool take_workspace();
 /// Runs tasks in the seed's order until `done`. False if only another process can bring that on.
 bool run_until(const std::function<bool()>& done);
-/// Whether every stream that `counts` is empty.
-bool idle(const std::function<bool(const CUstream_st&)>& counts);
+/// Whether all of a device's streams are empty.
+bool idle(int device);
 /// How many tasks have ever been enqueued.
 std::uint64_t tasks_enqueued();
 

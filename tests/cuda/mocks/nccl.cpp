@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <thread>
 #include <utility>
 #include <vector>
 
-#include "controls.h"
 #include "machine.h"
 #include "shardgrad/runtime/mpi/mpi_api.h"
 
@@ -18,6 +18,7 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
   int tag = 0;
   std::vector<int> members;  ///< Their ranks in MPI_COMM_WORLD.
   int in_flight = 0;
+  bool connected = false;
 };
 
 namespace {
@@ -25,7 +26,12 @@ namespace {
 using namespace mocks;
 using Bytes = std::vector<std::byte>;
 
-bool network_broken = false;
+/// A communicator does this when it is made, and again in its first collective.
+bool make_connections() {
+  while (faults().network_stalled) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  const auto lock = lock_machine();
+  return take_workspace();
+}
 
 /// What a unique id holds.
 struct Rendezvous {
@@ -87,7 +93,7 @@ struct Collective {
   }
 
   bool advance() {
-    if (network_broken) return false;
+    if (faults().network_broken || faults().network_stalled) return false;
     if (requests.empty()) start();
     int arrived = 0;
     MPI_Testall(static_cast<int>(requests.size()), requests.data(), &arrived, MPI_STATUSES_IGNORE);
@@ -120,8 +126,11 @@ ncclResult_t submit(const Collective& collective, cudaStream_t stream) {
   const bool overlap =
       section + collective.bytes > whole && section < whole + collective.ranks() * collective.bytes;
   if (overlap && section != whole + comm.rank * collective.bytes) return ncclInvalidArgument;
+  if (!std::exchange(comm.connected, true) && !make_connections()) return ncclUnhandledCudaError;
   ++comm.in_flight;
-  enqueue(stream, [task = std::make_shared<Collective>(collective)] { return task->advance(); });
+  if (skips_work()) --comm.in_flight;
+  enqueue_work(stream,
+               [task = std::make_shared<Collective>(collective)] { return task->advance(); });
   return ncclSuccess;
 }
 
@@ -129,8 +138,6 @@ ncclResult_t submit(const Collective& collective, cudaStream_t stream) {
 
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
-
-void mocks_break_network() { network_broken = true; }
 
 const char* ncclGetErrorString(ncclResult_t result) {
   return result == ncclRemoteError ? "remote process exited or there was a network error"
@@ -165,6 +172,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int 
     MPI_Sendrecv(&rank, 1, MPI_INT, place.root, place.tag, members.data(), ranks, MPI_INT,
                  place.root, place.tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   }
+  if (!make_connections()) return ncclUnhandledCudaError;
   *comm = new ncclComm{current_device(), rank, place.tag, members};
   return ncclSuccess;
 }
@@ -186,7 +194,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   const auto lock = lock_machine();
   polls = std::exchange(seen, tasks_enqueued()) == tasks_enqueued() ? polls + 1 : 0;
   if (polls > kPatience) run_until([=] { return comm->in_flight == 0; });
-  *state = network_broken && comm->in_flight > 0 ? ncclRemoteError : ncclSuccess;
+  *state = faults().network_broken && comm->in_flight > 0 ? ncclRemoteError : ncclSuccess;
   return ncclSuccess;
 }
 

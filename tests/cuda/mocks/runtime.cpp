@@ -6,20 +6,23 @@
 #include <memory>
 #include <thread>
 
-#include "controls.h"
 #include "machine.h"
 
 /// Each recording is a point of its own: a wait keeps to the one that was the latest at its call.
 struct CUevent_st {
   int device = 0;
   std::shared_ptr<bool> passed = std::make_shared<bool>(true);
+  cudaStream_t stream = nullptr;
+  std::uint64_t position = 0;
+
+  /// Whether the device has plenty left to do when it passes the event.
+  bool is_far_behind() const { return stream != nullptr && stream->enqueued - position >= 100; }
 };
 
 namespace {
 
 using namespace mocks;
 
-std::int64_t host_waits = 0;
 bool hold_back = false;
 
 std::map<const std::byte*, std::size_t>& locked_memory() {
@@ -34,15 +37,15 @@ bool is_locked(const void* host) {
 }
 
 /// Every other query finds that the device has made no progress.
-cudaError_t query(const std::function<bool()>& done) {
+cudaError_t query(const std::function<bool()>& done, const CUevent_st* event = nullptr) {
   const auto lock = lock_machine();
-  ++host_waits;
+  if (event == nullptr || !event->is_far_behind()) ++counts().host_waits;
   hold_back = !hold_back;
   return (hold_back ? done() : run_until(done)) ? cudaSuccess : cudaErrorNotReady;
 }
 
-cudaError_t block(const std::function<bool()>& done) {
-  while (query(done) != cudaSuccess) std::this_thread::yield();
+cudaError_t block(const std::function<bool()>& done, const CUevent_st* event = nullptr) {
+  while (query(done, event) != cudaSuccess) std::this_thread::yield();
   return cudaSuccess;
 }
 
@@ -50,11 +53,6 @@ cudaError_t block(const std::function<bool()>& done) {
 
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" {
-
-std::int64_t mocks_host_waits() {
-  const auto lock = lock_machine();
-  return host_waits;
-}
 
 const char* cudaGetErrorString(cudaError_t error) {
   switch (error) {
@@ -68,6 +66,8 @@ const char* cudaGetErrorString(cudaError_t error) {
       return "a stream or an event of another device";
     case cudaErrorInvalidDevicePointer:
       return "memory that is not the current device's";
+    case cudaErrorNoKernelImageForDevice:
+      return "no kernel image is available for execution on the device";
     default:
       return "invalid argument";
   }
@@ -99,13 +99,13 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
 
 cudaError_t cudaMalloc(void** pointer, size_t size) {
   const auto lock = lock_machine();
-  ++host_waits;
+  ++counts().host_waits;
   *pointer = allocate(current_device(), size);
   return *pointer != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
 cudaError_t cudaFree(void* pointer) {
-  block([] { return idle([](const auto& stream) { return stream.device == current_device(); }); });
+  block([] { return idle(current_device()); });
   const auto lock = lock_machine();
   resolve(pointer, 0, current_device());
   release(pointer);
@@ -126,8 +126,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t count, cudaMemcpy
   if (!up && kind != cudaMemcpyDeviceToHost) return cudaErrorInvalidValue;
   if (stream->device != current_device()) return cudaErrorInvalidResourceHandle;
   if (owner_of(up ? to : from) != current_device()) return cudaErrorInvalidDevicePointer;
-  if (!is_locked(up ? from : to)) ++host_waits;
-  enqueue(stream, [=] {
+  if (!is_locked(up ? from : to)) ++counts().host_waits;
+  enqueue_work(stream, [=] {
     std::memcpy(up ? resolve(to, count, stream->device) : to,
                 up ? from : resolve(from, count, stream->device), count);
     return true;
@@ -176,16 +176,18 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto lock = lock_machine();
   if (event->device != stream->device) return cudaErrorInvalidResourceHandle;
   event->passed = std::make_shared<bool>(false);
+  event->stream = stream;
+  event->position = stream->enqueued;
   enqueue(stream, [passed = event->passed] { return *passed = true; });
   return cudaSuccess;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return query([=] { return *event->passed; });
+  return query([=] { return *event->passed; }, event);
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return block([=] { return *event->passed; });
+  return block([=] { return *event->passed; }, event);
 }
 
 }  // extern "C"

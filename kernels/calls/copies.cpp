@@ -1,0 +1,37 @@
+#include "shardgrad/kernels/calls/copies.h"
+
+#include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/kernels/interface/batched.h"
+#include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/ranks/progress.h"
+
+namespace shardgrad::detail {
+namespace {
+
+void copy_alone(const char* op, const Copy& copy, double factor) {
+  const Input from = copy.from.defined() ? Input(copy.from) : Input(Scalar(0));
+  if (copy.adds) return map<functors::AddScaled>(op, copy.to, {copy.to, from, Scalar(factor)});
+  factor != 1 ? map<functors::Mul>(op, copy.to, {from, Scalar(factor)}) : assign(copy.to, from);
+}
+
+}  // namespace
+
+void copy_all(const char* op, std::span<const Copy> copies, double factor) {
+  if (copies.empty()) return;
+  const Array& first = copies.front().to;
+  BatchedKernels* batched = backend(first.device()).batched();
+  if (batched == nullptr || !is_floating(first.dtype())) {
+    for (const Copy& copy : copies) copy_alone(op, copy, factor);
+    return;
+  }
+  // The bytes of a plain array stay where they are when its pin ends.
+  std::vector<CopyPart> parts;
+  for (const Copy& copy : copies) {
+    const Pins pins(op, {writing(copy.to), reading(copy.from)});
+    if (copy.to.size() > 0) parts.push_back({copy.to.size(), pins[0], pins[1], copy.adds});
+  }
+  const Computing computing("kernel", op);
+  batched->copy_parts({first.device()}, first.dtype(), factor, parts);
+}
+
+}  // namespace shardgrad::detail
