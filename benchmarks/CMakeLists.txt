@@ -1,5 +1,7 @@
 shardgrad_add_sample(shardgrad_bench bench.cpp)
 target_link_libraries(shardgrad_bench PRIVATE samples_trainer)
+shardgrad_add_sample(shardgrad_gpu_bench gpu/bench.cpp)
+target_link_libraries(shardgrad_gpu_bench PRIVATE samples_corpus)
 shardgrad_add_sample(shardgrad_link link.cpp)
 shardgrad_add_sample(shardgrad_orders orders.cpp)
 shardgrad_add_sample(shardgrad_optimizers optimizers.cpp)
