@@ -28,6 +28,7 @@ std::vector<std::uint64_t> whole_checksums(Owners& owners, std::span<const Match
                                            std::span<const Delivery> deliveries,
                                            const std::string& path) {
   std::vector<PartSum> parts;
+  parts.reserve(matches.size());
   for (std::size_t i = 0; i < matches.size(); ++i) {
     parts.push_back({deliveries[i].checksum(), owners.replica(matches[i].item->array)});
   }

@@ -115,8 +115,9 @@ void Blocks::rehearse_all(Owners& owners, const char* kind, FunctionRef<void()> 
 
 void Blocks::perform(const Rows& rows, Rule rule) {
   Generator common;
-  if (rows.replicated_at)
+  if (rows.replicated_at) {
     common.seed = Digest().add(common_seed_++).add(*rows.replicated_at).value();
+  }
   const Scoped drawing(stand_in_generator(), rows.replicated_at ? &common : nullptr);
   each_block(rows, all_of(rows), block_length(rows), rows.targets, rule);
 }

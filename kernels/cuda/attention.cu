@@ -81,8 +81,9 @@ __device__ void overwrite(std::array<Wide<T>*, N> rows, std::int64_t width, Valu
     if (i < width) made = values(i);
     // A narrow element lands on one that some other thread has to read first.
     if constexpr (sizeof(T) < sizeof(Wide<T>)) __syncthreads();
-    for (std::size_t k = 0; k < N && i < width; ++k)
+    for (std::size_t k = 0; k < N && i < width; ++k) {
       reinterpret_cast<T*>(rows[k])[i] = convert<T>(made[k]);
+    }
   }
 }
 

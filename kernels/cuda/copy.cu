@@ -11,8 +11,9 @@ struct Copy {
   __device__ void operator()(const CopyPart& part, std::int64_t first, std::int64_t left) const {
     T* to = reinterpret_cast<T*>(part.to) + first;
     std::array<Wide<T>, N> from{}, before{};
-    if (part.from != nullptr)
+    if (part.from != nullptr) {
       from = load_pack<N>(reinterpret_cast<const T*>(part.from) + first, left);
+    }
     if (part.adds) before = load_pack<N>(to, left);
     store_pack<N>(to, left, [&](int lane) {
       return part.adds ? before[lane] + factor * from[lane] : factor * from[lane];

@@ -39,8 +39,9 @@ struct DownColumns : Summing<Sums<typename Terms::Value, Terms::N>> {
     const std::int64_t first = at % packs * Terms::N;
 #pragma unroll
     for (int lane = 0; lane < Terms::N; ++lane) {
-      if (first + lane < axis.inner)
+      if (first + lane < axis.inner) {
         terms.store(at / packs * axis.inner + first + lane, sums.of[lane]);
+      }
     }
   }
 };

@@ -73,7 +73,8 @@ void Gpu::wait(Handle handle, cudaError_t (*query)(Handle), cudaError_t (*block)
 }
 
 void Gpu::pace(int commands) {
-  if ((unmarked_ += commands) < kCommandsAMark) return;
+  count(commands);
+  if (unmarked_ < kCommandsAMark) return;
   const DeviceGuard guard(device_);
   auto mark = std::make_unique<Event>(compute_);
   {

@@ -72,8 +72,10 @@ Route gather_route(std::span<const int> hosts, int place) {
       if (other != place) route[0].receives.push_back({other, runs_of({other})});
     }
     std::vector<Party> agents;
-    for (const auto& [host, places] : by_host)
+    agents.reserve(by_host.size());
+    for (const auto& [host, places] : by_host) {
       agents.push_back({places[seat], lane_on(places, seat)});
+    }
     exchange(route, agents, std::distance(by_host.begin(), by_host.find(hosts[place])));
   }
 

@@ -65,7 +65,7 @@ Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, d
 /// If any rank's operand has a graph, every rank's loss depends on that graph.
 template <class Own>
 void record_collective(const char* op, const char* backward_kind, const SharedShards& ranks,
-                       const Tensor& x, const Tensor& result, double scale, Own own) {
+                       const Tensor& x, const Tensor& result, double scale, const Own& own) {
   const std::shared_ptr<Node> node = Node::make(op);
   node->meets = true;
   node->inputs = {Edge::to(x)};

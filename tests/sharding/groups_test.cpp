@@ -27,7 +27,9 @@ void check_in_groups(const std::function<void(Stage&, const Stack&)>& program) {
   for (const int size : group_sizes()) {
     CAPTURE(size);
     const Stage sharded = run(Stage([size](const sg::Parameters&) { return in_groups_of(size); }));
-    CHECK(sharded.difference_from(unsharded) == std::string());
+    const std::string difference = sharded.difference_from(unsharded);
+    CAPTURE(difference);
+    CHECK(difference.empty());
   }
 }
 
@@ -78,8 +80,9 @@ TEST_CASE("norms and inner products count each element once", "[ranks][groups]")
 TEST_CASE("a parameter that only the last group uses has a gradient in all", "[ranks][groups]") {
   check_in_groups([](Stage& stage, const Stack& model) {
     stage.train(model.parameters(), 4, [&](int step, int rank) {
-      if (rank == world().size() - 1)
+      if (rank == world().size() - 1) {
         stage.backward(mean_square(model.layer(1, batch(step, rank))));
+      }
     });
   });
 }
