@@ -48,7 +48,7 @@ std::vector<std::int64_t> Tokenizer::encode(std::string_view text,
 
 std::string Tokenizer::decode(const std::vector<std::int64_t>& ids,
                               const DecodeOptions& options) const {
-  return detail::Decoder(pipeline_, options.skip_special_tokens).feed(ids, true);
+  return detail::TextDecoder(pipeline_, options.skip_special_tokens).feed(ids, true);
 }
 
 std::int64_t Tokenizer::vocab_size() const { return pipeline_->end(); }
@@ -77,8 +77,8 @@ std::vector<std::int64_t> EncodeStream::feed(std::string_view bytes) {
 
 std::vector<std::int64_t> EncodeStream::finish() { return state_->feed({}, true); }
 
-struct DecodeStream::State : detail::Decoder {
-  using Decoder::Decoder;
+struct DecodeStream::State : detail::TextDecoder {
+  using TextDecoder::TextDecoder;
 };
 
 DecodeStream::DecodeStream(Tokenizer tokenizer, const DecodeOptions& options)

@@ -7,9 +7,9 @@
 namespace shardgrad::detail {
 
 /// Takes one text's ids through a pipeline's steps.
-class Decoder {
+class TextDecoder {
  public:
-  Decoder(std::shared_ptr<const Pipeline> pipeline, bool skip_special_tokens);
+  TextDecoder(std::shared_ptr<const Pipeline> pipeline, bool skip_special_tokens);
 
   /// Takes the next ids, and returns the text that is now certain.
   std::string feed(std::span<const std::int64_t> ids, bool last);
@@ -20,7 +20,7 @@ class Decoder {
 
   std::shared_ptr<const Pipeline> pipeline_;
   bool skip_special_tokens_;
-  std::vector<std::unique_ptr<Step>> steps_;
+  std::vector<std::unique_ptr<DecodingStep>> steps_;
   bool ended_ = false;
 };
 

@@ -11,7 +11,7 @@ namespace shardgrad::detail {
 namespace {
 
 /// A step that holds nothing back.
-class RewriteTokens final : public Step {
+class RewriteTokens final : public DecodingStep {
  public:
   using Rewrite = std::function<std::string(std::string token, bool first)>;
   explicit RewriteTokens(Rewrite rewrite) : rewrite_(std::move(rewrite)) {}
@@ -30,7 +30,7 @@ StepMaker rewriting(RewriteTokens::Rewrite rewrite) {
   return [rewrite = std::move(rewrite)] { return std::make_unique<RewriteTokens>(rewrite); };
 }
 
-class ReadSpelledBytes final : public Step {
+class ReadSpelledBytes final : public DecodingStep {
  public:
   void take(std::string token, std::vector<std::string>& out) override {
     out.push_back(bytes_.feed(spelled_bytes(token).value_or(token)));
@@ -41,7 +41,7 @@ class ReadSpelledBytes final : public Step {
   Utf8Stream bytes_;
 };
 
-class ReadFallbackBytes final : public Step {
+class ReadFallbackBytes final : public DecodingStep {
  public:
   void take(std::string token, std::vector<std::string>& out) override {
     unsigned char byte = 0;

@@ -10,9 +10,9 @@ namespace shardgrad::detail {
 
 /// One link in the chain that turns tokens' spellings into a text, which is all that the last link
 /// puts out, joined.
-class Step {
+class DecodingStep {
  public:
-  virtual ~Step() = default;
+  virtual ~DecodingStep() = default;
 
   /// Takes a token, and appends those that are now certain.
   virtual void take(std::string token, std::vector<std::string>& out) = 0;
@@ -21,7 +21,7 @@ class Step {
 };
 
 /// Makes a step for one text.
-using StepMaker = std::function<std::unique_ptr<Step>()>;
+using StepMaker = std::function<std::unique_ptr<DecodingStep>()>;
 
 /// Puts a space before every token but the first.
 StepMaker join_with_spaces();

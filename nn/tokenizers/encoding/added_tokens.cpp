@@ -57,9 +57,9 @@ class Trie {
   bool strips_left_ = false;
 };
 
-class FindAddedTokens final : public Stage {
+class FindAddedTokens final : public TextStage {
  public:
-  FindAddedTokens(Stage* next, Output& output, std::shared_ptr<const Trie> trie)
+  FindAddedTokens(TextStage* next, Output& output, std::shared_ptr<const Trie> trie)
       : next_(next), output_(output), trie_(std::move(trie)) {}
 
   void take(std::string_view part, bool last) override {
@@ -119,7 +119,7 @@ class FindAddedTokens final : public Stage {
     dropping_space_ = false;
   }
 
-  Stage* next_;
+  TextStage* next_;
   Output& output_;
   std::shared_ptr<const Trie> trie_;
   std::string held_;         ///< What may be the start of a token.

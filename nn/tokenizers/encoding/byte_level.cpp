@@ -5,9 +5,9 @@
 namespace shardgrad::detail {
 namespace {
 
-class SpellBytes final : public Stage {
+class SpellBytes final : public TextStage {
  public:
-  SpellBytes(Stage* next, Output& /*output*/) : next_(next) {}
+  SpellBytes(TextStage* next, Output& /*output*/) : next_(next) {}
 
   void take(std::string_view part, bool last) override {
     out_.clear();
@@ -18,14 +18,14 @@ class SpellBytes final : public Stage {
   }
 
  private:
-  Stage* next_;
+  TextStage* next_;
   const std::array<std::string, 256>& spellings_ = byte_spellings();
   std::string out_;
 };
 
-class TokenPerByte final : public Stage {
+class TokenPerByte final : public TextStage {
  public:
-  TokenPerByte(Stage* /*next*/, Output& output, const std::array<Token, 256>& ids)
+  TokenPerByte(TextStage* /*next*/, Output& output, const std::array<Token, 256>& ids)
       : output_(output), ids_(ids) {}
 
   void take(std::string_view part, bool /*last*/) override {

@@ -19,7 +19,7 @@ class Encoder : Immovable {
   std::shared_ptr<const Pipeline> pipeline_;
   bool add_special_tokens_;
   Output output_;
-  std::vector<std::unique_ptr<Stage>> stages_;
+  std::vector<std::unique_ptr<TextStage>> stages_;
   std::string unchecked_;      ///< What may be the start of a character.
   std::uint64_t checked_ = 0;  ///< How many bytes came before that.
   bool ended_ = false;

@@ -23,9 +23,9 @@ bool stands_apart(std::int32_t point) {
 }
 
 // utf8proc's function for whole texts sorts marks in quadratic time, so this does the sorting.
-class Normalize final : public Stage {
+class Normalize final : public TextStage {
  public:
-  Normalize(Stage* next, Output& /*output*/, Form form)
+  Normalize(TextStage* next, Output& /*output*/, Form form)
       : next_(next),
         composes_(form == Form::Nfc || form == Form::Nfkc),
         options_(static_cast<utf8proc_option_t>(
@@ -74,7 +74,7 @@ class Normalize final : public Stage {
     }
   }
 
-  Stage* next_;
+  TextStage* next_;
   bool composes_;
   utf8proc_option_t options_;
   std::vector<std::int32_t> cluster_;  ///< A character, and the marks that it has so far.
@@ -84,9 +84,10 @@ class Normalize final : public Stage {
 /// Appends what one character becomes.
 using Rewrite = void (*)(std::string& out, std::int32_t point);
 
-class RewriteEach final : public Stage {
+class RewriteEach final : public TextStage {
  public:
-  RewriteEach(Stage* next, Output& /*output*/, Rewrite rewrite) : next_(next), rewrite_(rewrite) {}
+  RewriteEach(TextStage* next, Output& /*output*/, Rewrite rewrite)
+      : next_(next), rewrite_(rewrite) {}
 
   void take(std::string_view part, bool last) override {
     out_.clear();
@@ -95,14 +96,14 @@ class RewriteEach final : public Stage {
   }
 
  private:
-  Stage* next_;
+  TextStage* next_;
   Rewrite rewrite_;
   std::string out_;
 };
 
-class Replace final : public Stage {
+class Replace final : public TextStage {
  public:
-  Replace(Stage* next, Output& /*output*/, const Regex& pattern, std::string content)
+  Replace(TextStage* next, Output& /*output*/, const Regex& pattern, std::string content)
       : next_(next), matches_(pattern), content_(std::move(content)) {}
 
   void take(std::string_view part, bool last) override {
@@ -114,15 +115,15 @@ class Replace final : public Stage {
   }
 
  private:
-  Stage* next_;
+  TextStage* next_;
   RegexStream matches_;
   std::string content_;
   std::string out_;
 };
 
-class Prepend final : public Stage {
+class Prepend final : public TextStage {
  public:
-  Prepend(Stage* next, Output& output, std::string prefix, Prefixed which)
+  Prepend(TextStage* next, Output& output, std::string prefix, Prefixed which)
       : next_(next), output_(output), prefix_(std::move(prefix)), which_(which) {}
 
   void take(std::string_view part, bool last) override {
@@ -137,16 +138,16 @@ class Prepend final : public Stage {
     return which_ == Prefixed::All || !start.starts_with(prefix_);
   }
 
-  Stage* next_;
+  TextStage* next_;
   const Output& output_;
   std::string prefix_;
   Prefixed which_;
   bool started_ = false;
 };
 
-class Collect final : public Stage {
+class Collect final : public TextStage {
  public:
-  Collect(Stage* /*next*/, Output& /*output*/, std::string* into) : into_(into) {}
+  Collect(TextStage* /*next*/, Output& /*output*/, std::string* into) : into_(into) {}
   void take(std::string_view part, bool /*last*/) override { *into_ += part; }
 
  private:

@@ -3,9 +3,9 @@
 namespace shardgrad::detail {
 namespace {
 
-class Split final : public Stage {
+class Split final : public TextStage {
  public:
-  Split(Stage* next, Output& /*output*/, const Regex& pattern, Matches matches)
+  Split(TextStage* next, Output& /*output*/, const Regex& pattern, Matches matches)
       : next_(next), stream_(pattern), matches_(matches) {}
 
   void take(std::string_view part, bool last) override {
@@ -38,7 +38,7 @@ class Split final : public Stage {
     in_span_ = false;
   }
 
-  Stage* next_;
+  TextStage* next_;
   RegexStream stream_;
   Matches matches_;
   bool in_span_ = false;

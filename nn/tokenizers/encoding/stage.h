@@ -22,9 +22,9 @@ struct Output {
 /// tokens. A span may come in any number of parts, and a stage holds back only what the next part
 /// could change. So the ids do not depend on how the text was cut, and a text need not fit in
 /// memory.
-class Stage {
+class TextStage {
  public:
-  virtual ~Stage() = default;
+  virtual ~TextStage() = default;
 
   /// Takes some whole characters, or none. Once it has taken the `last` part of a span, all of that
   /// span's ids are in the output. An empty span has none.
@@ -32,19 +32,20 @@ class Stage {
 };
 
 /// Makes a stage for one text. The last of a chain has no `next`.
-using StageMaker = std::function<std::unique_ptr<Stage>(Stage* next, Output& output)>;
+using StageMaker = std::function<std::unique_ptr<TextStage>(TextStage* next, Output& output)>;
 
 /// The maker of `T(next, output, settings...)`.
 template <class T, class... Settings>
 StageMaker stage_of(const Settings&... settings) {
-  return
-      [=](Stage* next, Output& output) { return std::make_unique<T>(next, output, settings...); };
+  return [=](TextStage* next, Output& output) {
+    return std::make_unique<T>(next, output, settings...);
+  };
 }
 
 /// Makes stages that each feed the next, and returns them with the first at the back.
-inline std::vector<std::unique_ptr<Stage>> chain(std::span<const StageMaker> makers,
-                                                 Output& output) {
-  std::vector<std::unique_ptr<Stage>> stages;
+inline std::vector<std::unique_ptr<TextStage>> chain(std::span<const StageMaker> makers,
+                                                     Output& output) {
+  std::vector<std::unique_ptr<TextStage>> stages;
   for (auto maker = makers.rbegin(); maker != makers.rend(); ++maker) {
     stages.push_back((*maker)(stages.empty() ? nullptr : stages.back().get(), output));
   }

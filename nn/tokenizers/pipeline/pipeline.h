@@ -10,8 +10,8 @@
 
 namespace shardgrad::detail {
 
-/// All that a tokenizer's files say. It never changes once it is read: an `Encoder` or a `Decoder`
-/// holds the state of one text.
+/// All that a tokenizer's files say. It never changes once it is read: an `Encoder` or a
+/// `TextDecoder` holds the state of one text.
 class Pipeline {
  public:
   explicit Pipeline(const std::string& source) : added(source) {}

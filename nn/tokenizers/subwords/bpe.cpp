@@ -31,9 +31,9 @@ struct Tables {
 
 // A short span is a word, and is looked up whole. A long one may be the whole text, if nothing has
 // split it. It is merged in runs, each of which ends where no rule could join two neighbours.
-class MergePairs final : public Stage {
+class MergePairs final : public TextStage {
  public:
-  MergePairs(Stage* /*next*/, Output& output, std::shared_ptr<const Tables> tables)
+  MergePairs(TextStage* /*next*/, Output& output, std::shared_ptr<const Tables> tables)
       : ids_(output.ids),
         tables_(std::move(tables)),
         bpe_(tables_->bpe),

@@ -8,9 +8,9 @@
 namespace shardgrad::detail {
 namespace {
 
-class CoverWords final : public Stage {
+class CoverWords final : public TextStage {
  public:
-  CoverWords(Stage* /*next*/, Output& output, WordPiece settings)
+  CoverWords(TextStage* /*next*/, Output& output, WordPiece settings)
       : ids_(output.ids), settings_(std::move(settings)) {}
 
   void take(std::string_view part, bool last) override {
