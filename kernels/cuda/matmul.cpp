@@ -13,15 +13,11 @@ namespace {
 
 /// Makes a call of cuBLAS, which takes memory of its own when it starts, and for each new kernel.
 void require(Device device, const char* doing, FunctionRef<cublasStatus_t()> call) {
-  const auto attempt = [&] {
-    const Watched watched(doing);
-    return call();
-  };
-  cublasStatus_t status = attempt();
+  cublasStatus_t status = watch(doing, call);
   if (status == CUBLAS_STATUS_ALLOC_FAILED || status == CUBLAS_STATUS_NOT_INITIALIZED) {
     cudaGetLastError();
     release_cache(device);
-    status = attempt();
+    status = watch(doing, call);
   }
   if (status == CUBLAS_STATUS_SUCCESS) return;
   const std::string message =

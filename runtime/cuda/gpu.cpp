@@ -91,16 +91,12 @@ void Gpu::pace(int commands) {
 void Gpu::enqueue(const char* doing, FunctionRef<cudaError_t()> call) {
   pace(1);
   const DeviceGuard guard(device_);
-  const auto attempt = [&] {
-    const Watched watched(doing);
-    return call();
-  };
-  cudaError_t status = attempt();
+  cudaError_t status = watch(doing, call);
   // A kernel's code is loaded at its first launch, which takes memory.
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
     release_cache(device_);
-    status = attempt();
+    status = watch(doing, call);
   }
   check(status, doing);
 }

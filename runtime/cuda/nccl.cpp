@@ -165,12 +165,7 @@ class NcclTransport final : public Transport {
   }
 
   void require(const char* doing, FunctionRef<ncclResult_t()> call) {
-    ncclResult_t result = ncclSuccess;
-    {
-      const Watched watched(doing);
-      result = call();
-    }
-    require(doing, result);
+    require(doing, watch(doing, call));
   }
 
   // The other ranks may be inside the same call, where no exception can reach them.

@@ -43,4 +43,11 @@ class Watched : Immovable {
   ~Watched();
 };
 
+/// Makes one such call, and gives its status.
+template <class Call>
+auto watch(const char* doing, const Call& call) {
+  const Watched watched(doing);
+  return call();
+}
+
 }  // namespace shardgrad::detail::cuda
