@@ -20,7 +20,6 @@ class Sharing {
  public:
   /// Whether the unit's next reduction is likely its last before the gradients are used.
   bool expects_last(UnitId unit) const;
-  bool apart(UnitId unit) const { return apart_.contains(unit); }
   bool apart(UnitId unit, std::size_t member) const;
   /// Adds the units that have a member apart.
   void add_apart(UnitSet& units) const;
