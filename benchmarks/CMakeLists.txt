@@ -1,5 +1,10 @@
-shardgrad_add_sample(shardgrad_bench bench.cpp)
+shardgrad_add_sample(shardgrad_bench bench.cpp workloads.cpp)
 target_link_libraries(shardgrad_bench PRIVATE samples_trainer)
+shardgrad_add_sample(shardgrad_decode decode.cpp)
+target_link_libraries(shardgrad_decode PRIVATE shardgrad::models)
+shardgrad_add_sample(shardgrad_peak peak.cpp)
+set_source_files_properties(peak.cpp PROPERTIES
+  COMPILE_OPTIONS "-O2;-ffp-contract=fast;${SHARDGRAD_VECTOR_FLAGS}")
 shardgrad_add_sample(shardgrad_gpu_bench gpu/bench.cpp)
 target_link_libraries(shardgrad_gpu_bench PRIVATE samples_corpus)
 shardgrad_add_sample(shardgrad_link link.cpp)

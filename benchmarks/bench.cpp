@@ -1,13 +1,13 @@
 // Times training steps of one workload, and prints one JSON line.
 
-#include <algorithm>
 #include <chrono>
+#include <limits>
 
 #include "job/job.h"
 #include "job/progress.h"
 #include "job/refuse.h"
-#include "trainers/classifier_loss.h"
-#include "trainers/gpt2_shape.h"
+#include "median.h"
+#include "workloads.h"
 
 namespace samples {
 namespace {
@@ -15,77 +15,29 @@ namespace {
 constexpr std::int64_t kWarmUpSteps = 2;
 
 struct Settings {
-  std::string workload, dtype = "float32";
+  std::string workload, check, dtype = "float32";
   std::int64_t steps = 10, layers = 0;
   std::optional<std::size_t> unit_bytes, gather_budget;
 };
 
-struct Workload {
-  sg::Parameters parameters;
-  std::function<sg::Tensor()> draw_batch;
-  std::function<sg::Tensor(const sg::Tensor&)> loss;
-};
+/// Stores the weights and a batch, for pytorch_check.py, and prints what they give here.
+void check(const Workload& workload, const std::string& file, sg::World& world) {
+  if (world.size() > 1) refuse("--check is for one rank");
+  const Workload::Batch batch = workload.draw_batch();
+  sg::Parameters stored = workload.parameters;
+  for (std::size_t i = 0; i < batch.size(); ++i) stored.add(fmt::format("batch.{}", i), batch[i]);
+  sg::save(stored, file);
 
-Workload penalised_mlp() {
-  const sg::nn::Linear first(10, 100), second(100, 100), third(100, 1);
-  sg::Parameters parameters;
-  parameters.add("0", first.parameters());
-  parameters.add("1", second.parameters());
-  parameters.add("2", third.parameters());
-  return {parameters,
-          [] {
-            return sg::randn({32, 10}).requires_grad_();
-          },
-          [=](const sg::Tensor& x) {
-            const sg::Tensor y = third(second(first(x).relu()).relu());
-            const sg::Tensor dx = sg::grad(y.sum(), {x}, {.create_graph = true})[0];
-            return y.square().mean() + dx.norm(2, -1).mean();
-          }};
+  const sg::Tensor loss = workload.loss(batch);
+  loss.backward();
+  const sg::Tensor norm =
+      sg::nn::clip_grad_norm_(workload.parameters, std::numeric_limits<double>::infinity());
+  say(world, R"({{"parameters": {}, "loss": {}, "gradient_norm": {}}})",
+      workload.parameters.numel(), loss.item<double>(), norm.item<double>());
 }
 
-Workload gpt(Gpt2Shape shape, std::int64_t batch, std::int64_t length, const Settings& s) {
-  if (s.layers > 0) shape.layers = s.layers;
-  const sg::DType dtype = s.dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
-  const auto model =
-      sg::models::CausalLM::from_config(shape.json(), {.dtype = dtype, .dropout = 0});
-  return {model.parameters(),
-          [=] {
-            return sg::randint(0, shape.vocabulary, {batch, length + 1});
-          },
-          [=](const sg::Tensor& ids) { return model.loss(ids, ids); }};
-}
-
-Workload penalised_bert() {
-  const auto model = sg::models::SequenceClassifier::from_config(R"({"model_type": "distilbert"})",
-                                                                 {.dropout = 0});
-  return {model.parameters(),
-          [=] {
-            return sg::randint(0, model.config().vocab_size, {4, 64});
-          },
-          [=](const sg::Tensor& ids) {
-            const sg::Tensor labels = sg::ones(4, {.dtype = sg::DType::Int64});
-            return classifier_loss(model, {ids, {}, labels, sg::rand(4)}, {.penalty = 0.1});
-          }};
-}
-
-Workload make_workload(const Settings& s) {
-  if (s.workload == "gpt-small") {
-    return gpt({.vocabulary = 256, .context = 256, .layers = 6, .width = 384, .heads = 6}, 4, 256,
-               s);
-  }
-  if (s.workload == "gpt2") return gpt({}, 2, 128, s);
-  if (s.layers > 0 || s.dtype != "float32") refuse("--layers and --dtype are for the GPTs");
-  return s.workload == "mlp-penalty" ? penalised_mlp() : penalised_bert();
-}
-
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
-
-void measure(const Settings& s, sg::World& world) {
+void measure(const Workload& workload, const Settings& s, sg::World& world) {
   using Clock = std::chrono::steady_clock;
-  const Workload workload = make_workload(s);
   sg::shard(workload.parameters, world,
             {.unit_bytes = s.unit_bytes, .gather_budget = s.gather_budget});
   sg::optim::AdamW optimizer(workload.parameters, {.lr = 1e-4});
@@ -97,7 +49,7 @@ void measure(const Settings& s, sg::World& world) {
       world.reset_stats();
       allocations = sg::memory_stats().system_allocations;
     }
-    const sg::Tensor batch = workload.draw_batch();
+    const Workload::Batch batch = workload.draw_batch();
     const Clock::time_point start = Clock::now();
     optimizer.zero_grad();
     workload.loss(batch).backward();
@@ -125,6 +77,12 @@ void measure(const Settings& s, sg::World& world) {
       per_step(memory.system_allocations - allocations));
 }
 
+void run(const Settings& s, sg::World& world) {
+  const sg::DType dtype = s.dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
+  const Workload workload = Workload::named(s.workload, {s.layers, dtype});
+  s.check.empty() ? measure(workload, s, world) : check(workload, s.check, world);
+}
+
 }  // namespace
 }  // namespace samples
 
@@ -133,11 +91,13 @@ int main(int argc, char** argv) {
   samples::Flags flags(
       "Times training steps: the median after two warm-up steps, and peak memory.");
   flags.choice("workload", s.workload, "What to train",
-               {"mlp-penalty", "gpt-small", "gpt2", "bert-penalty"}, true);
+               samples::Workload::names(), true);
   flags.integer("--steps", s.steps, "Timed steps");
-  flags.integer("--layers", s.layers, "Another depth for a GPT", 0);
-  flags.choice("--dtype", s.dtype, "The type of a GPT's parameters", {"float32", "bf16"});
+  flags.integer("--layers", s.layers, "Another depth for a GPT or a Llama", 0);
+  flags.choice("--dtype", s.dtype, "The type of a GPT's or a Llama's parameters", {"float32", "bf16"});
   flags.bytes("--unit-bytes", s.unit_bytes, "The size of a unit");
   flags.bytes("--gather-budget", s.gather_budget, "Gathered parameters to keep");
-  return samples::run_job(argc, argv, flags, [&](auto& world) { samples::measure(s, world); });
+  flags.text("--check", s.check,
+             "Times nothing: writes the weights and a batch to this file, and prints their loss");
+  return samples::run_job(argc, argv, flags, [&](auto& world) { samples::run(s, world); });
 }

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import runs
 
 MODEL_BITS = 16 * 512 * 512 * 32
-PROGRAM = str(runs.ROOT / "build/bin/shardgrad_link")
+PROGRAM = runs.program("shardgrad_link")
 
 
 def main() -> None:

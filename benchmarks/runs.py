@@ -1,37 +1,65 @@
-"""Starts either side of a benchmark, and reads the JSON line that it prints."""
+"""Starts either side of a benchmark, reads the JSON line that it prints, and prints tables."""
 
 import json
 import os
+import re
 import socket
+import statistics
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 
-Figures = dict[str, float]
+Figures = dict[str, Any]
+
+
+class Failure(Exception):
+    def __init__(self, command: list[str], output: str) -> None:
+        super().__init__(f"{' '.join(command)} failed:\n{output[-2000:]}")
+        raised = re.search(r"\b\w+Error: .*", output)
+        self.cause = raised[0] if raised else "it ended with no message"
 
 
 def figures_of(command: list[str], **variables: str) -> Figures:
     run = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     lines = [line for line in run.stdout.splitlines() if line.startswith("{")]
     if run.returncode != 0 or not lines:
-        sys.exit(f"{' '.join(command)} failed:\n{run.stderr[-2000:]}")
+        raise Failure(command, run.stderr)
     figures: Figures = json.loads(lines[-1])
     return figures
 
 
+def program(name: str) -> str:
+    return str(ROOT / "build/bin" / name)
+
+
+def on_ranks(ranks: int, name: str) -> list[str]:
+    return [str(ROOT / "scripts/mpirun"), "-n", str(ranks), program(name), "--device", "cpu"]
+
+
 def shardgrad(workload: str, steps: int, *flags: str, ranks: int = 2, trace: str = "") -> Figures:
-    launcher = [str(ROOT / "scripts/mpirun"), "-n", str(ranks)]
-    program = [str(ROOT / "build/bin/shardgrad_bench"), workload, "--device", "cpu"]
-    return figures_of([*launcher, *program, "--steps", str(steps), *flags], SHARDGRAD_TRACE=trace)
+    command = [*on_ranks(ranks, "shardgrad_bench"), workload, "--steps", str(steps), *flags]
+    return figures_of(command, SHARDGRAD_TRACE=trace)
 
 
-def pytorch(workload: str, mode: str, steps: int) -> Figures:
+def pytorch(workload: str, steps: int, *flags: str) -> Figures:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     meeting_point = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    program = [str(ROOT / "benchmarks/pytorch_side.py"), workload, mode, "--steps", str(steps)]
-    command = launcher + meeting_point + program
-    return figures_of(command, OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+    side = [str(ROOT / "benchmarks/pytorch_side.py"), workload, "--steps", str(steps), *flags]
+    return figures_of(launcher + meeting_point + side, OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
+
+
+def spread(values: list[float], unit: str) -> str:
+    """The median, and in brackets the least and the most, each to three digits."""
+    middle, least, most = (f"{f(values):#.3g}".rstrip(".") for f in [statistics.median, min, max])
+    return f"{middle}{unit}" + (f" ({least}–{most})" if len(values) > 1 else "")
+
+
+def print_table(heads: list[str], rows: list[list[str]]) -> None:
+    for cells in [heads, ["---"] * len(heads), *rows]:
+        print("|", " | ".join(cells), "|")
+    print()

@@ -63,9 +63,11 @@ if(SHARDGRAD_NATIVE AND NOT CMAKE_CROSSCOMPILING AND CMAKE_SYSTEM_PROCESSOR MATC
     set(level 3)
   endif()
 endif()
+set(SHARDGRAD_VECTOR_FLAGS "")
 if(level GREATER 1)
-  list(APPEND cpu_flags -march=x86-64-v${level})
+  set(SHARDGRAD_VECTOR_FLAGS -march=x86-64-v${level})
 endif()
+list(APPEND cpu_flags ${SHARDGRAD_VECTOR_FLAGS})
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/interface/host.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDGRAD_X86_LEVEL=${level})
 

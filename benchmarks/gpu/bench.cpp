@@ -1,8 +1,9 @@
 // Times a sharded training step of a language model. pytorch_bench.py does the same in PyTorch.
 
-#include <algorithm>
 #include <chrono>
 
+#include "../language_models.h"
+#include "../median.h"
 #include "corpus/language_model.h"
 #include "job/job.h"
 
@@ -24,30 +25,14 @@ struct Settings {
   bool small = false;
 };
 
-/// SmolLM2-135M's shape.
-std::string llama(int layers) {
-  return fmt::format(
-      R"({{"model_type": "llama", "vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536, )"
-      R"("num_attention_heads": 9, "num_key_value_heads": 3, "tie_word_embeddings": true, )"
-      R"("max_position_embeddings": 8192, "num_hidden_layers": {}}})",
-      layers);
-}
-
 Workload workload_of(const Settings& s) {
   const auto depth = [&](int layers) { return s.small ? 1 : layers; };
   if (s.workload == "gpt2") {
     return {fmt::format(R"({{"model_type": "gpt2", "n_layer": {}}})", depth(12)),
             sg::DType::BFloat16, 8, 1024};
   }
-  if (s.workload == "llama") return {llama(depth(30)), sg::DType::Float32, 8, 512};
-  return {llama(depth(8)), sg::DType::Float32, 1, 2048, 0.1};
-}
-
-sg::Tensor loss_of(const sg::models::CausalLM& model, const sg::Tensor& ids, double penalty) {
-  if (penalty == 0) return model.loss(ids, ids);
-  const sg::Tensor embedded = model.embed(ids);
-  const sg::Tensor loss = model.loss(embedded, ids);
-  return loss + penalty * sg::grad(loss, {embedded}, {.create_graph = true})[0].square().sum();
+  if (s.workload == "llama") return {llama_config(depth(30)), sg::DType::Float32, 8, 512};
+  return {llama_config(depth(8)), sg::DType::Float32, 1, 2048, 0.1};
 }
 
 void measure(const Settings& s, sg::World& world) {
@@ -66,15 +51,14 @@ void measure(const Settings& s, sg::World& world) {
     sg::synchronize();
     const auto start = std::chrono::steady_clock::now();
     optimizer.zero_grad();
-    loss_of(model, ids, work.penalty).backward();
+    penalised_loss(model, ids, work.penalty).backward();
     optimizer.step();
     sg::synchronize();
     const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
     if (step >= 0) times.push_back(time.count());
   }
-  std::sort(times.begin(), times.end());
   say(world, "{:14} {:17} {:8.1f} ms {:6} MiB {:10} parameters", s.workload, "shardgrad",
-      times[times.size() / 2], sg::memory_stats().peak_allocated_bytes >> 20,
+      median(times), sg::memory_stats().peak_allocated_bytes >> 20,
       model.parameters().numel());
 }
 

@@ -13,6 +13,8 @@ struct ResNetOptions {
   std::int64_t classes = 1000;
   std::int64_t width = 64;  ///< The channels of the first stage.
   sg::Ranks across{};       ///< Whose samples make a batch for the norms.
+  /// For images such as CIFAR's: the first layer is 3 × 3, and neither strides nor is pooled.
+  bool small_images = false;
 };
 
 struct ResidualBlock : sg::nn::Module {
@@ -46,9 +48,12 @@ struct ResidualBlock : sg::nn::Module {
 
 struct ResNet18 : sg::nn::Module {
   explicit ResNet18(const ResNetOptions& options = {})
-      : conv1(3, options.width, 7, {.stride = 2, .padding = 3, .bias = false}),
+      : conv1(options.small_images
+                  ? sg::nn::Conv2d(3, options.width, 3, {.padding = 1, .bias = false})
+                  : sg::nn::Conv2d(3, options.width, 7, {.stride = 2, .padding = 3, .bias = false})),
         bn1(options.width, {.across = options.across}),
-        fc(8 * options.width, options.classes) {
+        fc(8 * options.width, options.classes),
+ pools(!options.small_images) {
     for (std::size_t i = 0; i < stages.size(); ++i) {
       const std::int64_t out = options.width << i;
       stages[i].append(ResidualBlock(i == 0 ? out : out / 2, out, options.across));
@@ -65,7 +70,8 @@ struct ResNet18 : sg::nn::Module {
 
   /// The logits of images of [batch, 3, height, width].
   sg::Tensor operator()(const sg::Tensor& images) const {
-    sg::Tensor x = sg::max_pool2d(bn1(conv1(images)).relu(), 3, {.stride = 2, .padding = 1});
+    sg::Tensor x = bn1(conv1(images)).relu();
+    if (pools) x = sg::max_pool2d(x, 3, {.stride = 2, .padding = 1});
     for (const sg::nn::Sequential& stage : stages) x = stage(x);
     return fc(sg::adaptive_avg_pool2d(x, 1).flatten(1));
   }
@@ -74,6 +80,7 @@ struct ResNet18 : sg::nn::Module {
   sg::nn::BatchNorm2d bn1;
   std::array<sg::nn::Sequential, 4> stages;
   sg::nn::Linear fc;
+  bool pools;
 };
 
 }  // namespace samples
