@@ -20,7 +20,7 @@ def matmul_share() -> None:
             runs.shardgrad(workload, 1, trace=file.name)
             spans = [e for e in json.load(file) if e["pid"] == 0 and e["ph"] == "X"]
         start = [e["ts"] for e in spans if e["name"] == "zero_grad"][-1]
-        end = [e["ts"] for e in spans if e["name"] == "all_reduce"][0]
+        end = [e["ts"] for e in spans if e["name"].startswith("all_reduce")][0]
         step = [e for e in spans if start <= e["ts"] < end]
         matmul, wait = (sum(e["dur"] for e in step if e["cat"] == c) for c in ["matmul", "wait"])
         print(f"{workload}: matmuls {matmul / (end - start):.0%}, waits {wait / (end - start):.0%}")

@@ -11,6 +11,10 @@ if(SHARDGRAD_OPENBLAS)
   find_path(SHARDGRAD_OPENBLAS_INCLUDE openblas_config.h
             PATH_SUFFIXES openblas openblas-pthread openblas-openmp openblas-serial)
 endif()
+if(SHARDGRAD_ONEDNN)
+  find_library(SHARDGRAD_ONEDNN_LIBRARY dnnl)
+  find_path(SHARDGRAD_ONEDNN_INCLUDE oneapi/dnnl/dnnl.hpp)
+endif()
 
 # Headers sit beside their sources, yet are included as <shardgrad/LAYER/...>, as when installed.
 set(SHARDGRAD_LAYERS runtime kernels autograd sharding nn)
@@ -71,16 +75,19 @@ list(APPEND cpu_flags ${SHARDGRAD_VECTOR_FLAGS})
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/interface/host.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDGRAD_X86_LEVEL=${level})
 
-set(SHARDGRAD_HAS_OPENBLAS OFF)
-if(SHARDGRAD_OPENBLAS AND SHARDGRAD_OPENBLAS_LIBRARY AND SHARDGRAD_OPENBLAS_INCLUDE)
-  set(SHARDGRAD_HAS_OPENBLAS ON)
-  list(APPEND cpu_flags -DSHARDGRAD_HAS_OPENBLAS)
-  target_include_directories(shardgrad SYSTEM PRIVATE ${SHARDGRAD_OPENBLAS_INCLUDE})
+foreach(library openblas onednn)
+  string(TOUPPER ${library} name)
+  set(SHARDGRAD_HAS_${name} OFF)
+  if(NOT SHARDGRAD_${name} OR NOT SHARDGRAD_${name}_LIBRARY OR NOT SHARDGRAD_${name}_INCLUDE)
+    message(STATUS "shardgrad: building without ${library}, which makes some matmuls faster")
+    continue()
+  endif()
+  set(SHARDGRAD_HAS_${name} ON)
+  list(APPEND cpu_flags -DSHARDGRAD_HAS_${name})
+  target_include_directories(shardgrad SYSTEM PRIVATE ${SHARDGRAD_${name}_INCLUDE})
   target_link_libraries(shardgrad PRIVATE
-    $<BUILD_INTERFACE:${SHARDGRAD_OPENBLAS_LIBRARY}> $<INSTALL_INTERFACE:shardgrad::openblas>)
-else()
-  message(STATUS "shardgrad: multiplying matrices with Eigen, which is slower than OpenBLAS")
-endif()
+    $<BUILD_INTERFACE:${SHARDGRAD_${name}_LIBRARY}> $<INSTALL_INTERFACE:shardgrad::${library}>)
+endforeach()
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "${cpu_flags}")
 # A sanitized build is hardly optimised, which would make the kernels crawl. But Eigen's products
 # and factorisations take minutes to optimise with sanitizers.

@@ -5,6 +5,7 @@
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/calls/matmul.h"
+#include "shardgrad/kernels/calls/winograd.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -110,7 +111,8 @@ void Convolution::compute(Factor wanted, std::array<Array, 3> factors, bool fres
     if (fresh) assign(out, Scalar(0));
     return;
   }
-  if (wanted != Positions && out.dtype() != widened(out.dtype())) {  // tiles add up in float32
+  const bool by_winograd = winograd::suits(*this, out);
+  if ((by_winograd || wanted != Positions) && out.dtype() != widened(out.dtype())) {  // tiles add up in float32
     factors[wanted] = Array::empty(op, out.shape, widened(out.dtype()), out.device());
     compute(wanted, factors, true);
     return accumulate(out, factors[wanted], fresh);
@@ -130,7 +132,8 @@ void Convolution::compute(Factor wanted, std::array<Array, 3> factors, bool fres
     factors[i] = factors[i].as(shapes[i]);
   }
 
-  if (wanted == Pixels && fresh) assign(out, Scalar(0));
+  if ((by_winograd || wanted == Pixels) && fresh) assign(out, Scalar(0));
+  if (by_winograd) return winograd::add_factor(*this, wanted, factors);
   const Box all{{{0, window.images}, {0, d.out}, {0, h.out}, {0, w.out}}};
   cut(all, 0, tile_positions(std::max(rows, filters), out.device()), [&](const Box& box) {
     const Tile tile(*this, factors, box);

@@ -19,7 +19,8 @@ struct Convolution {
   std::int64_t filters, groups;
 
   /// Writes the factor `wanted`, which is dense, or adds to it if not `fresh`. Only the number of a
-  /// factor's elements counts, and not its shape. The pixels are unfolded a tile at a time.
+  /// factor's elements counts, and not its shape. The pixels are unfolded, or else transformed, a
+  /// tile at a time.
   void compute(Factor wanted, std::array<Array, 3> factors, bool fresh) const;
 };
 

@@ -40,11 +40,13 @@ void multiply(const char* op, const Array& a, const Array& b, const Array& c, bo
   }
   const auto left = layout_of(a);
   const auto right = layout_of(b);
-  if (!left || kernel_dtype(a) != a.dtype()) {
-    return multiply(op, copied(a, kernel_dtype(a)), b, c, accumulate);
+  const bool narrow = a.dtype() == b.dtype() && backend(c.device()).multiplies_bfloat16();
+  const auto dtype_for = [narrow](const Array& x) { return narrow ? x.dtype() : kernel_dtype(x); };
+  if (!left || dtype_for(a) != a.dtype()) {
+    return multiply(op, copied(a, dtype_for(a)), b, c, accumulate);
   }
-  if (!right || kernel_dtype(b) != b.dtype()) {
-    return multiply(op, a, copied(b, kernel_dtype(b)), c, accumulate);
+  if (!right || dtype_for(b) != b.dtype()) {
+    return multiply(op, a, copied(b, dtype_for(b)), c, accumulate);
   }
 
   const Pins pins(op, {reading(a), reading(b), writing(c)});

@@ -1,5 +1,5 @@
 #include "shardgrad/kernels/cpu/cpu_backend.h"
-#include "shardgrad/kernels/cpu/lanes.h"
+#include "shardgrad/kernels/cpu/lane_math.h"
 
 namespace shardgrad::detail::cpu {
 

@@ -10,10 +10,7 @@
 #include <limits>
 #include <mutex>
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
+#include "shardgrad/kernels/cpu/parallel.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/runtime/reporting/warn.h"
 
@@ -21,9 +18,9 @@ namespace shardgrad::detail::cpu::blas {
 namespace {
 
 #ifdef __AVX2__
-constexpr bool kEigenHasAvx2 = true;
+constexpr bool kBuiltForAvx2 = true;
 #else
-constexpr bool kEigenHasAvx2 = false;
+constexpr bool kBuiltForAvx2 = false;
 #endif
 
 bool processor_has_avx2() {
@@ -53,7 +50,7 @@ bool decide() {
   const bool safe = openblas_get_parallel() != OPENBLAS_SEQUENTIAL;
   const bool slow = has_old_kernels() && processor_has_avx2();
   if (safe && !slow) return true;
-  if (!kEigenHasAvx2 && processor_has_avx2()) {
+  if (!kBuiltForAvx2 && processor_has_avx2()) {
     warn("slow matmul",
          fmt::format("matmul runs several times slower than this processor can, because OpenBLAS "
                      "{}; {}, or build shardgrad with -DSHARDGRAD_NATIVE=ON",
@@ -61,29 +58,13 @@ bool decide() {
                           : "is a serial build, which is not safe for threads",
                      safe ? "set OPENBLAS_CORETYPE=Haswell" : "use its pthread or OpenMP build"));
   }
-  return safe && !kEigenHasAvx2;
+  return safe && !kBuiltForAvx2;
 }
 
 // A build with threads of its own has one thread count for the whole process.
 std::mutex mutex;
 int users = 0;
 int host_threads = 1;
-
-/// A build with OpenMP follows the calling thread's OpenMP setting instead. It must never be told a
-/// count, which it would write to that setting.
-template <class Work>
-void on_this_thread(Work work) {
-#ifdef _OPENMP
-  if (openblas_get_parallel() == OPENBLAS_OPENMP) {
-    const int threads = omp_get_max_threads();
-    omp_set_num_threads(1);
-    work();
-    omp_set_num_threads(threads);
-    return;
-  }
-#endif
-  work();
-}
 
 }  // namespace
 
@@ -105,30 +86,29 @@ void leave() {
 }
 
 template <class S>
-void gemm(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a, Matrix<S> b,
-          bool accumulate, S* c, std::int64_t c_leading) {
-  const std::int64_t most = std::max({m, n, k, a.leading, b.leading, c_leading});
+void gemm(const Product<S>& x) {
+  const std::int64_t most = std::max({x.m, x.n, x.k, x.a.leading, x.b.leading, x.c_leading});
   if (most > std::numeric_limits<blasint>::max()) {
     fail("matmul: a size or stride of {} is more than this BLAS can count", most);
   }
   const auto call = [&](auto routine) {
-    on_this_thread([&] {
-      routine(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
-              b.transposed ? CblasTrans : CblasNoTrans, m, n, k, alpha, a.data, a.leading, b.data,
-              b.leading, accumulate ? 1 : 0, c, c_leading);
-    });
+    routine(CblasRowMajor, x.a.transposed ? CblasTrans : CblasNoTrans,
+            x.b.transposed ? CblasTrans : CblasNoTrans, x.m, x.n, x.k, x.alpha, x.a.data,
+            x.a.leading, x.b.data, x.b.leading, x.accumulate ? 1 : 0, x.c, x.c_leading);
   };
-  if constexpr (std::is_same_v<S, float>) {
-    call(cblas_sgemm);
-  } else {
-    call(cblas_dgemm);
-  }
+  const auto multiply = [&] {
+    if constexpr (std::is_same_v<S, float>) {
+      call(cblas_sgemm);
+    } else {
+      call(cblas_dgemm);
+    }
+  };
+  // A build with OpenMP must never be told a count, which it would write to this thread's setting.
+  openblas_get_parallel() == OPENBLAS_OPENMP ? with_one_openmp_thread(multiply) : multiply();
 }
 
-template void gemm(std::int64_t, std::int64_t, std::int64_t, float, Matrix<float>, Matrix<float>,
-                   bool, float*, std::int64_t);
-template void gemm(std::int64_t, std::int64_t, std::int64_t, double, Matrix<double>, Matrix<double>,
-                   bool, double*, std::int64_t);
+template void gemm(const Product<float>&);
+template void gemm(const Product<double>&);
 
 }  // namespace shardgrad::detail::cpu::blas
 

@@ -6,8 +6,8 @@
 /// runs.
 namespace shardgrad::detail::cpu::blas {
 
-/// Whether it is safe to call from any thread, and not slower than Eigen for want of its kernels
-/// for this processor. Warns if neither of them has such kernels.
+/// Whether it is safe to call from any thread, and not slow for want of its kernels for this
+/// processor. Warns if the library has no such kernels either.
 bool suits();
 
 /// Between these calls, which may nest and overlap, `gemm` uses the calling thread alone.
@@ -15,9 +15,7 @@ bool suits();
 void enter();
 void leave();
 
-/// What `Gemm` does.
 template <class S>
-void gemm(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a, Matrix<S> b,
-          bool accumulate, S* c, std::int64_t c_leading);
+void gemm(const Product<S>& x);
 
 }  // namespace shardgrad::detail::cpu::blas

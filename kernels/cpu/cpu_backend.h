@@ -10,6 +10,7 @@ namespace shardgrad::detail::cpu {
 class CpuBackend final : public Backend {
  public:
   bool takes_bfloat16() const override { return false; }
+  bool multiplies_bfloat16() const override;
 
   void map(Stream, const MapCall& call) override;
   void generate(Stream, const Recipe& recipe, std::int64_t first, std::int64_t count,

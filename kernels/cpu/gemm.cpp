@@ -2,6 +2,9 @@
 
 #include "shardgrad/kernels/cpu/blas.h"
 #include "shardgrad/kernels/cpu/lanes.h"
+#include "shardgrad/kernels/cpu/onednn.h"
+// lanes.h silences warnings that Eigen would give.
+#include <shardgrad_eigen/Eigen/Core>
 
 namespace shardgrad::detail::cpu {
 namespace {
@@ -12,28 +15,37 @@ constexpr bool kHasBlas = true;
 constexpr bool kHasBlas = false;
 #endif
 
-template <class S>
-void eigen_gemm(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a, Matrix<S> b,
-                bool accumulate, S* c, std::int64_t c_leading) {
-  using Dense = Eigen::Matrix<S, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+/// With narrower vectors than AVX2's, OpenBLAS probably has wider ones.
+constexpr bool kWide = kLanes<float> >= 8;
+
+/// With AVX2 ours were measured to be the faster at every size. With AVX-512 only the small were.
+bool prefers_own_kernel(DType dtype, Gemm::Size size) {
+  if (dtype != DType::Float32) return dtype == DType::BFloat16;
+  return Gemm::is_vector(size) || kLanes<float> == 8 || (kWide && size == Gemm::Size::Small);
+}
+
+void eigen_gemm(const Product<double>& x) {
+  using Dense = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   using Stride = Eigen::OuterStride<>;
-  const auto with = [](Matrix<S> x, std::int64_t rows, std::int64_t columns, auto use) {
+  const auto with = [](Matrix<double> y, std::int64_t rows, std::int64_t columns, auto use) {
     using Map = Eigen::Map<const Dense, 0, Stride>;
-    if (x.transposed) return use(Map(x.data, columns, rows, Stride(x.leading)).transpose());
-    use(Map(x.data, rows, columns, Stride(x.leading)));
+    if (y.transposed) return use(Map(y.data, columns, rows, Stride(y.leading)).transpose());
+    use(Map(y.data, rows, columns, Stride(y.leading)));
   };
-  Eigen::Map<Dense, 0, Stride> out(c, m, n, Stride(c_leading));
-  if (!accumulate) out.setZero();
-  with(a, m, k, [&](const auto& left) {
-    with(b, k, n, [&](const auto& right) { out.noalias() += alpha * left * right; });
+  Eigen::Map<Dense, 0, Stride> out(x.c, x.m, x.n, Stride(x.c_leading));
+  if (!x.accumulate) out.setZero();
+  with(x.a, x.m, x.k, [&](const auto& left) {
+    with(x.b, x.k, x.n, [&](const auto& right) { out.noalias() += x.alpha * left * right; });
   });
 }
 
 }  // namespace
 
-Gemm::Gemm(bool small) : small_(small && kHasSmallGemm) {
+bool Gemm::takes_bfloat16() { return kWide || onednn::suits(); }
+
+Gemm::Gemm(DType dtype, Size size) : size_(size) {
   if constexpr (kHasBlas) {
-    by_blas_ = !small_ && blas::suits();
+    by_blas_ = !prefers_own_kernel(dtype, size) && blas::suits();
     if (by_blas_) blas::enter();
   }
 }
@@ -44,18 +56,31 @@ Gemm::~Gemm() {
   }
 }
 
-template <class S>
-void Gemm::general(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a,
-                   Matrix<S> b, bool accumulate, S* c, std::int64_t c_leading) const {
-  if constexpr (kHasBlas) {
-    if (by_blas_) return blas::gemm(m, n, k, alpha, a, b, accumulate, c, c_leading);
+template <class T>
+void Gemm::by_own_kernel(const Product<T>& x) const {
+  if (size_ == Size::Column) {
+    return row_gemm<T>({1, x.m, x.k, x.alpha, x.b.t(), x.a.t(), x.accumulate, x.c, x.m});
   }
-  eigen_gemm(m, n, k, alpha, a, b, accumulate, c, c_leading);
+  size_ == Size::Row && x.m == 1 ? row_gemm(x) : packed_gemm(x);
 }
 
-template void Gemm::general(std::int64_t, std::int64_t, std::int64_t, float, Matrix<float>,
-                            Matrix<float>, bool, float*, std::int64_t) const;
-template void Gemm::general(std::int64_t, std::int64_t, std::int64_t, double, Matrix<double>,
-                            Matrix<double>, bool, double*, std::int64_t) const;
+void Gemm::operator()(const Product<BFloat16>& x) const {
+  if (size_ == Size::Large && onednn::suits() && onednn::gemm(x)) return;
+  by_own_kernel(x);
+}
+
+void Gemm::operator()(const Product<float>& x) const {
+  if constexpr (kHasBlas) {
+    if (by_blas_) return blas::gemm(x);
+  }
+  by_own_kernel(x);
+}
+
+void Gemm::operator()(const Product<double>& x) const {
+  if constexpr (kHasBlas) {
+    if (by_blas_) return blas::gemm(x);
+  }
+  eigen_gemm(x);
+}
 
 }  // namespace shardgrad::detail::cpu

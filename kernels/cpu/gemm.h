@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "shardgrad/runtime/dtype.h"
+#include "shardgrad/runtime/numbers/bfloat16.h"
 #include "shardgrad/runtime/scoped.h"
 
 namespace shardgrad::detail::cpu {
@@ -20,37 +22,54 @@ struct Matrix {
   }
 };
 
-/// Whether `small_gemm` pays on the processor that the kernels were built for.
-extern const bool kHasSmallGemm;
+/// c = alpha a b, or c += alpha a b, for a of [m, k] and b of [k, n]. No size is 0.
+template <class T>
+struct Product {
+  using Result = std::conditional_t<std::is_same_v<T, BFloat16>, float, T>;
 
-/// What `Gemm` does, without BLAS.
-void small_gemm(std::int64_t m, std::int64_t n, std::int64_t k, float alpha, Matrix<float> a,
-                Matrix<float> b, bool accumulate, float* c, std::int64_t c_leading);
+  std::int64_t m, n, k;
+  Result alpha;
+  Matrix<T> a, b;
+  bool accumulate;
+  Result* c;
+  std::int64_t c_leading;
+};
 
-/// Multiplies matrices on the calling thread: with OpenBLAS where that suits, and else with Eigen.
+/// Our own kernels, for float32 and bfloat16. The second is for an m of 1.
+template <class T>
+void packed_gemm(const Product<T>& x);
+template <class T>
+void row_gemm(const Product<T>& x);
+
+/// Multiplies matrices on the calling thread, by whichever of our kernels and the libraries is the
+/// fastest for them. docs/performance.md compares those.
 class Gemm : Immovable {
  public:
-  /// `small` says that the float32 matrices fit the cache. It is decided for a whole kernel, so
-  /// that a result does not depend on how threads divide it.
-  explicit Gemm(bool small);
+  enum class Size : std::uint8_t {
+    Row,  ///< The result is one row, at least in most of the products.
+    Column,  ///< It is one column, and dense.
+    Small,   ///< The matrices fit the cache.
+    Large,
+  };
+
+  static bool is_vector(Size size) { return size == Size::Row || size == Size::Column; }
+
+  /// Whether bfloat16 operands are better passed as they are than converted first.
+  static bool takes_bfloat16();
+
+  /// The size is that of a whole kernel, so that the choice does not depend on how threads share it.
+  Gemm(DType dtype, Size size);
   ~Gemm();
 
-  /// c = alpha a b, or c += alpha a b, for a of [m, k] and b of [k, n].
-  template <class S>
-  void operator()(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a, Matrix<S> b,
-                  bool accumulate, S* c, std::int64_t c_leading) const {
-    if constexpr (std::is_same_v<S, float>) {
-      if (small_) return small_gemm(m, n, k, alpha, a, b, accumulate, c, c_leading);
-    }
-    general(m, n, k, alpha, a, b, accumulate, c, c_leading);
-  }
+  void operator()(const Product<BFloat16>& x) const;
+  void operator()(const Product<float>& x) const;
+  void operator()(const Product<double>& x) const;
 
  private:
-  template <class S>
-  void general(std::int64_t m, std::int64_t n, std::int64_t k, S alpha, Matrix<S> a, Matrix<S> b,
-               bool accumulate, S* c, std::int64_t c_leading) const;
+  template <class T>
+  void by_own_kernel(const Product<T>& x) const;
 
-  bool small_;
+  Size size_;
   bool by_blas_ = false;
 };
 

@@ -6,19 +6,31 @@
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #endif
 
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
+
+#include <algorithm>
+#include <array>
 #include <bit>
+#include <cstdint>
 #include <cstring>
-#include <limits>
-#include <shardgrad_eigen/Eigen/Core>
-#include <shardgrad_eigen/unsupported/Eigen/SpecialFunctions>
 
-#include "shardgrad/kernels/portable/math.h"
+#include "shardgrad/runtime/numbers/bfloat16.h"
 
-/// Vectors of the host's width, with the compiler's operators and Eigen's functions.
+/// Vectors of the host's width, with the compiler's operators.
 namespace shardgrad::detail::cpu {
 
-using FloatPacket = Eigen::internal::packet_traits<float>::type;
-using Floats = float __attribute__((vector_size(sizeof(FloatPacket))));
+#if defined(__AVX512F__)
+inline constexpr std::size_t kVectorBytes = 64;
+#elif defined(__AVX__)
+inline constexpr std::size_t kVectorBytes = 32;
+#else
+inline constexpr std::size_t kVectorBytes = 16;
+#endif
+
+using Floats = float __attribute__((vector_size(kVectorBytes)));
+using Words = std::uint32_t __attribute__((vector_size(kVectorBytes)));
 
 /// What a loop over `S` computes at once. Only float32 is worth vectors by hand.
 template <class S>
@@ -45,8 +57,10 @@ struct At {
     if constexpr (kFull) {
       std::memcpy(&value, data + index, sizeof value);
     } else {
-#ifdef __AVX512F__
+#if defined(__AVX512F__)
       value = _mm512_mask_loadu_ps(value, (1U << count) - 1, data + index);
+#elif defined(__AVX__)
+      value = inside() ? _mm256_maskload_ps(data + index, std::bit_cast<__m256i>(inside())) : value;
 #else
       for (std::int64_t i = 0; i < count; ++i) value[i] = data[index + i];
 #endif
@@ -54,15 +68,20 @@ struct At {
     return value;
   }
 
+  Floats load(const BFloat16* data) const {
+    std::uint16_t __attribute__((vector_size(kVectorBytes / 2))) halves{};
+    std::memcpy(&halves, data + index, kFull ? sizeof halves : count * sizeof(BFloat16));
+#if defined(__AVX2__) && !defined(__AVX512F__)  // where g++ would widen each half by itself
+    const auto words = std::bit_cast<Words>(_mm256_cvtepu16_epi32(std::bit_cast<__m128i>(halves)));
+#else
+    const Words words = __builtin_convertvector(halves, Words);
+#endif
+    return std::bit_cast<Floats>(words << 16);
+  }
+
   /// `value`, with zeros beyond the row's end.
   Lanes<S> within(Lanes<S> value) const {
-    if constexpr (!kFull) {
-#ifdef __AVX512F__
-      value = _mm512_maskz_mov_ps((1U << count) - 1, value);
-#else
-      for (std::int64_t i = 0; i < kLanes<S>; ++i) value[i] = i < count ? value[i] : 0;
-#endif
-    }
+    if constexpr (!kFull) value = inside() ? value : Lanes<S>{};
     return value;
   }
 
@@ -70,12 +89,27 @@ struct At {
     if constexpr (kFull) {
       std::memcpy(data + index, &value, sizeof value);
     } else {
-#ifdef __AVX512F__
+#if defined(__AVX512F__)
       _mm512_mask_storeu_ps(data + index, (1U << count) - 1, value);
 #else
-      for (std::int64_t i = 0; i < count; ++i) data[index + i] = value[i];
+      // AMD's masked stores are slower than these few plain ones.
+      const auto values = std::bit_cast<std::array<float, kLanes<float>>>(value);
+      std::int64_t done = 0;
+#pragma GCC unroll 4
+      for (std::int64_t size = kLanes<float>; size > 0; size /= 2) {
+        if ((count & size) == 0) continue;
+        std::memcpy(data + index + done, values.data() + done, size * sizeof(float));
+        done += size;
+      }
 #endif
     }
+  }
+
+ private:
+  auto inside() const {
+    decltype(Floats{} < Floats{}) lanes{};
+    for (int i = 0; i < kLanes<float>; ++i) lanes[i] = i;
+    return lanes < static_cast<int>(count);
   }
 };
 
@@ -90,91 +124,26 @@ template <class S, class Step>
   }
 }
 
-inline float total(Floats x) { return Eigen::internal::predux(std::bit_cast<FloatPacket>(x)); }
+/// Combines the lanes as a balanced tree.
+template <class F>
+[[gnu::always_inline]] inline float folded(Floats x, F combine) {
+  using Quad = float __attribute__((vector_size(16)));
+  auto quads = std::bit_cast<std::array<Quad, kLanes<float> / 4>>(x);
+  for (std::size_t half = quads.size() / 2; half > 0; half /= 2) {
+    for (std::size_t i = 0; i < half; ++i) quads[i] = combine(quads[i], quads[i + half]);
+  }
+  return combine(combine(quads[0][0], quads[0][2]), combine(quads[0][1], quads[0][3]));
+}
+
+inline float total(Floats x) {
+  return folded(x, [](auto a, auto b) { return a + b; });
+}
 inline double total(double x) { return x; }
 inline std::int64_t total(std::int64_t x) { return x; }
 
 inline float largest(Floats x) {
-  return Eigen::internal::predux_max(std::bit_cast<FloatPacket>(x));
+  return folded(x, [](auto a, auto b) { return a > b ? a : b; });
 }
 inline double largest(double x) { return x; }
 
-template <class F>
-Floats each_lane(Floats x, F function) {
-  for (std::int64_t i = 0; i < kLanes<float>; ++i) x[i] = function(x[i]);
-  return x;
-}
-
 }  // namespace shardgrad::detail::cpu
-
-namespace shardgrad::detail::math {
-
-using cpu::FloatPacket;
-using cpu::Floats;
-
-[[gnu::always_inline]] inline Floats exp(Floats x) {
-  // Eigen clamps its argument, so it would give a slow subnormal for −inf instead of 0.
-  const auto underflows = x < -87.3F;
-  // Its AVX-512 form also overflows from 88.38, though float32 reaches e^88.72.
-  const auto high = x > 88.0F;
-  const auto packet = std::bit_cast<FloatPacket>(underflows ? Floats{} : (high ? x - 1.0F : x));
-  const auto y = std::bit_cast<Floats>(Eigen::internal::pexp(packet));
-  return underflows ? Floats{} : (high ? y * 2.71828183F : y);
-}
-
-[[gnu::always_inline]] inline Floats tanh(Floats x) {
-  const auto y = std::bit_cast<Floats>(Eigen::internal::ptanh(std::bit_cast<FloatPacket>(x)));
-  return x != x ? x : y;  // NOLINT(misc-redundant-expression)
-}
-
-[[gnu::always_inline]] inline Floats erf(Floats x) {
-  const auto y = std::bit_cast<Floats>(Eigen::internal::perf(std::bit_cast<FloatPacket>(x)));
-  // The approximation stops short of ±1, which GELU would multiply by a large x.
-  const Floats one = Floats{} + 1.0F;
-  return x < 3.9F ? (x > -3.9F ? y : -one) : (x >= 3.9F ? one : x);
-}
-
-// Eigen's own is an approximation; the compiler turns this loop into the exact instruction.
-[[gnu::always_inline]] inline Floats sqrt(Floats x) {
-#ifdef __AVX512F__
-  return _mm512_sqrt_ps(x);
-#else
-  return cpu::each_lane(x, [](float v) { return sqrt(v); });
-#endif
-}
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define SHARDGRAD_BY_LANE(name)                                \
-  inline Floats name(Floats x) {                               \
-    return cpu::each_lane(x, [](float v) { return name(v); }); \
-  }
-#define SHARDGRAD_BY_LANE_OF_TWO(name)                                             \
-  inline Floats name(Floats x, Floats y) {                                         \
-    for (std::int64_t i = 0; i < cpu::kLanes<float>; ++i) x[i] = name(x[i], y[i]); \
-    return x;                                                                      \
-  }
-// NOLINTEND(bugprone-macro-parentheses)
-
-SHARDGRAD_BY_LANE(expm1)
-SHARDGRAD_BY_LANE(log)
-SHARDGRAD_BY_LANE(log1p)
-SHARDGRAD_BY_LANE(log2)
-SHARDGRAD_BY_LANE(log10)
-SHARDGRAD_BY_LANE(sin)
-SHARDGRAD_BY_LANE(cos)
-SHARDGRAD_BY_LANE(tan)
-SHARDGRAD_BY_LANE(asin)
-SHARDGRAD_BY_LANE(acos)
-SHARDGRAD_BY_LANE(sinh)
-SHARDGRAD_BY_LANE(cosh)
-SHARDGRAD_BY_LANE(floor)
-SHARDGRAD_BY_LANE(rint)
-SHARDGRAD_BY_LANE_OF_TWO(pow)
-SHARDGRAD_BY_LANE_OF_TWO(atan2)
-SHARDGRAD_BY_LANE_OF_TWO(hypot)
-SHARDGRAD_BY_LANE_OF_TWO(fmod)
-
-#undef SHARDGRAD_BY_LANE
-#undef SHARDGRAD_BY_LANE_OF_TWO
-
-}  // namespace shardgrad::detail::math

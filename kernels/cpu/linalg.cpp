@@ -2,6 +2,8 @@
 
 #include "shardgrad/kernels/cpu/lanes.h"
 #include "shardgrad/runtime/numbers/classify.h"
+// lanes.h silences warnings that Eigen would give.
+#include <shardgrad_eigen/Eigen/Core>
 
 // Eigen's own would call those of <cmath>; see classify.h. These must precede their first use.
 template <>

@@ -1,7 +1,7 @@
 // Elementwise kernels. A functor's loop sees only dense blocks of its own type: strides,
 // broadcasting and conversion happen on the way in and out, once for all functors.
 
-#include "shardgrad/kernels/cpu/lanes.h"
+#include "shardgrad/kernels/cpu/special_functions.h"
 // The functors must see the vector functions.
 #include "shardgrad/kernels/cpu/cpu_backend.h"
 #include "shardgrad/kernels/portable/functors.h"

@@ -4,6 +4,10 @@
 #include <exception>
 #include <mutex>
 
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
 #include "shardgrad/kernels/threads.h"
 #include "shardgrad/runtime/scoped.h"
 
@@ -37,6 +41,17 @@ void parallel_for(std::int64_t count, std::int64_t cost,
     }
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+void with_one_openmp_thread(FunctionRef<void()> work) {
+#ifdef _OPENMP
+  const struct Restore {
+    int threads = omp_get_max_threads();
+    ~Restore() { omp_set_num_threads(threads); }
+  } restore;
+  omp_set_num_threads(1);
+#endif
+  work();
 }
 
 }  // namespace shardgrad::detail::cpu

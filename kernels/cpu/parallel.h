@@ -11,4 +11,8 @@ namespace shardgrad::detail::cpu {
 void parallel_for(std::int64_t count, std::int64_t cost,
                   FunctionRef<void(std::int64_t, std::int64_t)> work);
 
+/// Calls `work` so that a library that uses OpenMP takes no more threads. Only this thread's
+/// setting changes, and it is restored.
+void with_one_openmp_thread(FunctionRef<void()> work);
+
 }  // namespace shardgrad::detail::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "shardgrad/kernels/cpu/lanes.h"
+#include "shardgrad/kernels/cpu/lane_math.h"
 
 /// Sums whose error does not grow with their length. Short runs of terms are added in their own
 /// type, at the speed of its vectors, and the runs' sums in float64.

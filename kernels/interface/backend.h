@@ -107,6 +107,8 @@ class Backend : Immovable {
 
   /// Whether kernels take bfloat16. If not, callers convert for all but `map` and `take`.
   virtual bool takes_bfloat16() const = 0;
+  /// Whether `matmul` at least takes it for a and b.
+  virtual bool multiplies_bfloat16() const { return takes_bfloat16(); }
   /// Null if a launch costs next to nothing.
   virtual BatchedKernels* batched() { return nullptr; }
 

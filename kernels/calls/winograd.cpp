@@ -1,0 +1,133 @@
+// Once all three factors are transformed, a convolution is 16 sums over patches, channels and filters
+// of pixel × filter × position. So any two factors give the third by 16 matrix products, and the
+// transpose of its transform.
+
+#include "shardgrad/kernels/calls/winograd.h"
+
+#include <algorithm>
+
+#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/calls/matmul.h"
+#include "shardgrad/kernels/interface/winograd.h"
+
+namespace shardgrad::detail::winograd {
+namespace {
+
+/// Fewer channels, filters or patches than this do not repay the transforms.
+constexpr std::int64_t kLeastSide = 32;
+/// How many patches are transformed at once, unless one row has more.
+constexpr std::int64_t kEnoughPatches = 256;
+/// The limit of each transformed factor, past which unfolding takes much less memory.
+constexpr std::int64_t kMostElements = std::int64_t{1} << 22;
+
+std::int64_t patches_along(const Window::Side& side) { return (side.out + 1) / 2; }
+
+/// Some patches of a factor, and their transforms.
+class Transformed {
+ public:
+  Transformed(const char* op, const Patches& patches, Array images)
+      : op_(op),
+        patches_(patches),
+        images_(std::move(images)),
+        numbers_(Array::empty(op, {Patches::kTransformed, patches.stride()}, DType::Float32,
+                              Device::cpu())) {}
+
+  void read_images() const {
+    launch(op_, {reading(images_), writing(numbers_)}, [&](const Launch& call) {
+      transform_patches(patches_, call[0].as<float>(), call[1].as<float>());
+    });
+  }
+
+  void add_to_images() const {
+    launch(op_, {reading(numbers_), writing(images_)}, [&](const Launch& call) {
+      add_patches(patches_, call[0].as<float>(), call[1].as<float>());
+    });
+  }
+
+  /// [patches, channels].
+  Array matrix(std::int64_t i) const {
+    const Dims shape{patches_.count(), patches_.channels};
+    return numbers_.flat().sliced(0, i * patches_.stride(), count(shape)).as(shape);
+  }
+
+ private:
+  const char* op_;
+  Patches patches_;
+  Array images_, numbers_;
+};
+
+/// Shows runs of images, each with a run of rows of patches, that together make all.
+void cut(const Window& window, FunctionRef<void(Range images, Range rows)> visit) {
+  const auto part_of = [](std::int64_t length, std::int64_t most) {
+    return (length - 1) / ((length - 1) / std::max<std::int64_t>(most, 1) + 1) + 1;
+  };
+  const std::int64_t height = patches_along(window.sides[1]);
+  const std::int64_t enough_rows = kEnoughPatches / patches_along(window.sides[2]);
+  const std::int64_t images = part_of(window.images, enough_rows / height);
+  const std::int64_t rows = part_of(height, enough_rows);
+  for (std::int64_t image = 0; image < window.images; image += images) {
+    for (std::int64_t row = 0; row < height; row += rows) {
+      visit({image, std::min(image + images, window.images)}, {row, std::min(row + rows, height)});
+    }
+  }
+}
+
+}  // namespace
+
+bool suits(const Convolution& convolution, const Array& out) {
+  const Window& window = convolution.window;
+  const auto& [d, h, w] = window.sides;
+  const auto plain = [](const Window::Side& side) {
+    return side.kernel == 3 && side.stride == 1 && side.dilation == 1 && side.out > 1;
+  };
+  if (out.device() != Device::cpu() || widened(out.dtype()) != DType::Float32 ||
+      convolution.groups != 1 || !plain(h) || !plain(w) || d.size != 1 || d.kernel != 1 ||
+      d.padding != 0) {
+    return false;
+  }
+  const auto [fewer, more] = std::minmax(window.channels, convolution.filters);
+  const std::int64_t patches = window.images * patches_along(h) * patches_along(w);
+  return std::min(fewer, patches) >= kLeastSide &&
+         std::max(fewer, patches_along(w)) <= kMostElements / Patches::kTransformed / more;
+}
+
+void add_factor(const Convolution& convolution, Convolution::Factor wanted,
+                const std::array<Array, 3>& factors) {
+  const char* op = convolution.op;
+  const Window& window = convolution.window;
+  const Window::Side h = window.sides[1], w = window.sides[2];
+  constexpr Patches::Side whole{3, 0, 1};
+  const Transformed filters(op, {3, convolution.filters, window.channels, {whole, whole}},
+                            factors[Convolution::Filters]);
+  if (wanted != Convolution::Filters) filters.read_images();
+
+  cut(window, [&](Range images, Range rows) {
+    const auto some = [&](Convolution::Factor factor, std::int64_t width, std::int64_t channels,
+                          std::int64_t Window::Side::*extent, std::int64_t top, std::int64_t left) {
+      const Patches::Side down{h.*extent, top + 2 * rows.begin, rows.size()};
+      const Patches::Side across{w.*extent, left, patches_along(w)};
+      Transformed part(op, {width, images.size(), channels, {down, across}},
+                       factors[factor].sliced(0, images.begin, images.size()));
+      if (factor != wanted) part.read_images();
+      return part;
+    };
+    const Transformed pixels =
+        some(Convolution::Pixels, 4, window.channels, &Window::Side::size, -h.padding, -w.padding);
+    const Transformed positions =
+        some(Convolution::Positions, 2, convolution.filters, &Window::Side::out, 0, 0);
+
+    for (std::int64_t i = 0; i < Patches::kTransformed; ++i) {
+      const Array x = pixels.matrix(i), f = filters.matrix(i), y = positions.matrix(i);
+      if (wanted == Convolution::Pixels) multiply(op, y, f, x, false);
+      if (wanted == Convolution::Positions) multiply(op, x, f.transposed(0, 1), y, false);
+      if (wanted == Convolution::Filters) {
+        multiply(op, y.transposed(0, 1), x, f, images.begin + rows.begin > 0);
+      }
+    }
+    if (wanted == Convolution::Pixels) pixels.add_to_images();
+    if (wanted == Convolution::Positions) positions.add_to_images();
+  });
+  if (wanted == Convolution::Filters) filters.add_to_images();
+}
+
+}  // namespace shardgrad::detail::winograd
