@@ -109,6 +109,12 @@ class Allocator {
   // The spare line keeps neighbours from competing for the same sets of the cache.
   static std::size_t padded(std::size_t bytes) { return (bytes + 127) / 64 * 64; }
 
+  // What gaps of the wrong sizes may add to a peak. Beyond it pages are given back, and must be
+  // fetched again in each step.
+  static std::size_t room_for_gaps(std::size_t peak) {
+    return std::max(peak / 50, std::min(peak / 10, std::size_t{16} << 20));
+  }
+
   std::byte* take_from_arena(std::size_t bytes) {
     const std::size_t touched = arena_.touched();
     std::byte* data = arena_.allocate(padded(bytes));
@@ -120,9 +126,8 @@ class Allocator {
     if (data == nullptr) refuse(bytes);
     if (arena_.touched() > touched) {
       ++stats_.system_allocations;
-      // Gaps of the wrong sizes must not add more than a tenth to the peak.
       const std::size_t peak = std::max(most_ever_, stats_.allocated_bytes + bytes);
-      const std::size_t most = peak + peak / 10;
+      const std::size_t most = peak + room_for_gaps(peak);
       arena_.shed(most - std::min(most, stats_.reserved_bytes));
     }
     poison(data + bytes, padded(bytes) - bytes);
