@@ -7,8 +7,10 @@ option(SHARDGRAD_BUILD_SAMPLES "Build the samples and the benchmark" ${PROJECT_I
 option(SHARDGRAD_NATIVE "Use this host's vector instructions; off gives a portable library" ON)
 option(SHARDGRAD_INSTALL "Add the rules of cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDGRAD_OPENBLAS "Use OpenBLAS, if it is found, for the matmuls that it does fastest" ON)
-option(SHARDGRAD_ONEDNN "Use oneDNN, if it is found, on processors with bfloat16 instructions" ON)
+option(SHARDGRAD_ONEDNN "Use oneDNN, if it is found, on processors with bfloat16 instructions"
+       ${PROJECT_IS_TOP_LEVEL})
 option(SHARDGRAD_PRECOMPILE "Precompile the standard headers" ${PROJECT_IS_TOP_LEVEL})
+option(SHARDGRAD_UNITY "Compile each folder of a library as one file" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDGRAD_WERROR "Treat compiler warnings as errors" OFF)
 set(SHARDGRAD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -50,8 +50,10 @@ class Checker {
     }
     // A fused op has another derivative for a recorded pass, on which the next order builds.
     const Tensor s = projection(variables_);
-    std::vector<Tensors> gradients{gradient(s, variables_, false)};
-    if (order_ < options_.order) gradients.push_back(gradient(s, variables_, true));
+    std::vector<Tensors> gradients(order_ < options_.order ? 2 : 1);
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      gradients[i] = gradient(s, variables_, i == 1);
+    }
     for (std::size_t i = 0; i < variables_.size(); ++i) {
       Tensors slopes;
       for (const Tensors& pass : gradients) slopes.push_back(pass[i].detach());

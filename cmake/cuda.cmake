@@ -3,6 +3,8 @@
 
 set(SHARDGRAD_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it can be built")
 set(SHARDGRAD_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to compile kernels for")
+option(SHARDGRAD_DEFER_CUDA "Build the CUDA back end with all targets, not with each program" OFF)
+mark_as_advanced(SHARDGRAD_DEFER_CUDA)
 set(SHARDGRAD_HAS_CUDA OFF)
 if(SHARDGRAD_CUDA)
   include(CheckLanguage)
@@ -87,7 +89,9 @@ target_sources(shardgrad PRIVATE
 set_source_files_properties(${PROJECT_SOURCE_DIR}/runtime/cuda/loader.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDGRAD_CUDA_MODULE_NAME="$<TARGET_FILE_NAME:shardgrad_cuda>")
 target_link_libraries(shardgrad PRIVATE ${CMAKE_DL_LIBS})
-add_dependencies(shardgrad shardgrad_cuda)
+if(NOT SHARDGRAD_DEFER_CUDA)
+  add_dependencies(shardgrad shardgrad_cuda)
+endif()
 
 # The module is found on the run path of whatever holds the library's code.
 include(GNUInstallDirs)

@@ -14,6 +14,9 @@ endif()
 if(SHARDGRAD_ONEDNN)
   find_library(SHARDGRAD_ONEDNN_LIBRARY dnnl)
   find_path(SHARDGRAD_ONEDNN_INCLUDE oneapi/dnnl/dnnl.hpp)
+  # Its major versions differ in their functions, so the package asks for this one's file.
+  file(REAL_PATH "${SHARDGRAD_ONEDNN_LIBRARY}" file)
+  string(REGEX MATCH "libdnnl\\.(a|so\\.[0-9]+)" SHARDGRAD_ONEDNN_FILE "${file}")
 endif()
 
 # Headers sit beside their sources, yet are included as <shardgrad/LAYER/...>, as when installed.

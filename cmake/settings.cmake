@@ -14,21 +14,35 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
-# Precompiles the standard headers that nearly every file reads, if the target has enough files to
-# repay that. A file with flags of its own cannot use the result.
-function(shardgrad_precompile target)
+# Makes a target compile faster. Most of a file's time goes on the headers and templates that its
+# neighbours have too. A file with flags of its own is left as it is.
+function(shardgrad_hasten target)
   get_target_property(sources ${target} SOURCES)
-  list(LENGTH sources count)
-  if(count LESS 4)
-    return()
-  endif()
+  get_target_property(type ${target} TYPE)
+  set(units "")
   foreach(source IN LISTS sources)
     get_source_file_property(options ${source} COMPILE_OPTIONS)
     get_source_file_property(definitions ${source} COMPILE_DEFINITIONS)
+    get_source_file_property(path ${source} LOCATION)
     if(options OR definitions)
       set_source_files_properties(${source} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+    elseif(SHARDGRAD_UNITY AND type MATCHES "^(STATIC|SHARED)_LIBRARY$")
+      file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${path})
+      string(REGEX MATCH "^(autograd/[a-z]+/|nn/[a-z]+/|[a-z]+/)" folder ${path})
+      string(MAKE_C_IDENTIFIER ${folder} group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+      set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+      list(APPEND units ${group})
+    else()
+      list(APPEND units ${path})
     endif()
   endforeach()
+
+  list(REMOVE_DUPLICATES units)
+  list(LENGTH units count)
+  if(NOT SHARDGRAD_PRECOMPILE OR count LESS 4)  # too few to repay it
+    return()
+  endif()
   target_precompile_headers(${target} PRIVATE
     <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
     <optional> <random> <set> <span> <sstream> <string> <unordered_map> <unordered_set> <vector>)
@@ -54,8 +68,6 @@ function(shardgrad_configure target)
     target_link_options(${target} PUBLIC -fsanitize=${SHARDGRAD_SANITIZE})
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
-  if(SHARDGRAD_PRECOMPILE)
-    # The target's files and their flags are known only at the end of its folder.
-    cmake_language(EVAL CODE "cmake_language(DEFER CALL shardgrad_precompile ${target})")
-  endif()
+  # The target's files and their flags are known only at the end of its folder.
+  cmake_language(EVAL CODE "cmake_language(DEFER CALL shardgrad_hasten ${target})")
 endfunction()

@@ -14,7 +14,7 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "Adam";
+constexpr const char* kAdam = "Adam";
 
 AdamCoefficients coefficients_of(const AdamOptions& options, bool decoupled, double lr,
                                  std::int64_t step) {
@@ -63,9 +63,9 @@ void Adam::add(const Parameters& parameters, const AdamOptions& options) {
 void Adam::apply(const Update& update) const {
   const AdamCoefficients coefficients =
       coefficients_of(options_[update.group], decoupled_, update.lr, update.step);
-  launch(kOp,
-         {reading(array_of(kOp, update.gradient)), writing(array_of(kOp, update.weight)),
-          writing(array_of(kOp, update.state[0])), writing(array_of(kOp, update.state[1]))},
+  launch(kAdam,
+         {reading(array_of(kAdam, update.gradient)), writing(array_of(kAdam, update.weight)),
+          writing(array_of(kAdam, update.state[0])), writing(array_of(kAdam, update.state[1]))},
          [&](const Launch& call) {
            call.backend.adam(call.stream, coefficients, update.weight.numel(), call[0], call[1],
                              call[2], call[3]);
@@ -78,11 +78,11 @@ void Adam::apply_together(const std::vector<Whole>& wholes) const {
   // Parameters share a launch if they have one group, step, dtype and GPU.
   std::map<std::tuple<std::size_t, std::int64_t, DType, int>, std::vector<AdamPart>> batches;
   for (const auto& [update, rounded] : wholes) {
-    const Array& weight = array_of(kOp, update.weight);
+    const Array& weight = array_of(kAdam, update.weight);
     const Pins pins(
-        kOp, {reading(array_of(kOp, update.gradient)), writing(weight),
-              writing(array_of(kOp, update.state[0])), writing(array_of(kOp, update.state[1])),
-              writing(optional_array_of(rounded))});
+        kAdam, {reading(array_of(kAdam, update.gradient)), writing(weight),
+                writing(array_of(kAdam, update.state[0])),
+                writing(array_of(kAdam, update.state[1])), writing(optional_array_of(rounded))});
     if (weight.size() == 0) continue;
     batches[{update.group, update.step, weight.dtype(), weight.device().index}].push_back(
         {weight.size(), pins[0], pins[1], pins[2], pins[3], pins[4]});
@@ -90,7 +90,7 @@ void Adam::apply_together(const std::vector<Whole>& wholes) const {
   for (const auto& [key, parts] : batches) {
     const auto [group, step, dtype, gpu] = key;
     const Device device = Device::cuda(gpu);
-    const Computing computing("kernel", kOp);
+    const Computing computing("kernel", kAdam);
     backend(device).batched()->adam_parts(
         {device}, dtype, coefficients_of(options_[group], decoupled_, lr(group), step), parts);
   }

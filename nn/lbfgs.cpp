@@ -25,7 +25,7 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "LBFGS";
+constexpr const char* kLbfgs = "LBFGS";
 
 /// The loss, as a mean over the ranks, and its gradient.
 struct Sample {
@@ -38,7 +38,7 @@ struct Sample {
 Tensor from_each(Owners& owners, const Tensor& own) {
   const Tensor all = zeros(owners.size(), {.dtype = DType::Float64, .device = own.device()});
   all[owners.rank()].copy_(own.reshape({}));
-  return wrap(owners.sum(array_of(kOp, all)));
+  return wrap(owners.sum(array_of(kLbfgs, all)));
 }
 
 /// The 1-norm, or for p = infinity the largest magnitude.
@@ -47,8 +47,8 @@ double norm_of(const Parameters& vector, double p) {
   Owners& owners = meet_on(Meeting("LBFGS norm"), tensors);
   Tensor own = zeros({}, {.dtype = DType::Float64, .device = tensors.front().device()});
   for (const Tensor& tensor : tensors) {
-    if (!owners.replica(array_of(kOp, tensor)).first()) continue;
-    const Tensor part = wrap(owners.local(array_of(kOp, tensor))).norm(p);
+    if (!owners.replica(array_of(kLbfgs, tensor)).first()) continue;
+    const Tensor part = wrap(owners.local(array_of(kLbfgs, tensor))).norm(p);
     own = p == 1 ? own + part : maximum(own, part);
   }
   return from_each(owners, own).norm(p).item<double>();
@@ -61,9 +61,9 @@ Sample sample(const Parameters& parameters, const std::function<Tensor()>& closu
     return closure();
   }();
   const std::vector<Tensor> tensors = parameters.tensors();
-  Owners& owners = common_owners(kOp, tensors);
+  Owners& owners = common_owners(kLbfgs, tensors);
   owners.all_or_none("the end of the closure of LBFGS", [&] {
-    if (floating_array_of(kOp, loss).size() != 1) {
+    if (floating_array_of(kLbfgs, loss).size() != 1) {
       fail("LBFGS: the closure gave a tensor of shape {}, not a loss of one element", loss.shape());
     }
   });
@@ -111,7 +111,7 @@ double search(const Parameters& parameters, const Parameters& direction, Sample&
 LBFGS::LBFGS(Parameters parameters, const LBFGSOptions& options)
     : parameters_(std::move(parameters)), options_(options) {
   if (parameters_.empty()) fail("LBFGS: there are no parameters to optimise");
-  check_trainable_together(kOp, parameters_);
+  check_trainable_together(kLbfgs, parameters_);
   if (!options_.max_eval) {
     options_.max_eval = static_cast<int>(std::min(1.25 * options.max_iter, double{INT32_MAX}));
   }
@@ -123,7 +123,7 @@ LBFGS::LBFGS(Parameters parameters, const LBFGSOptions& options)
 }
 
 Parameters LBFGS::trained() const {
-  check_trainable_together(kOp, parameters_);
+  check_trainable_together(kLbfgs, parameters_);
   std::vector<Parameters::Entry> entries;
   for (const auto& [name, tensor] : parameters_) {
     if (!tensor.requires_grad()) continue;
@@ -141,7 +141,7 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
   const Parameters moving = trained();
   const std::vector<Tensor> tensors = moving.tensors();
   if (!tensors.front().is_sharded()) {
-    warn_of_unsharded_step(kOp, text("'{}'", moving.begin()->first));
+    warn_of_unsharded_step(kLbfgs, text("'{}'", moving.begin()->first));
   }
   Owners& owners = meet_on(Meeting("LBFGS step").with("lr", options_.lr), tensors);
   // What was learned about the curvature with other parameters belongs to another problem.
@@ -153,7 +153,7 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
   Tensor loss;
   StoredCurvature::Named added;
   Undo::all_or_none(owners, Meeting("the end of LBFGS step"), [&](Undo& undo) {
-    for (const Tensor& tensor : tensors) undo.keep(array_of(kOp, tensor));
+    for (const Tensor& tensor : tensors) undo.keep(array_of(kLbfgs, tensor));
     if (stored_) {
       stored_->keep_counts(undo);
       *next = stored_->read(moving);
@@ -170,7 +170,7 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
 Parameters LBFGS::state_dict() {
   if (stored_) return stored_->state_dict();
   std::shared_ptr<StoredCurvature> store;
-  common_owners(kOp, parameters_.tensors()).all_or_none("LBFGS state", [&] {
+  common_owners(kLbfgs, parameters_.tensors()).all_or_none("LBFGS state", [&] {
     store = std::make_shared<StoredCurvature>(parameters_, options_.history_size);
     // The store writes to its tensors, which an earlier copy of this optimizer must not see.
     if (curvature_) store->adopt(store->write(curvature_->clone(), 0));

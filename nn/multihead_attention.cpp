@@ -17,17 +17,17 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "MultiheadAttention";
+constexpr const char* kMultihead = "MultiheadAttention";
 
 std::int64_t checked_width(std::int64_t embed_dim, std::int64_t heads) {
   if (heads < 1 || embed_dim < 1 || embed_dim % heads != 0) {
-    fail("{}: a width of {} does not split into {} heads", kOp, embed_dim, heads);
+    fail("{}: a width of {} does not split into {} heads", kMultihead, embed_dim, heads);
   }
   return embed_dim;
 }
 
 Tensor as_addend(const Tensor& mask) {
-  if (mask.dtype() == DType::Int64) fail("{}: a mask is int64, not bool or floating", kOp);
+  if (mask.dtype() == DType::Int64) fail("{}: a mask is int64, not bool or floating", kMultihead);
   return mask.dtype() == DType::Bool ? where(mask, -INFINITY, 0.0) : mask;
 }
 
@@ -38,13 +38,13 @@ Tensor combined(const AttentionMasks& masks, const Dims& scores) {
     const Dims shared{scores[2], scores[3]};
     const Dims by_head{scores[0] * scores[1], scores[2], scores[3]};
     if (mask.shape() != shared && mask.shape() != by_head) {
-      fail("{}: attn_mask has shape {}, not {} or {}", kOp, mask.shape(), shared, by_head);
+      fail("{}: attn_mask has shape {}, not {} or {}", kMultihead, mask.shape(), shared, by_head);
     }
     addend = as_addend(mask.dim() == 2 ? mask : mask.reshape(scores));
   }
   if (const Tensor& mask = masks.key_padding_mask; mask.defined()) {
     if (const Dims expected{scores[0], scores[3]}; mask.shape() != expected) {
-      fail("{}: key_padding_mask has shape {}, not {}", kOp, mask.shape(), expected);
+      fail("{}: key_padding_mask has shape {}, not {}", kMultihead, mask.shape(), expected);
     }
     const Tensor padding = as_addend(mask.reshape({scores[0], 1, 1, scores[3]}));
     addend = addend.defined() ? addend + padding : padding;
@@ -60,7 +60,7 @@ MultiheadAttention::MultiheadAttention(std::int64_t embed_dim, std::int64_t num_
       heads_(num_heads),
       dropout_(options.dropout) {
   if (!(dropout_ >= 0 && dropout_ <= 1)) {
-    fail("{}: the dropout probability {} is not between 0 and 1", kOp, dropout_);
+    fail("{}: the dropout probability {} is not between 0 and 1", kMultihead, dropout_);
   }
   in_proj_weight = init::xavier_uniform_(parameter({3 * embed_dim, embed_dim}));
   if (!options.bias) return;
@@ -78,11 +78,11 @@ Tensor MultiheadAttention::operator()(const Tensor& query, const Tensor& key, co
                                       const AttentionMasks& masks) const {
   const std::int64_t width = in_proj_weight.size(1);
   std::vector<Tensor> parts{query, key, value};
-  for (const Tensor& x : parts) floating_array_of(kOp, x);
+  for (const Tensor& x : parts) floating_array_of(kMultihead, x);
   if (query.dim() != 3 || key.dim() != 3 || key.shape() != value.shape() ||
       key.size(0) != query.size(0) || query.size(2) != width || key.size(2) != width) {
     fail("{}: a query of {}, a key of {} and a value of {} are not [batch, positions, {}] alike",
-         kOp, query.shape(), key.shape(), value.shape(), width);
+         kMultihead, query.shape(), key.shape(), value.shape(), width);
   }
   if (query.is_same(key) && key.is_same(value)) {
     parts = split(linear(query, in_proj_weight, in_proj_bias), width, -1);

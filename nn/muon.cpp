@@ -16,7 +16,7 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "Muon";
+constexpr const char* kMuon = "Muon";
 
 /// Newton and Schulz's iteration, which takes the singular values near 1, and then the scale.
 Tensor orthogonalised(const Tensor& weights, const MuonOptions& options) {
@@ -61,7 +61,7 @@ void Muon::add(const Parameters& parameters, const MuonOptions& options) {
   check_hyperparameter("eps", options.eps);
   check_hyperparameter("ns_steps", options.ns_steps, 100);
   for (const auto& [name, tensor] : parameters) {
-    if (array_of(kOp, tensor).rank() >= 2) continue;
+    if (array_of(kMuon, tensor).rank() >= 2) continue;
     fail("Muon: '{}' has shape {}, and is no matrix; give it to another optimizer", name,
          tensor.shape());
   }
@@ -89,10 +89,10 @@ void Muon::add_directions(std::vector<Move>& moves) const {
   std::vector<double> costs;
   for (const Move& move : moves) {
     means.push_back(move.state->moments[0]);
-    costs.push_back(cost_of(parameters.emplace_back(array_of(kOp, move.state->parameter))));
+    costs.push_back(cost_of(parameters.emplace_back(array_of(kMuon, move.state->parameter))));
   }
   // The means as this step will leave them, or one step further.
-  Owners& owners = common_owners(kOp, means);
+  Owners& owners = common_owners(kMuon, means);
   std::vector<Tensor> ahead;
   owners.all_or_none("the momentum of Muon", [&] {
     ahead = allocate_like(means, {});
@@ -100,15 +100,16 @@ void Muon::add_directions(std::vector<Move>& moves) const {
       const MuonOptions& options = options_[moves[i].state->group];
       const Scalar share = 1 - options.momentum * (options.nesterov ? options.momentum : 1);
       map<functors::Lerp>(
-          kOp, owners.local(array_of(kOp, ahead[i])),
-          {owners.local(array_of(kOp, means[i])), owners.local(moves[i].gradient), share});
+          kMuon, owners.local(array_of(kMuon, ahead[i])),
+          {owners.local(array_of(kMuon, means[i])), owners.local(moves[i].gradient), share});
     }
   });
   const std::vector<Tensor> directions = compute_shared_out(
-      kOp, std::move(ahead), parameters, costs, [&](std::size_t i, const Tensor& whole) {
+      kMuon, std::move(ahead), parameters, costs, [&](std::size_t i, const Tensor& whole) {
         return orthogonalised(whole, options_[moves[i].state->group]);
       });
-  for (std::size_t i = 0; i < moves.size(); ++i) moves[i].direction = array_of(kOp, directions[i]);
+  for (std::size_t i = 0; i < moves.size(); ++i)
+    moves[i].direction = array_of(kMuon, directions[i]);
 }
 
 void Muon::apply(const Update& update) const {

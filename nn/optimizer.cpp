@@ -18,19 +18,21 @@ using namespace detail;
 namespace optim {
 namespace {
 
-constexpr const char* kOp = "optimizer step";
+constexpr const char* kOptimizerStep = "optimizer step";
 
 /// This rank's elements, as one row.
 Array local_of(const Array& array) { return owners_of(array).local(array).flat(); }
-Array local_of(const Tensor& tensor) { return local_of(array_of(kOp, tensor)); }
+Array local_of(const Tensor& tensor) { return local_of(array_of(kOptimizerStep, tensor)); }
 
 void mark_written(const Tensor& tensor) {
-  if (tensor.defined()) owners_of(array_of(kOp, tensor)).written(array_of(kOp, tensor));
+  if (tensor.defined())
+    owners_of(array_of(kOptimizerStep, tensor)).written(array_of(kOptimizerStep, tensor));
 }
 
 /// The number of the parameter's next step, which is counted if it is `taken`.
 std::int64_t next_step(const Tensor& steps, bool taken) {
-  const Pins pins(kOp, {{&array_of(kOp, steps), taken ? Access::Write : Access::Read}});
+  const Pins pins(kOptimizerStep,
+                  {{&array_of(kOptimizerStep, steps), taken ? Access::Write : Access::Read}});
   auto& count = *reinterpret_cast<std::int64_t*>(pins[0]);
   return taken ? ++count : count + 1;
 }
@@ -39,8 +41,8 @@ std::int64_t next_step(const Tensor& steps, bool taken) {
 /// the parameter's keeps its finer digits.
 void follow_writes(const Array& master, const Array& parameter) {
   const Array unchanged = copied(master, parameter.dtype());
-  map<functors::Equal>(kOp, unchanged, {unchanged, parameter});
-  map<functors::Where>(kOp, master, {unchanged, master, parameter});
+  map<functors::Equal>(kOptimizerStep, unchanged, {unchanged, parameter});
+  map<functors::Where>(kOptimizerStep, master, {unchanged, master, parameter});
 }
 
 void check_state_names(const std::vector<std::string>& names) {
@@ -57,8 +59,8 @@ void check_state_fits(const ParameterState& state, const Array& gradient) {
   const Tensor& made = state.moments.empty() ? state.master : state.moments.front();
   if (!made.defined()) return;
   if (made.is_sharded() != gradient.storage->sharded() || made.dtype() != gradient.dtype()) {
-    fail("{}: '{}' was sharded or converted after its state was made; make a new optimizer", kOp,
-         state.name);
+    fail("{}: '{}' was sharded or converted after its state was made; make a new optimizer",
+         kOptimizerStep, state.name);
   }
 }
 
@@ -127,12 +129,12 @@ void Optimizer::zero_grad() { clear_gradients(parameters_.tensors()); }
 
 void Optimizer::prepare(Blocks& blocks) const {
   for (const ParameterState& state : state_->all) {
-    const TensorImpl& impl = impl_of(kOp, state.parameter);
+    const TensorImpl& impl = impl_of(kOptimizerStep, state.parameter);
     const Array& array = impl.array;
     if (!impl.sharded_leaf) {
       if (!impl.grad.defined()) continue;
-      warn_of_unsharded_step(kOp, text("'{}'", state.name));
-      secure_for_write(kOp, array);
+      warn_of_unsharded_step(kOptimizerStep, text("'{}'", state.name));
+      secure_for_write(kOptimizerStep, array);
     }
     const std::int64_t length = owners_of(array).range(array).size();
     if (needs_scratch(state.group)) blocks.reserve(length, widened(array.dtype()), array.device());
@@ -147,7 +149,7 @@ std::vector<Move> Optimizer::moves() const {
   std::vector<std::size_t> positions;
   for (std::size_t i = 0; i < state_->all.size(); ++i) {
     ParameterState& state = state_->all[i];
-    Array gradient = settled_gradient(impl_of(kOp, state.parameter));
+    Array gradient = settled_gradient(impl_of(kOptimizerStep, state.parameter));
     if (!gradient.defined()) continue;
     check_state_fits(state, gradient);
     positions.push_back(i);
@@ -163,7 +165,7 @@ void Optimizer::run(const Move& move, Blocks& blocks, std::vector<Whole>* wholes
   const bool mastered = state.master.defined();
   const bool follows = mastered && state.written_outside();
   Blocks::Rows rows{{local_of(state.parameter)}};
-  rows.are_of(array_of(kOp, state.parameter));
+  rows.are_of(array_of(kOptimizerStep, state.parameter));
   if (mastered) rows.arrays.push_back(local_of(state.master));
   for (const Tensor& moment : state.moments) rows.arrays.push_back(local_of(moment));
   rows.targets = rows.arrays.size();
@@ -193,16 +195,17 @@ void Optimizer::run(const Move& move, Blocks& blocks, std::vector<Whole>* wholes
 }
 
 void Optimizer::step() {
-  if (parameters_.empty()) fail("{}: there are no parameters; does visit() show them?", kOp);
-  check_trainable_together(kOp, parameters_);
-  Meeting meeting(kOp);
+  if (parameters_.empty())
+    fail("{}: there are no parameters; does visit() show them?", kOptimizerStep);
+  check_trainable_together(kOptimizerStep, parameters_);
+  Meeting meeting(kOptimizerStep);
   for (const Group& group : groups_) {
     meeting.with("lr", group.lr);
     for (const auto& [name, value] : group.options) meeting.with(name.c_str(), value);
   }
   const std::vector<Tensor> parameters = parameters_.tensors();
-  Owners& owners = common_owners(kOp, parameters);
-  Blocks blocks(kOp);
+  Owners& owners = common_owners(kOptimizerStep, parameters);
+  Blocks blocks(kOptimizerStep);
   owners.prepare(meeting, [&] { prepare(blocks); });
   meet_on(std::move(meeting), parameters);
 

@@ -16,8 +16,6 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = kAttention;
-
 /// The dimensions before the heads.
 Dims batch_of(const Dims& shape) {
   return subshape(shape, 0, std::max<std::size_t>(shape.size(), 3) - 3);
@@ -49,15 +47,16 @@ Tensor mask_by_heads(const Tensor& mask, const Dims& batch) {
 /// before the backward pass, so a graph gets a copy, unless that would outweigh the operands. A
 /// write is then an error, which cannot be noticed in the host's memory.
 Tensor constant_mask(const Tensor& mask, std::span<const Tensor> operands) {
-  const Tensor distinct = wrap(array_of(kOp, mask).unexpanded());
+  const Tensor distinct = wrap(array_of(kAttention, mask).unexpanded());
   std::int64_t room = 0;
   bool recorded = false;
   for (const Tensor& x : operands) {
     room += x.numel();
     recorded = recorded || (is_grad_enabled() && x.requires_grad());
   }
-  const bool copies = recorded && is_floating(mask.dtype()) &&
-                      (distinct.numel() <= room || is_external(*array_of(kOp, mask).storage));
+  const bool copies =
+      recorded && is_floating(mask.dtype()) &&
+      (distinct.numel() <= room || is_external(*array_of(kAttention, mask).storage));
   return copies ? clone(distinct) : distinct;
 }
 
@@ -66,12 +65,12 @@ std::pair<std::int64_t, std::int64_t> count_heads(const Tensor& query, const Ten
                                                   const Tensor& value, bool grouped) {
   const std::int64_t heads = size_or_one(query, -3);
   const std::int64_t key_heads =
-      broadcast_shapes(kOp, size_or_one(key, -3), size_or_one(value, -3))[0];
+      broadcast_shapes(kAttention, size_or_one(key, -3), size_or_one(value, -3))[0];
   if (heads == 1 || heads == key_heads) return {key_heads, key_heads};
   if (key_heads == 1) return {heads, std::min<std::int64_t>(heads, 1)};
   const bool divides = key_heads > 0 && key_heads < heads && heads % key_heads == 0;
   if (!grouped || !divides) {
-    fail("{}: a query of {} has {} heads, and a key of {} and a value of {} have {}{}", kOp,
+    fail("{}: a query of {} has {} heads, and a key of {} and a value of {} have {}{}", kAttention,
          query.shape(), heads, key.shape(), value.shape(), key_heads,
          divides   ? "; to share them, pass {.enable_gqa = true}"
          : grouped ? ", which does not divide that"
@@ -82,29 +81,30 @@ std::pair<std::int64_t, std::int64_t> count_heads(const Tensor& query, const Ten
 
 void check_operands(const Tensor& query, const Tensor& key, const Tensor& value) {
   for (const Tensor& x : {query, key, value}) {
-    if (floating_array_of(kOp, x).rank() < 2 || x.dtype() != query.dtype()) {
-      fail("{}: needs {} tensors of [..., positions, width], not {} of {}", kOp, query.dtype(),
-           x.dtype(), x.shape());
+    if (floating_array_of(kAttention, x).rank() < 2 || x.dtype() != query.dtype()) {
+      fail("{}: needs {} tensors of [..., positions, width], not {} of {}", kAttention,
+           query.dtype(), x.dtype(), x.shape());
     }
   }
   if (query.size(-1) != key.size(-1) || key.size(-2) != value.size(-2)) {
-    fail("{}: a query of {}, a key of {} and a value of {} do not fit together", kOp, query.shape(),
-         key.shape(), value.shape());
+    fail("{}: a query of {}, a key of {} and a value of {} do not fit together", kAttention,
+         query.shape(), key.shape(), value.shape());
   }
 }
 
 void check_options(const AttentionOptions& options, const Dims& scores) {
   if (const Tensor& mask = options.attn_mask; mask.defined()) {
     if (!broadcasts_to(mask.shape(), scores)) {
-      fail("{}: a mask of {} does not broadcast to scores of {}", kOp, mask.shape(), scores);
+      fail("{}: a mask of {} does not broadcast to scores of {}", kAttention, mask.shape(), scores);
     }
-    if (mask.dtype() == DType::Int64) fail("{}: the mask is int64, not bool or floating", kOp);
+    if (mask.dtype() == DType::Int64)
+      fail("{}: the mask is int64, not bool or floating", kAttention);
   }
   if (!(options.dropout_p >= 0 && options.dropout_p <= 1)) {
-    fail("{}: the dropout probability {} is not between 0 and 1", kOp, options.dropout_p);
+    fail("{}: the dropout probability {} is not between 0 and 1", kAttention, options.dropout_p);
   }
   if (options.sliding_window.value_or(1) < 1) {
-    fail("{}: a sliding window of {} shows no key; leave it out to show all", kOp,
+    fail("{}: a sliding window of {} shows no key; leave it out to show all", kAttention,
          *options.sliding_window);
   }
 }
@@ -128,15 +128,15 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                     const AttentionOptions& options) {
   check_operands(query, key, value);
   const auto [heads, key_heads] = count_heads(query, key, value, options.enable_gqa);
-  const Dims batch =
-      broadcast_shapes(kOp, batch_of(query.shape()),
-                       broadcast_shapes(kOp, batch_of(key.shape()), batch_of(value.shape())));
+  const Dims batch = broadcast_shapes(
+      kAttention, batch_of(query.shape()),
+      broadcast_shapes(kAttention, batch_of(key.shape()), batch_of(value.shape())));
   Dims rows = batch;
   if (std::max({query.dim(), key.dim(), value.dim()}) > 2) rows.push_back(heads);
   rows.push_back(query.size(-2));
   check_options(options, followed_by(rows, key.size(-2)));
 
-  const DType dtype = kernel_dtype(array_of(kOp, query));
+  const DType dtype = kernel_dtype(array_of(kAttention, query));
   std::vector<Tensor> operands{by_heads(to(query, dtype), batch, heads),
                                by_heads(to(key, dtype), batch, key_heads),
                                by_heads(to(value, dtype), batch, key_heads)};

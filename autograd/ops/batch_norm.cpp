@@ -21,30 +21,32 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "batch_norm";
+constexpr const char* kBatchNorm = "batch_norm";
 
 void check_operands(const Tensor& x, const std::array<Tensor, 4>& vectors,
                     const BatchNormOptions& options) {
-  if (floating_array_of(kOp, x).rank() < 2) {
-    fail("{}: {} is not [batch, channels, ...]", kOp, x.shape());
+  if (floating_array_of(kBatchNorm, x).rank() < 2) {
+    fail("{}: {} is not [batch, channels, ...]", kBatchNorm, x.shape());
   }
   constexpr std::array names{"running mean", "running variance", "weight", "bias"};
   for (std::size_t i = 0; i < vectors.size(); ++i) {
     const Tensor& vector = vectors[i];
     if (!vector.defined()) continue;
-    if (floating_array_of(kOp, vector).shape != Dims{x.size(1)} || vector.device() != x.device()) {
-      fail("{}: a {} of {} on {} does not fit the channels of {} on {}", kOp, names[i],
+    if (floating_array_of(kBatchNorm, vector).shape != Dims{x.size(1)} ||
+        vector.device() != x.device()) {
+      fail("{}: a {} of {} on {} does not fit the channels of {} on {}", kBatchNorm, names[i],
            vector.shape(), vector.device(), x.shape(), x.device());
     }
     if (options.training && i < 2 && vector.requires_grad()) {
-      fail("{}: the {} requires a gradient; show it to the visitor as a buffer", kOp, names[i]);
+      fail("{}: the {} requires a gradient; show it to the visitor as a buffer", kBatchNorm,
+           names[i]);
     }
   }
   if (vectors[0].defined() != vectors[1].defined() || !(options.training || vectors[0].defined())) {
-    fail("{}: a running statistic is undefined; give both, or in training neither", kOp);
+    fail("{}: a running statistic is undefined; give both, or in training neither", kBatchNorm);
   }
   if (!(options.eps >= 0 && options.momentum >= 0 && options.momentum <= 1)) {
-    fail("{}: eps is {} and the momentum {}; they must be 0 or more, and from 0 to 1", kOp,
+    fail("{}: eps is {} and the momentum {}; they must be 0 or more, and from 0 to 1", kBatchNorm,
          options.eps, options.momentum);
   }
 }
@@ -57,21 +59,21 @@ Tensor by_channel(const Tensor& vector, const Tensor& rows) {
 }
 
 /// Samples as z, and the mean and the variance of the x that they stand for.
-struct Batch {
+struct Measured {
   Tensor z, centre, unit;
   Tensor shift;  ///< The mean less the centre.
   Tensor variance;
   double count = 0;
 };
 
-Batch measured(const Tensor& rows, const BatchNormOptions& options) {
+Measured measured(const Tensor& rows, const BatchNormOptions& options) {
   const Dims samples{0, 2};
   const auto own = static_cast<double>(rows.size(0) * rows.size(2));
   const Tensor centre = own > 0 ? mean(rows.detach(), samples) : sum(rows.detach(), samples);
   const Tensor near = rows - unsqueeze(centre, 1);
   const Tensor spread = norm(near.detach(), 2, samples) / std::sqrt(own) + std::sqrt(options.eps);
   const Tensor unit = where(logical_and(spread > 0, isfinite(spread)), spread, 1);
-  Batch batch{near / unsqueeze(unit, 1), exact(centre), exact(unit), {}, {}};
+  Measured batch{near / unsqueeze(unit, 1), exact(centre), exact(unit), {}, {}};
 
   // The sums of x − centre, and of its square.
   const Tensor first = exact(sum(batch.z, samples)) * batch.unit;
@@ -86,7 +88,7 @@ Batch measured(const Tensor& rows, const BatchNormOptions& options) {
   return batch;
 }
 
-void follow(const Batch& batch, const Tensor& running_mean, const Tensor& running_var,
+void follow(const Measured& batch, const Tensor& running_mean, const Tensor& running_var,
             double momentum) {
   const NoGrad unrecorded;
   const Tensor mean = batch.centre + batch.shift;
@@ -102,13 +104,13 @@ Tensor no_adl::batch_norm(const Tensor& x, const Tensor& running_mean, const Ten
                           const BatchNormOptions& options) {
   check_operands(x, {running_mean, running_var, weight, bias}, options);
   const Axis axis = axis_of(x.shape(), 1);
-  const Tensor rows = reshape(widened(kOp, x), {axis.outer, axis.length, axis.inner});
-  Batch batch;
+  const Tensor rows = reshape(widened(kBatchNorm, x), {axis.outer, axis.length, axis.inner});
+  Measured batch;
   if (options.training) {
     batch = measured(rows, options);
     if (batch.count == 1) {
       fail("{}: {} has one value a channel, and so no variance; call eval(), or use a larger batch",
-           kOp, x.shape());
+           kBatchNorm, x.shape());
     }
     if (running_mean.defined() && batch.count > 0) {
       follow(batch, running_mean, running_var, options.momentum);

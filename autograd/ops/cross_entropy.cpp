@@ -19,7 +19,7 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "cross_entropy";
+constexpr const char* kCrossEntropy = "cross_entropy";
 
 Tensor backward(const Step& s, std::int64_t ignore_index) {
   const Tensor logits = s.saved(0);
@@ -32,12 +32,13 @@ Tensor backward(const Step& s, std::int64_t ignore_index) {
     const Tensor slopes = unsqueeze(s.cotangent(), 1) * (p - one_hot);
     return where(column == ignore_index, 0, slopes);
   }
-  const Array padded = with_padding(array_of(kOp, logits));
+  const Array padded = with_padding(array_of(kCrossEntropy, logits));
   const Rows rows{logits.size(0), logits.size(1)};
-  const Array dlogits = Array::empty(kOp, padded.shape, logits.dtype(), logits.device());
-  launch(kOp,
-         {reading(padded), reading(array_of(kOp, labels)), reading(array_of(kOp, s.saved(2))),
-          reading(array_of(kOp, s.cotangent())), writing(dlogits)},
+  const Array dlogits = Array::empty(kCrossEntropy, padded.shape, logits.dtype(), logits.device());
+  launch(kCrossEntropy,
+         {reading(padded), reading(array_of(kCrossEntropy, labels)),
+          reading(array_of(kCrossEntropy, s.saved(2))),
+          reading(array_of(kCrossEntropy, s.cotangent())), writing(dlogits)},
          [&](const Launch& call) {
            call.backend.cross_entropy_backward(
                call.stream,
@@ -50,19 +51,20 @@ Tensor backward(const Step& s, std::int64_t ignore_index) {
 /// The loss of each row of [rows, classes].
 Tensor row_losses(const Tensor& logits, const Tensor& labels, std::int64_t ignore_index) {
   const Rows rows{logits.size(0), logits.size(1)};
-  const Array padded = with_padding(array_of(kOp, logits));
-  Array losses = Array::empty(kOp, rows.count, widened(logits.dtype()), logits.device());
-  const Tensor log_sums = wrap(Array::empty(kOp, {rows.count, 2}, losses.dtype(), losses.device()));
-  launch(kOp,
-         {reading(padded), reading(array_of(kOp, labels)), writing(array_of(kOp, log_sums)),
-          writing(losses)},
+  const Array padded = with_padding(array_of(kCrossEntropy, logits));
+  Array losses = Array::empty(kCrossEntropy, rows.count, widened(logits.dtype()), logits.device());
+  const Tensor log_sums =
+      wrap(Array::empty(kCrossEntropy, {rows.count, 2}, losses.dtype(), losses.device()));
+  launch(kCrossEntropy,
+         {reading(padded), reading(array_of(kCrossEntropy, labels)),
+          writing(array_of(kCrossEntropy, log_sums)), writing(losses)},
          [&](const Launch& call) {
            call.backend.cross_entropy(
                call.stream,
                {rows, ignore_index, call[0], call[1], call[2], padded.shape[1] - rows.width},
                call[3]);
          });
-  return record(kOp, std::move(losses), {logits}, {logits, labels, log_sums},
+  return record(kCrossEntropy, std::move(losses), {logits}, {logits, labels, log_sums},
                 [ignore_index](Step& s) { s.give(0, backward(s, ignore_index)); });
 }
 
@@ -142,19 +144,19 @@ Tensor detail::mean_by_labels(const Tensor& total, const Tensor& labels,
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options) {
-  const Dims& shape = floating_array_of(kOp, logits).shape;
+  const Dims& shape = floating_array_of(kCrossEntropy, logits).shape;
   if (shape.empty()) fail("cross_entropy: the logits are a scalar, and have no classes");
   const std::int64_t classes = shape.size() == 1 ? 0 : 1;
   Dims row_shape = shape;
   row_shape.erase(classes);
-  const bool labelled = array_of(kOp, target).dtype() == DType::Int64;
+  const bool labelled = array_of(kCrossEntropy, target).dtype() == DType::Int64;
   if (target.dtype() == DType::Bool || target.shape() != (labelled ? row_shape : shape)) {
     fail(
         "cross_entropy: logits of {} need int64 labels of {} or probabilities of their own shape, "
         "not {} of {}",
         shape, row_shape, target.dtype(), target.shape());
   }
-  check_options(kOp, options, shape[classes]);
+  check_options(kCrossEntropy, options, shape[classes]);
   return labelled ? against_labels(classes_last(logits), target, options)
                   : against_probabilities(classes_last(logits), classes_last(target), options);
 }

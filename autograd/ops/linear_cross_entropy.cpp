@@ -15,7 +15,7 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-constexpr const char* kOp = "linear_cross_entropy";
+constexpr const char* kLinearLoss = "linear_cross_entropy";
 constexpr std::int64_t kBlockLogits = std::int64_t{1} << 24;
 // Each block adds to all of the weight's gradient, and on a GPU that needs more rows to pay.
 constexpr std::int64_t kBlockBytesOnGpu = std::int64_t{256} << 20;
@@ -32,7 +32,7 @@ Tensor block_loss(const Tensors& operands, std::int64_t first, CrossEntropyOptio
   } catch (const OutOfMemory&) {
     throw;
   } catch (const Error& cause) {
-    fail("{}, counting rows from {}: {}", kOp, first, cause.what());
+    fail("{}, counting rows from {}: {}", kLinearLoss, first, cause.what());
   }
 }
 
@@ -48,7 +48,7 @@ Tiling tiling_of(std::int64_t rows, std::int64_t classes, std::int64_t block,
     const std::int64_t logits = block >> (std::clamp<std::size_t>(order, 1, 5) - 1);
     Tiling::cut_evenly(rows, logits / classes, visit);
   };
-  return {kOp,
+  return {kLinearLoss,
           {{kRow, kUncut}, {kUncut, kUncut}, {kRow}, {kUncut}},
           options.reduction == Reduction::None ? Dims{kRow} : Dims(),
           cut,
@@ -86,8 +86,8 @@ void scale_slopes(const Tiling& tiling, Step& s) {
   for (std::size_t i = 0; i < Places; ++i) {
     if (!known[i]) continue;
     s.write(i, [&](const Array& sum, bool fresh) {
-      if (fresh) return map<functors::Mul>(kOp, sum, {slopes[i], array_of(kOp, g)});
-      map<functors::AddScaled>(kOp, sum, {sum, slopes[i], array_of(kOp, g)});
+      if (fresh) return map<functors::Mul>(kLinearLoss, sum, {slopes[i], array_of(kLinearLoss, g)});
+      map<functors::AddScaled>(kLinearLoss, sum, {sum, slopes[i], array_of(kLinearLoss, g)});
     });
   }
 }
@@ -113,23 +113,24 @@ Tensor total_loss(const Tiling& tiling, const Tensors& operands) {
   } else {
     tiling.add_to(total, {}, operands);
   }
-  return record_all(kOp, operands, {total}, std::bind_front(scale_slopes, tiling), slopes)[0];
+  return record_all(kLinearLoss, operands, {total}, std::bind_front(scale_slopes, tiling),
+                    slopes)[0];
 }
 
-void check_operands(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
-  const Dims& shape = floating_array_of(kOp, hidden).shape;
-  if (floating_array_of(kOp, weight).rank() != 2 || shape.empty() ||
+void check_factors(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
+  const Dims& shape = floating_array_of(kLinearLoss, hidden).shape;
+  if (floating_array_of(kLinearLoss, weight).rank() != 2 || shape.empty() ||
       shape.back() != weight.size(1)) {
-    fail("{}: hidden states of {} do not fit a weight of {}, which is [classes, width]", kOp, shape,
-         weight.shape());
+    fail("{}: hidden states of {} do not fit a weight of {}, which is [classes, width]",
+         kLinearLoss, shape, weight.shape());
   }
   if (hidden.dtype() != weight.dtype()) {
-    fail("{}: the hidden states are {} and the weight is {}; convert one with to(dtype)", kOp,
-         hidden.dtype(), weight.dtype());
+    fail("{}: the hidden states are {} and the weight is {}; convert one with to(dtype)",
+         kLinearLoss, hidden.dtype(), weight.dtype());
   }
   const Dims rows = subshape(shape, 0, shape.size() - 1);
-  if (array_of(kOp, labels).dtype() != DType::Int64 || labels.shape() != rows) {
-    fail("{}: hidden states of {} need int64 labels of {}, not {} of {}", kOp, shape, rows,
+  if (array_of(kLinearLoss, labels).dtype() != DType::Int64 || labels.shape() != rows) {
+    fail("{}: hidden states of {} need int64 labels of {}, not {} of {}", kLinearLoss, shape, rows,
          labels.dtype(), labels.shape());
   }
 }
@@ -139,10 +140,10 @@ void check_operands(const Tensor& hidden, const Tensor& weight, const Tensor& la
 Tensor detail::cross_entropy_by_blocks(const Tensor& hidden, const Tensor& weight,
                                        const Tensor& labels, const CrossEntropyOptions& options,
                                        std::int64_t block) {
-  check_operands(hidden, weight, labels);
+  check_factors(hidden, weight, labels);
   const std::int64_t rows = labels.numel();
   const std::int64_t classes = weight.size(0);
-  check_options(kOp, options, classes);
+  check_options(kLinearLoss, options, classes);
   const Tensors operands{reshape(hidden, {rows, weight.size(1)}), weight, flatten(labels),
                          options.weight};
   const bool each_row = options.reduction == Reduction::None;
@@ -164,7 +165,7 @@ Tensor detail::cross_entropy_by_blocks(const Tensor& hidden, const Tensor& weigh
 
 Tensor linear_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
                             const CrossEntropyOptions& options) {
-  const auto size = static_cast<std::int64_t>(element_size(array_of(kOp, hidden).dtype()));
+  const auto size = static_cast<std::int64_t>(element_size(array_of(kLinearLoss, hidden).dtype()));
   const bool on_cpu = hidden.device().type == DeviceType::Cpu;
   return cross_entropy_by_blocks(hidden, weight, labels, options,
                                  on_cpu ? kBlockLogits : kBlockBytesOnGpu / size);

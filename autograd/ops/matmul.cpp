@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/parts/padded_rows.h"
 #include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/calls/matmul.h"
 #include "shardgrad/kernels/calls/reduce.h"
@@ -79,8 +80,11 @@ Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& b
   Array out = (padded ? empty_padded_rows : Array::empty)(op, shape, input.dtype(), input.device());
   if (bias.defined()) {
     const Pins together(op, {reading(input), reading(weight), reading(array_of(op, bias))});
-    assign(out, array_of(op, bias));
-    project_into(op, out, input, weight, transposed, true);
+    const DType dtype = kernel_dtype(out);
+    const Array sum = dtype == out.dtype() ? out : Array::empty(op, shape, dtype, out.device());
+    assign(sum, array_of(op, bias));
+    project_into(op, sum, input, weight, transposed, true);
+    if (dtype != out.dtype()) assign(out, sum);
   } else {
     project_into(op, out, input, weight, transposed, false);
   }

@@ -13,7 +13,7 @@ using namespace detail;
 
 namespace {
 
-Tensor exact(const Tensor& x) {
+Tensor widest(const Tensor& x) {
   return to(x, is_floating(x.dtype()) ? DType::Float64 : DType::Int64);
 }
 
@@ -52,7 +52,7 @@ Tensor no_adl::prod(const Tensor& x, const Dims& dims, bool keepdim) {
     }
   }
   const Dims result = reduced_shape(shape, set, keepdim);
-  Tensor rows = reshape(permute(exact(x), order), {count(result), -1});
+  Tensor rows = reshape(permute(widest(x), order), {count(result), -1});
   while (rows.size(1) > 1) {
     rows = rows.size(1) % 2 == 0 ? pairs(rows) : cat({pairs(rows), slice(rows, 1, -1)}, 1);
   }
@@ -62,7 +62,7 @@ Tensor no_adl::prod(const Tensor& x, const Dims& dims, bool keepdim) {
 Tensor no_adl::cumprod(const Tensor& x, std::int64_t dim) {
   const Dims& shape = array_of("cumprod", x).shape;
   const Axis axis = axis_of(shape, checked_dim("cumprod", dim, shape));
-  const Tensor rows = reshape(exact(x), {axis.outer, axis.length, axis.inner});
+  const Tensor rows = reshape(widest(x), {axis.outer, axis.length, axis.inner});
   return finished(reshape(running(rows), shape), x);
 }
 

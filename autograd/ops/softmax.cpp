@@ -12,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-Rows rows_of(const Array& array) {
+Rows softmax_rows(const Array& array) {
   const Axis axis = axis_of(array.shape, array.rank() - 1);
   return {axis.outer, axis.length};
 }
@@ -43,7 +43,8 @@ Tensor backward(const char* op, const Tensor& g, const Tensor& y, bool log) {
   Array dx = Array::empty(op, y.shape(), y.dtype(), y.device());
   launch(op, {reading(array_of(op, g)), reading(array_of(op, y)), writing(dx)},
          [&](const Launch& call) {
-           call.backend.softmax_backward(call.stream, rows_of(dx), log, call[0], call[1], call[2]);
+           call.backend.softmax_backward(call.stream, softmax_rows(dx), log, call[0], call[1],
+                                         call[2]);
          });
   return record(op, std::move(dx), {g, y}, {{g, for_input(1)}, y},
                 [op, log](Step& s) { double_backward(op, log, s); });
@@ -56,7 +57,7 @@ Tensor normalise(const char* op, const Tensor& x, std::int64_t dim, bool log) {
   }
   Array y = Array::empty(op, array.shape, array.dtype(), array.device());
   launch(op, {reading(array), writing(y)}, [&](const Launch& call) {
-    call.backend.softmax(call.stream, rows_of(y), log, call[0], call[1]);
+    call.backend.softmax(call.stream, softmax_rows(y), log, call[0], call[1]);
   });
   return record(op, std::move(y), {x}, {kResult},
                 [op, log](Step& s) { s.give(0, backward(op, s.cotangent(), s.saved(0), log)); });

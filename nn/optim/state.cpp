@@ -11,7 +11,7 @@
 namespace shardgrad::detail {
 namespace {
 
-constexpr const char* kOp = "optimizer state";
+constexpr const char* kOptimizerState = "optimizer state";
 
 /// Gives each state one more tensor of zeros, if it has one of this kind: 0 is the master copy, and
 /// the moments follow.
@@ -36,14 +36,15 @@ void add_tensors(std::span<ParameterState> states, std::size_t kind) {
 }  // namespace
 
 std::array<std::uint64_t, 3> ParameterState::versions() const {
-  const Storage& storage = *array_of(kOp, parameter).storage;
-  return {storage.serial(), storage.version(), array_of(kOp, master).storage->version()};
+  const Storage& storage = *array_of(kOptimizerState, parameter).storage;
+  return {storage.serial(), storage.version(),
+          array_of(kOptimizerState, master).storage->version()};
 }
 
 bool ParameterState::written_outside() const {
   return !master.defined() || stepped != versions() ||
-         is_external(*array_of(kOp, parameter).storage) ||
-         is_external(*array_of(kOp, master).storage);
+         is_external(*array_of(kOptimizerState, parameter).storage) ||
+         is_external(*array_of(kOptimizerState, master).storage);
 }
 
 void OptimizerState::make(std::span<const std::size_t> wanted) {
@@ -56,7 +57,7 @@ void OptimizerState::make(std::span<const std::size_t> wanted) {
     parameters.push_back(states.emplace_back(all[i]).parameter);
   }
   if (states.empty()) return;
-  common_owners(kOp, parameters).all_or_none(kOp, [&] {
+  common_owners(kOptimizerState, parameters).all_or_none(kOptimizerState, [&] {
     std::size_t most_moments = 0;
     for (ParameterState& state : states) {
       state.steps = wrap(filled({}, 0, DType::Int64, Device::cpu()));
@@ -86,7 +87,7 @@ void OptimizerState::meet_and_make(std::span<const std::size_t> wanted) {
   std::vector<Tensor> parameters;
   parameters.reserve(all.size());
   for (const ParameterState& state : all) parameters.push_back(state.parameter);
-  meet_on(Meeting(kOp).with("trainable set", digest), parameters);
+  meet_on(Meeting(kOptimizerState).with("trainable set", digest), parameters);
   make(wanted);
 }
 

@@ -9,7 +9,7 @@
 namespace shardgrad::detail {
 namespace {
 
-constexpr const char* kOp = "LBFGS state";
+constexpr const char* kLbfgsState = "LBFGS state";
 constexpr const char* kSteps = "lbfgs.steps";
 /// The same number among the latent tensors, which shows that they belong to the header.
 constexpr const char* kStamp = "lbfgs.history_steps";
@@ -75,7 +75,7 @@ Parameters StoredCurvature::find(Latent::Wanted wanted) {
   }
   if (!models.empty()) {
     const std::vector<Tensor> made =
-        generate_like(kOp, models, {}, std::vector<Recipe>(models.size()));
+        generate_like(kLbfgsState, models, {}, std::vector<Recipe>(models.size()));
     for (std::size_t i = 0; i < made.size(); ++i) tensors_.emplace(names[i], made[i]);
   }
   Parameters found;
@@ -88,7 +88,7 @@ Parameters StoredCurvature::find(Latent::Wanted wanted) {
 Tensor StoredCurvature::stored(const std::string& name) const {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
-    fail("{}: it lacks '{}'; restore all of it with sg::load", kOp, name);
+    fail("{}: it lacks '{}'; restore all of it with sg::load", kLbfgsState, name);
   }
   return found->second;
 }
@@ -102,14 +102,14 @@ Parameters StoredCurvature::vector(const Parameters& trained, const std::string&
 Curvature StoredCurvature::read(const Parameters& trained) const {
   if (stored(kSteps).item<std::int64_t>() != stored(kStamp).item<std::int64_t>()) {
     fail("{}: only a part of it was restored; use sg::save and sg::load, which find all of it",
-         kOp);
+         kLbfgsState);
   }
   Curvature curvature{trained};
   for (const auto& [name, tensor] : parameters_) {
     if (stored(name + ".has_history").item<bool>() != trained.contains(name)) return curvature;
   }
   if (const auto slots = stored("lbfgs.history_size").item<std::int64_t>(); slots != slots_) {
-    fail("{}: it was saved with a history_size of {}, not {}", kOp, slots, slots_);
+    fail("{}: it was saved with a history_size of {}, not {}", kLbfgsState, slots, slots_);
   }
   curvature.memories = std::max<std::int64_t>(stored("lbfgs.memories").item<std::int64_t>(), 0);
   curvature.scale = stored("lbfgs.scale").item<double>();
@@ -127,8 +127,8 @@ Curvature StoredCurvature::read(const Parameters& trained) const {
 }
 
 void StoredCurvature::keep_counts(Undo& undo) const {
-  for (const auto& [name, tensor] : header_) undo.keep(array_of(kOp, tensor));
-  undo.keep(array_of(kOp, stored(kStamp)));
+  for (const auto& [name, tensor] : header_) undo.keep(array_of(kLbfgsState, tensor));
+  undo.keep(array_of(kLbfgsState, stored(kStamp)));
 }
 
 StoredCurvature::Named StoredCurvature::write(const Curvature& curvature,

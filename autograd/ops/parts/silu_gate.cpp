@@ -8,7 +8,7 @@
 namespace shardgrad::detail {
 namespace {
 
-constexpr const char* kOp = "silu_gate";
+constexpr const char* kSiluGate = "silu_gate";
 
 Tensor gate_gradient_formula(const Tensor& g, const Tensor& gate, const Tensor& up) {
   const Tensor s = sigmoid(gate);
@@ -16,14 +16,14 @@ Tensor gate_gradient_formula(const Tensor& g, const Tensor& gate, const Tensor& 
 }
 
 Tensor gate_gradient(const Tensor& g, const Tensor& gate, const Tensor& up) {
-  return record_formula(kOp, pointwise<functors::SiluGateBackward>(kOp, {g, gate, up}),
+  return record_formula(kSiluGate, pointwise<functors::SiluGateBackward>(kSiluGate, {g, gate, up}),
                         {g, gate, up}, gate_gradient_formula);
 }
 
 }  // namespace
 
 Tensor silu_gate(const Tensor& gate, const Tensor& up) {
-  return record(kOp, pointwise<functors::SiluGate>(kOp, {gate, up}), {gate, up},
+  return record(kSiluGate, pointwise<functors::SiluGate>(kSiluGate, {gate, up}), {gate, up},
                 {gate, {up, for_input(0)}}, [](Step& s) {
                   s.give(0, [&] { return gate_gradient(s.cotangent(), s.saved(0), s.saved(1)); });
                   s.give(1, [&] { return silu_gate(s.saved(0), s.cotangent()); });

@@ -14,7 +14,7 @@ namespace {
 
 constexpr nn::LayerNormOptions kNorm{.eps = 1e-12};
 
-models::ModelConfig config_of(const Settings& settings) {
+models::ModelConfig distilbert_config(const Settings& settings) {
   if (const std::string type = settings.word("model_type", "unstated"); type != "distilbert") {
     fail("{}: the architecture is {}, and a classifier must be distilbert", settings.source(),
          type);
@@ -101,7 +101,7 @@ void DistilBert::Head::visit(nn::Visitor& visitor) {
 }
 
 DistilBert::DistilBert(const Settings& settings, const models::ModelOptions& options)
-    : Network(settings, config_of(settings), options,
+    : Network(settings, distilbert_config(settings), options,
               padding_token(settings, settings.size("vocab_size", 30522), 0)),
       embedding_dropout_(dropout_rate("dropout", 0.1)),
       head_dropout_(dropout_rate("seq_classif_dropout", 0.2)),

@@ -11,7 +11,7 @@
 namespace shardgrad::detail {
 namespace {
 
-models::ModelConfig config_of(const Settings& settings) {
+models::ModelConfig gpt2_config(const Settings& settings) {
   settings.require("add_cross_attention", false);
   settings.one_of("activation_function", {"gelu_new", "gelu_pytorch_tanh"});
   models::ModelConfig config;
@@ -78,7 +78,7 @@ Tensor Gpt2::Block::operator()(const Tensor& x, const Tensor& keys, KvCache* cac
 }
 
 Gpt2::Gpt2(const Settings& settings, const models::ModelOptions& options)
-    : Decoder(settings, config_of(settings), options, std::nullopt),
+    : Decoder(settings, gpt2_config(settings), options, std::nullopt),
       embedding_dropout_(dropout_rate("embd_pdrop", 0.1)),
       positions_(config_.max_position_embeddings, config_.hidden_size),
       norm_(new_norm()) {

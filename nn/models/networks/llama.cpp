@@ -34,7 +34,7 @@ constexpr std::array<Variant, 4> kVariants{{
     {Variant::Qwen3, "qwen3", "Qwen3ForCausalLM", 151936, 32768, 22016, 32, 128},
 }};
 
-models::ModelConfig config_of(const Variant& variant, const Settings& settings) {
+models::ModelConfig llama_config(const Variant& variant, const Settings& settings) {
   settings.one_of("hidden_act", {"silu", "swish"});
   models::ModelConfig config;
   config.model_type = variant.model_type;
@@ -168,7 +168,7 @@ Tensor Llama::Block::operator()(const Tensor& x, const Tensor& keys, const Rotar
 }
 
 Llama::Llama(const Variant& variant, const Settings& settings, const models::ModelOptions& options)
-    : Decoder(settings, config_of(variant, settings), options,
+    : Decoder(settings, llama_config(variant, settings), options,
               padding_token(settings, settings.size("vocab_size", variant.vocabulary), {})),
       variant_(&variant),
       rotary_(settings, config_.head_dim, config_.max_position_embeddings),
