@@ -112,7 +112,8 @@ void Convolution::compute(Factor wanted, std::array<Array, 3> factors, bool fres
     return;
   }
   const bool by_winograd = winograd::suits(*this, out);
-  if ((by_winograd || wanted != Positions) && out.dtype() != widened(out.dtype())) {  // tiles add up in float32
+  if ((by_winograd || wanted != Positions) &&
+      out.dtype() != widened(out.dtype())) {  // tiles add up in float32
     factors[wanted] = Array::empty(op, out.shape, widened(out.dtype()), out.device());
     compute(wanted, factors, true);
     return accumulate(out, factors[wanted], fresh);

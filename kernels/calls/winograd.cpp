@@ -1,6 +1,6 @@
-// Once all three factors are transformed, a convolution is 16 sums over patches, channels and filters
-// of pixel × filter × position. So any two factors give the third by 16 matrix products, and the
-// transpose of its transform.
+// Once all three factors are transformed, a convolution is 16 sums over patches, channels and
+// filters of pixel × filter × position. So any two factors give the third by 16 matrix products,
+// and the transpose of its transform.
 
 #include "shardgrad/kernels/calls/winograd.h"
 
@@ -19,6 +19,11 @@ constexpr std::int64_t kLeastSide = 32;
 constexpr std::int64_t kEnoughPatches = 256;
 /// The limit of each transformed factor, past which unfolding takes much less memory.
 constexpr std::int64_t kMostElements = std::int64_t{1} << 22;
+
+/// How many patches, or filters, of this many channels are within that limit.
+std::int64_t most_rows(std::int64_t channels) {
+  return kMostElements / Patches::kTransformed / channels;
+}
 
 std::int64_t patches_along(const Window::Side& side) { return (side.out + 1) / 2; }
 
@@ -57,12 +62,13 @@ class Transformed {
 };
 
 /// Shows runs of images, each with a run of rows of patches, that together make all.
-void cut(const Window& window, FunctionRef<void(Range images, Range rows)> visit) {
+void cut(const Window& window, std::int64_t most_patches,
+         FunctionRef<void(Range images, Range rows)> visit) {
   const auto part_of = [](std::int64_t length, std::int64_t most) {
     return (length - 1) / ((length - 1) / std::max<std::int64_t>(most, 1) + 1) + 1;
   };
   const std::int64_t height = patches_along(window.sides[1]);
-  const std::int64_t enough_rows = kEnoughPatches / patches_along(window.sides[2]);
+  const std::int64_t enough_rows = most_patches / patches_along(window.sides[2]);
   const std::int64_t images = part_of(window.images, enough_rows / height);
   const std::int64_t rows = part_of(height, enough_rows);
   for (std::int64_t image = 0; image < window.images; image += images) {
@@ -88,7 +94,7 @@ bool suits(const Convolution& convolution, const Array& out) {
   const auto [fewer, more] = std::minmax(window.channels, convolution.filters);
   const std::int64_t patches = window.images * patches_along(h) * patches_along(w);
   return std::min(fewer, patches) >= kLeastSide &&
-         std::max(fewer, patches_along(w)) <= kMostElements / Patches::kTransformed / more;
+         std::max(fewer, patches_along(w)) <= most_rows(more);
 }
 
 void add_factor(const Convolution& convolution, Convolution::Factor wanted,
@@ -101,7 +107,8 @@ void add_factor(const Convolution& convolution, Convolution::Factor wanted,
                             factors[Convolution::Filters]);
   if (wanted != Convolution::Filters) filters.read_images();
 
-  cut(window, [&](Range images, Range rows) {
+  const std::int64_t room = most_rows(std::max(window.channels, convolution.filters));
+  cut(window, std::min(kEnoughPatches, room), [&](Range images, Range rows) {
     const auto some = [&](Convolution::Factor factor, std::int64_t width, std::int64_t channels,
                           std::int64_t Window::Side::*extent, std::int64_t top, std::int64_t left) {
       const Patches::Side down{h.*extent, top + 2 * rows.begin, rows.size()};

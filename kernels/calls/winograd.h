@@ -2,7 +2,8 @@
 
 #include "shardgrad/kernels/calls/convolution.h"
 
-/// Winograd's way to convolve with 3 × 3 filters, which multiplies 16 times where unfolding does 36.
+/// Winograd's way to convolve with 3 × 3 filters, which multiplies 16 times where unfolding
+/// does 36.
 namespace shardgrad::detail::winograd {
 
 /// Whether it can compute a convolution whose result is like `out`, and is faster there.

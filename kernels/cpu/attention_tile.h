@@ -40,23 +40,26 @@ class AttentionTile {
 
   /// pairs = alpha a bᵀ, or += that, for a by query and b by key.
   void pair(S* pairs, S alpha, const Heads& a, const Heads& b, bool add = false) const {
-    gemm_(Product<S>{queries_.size(), keys_.size(), a.width, alpha, Matrix<S>{by_query(a), a.row_stride},
-          Matrix<S>{by_key(b), b.row_stride}.t(), add, pairs, keys_.size()});
+    gemm_(Product<S>{queries_.size(), keys_.size(), a.width, alpha,
+                     Matrix<S>{by_query(a), a.row_stride}, Matrix<S>{by_key(b), b.row_stride}.t(),
+                     add, pairs, keys_.size()});
   }
 
   /// out = alpha pairs b, or += that, for b by key. Nothing if `out` is absent.
   void to_queries(const Heads& out, S alpha, const S* pairs, const Heads& b,
                   bool add = false) const {
     if (!out) return;
-    gemm_(Product<S>{queries_.size(), out.width, keys_.size(), alpha, Matrix<S>{pairs, keys_.size()},
-          Matrix<S>{by_key(b), b.row_stride}, add, by_query(out), out.row_stride});
+    gemm_(Product<S>{queries_.size(), out.width, keys_.size(), alpha,
+                     Matrix<S>{pairs, keys_.size()}, Matrix<S>{by_key(b), b.row_stride}, add,
+                     by_query(out), out.row_stride});
   }
 
   /// out += alpha pairsᵀ a, for a by query. Nothing if `out` is absent.
   void to_keys(const Heads& out, S alpha, const S* pairs, const Heads& a) const {
     if (!out) return;
-    gemm_(Product<S>{keys_.size(), out.width, queries_.size(), alpha, Matrix<S>{pairs, keys_.size()}.t(),
-          Matrix<S>{by_query(a), a.row_stride}, true, by_key(out), out.row_stride});
+    gemm_(Product<S>{keys_.size(), out.width, queries_.size(), alpha,
+                     Matrix<S>{pairs, keys_.size()}.t(), Matrix<S>{by_query(a), a.row_stride}, true,
+                     by_key(out), out.row_stride});
   }
 
   /// Calls `work(at, count)` for each query, which sees `count` entries from `at` in every matrix.

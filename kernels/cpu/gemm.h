@@ -46,7 +46,7 @@ void row_gemm(const Product<T>& x);
 class Gemm : Immovable {
  public:
   enum class Size : std::uint8_t {
-    Row,  ///< The result is one row, at least in most of the products.
+    Row,     ///< The result is one row, at least in most of the products.
     Column,  ///< It is one column, and dense.
     Small,   ///< The matrices fit the cache.
     Large,
@@ -57,7 +57,8 @@ class Gemm : Immovable {
   /// Whether bfloat16 operands are better passed as they are than converted first.
   static bool takes_bfloat16();
 
-  /// The size is that of a whole kernel, so that the choice does not depend on how threads share it.
+  /// The size is that of a whole kernel, so that the choice does not depend on how threads share
+  /// it.
   Gemm(DType dtype, Size size);
   ~Gemm();
 

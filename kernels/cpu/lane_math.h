@@ -16,8 +16,8 @@ Floats each_lane(Floats x, F function) {
   return x;
 }
 
-/// eˣ = 2ⁿ eʳ, for the whole number n that leaves |r| ≤ ln(2) / 2. A result that would be subnormal,
-/// and slow to compute with, is 0.
+/// eˣ = 2ⁿ eʳ, for the whole number n that leaves |r| ≤ ln(2) / 2. A result that would be
+/// subnormal, and slow to compute with, is 0.
 [[gnu::always_inline]] inline Floats exp(Floats x) {
   // Adding this rounds to a whole number, which is then in the last bits.
   constexpr float rounder = 0x1.8p23F;
@@ -26,7 +26,9 @@ Floats each_lane(Floats x, F function) {
   // The first part of ln 2 is short, so that its product is exact.
   const Floats r = x - n * 0x1.62e4p-1F - n * 0x1.7f7d1cp-20F;
   Floats series = Floats{} + 1.0F / 5040;
-  for (const float factorial : {720, 120, 24, 6, 2, 1, 1}) series = series * r + 1 / factorial;
+  constexpr std::array terms{1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
+#pragma GCC unroll 7
+  for (const float term : terms) series = series * r + term;
   const auto y = std::bit_cast<Floats>(std::bit_cast<cpu::Words>(series) +
                                        (std::bit_cast<cpu::Words>(shifted) << 23));
   const Floats beyond = x + std::numeric_limits<float>::infinity();  // a NaN stays one
@@ -43,8 +45,8 @@ Floats each_lane(Floats x, F function) {
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define SHARDGRAD_BY_LANE(name)                                \
-  inline Floats name(Floats x) {                               \
+#define SHARDGRAD_BY_LANE(name)                           \
+  inline Floats name(Floats x) {                          \
     return each_lane(x, [](float v) { return name(v); }); \
   }
 #define SHARDGRAD_BY_LANE_OF_TWO(name)                                             \

@@ -31,6 +31,7 @@ inline constexpr std::size_t kVectorBytes = 16;
 
 using Floats = float __attribute__((vector_size(kVectorBytes)));
 using Words = std::uint32_t __attribute__((vector_size(kVectorBytes)));
+using Halves = std::uint16_t __attribute__((vector_size(kVectorBytes / 2)));
 
 /// What a loop over `S` computes at once. Only float32 is worth vectors by hand.
 template <class S>
@@ -69,7 +70,7 @@ struct At {
   }
 
   Floats load(const BFloat16* data) const {
-    std::uint16_t __attribute__((vector_size(kVectorBytes / 2))) halves{};
+    Halves halves{};
     std::memcpy(&halves, data + index, kFull ? sizeof halves : count * sizeof(BFloat16));
 #if defined(__AVX2__) && !defined(__AVX512F__)  // where g++ would widen each half by itself
     const auto words = std::bit_cast<Words>(_mm256_cvtepu16_epi32(std::bit_cast<__m128i>(halves)));
@@ -103,6 +104,17 @@ struct At {
       }
 #endif
     }
+  }
+
+  /// Rounds as `BFloat16` does.
+  void store(BFloat16* data, Floats value) const {
+    const auto bits = std::bit_cast<Words>(value);
+    const Words rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
+    // NOLINTNEXTLINE(misc-redundant-expression)
+    const Words words = value != value ? Words{} + 0x7fc0U : rounded;
+    const Halves halves = __builtin_convertvector(words, Halves);
+    std::memcpy(static_cast<void*>(data + index), &halves,
+                kFull ? sizeof halves : count * sizeof(BFloat16));
   }
 
  private:

@@ -1,6 +1,9 @@
 // Elementwise kernels. A functor's loop sees only dense blocks of its own type: strides,
 // broadcasting and conversion happen on the way in and out, once for all functors.
 
+#include <optional>
+#include <utility>
+
 #include "shardgrad/kernels/cpu/special_functions.h"
 // The functors must see the vector functions.
 #include "shardgrad/kernels/cpu/cpu_backend.h"
@@ -36,11 +39,18 @@ Loop<S> find_loop(int index, functors::List<Functors...> /*all*/) {
   return loops[index];
 }
 
+template <class T>
+constexpr bool kInFloats = std::is_same_v<T, float> || std::is_same_v<T, BFloat16>;
+
 template <class To, class From>
 void convert_run(To* to, std::int64_t to_stride, const From* from, std::int64_t from_stride,
                  std::int64_t count) {
   if (to_stride == 1 && from_stride == 1) {
-    for (std::int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
+    if constexpr (kInFloats<To> && kInFloats<From>) {
+      sweep<float>(count, [=](auto at) { at.store(to, at.load(from)); });
+    } else {
+      for (std::int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
+    }
   } else if (to_stride == 1 && from_stride == 0) {
     std::fill_n(to, count, convert<To>(*from));
   } else {
@@ -85,19 +95,33 @@ class Mapper {
   void step(std::int64_t count) {
     std::array<S*, kOperands> data{};
     for (int i = 0; i <= call_.inputs; ++i) {
-      const MapCall::Operand& in = call_.operands[i];
-      data[i] = direct_[i] ? in.span.as<S>() + offsets_[i] : blocks_[i].data();
-      if (i == 0 || direct_[i] || in.span.data == nullptr) continue;
-      with_element(in.span.dtype, [&](auto zero) {
-        convert_run(data[i], 1, in.span.as<decltype(zero)>() + offsets_[i], in.strides.back(),
-                    count);
-      });
+      data[i] = direct_[i] ? call_.operands[i].span.as<S>() + offsets_[i] : blocks_[i].data();
     }
-    loop_(data, count);
+    // A copy that converts needs no loop besides.
+    const bool only_converts = call_.functor == functors::All::index_of<functors::Copy>() &&
+                               call_.operands[1].strides.back() != 0 && !(direct_[0] && direct_[1]);
+    if (only_converts) data[0] = data[1] = data[direct_[0] ? 0 : 1];
+    for (int i = 1; i <= call_.inputs; ++i) {
+      if (!direct_[i]) read(i, data[i], count);
+    }
+    if (!only_converts) loop_(data, count);
     if (direct_[0]) return;
     const MapCall::Operand& out = call_.operands[0];
     with_element(out.span.dtype, [&](auto zero) {
       convert_run(out.span.as<decltype(zero)>() + offsets_[0], out.strides.back(), data[0], 1,
+                  count);
+    });
+  }
+
+  void read(int input, S* block, std::int64_t count) {
+    const MapCall::Operand& in = call_.operands[input];
+    if (in.span.data == nullptr) return;
+    if (in.strides.back() == 0) {  // one block of this element serves the whole row
+      if (std::exchange(repeated_[input], offsets_[input]) == offsets_[input]) return;
+      count = std::min(kBlock, call_.shape.back());
+    }
+    with_element(in.span.dtype, [&](auto zero) {
+      convert_run(block, 1, in.span.as<decltype(zero)>() + offsets_[input], in.strides.back(),
                   count);
     });
   }
@@ -117,6 +141,7 @@ class Mapper {
   Dims index_;
   std::array<std::int64_t, kOperands> offsets_{};
   std::array<bool, kOperands> direct_{};
+  std::array<std::optional<std::int64_t>, kOperands> repeated_{};
   alignas(64) std::array<std::array<S, kBlock>, kOperands> blocks_;
 };
 

@@ -2,6 +2,7 @@
 
 #ifdef SHARDGRAD_HAS_ONEDNN
 
+#include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <string_view>
 
@@ -13,7 +14,8 @@ namespace shardgrad::detail::cpu::onednn {
 namespace {
 
 // Its other builds have threads that could not be kept to one.
-#if DNNL_CPU_RUNTIME == DNNL_RUNTIME_SEQ || (DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP && defined(_OPENMP))
+#if DNNL_CPU_RUNTIME == DNNL_RUNTIME_SEQ || \
+    (DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP && defined(_OPENMP))
 constexpr bool kStaysOnThread = true;
 #else
 constexpr bool kStaysOnThread = false;
@@ -32,7 +34,8 @@ dnnl::memory described(const dnnl::engine& engine, Matrix<T> x, std::int64_t row
 
 template <class T>
 bool multiply(const Product<T>& x) {
-  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  // Never destroyed, since a static object's destructor may multiply.
+  static const dnnl::engine& engine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
   const dnnl::memory a = described(engine, x.a, x.m, x.k);
   const dnnl::memory b = described(engine, x.b, x.k, x.n);
   const dnnl::memory c = described(engine, Matrix<float>{x.c, x.c_leading}, x.m, x.n);
@@ -67,12 +70,22 @@ bool suits() {
 
 template <class T>
 bool gemm(const Product<T>& x) {
+  // Several of its releases give wrong results for a side of 1, or for a k that leaves one of AMX's
+  // tiles part empty. So it gets only whole tiles, and our own kernel adds the rest.
+  constexpr std::int64_t tile = 32;
+  if (x.alpha != 1 || std::min({x.m, x.n, x.k}) < tile) return false;
+  Product<T> tiles = x;
+  tiles.k = x.k / tile * tile;
   bool done = false;
   try {
-    if (x.alpha == 1) with_one_openmp_thread([&] { done = multiply(x); });
+    with_one_openmp_thread([&] { done = multiply(tiles); });
   } catch (const dnnl::error& error) {
     if (error.status == dnnl_out_of_memory) throw OutOfMemory("matmul: oneDNN is out of memory");
     fail("matmul: oneDNN {}", error.what());
+  }
+  if (done && tiles.k < x.k) {
+    packed_gemm<T>({x.m, x.n, x.k - tiles.k, 1, x.a.from(0, tiles.k), x.b.from(tiles.k, 0), true,
+                    x.c, x.c_leading});
   }
   return done;
 }

@@ -6,7 +6,7 @@
 // depends on k alone.
 
 #include <algorithm>
-#include <vector>
+#include <memory>
 
 #include "shardgrad/kernels/cpu/gemm.h"
 #include "shardgrad/kernels/cpu/transpose.h"
@@ -34,7 +34,8 @@ constexpr std::int64_t panel_size(std::int64_t depth, std::int64_t width) {
   return depth * width + kWidth;
 }
 
-/// Copies x of [depth, count] to dense panels of `kPanel` columns. What spare columns get is never used.
+/// Copies x of [depth, count] to dense panels of `kPanel` columns. What spare columns get is never
+/// used.
 template <std::int64_t kPanel, class T>
 void pack(Matrix<T> x, std::int64_t depth, std::int64_t count, float* panels) {
   const auto each_vector = [=](auto copy) __attribute__((always_inline)) {
@@ -59,7 +60,9 @@ void pack(Matrix<T> x, std::int64_t depth, std::int64_t count, float* panels) {
   for (std::int64_t first = 0; first < depth; first += band) {
     each_vector([=, last = std::min(first + band, depth)](std::int64_t column, auto put) {
       const auto copy = [=](auto at) {
-        for (std::int64_t row = first; row < last; ++row) put(row, at.load(x.data + row * x.leading));
+        for (std::int64_t row = first; row < last; ++row) {
+          put(row, at.load(x.data + row * x.leading));
+        }
       };
       column + kWidth <= count ? copy(At<float, true>{column, kWidth})
                                : copy(At<float, false>{column, count - column});
@@ -148,10 +151,12 @@ void multiply_strip(Strip s, Prefetch next) {
   for (; s.rows >= kRows; s.a.data += s.a_stride, s.c += kRows * s.c_leading) {
     next.step();
     multiply_block<kRows, kUsed, kFull>(s, kRows);
-    if ((s.rows -= kRows) == 0) return;
+    s.rows -= kRows;
+    if (s.rows == 0) return;
   }
   if (s.rows > 4) return multiply_block<5, kUsed, kFull>(s, 5);
-  s.rows > 2 ? multiply_block<4, kUsed, kFull>(s, s.rows) : multiply_block<2, kUsed, kFull>(s, s.rows);
+  s.rows > 2 ? multiply_block<4, kUsed, kFull>(s, s.rows)
+             : multiply_block<2, kUsed, kFull>(s, s.rows);
 }
 
 template <std::int64_t kUsed = kVectors>
@@ -163,21 +168,23 @@ void multiply(const Strip& strip, const Prefetch& next) {
   multiply_strip<kUsed, false>(strip, next);
 }
 
-/// Gives the strip its rows of a, packed unless they are few times used and well placed.
+/// Whether a is better read where it lies: if it is used only a few times, and is well placed.
 template <class T>
-void take_rows(Strip& strip, Matrix<T> a, std::int64_t n) {
-  if constexpr (std::is_same_v<T, float>) {
-    if ((a.transposed ? a.leading : n) <= 128) {
-      strip.a = a;
-      strip.a_stride = a.transposed ? kRows : kRows * a.leading;
-      return;
-    }
+bool needs_no_packing(Matrix<T> a, std::int64_t n) {
+  return std::is_same_v<T, float> && (a.transposed ? a.leading : n) <= 128;
+}
+
+/// Gives the strip its rows of a, which it packs into `room` unless that is null.
+template <class T>
+void take_rows(Strip& strip, Matrix<T> a, float* room) {
+  if (room != nullptr) {
+    pack<kRows>(a.t(), strip.depth, strip.rows, room);
+    strip.a = {room, kRows, true};
+    strip.a_stride = panel_size(strip.depth, kRows);
+  } else if constexpr (std::is_same_v<T, float>) {
+    strip.a = a;
+    strip.a_stride = a.transposed ? kRows : kRows * a.leading;
   }
-  thread_local std::vector<float> panels;
-  strip.a_stride = panel_size(strip.depth, kRows);
-  panels.resize(std::max(std::ssize(panels), divide_up(strip.rows, kRows) * strip.a_stride));
-  pack<kRows>(a.t(), strip.depth, strip.rows, panels.data());
-  strip.a = {panels.data(), kRows, true};
 }
 
 }  // namespace
@@ -188,6 +195,13 @@ void packed_gemm(const Product<T>& x) {
   const std::int64_t most_rows = part_size(x.m, kMostRows, kRows);
   const bool cached = x.k * x.n <= 1 << 16;
   std::array<Floats, kMostDepth * kVectors> panel;
+  // NOLINTBEGIN(modernize-avoid-c-arrays): a vector would clear it first
+  std::unique_ptr<float[]> room;
+  if (!needs_no_packing(x.a, x.n)) {
+    room =
+        std::make_unique_for_overwrite<float[]>(most_rows / kRows * panel_size(most_depth, kRows));
+  }
+  // NOLINTEND(modernize-avoid-c-arrays)
   Strip strip{};
   strip.alpha = x.alpha;
   strip.panel = panel.data();
@@ -198,17 +212,16 @@ void packed_gemm(const Product<T>& x) {
     for (std::int64_t p = 0; p < x.k; p += most_depth) {
       strip.depth = std::min(most_depth, x.k - p);
       strip.accumulate = x.accumulate || p > 0;
-      take_rows(strip, x.a.from(row, p), x.n);
+      take_rows(strip, x.a.from(row, p), room.get());
       for (std::int64_t column = 0; column < x.n; column += kColumns) {
         strip.columns = std::min(kColumns, x.n - column);
         strip.c = x.c + row * x.c_leading + column;
         pack<kColumns>(x.b.from(p, column), strip.depth, strip.columns,
                        reinterpret_cast<float*>(panel.data()));
         const std::int64_t ahead = std::min(kColumns, x.n - column - kColumns);
-        multiply(strip, cached || ahead <= 0
-                            ? Prefetch()
-                            : Prefetch(x.b.from(p, column + kColumns), strip.depth, ahead,
-                                       divide_up(strip.rows, kRows)));
+        multiply(strip, cached || ahead <= 0 ? Prefetch()
+                                             : Prefetch(x.b.from(p, column + kColumns), strip.depth,
+                                                        ahead, divide_up(strip.rows, kRows)));
       }
     }
   }

@@ -30,13 +30,14 @@ template <class T>
 void add_dot_products(const Product<T>& x, const float* a) {
   in_streams(x.n, [&]<std::size_t N>(const std::array<std::int64_t, N>& rows) {
     std::array<Floats, N> sums{};
-    sweep<float>(x.k, [&](auto at) __attribute__((always_inline)) {
-      const Floats factors = at.load(a);
+    sweep<float>(
+        x.k, [&](auto at) __attribute__((always_inline)) {
+          const Floats factors = at.load(a);
 #pragma GCC unroll 8
-      for (std::size_t i = 0; i < N; ++i) {
-        sums[i] += factors * at.load(x.b.data + rows[i] * x.b.leading);
-      }
-    });
+          for (std::size_t i = 0; i < N; ++i) {
+            sums[i] += factors * at.load(x.b.data + rows[i] * x.b.leading);
+          }
+        });
     for (std::size_t i = 0; i < N; ++i) x.c[rows[i]] += total(sums[i]);
   });
 }
@@ -47,12 +48,15 @@ void add_rows(const Product<T>& x, const float* a) {
   in_streams(x.k, [&]<std::size_t N>(const std::array<std::int64_t, N>& rows) {
     std::array<float, N> factors;
     for (std::size_t i = 0; i < N; ++i) factors[i] = a[rows[i]];
-    sweep<float>(x.n, [=, b = x.b, c = x.c](auto at) __attribute__((always_inline)) {
-      Floats sum{};
+    sweep<float>(
+        x.n, [ =, b = x.b, c = x.c ](auto at) __attribute__((always_inline)) {
+          Floats sum{};
 #pragma GCC unroll 8
-      for (std::size_t i = 0; i < N; ++i) sum += factors[i] * at.load(b.data + rows[i] * b.leading);
-      at.store(c, at.load(c) + sum);
-    });
+          for (std::size_t i = 0; i < N; ++i) {
+            sum += factors[i] * at.load(b.data + rows[i] * b.leading);
+          }
+          at.store(c, at.load(c) + sum);
+        });
   });
 }
 

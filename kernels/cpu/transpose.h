@@ -10,8 +10,8 @@ namespace shardgrad::detail::cpu {
 /// As many vectors as one has lanes.
 using Square = std::array<Floats, kLanes<float>>;
 
-/// Replaces each pair of vectors that are `kApart` apart. `kSource(half, lane)` says where a lane of
-/// the first or the second comes from, counting through both.
+/// Replaces each pair of vectors that are `kApart` apart. `kSource(half, lane)` says where a lane
+/// of the first or the second comes from, counting through both.
 template <std::size_t kApart, auto kSource, std::size_t... kLane>
 [[gnu::always_inline]] inline void mix_pairs(Square& x, std::index_sequence<kLane...> /*lanes*/) {
 #pragma GCC unroll 16
@@ -45,8 +45,9 @@ constexpr std::size_t swapped(std::size_t half, std::size_t lane) {
 #endif
 }
 
-/// Calls `take(i, column)` for each of the `length` columns of some rows, which are `leading` apart.
-/// A column is one vector, so there are no more rows than lanes. Its spare lanes repeat the last.
+/// Calls `take(i, column)` for each of the `length` columns of some rows, which are `leading`
+/// apart. A column is one vector, so there are no more rows than lanes. Its spare lanes repeat the
+/// last.
 template <class T, class F>
 [[gnu::always_inline]] inline void each_column(const T* data, std::int64_t leading,
                                                std::int64_t rows, std::int64_t length, F take) {
@@ -54,16 +55,17 @@ template <class T, class F>
   for (std::int64_t i = 0; i < kLanes<float>; ++i) {
     starts[i] = data + std::min(i, rows - 1) * leading;
   }
-  sweep<float>(length, [&](auto at) __attribute__((always_inline)) {
-    Square square;
+  sweep<float>(
+      length, [&](auto at) __attribute__((always_inline)) {
+        Square square;
 #pragma GCC unroll 16
-    for (std::int64_t i = 0; i < kLanes<float>; ++i) square[i] = at.load(starts[i]);
-    transpose(square);
+        for (std::int64_t i = 0; i < kLanes<float>; ++i) square[i] = at.load(starts[i]);
+        transpose(square);
 #pragma GCC unroll 16
-    for (std::int64_t i = 0; i < kLanes<float>; ++i) {
-      if (i < at.count) take(at.index + i, square[i]);
-    }
-  });
+        for (std::int64_t i = 0; i < kLanes<float>; ++i) {
+          if (i < at.count) take(at.index + i, square[i]);
+        }
+      });
 }
 
 }  // namespace shardgrad::detail::cpu

@@ -124,8 +124,8 @@ class Band {
     return (image_ * p_.channels + channel_) * plane_ + top_ * p_.sides[1].size;
   }
 
-  /// Calls `work(at, pixel, place)` for each patch. `pixel(i, j)` points to one of its pixels, or is
-  /// null outside the image, and `place(i, j)` is the offset of one of its 16 numbers.
+  /// Calls `work(at, pixel, place)` for each patch. `pixel(i, j)` points to one of its pixels, or
+  /// is null outside the image, and `place(i, j)` is the offset of one of its 16 numbers.
   template <class F>
   [[gnu::flatten]] void each_patch(F work) {
     const Patches::Side down = p_.sides[0], across = p_.sides[1];
@@ -133,8 +133,8 @@ class Band {
     const auto with = [&, pixels = pixels_.data(), rows = rows_, stride = p_.stride()](auto at) {
       for (std::int64_t row = 0; row < down.count; ++row) {
         for (std::int64_t column = 0; column < across.count; ++column, first += p_.channels) {
-          const auto pixel = [=, y = down.first + 2 * row - top_,
-                              x = across.first + 2 * column](int i, int j) {
+          const auto pixel = [=, y = down.first + 2 * row - top_, x = across.first + 2 * column](
+                                 int i, int j) {
             const bool inside = y + i >= 0 && y + i < rows && x + j >= 0 && x + j < across.size;
             return inside ? pixels + (y + i) * across.size + x + j : nullptr;
           };
@@ -156,12 +156,14 @@ class Band {
 
 void transform_patches(const Patches& patches, const float* images, float* transformed) {
   constexpr std::array by_width{&Band::transform<2>, &Band::transform<3>, &Band::transform<4>};
-  Band::each(patches, [&](Band& band) { (band.*by_width[patches.width - 2])(images, transformed); });
+  Band::each(patches,
+             [&](Band& band) { (band.*by_width[patches.width - 2])(images, transformed); });
 }
 
 void add_patches(const Patches& patches, const float* transformed, float* images) {
   constexpr std::array by_width{&Band::add<2>, &Band::add<3>, &Band::add<4>};
-  Band::each(patches, [&](Band& band) { (band.*by_width[patches.width - 2])(transformed, images); });
+  Band::each(patches,
+             [&](Band& band) { (band.*by_width[patches.width - 2])(transformed, images); });
 }
 
 }  // namespace shardgrad::detail

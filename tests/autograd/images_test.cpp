@@ -40,6 +40,44 @@ TEST_CASE("a convolution in tiles equals the sum over its taps", "[cpu]") {
   check_same_to(2, convolved, tap_by_tap, x);
 }
 
+TEST_CASE("Winograd's convolutions in float32 equal the unfolded ones in float64", "[cpu]") {
+  // Cut between images or rows or not at all, with odd sides, and channels that fill no vector.
+  const sg::Dims shape = GENERATE(sg::Dims{35, 33, 7, 6}, sg::Dims{2, 32, 37, 41},
+                                  sg::Dims{1, 41, 4, 600}, sg::Dims{32, 32, 4, 4});
+  const sg::Dims padding = GENERATE(sg::Dims{0, 0}, sg::Dims{1, 1}, sg::Dims{5, 2});
+  // With small whole numbers every sum is exact, though the transforms halve them.
+  const auto results = [&](sg::DType dtype) {
+    const auto whole = [dtype](const sg::Dims& sides, std::uint64_t seed) {
+      return sg::round(seeded(sides, seed)).to(dtype).requires_grad_();
+    };
+    const Tensor x = whole(shape, 1), weight = whole({35, shape[1], 3, 3}, 2);
+    const Tensor y = sg::conv2d(x, weight, {}, {.padding = padding});
+    // Two uses, so that each gradient is both written and added to.
+    const Tensor twice = y + sg::conv2d(x, weight, {}, {.padding = padding});
+    const Tensors slopes = sg::grad((twice * whole(y.shape(), 3)).sum(), {x, weight});
+    return Tensors{y, slopes[0], slopes[1]};
+  };
+  const Tensors fast = results(sg::DType::Float32), plain = results(sg::DType::Float64);
+  for (std::size_t i = 0; i < fast.size(); ++i) CHECK(distance(fast[i], plain[i]) == 0);
+}
+
+TEST_CASE("Winograd's convolutions round little, on any number of threads", "[cpu]") {
+  const Tensor x = seeded({2, 64, 24, 24}, 1), weight = seeded({64, 64, 3, 3}, 2) / 24;
+  const auto in = [&](sg::DType dtype) { return sg::conv2d(x.to(dtype), weight.to(dtype)); };
+  const Tensor alone = in(sg::DType::Float32);
+  CHECK(distance(alone, in(sg::DType::Float64)) < 5e-6);
+  CHECK(distance(in(sg::DType::BFloat16), alone) < 3e-2);
+  sg::set_num_threads(3);
+  CHECK(distance(in(sg::DType::Float32), alone) < 5e-6);
+  sg::set_num_threads(1);
+}
+
+TEST_CASE("Winograd's transforms stay small for very many filters", "[cpu][large]") {
+  // The result takes 32 MiB, and its transform would take 128.
+  const Tensor x = leaf({1, 32, 34, 34}), weight = leaf({8192, 32, 3, 3});
+  CHECK(rise_of([&] { sg::conv2d(x, weight); }) < std::size_t{66} << 20);
+}
+
 TEST_CASE("a convolution keeps no unfolded input at any order", "[cpu][large]") {
   // The input takes 1 MiB, and would take 49 unfolded.
   const Tensors x{leaf({4, 1, 256, 256}), leaf({1, 1, 7, 7})};

@@ -1,3 +1,5 @@
+target_compile_definitions(test_kernels PRIVATE SHARDGRAD_TEST_ONEDNN=$<BOOL:${SHARDGRAD_HAS_ONEDNN}>)
+
 # The library chooses how to multiply once, so each build of OpenBLAS gets a process of its own.
 if(NOT SHARDGRAD_HAS_OPENBLAS OR NOT OpenMP_CXX_FOUND)
   return()

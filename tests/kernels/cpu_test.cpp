@@ -1,6 +1,7 @@
 // The CPU kernels: their random bits, their accuracy in float32, and their threads.
 
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "shardgrad/kernels/portable/philox.h"
@@ -54,6 +55,8 @@ TEST_CASE("Philox gives the known answers that its authors publish") {
 
 TEST_CASE("float32 functions are within a few roundings of float64") {
   CHECK(roundings(sg::exp, -80, 88.7) < 4);
+  CHECK(roundings(sg::exp, -87.29, -80, 1e-40) < 4);
+  CHECK(roundings(sg::exp, 88.7, 88.7228) < 4);
   CHECK(roundings(sg::log, 1e-3, 1e3) < 4);
   CHECK(roundings(sg::log1p, -1e-3, 1e-3) < 4);
   CHECK(roundings(sg::sqrt, 0, 1e3) <= 0.5);
@@ -82,6 +85,18 @@ TEST_CASE("float32 functions treat infinities and NaN as float64 does") {
   }
 }
 
+TEST_CASE("a run of float32 rounds to bfloat16 as its single elements do") {
+  const Tensor x = sg::from_vector<float>(
+      {1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1.1p-8F, -0x1p-133F, 0x1.fffffep127F, INFINITY, -INFINITY,
+       NAN, -3.3F, 0x1p-140F, std::bit_cast<float>(0x7f800001U), std::bit_cast<float>(~0U)},
+      12, {.dtype = DType::Float32});
+  const Tensor strided = sg::stack({x, x}, 1).select(1, 0);
+  const Tensor singly = sg::zeros({12, 2}, {.dtype = DType::BFloat16}).select(1, 0).copy_(strided);
+  CHECK(x.to(DType::BFloat16).slice(0, 0, 3).to_vector<double>() ==
+        std::vector<double>{1, 1 + 0x1p-6, 1 + 0x1p-7});
+  CHECK(distance(x.to(DType::BFloat16).to(DType::Float32), singly) == 0);
+}
+
 TEST_CASE("a float32 sum of 10^8 elements stays accurate") {
   // Added one by one in float32, these would stall at 2^21.
   constexpr float tenth = 0.1F;
@@ -93,28 +108,6 @@ TEST_CASE("a float32 sum of 10^8 elements stays accurate") {
   CHECK(sg::cumsum(x.slice(0, 0, 10'000'000), 0)[-1].item<double>() ==
         Approx(exact / 10).epsilon(1e-6));
   CHECK(sg::ones(100'000, {.dtype = DType::BFloat16}).mean().item<double>() == 1);
-}
-
-TEST_CASE("float32 products equal float64's at every edge of a block, in every orientation") {
-  for (const std::int64_t m : {1, 3, 4, 33}) {
-    for (const std::int64_t n : {1, 15, 17, 48, 65, 128, 129}) {
-      for (const std::int64_t k : {1, 16, 21, 128}) {
-        const Tensor a = seeded({m, k}, 1), b = seeded({k, n}, 2);
-        const Tensor bias = seeded({n}, 3);
-        const auto single = [](const Tensor& x, bool transposed) {
-          const Tensor narrow = x.to(DType::Float32);
-          return transposed ? narrow.t().contiguous().t() : narrow;
-        };
-        for (const int flips : {0, 1, 2, 3}) {
-          INFO(m << " × " << k << " × " << n << ", flips " << flips);
-          const Tensor left = single(a, flips % 2 == 1), right = single(b, flips / 2 == 1);
-          CHECK(distance(sg::matmul(left, right), sg::matmul(a, b)) < 2e-5);
-          CHECK(distance(sg::addmm(single(bias, false), left, right), sg::addmm(bias, a, b)) <
-                2e-5);
-        }
-      }
-    }
-  }
 }
 
 TEST_CASE("results do not depend on the number of threads") {

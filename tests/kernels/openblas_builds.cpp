@@ -16,12 +16,12 @@ struct Mock {
   std::vector<int> threads_of_calls;
 } mock;
 
-/// Multiplies matrices of ones that are too large for the library's own kernel. Returns whether
-/// that gave a warning.
+/// Multiplies float64 matrices of ones, which the library has no kernel of its own for. Returns
+/// whether that gave a warning.
 bool multiply() {
   bool warned = false;
   sg::set_warning_handler([&](const std::string& /*message*/) { warned = true; });
-  const sg::Tensor ones = sg::ones({200, 200}, {.dtype = sg::DType::Float32});
+  const sg::Tensor ones = sg::ones({200, 200});
   CHECK(testing::distance(sg::matmul(ones, ones), 200 * ones) == 0);
   sg::set_warning_handler({});
   return warned;
@@ -39,10 +39,10 @@ void openblas_set_num_threads(int threads) {
   if (mock.parallel == OPENBLAS_OPENMP) omp_set_num_threads(threads);
 }
 
-void cblas_sgemm(CBLAS_ORDER /*order*/, CBLAS_TRANSPOSE /*of_a*/, CBLAS_TRANSPOSE /*of_b*/,
-                 blasint m, blasint n, blasint k, float /*alpha*/, const float* /*a*/,
-                 blasint /*a_leading*/, const float* /*b*/, blasint /*b_leading*/, float /*beta*/,
-                 float* c, blasint /*c_leading*/) {
+void cblas_dgemm(CBLAS_ORDER /*order*/, CBLAS_TRANSPOSE /*of_a*/, CBLAS_TRANSPOSE /*of_b*/,
+                 blasint m, blasint n, blasint k, double /*alpha*/, const double* /*a*/,
+                 blasint /*a_leading*/, const double* /*b*/, blasint /*b_leading*/, double /*beta*/,
+                 double* c, blasint /*c_leading*/) {
   mock.threads_of_calls.push_back(mock.parallel == OPENBLAS_OPENMP ? omp_get_max_threads()
                                                                    : mock.threads);
   std::fill_n(c, m * n, k);

@@ -8,9 +8,9 @@
 namespace sg = shardgrad;
 
 int main() {
-  // Too large for the library's own kernel, so without OpenBLAS both sides run Eigen's product.
+  // Without OpenBLAS, both sides run Eigen's product of doubles.
   constexpr int n = 150;
-  using Matrix = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   const Matrix a = Matrix::Random(n, n);
   const Matrix expected = (a * a).array().tanh();
   const sg::Tensor lent = sg::borrow_buffer(a.data(), {n, n});
