@@ -10,3 +10,11 @@ target_link_libraries(shardgrad_gpu_bench PRIVATE samples_corpus)
 shardgrad_add_sample(shardgrad_link link.cpp)
 shardgrad_add_sample(shardgrad_orders orders.cpp)
 shardgrad_add_sample(shardgrad_optimizers optimizers.cpp)
+
+if(SHARDGRAD_HAS_OPENBLAS AND SHARDGRAD_HAS_ONEDNN AND OpenMP_CXX_FOUND)
+  shardgrad_add_sample(shardgrad_matmuls matmuls.cpp)
+  target_include_directories(shardgrad_matmuls SYSTEM PRIVATE
+    ${SHARDGRAD_OPENBLAS_INCLUDE} ${SHARDGRAD_ONEDNN_INCLUDE})
+  target_link_libraries(shardgrad_matmuls PRIVATE
+    ${SHARDGRAD_OPENBLAS_LIBRARY} ${SHARDGRAD_ONEDNN_LIBRARY} OpenMP::OpenMP_CXX)
+endif()

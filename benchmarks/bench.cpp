@@ -1,11 +1,9 @@
 // Times training steps of one workload, and prints one JSON line.
 
 #include <chrono>
-#include <limits>
 
 #include "job/job.h"
 #include "job/progress.h"
-#include "job/refuse.h"
 #include "median.h"
 #include "workloads.h"
 
@@ -20,20 +18,29 @@ struct Settings {
   std::optional<std::size_t> unit_bytes, gather_budget;
 };
 
-/// Stores the weights and a batch, for pytorch_check.py, and prints what they give here.
+/// Stores weights, a batch and their gradients for pytorch_check.py, and prints the loss.
 void check(const Workload& workload, const std::string& file, sg::World& world) {
-  if (world.size() > 1) refuse("--check is for one rank");
-  const Workload::Batch batch = workload.draw_batch();
+  // Zeros, as in a new adapter, would hide the gradients of their factors.
+  for (const auto& [name, tensor] : workload.parameters) {
+    const sg::NoGrad unrecorded;
+    tensor.add_(sg::randn_like(tensor), 0.002);
+  }
+  sg::shard(workload.parameters, world);
   sg::Parameters stored = workload.parameters;
-  for (std::size_t i = 0; i < batch.size(); ++i) stored.add(fmt::format("batch.{}", i), batch[i]);
-  sg::save(stored, file);
-
+  Workload::Batch batch = workload.draw_batch();
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    batch[i] = world.broadcast(batch[i].detach()).requires_grad_(batch[i].requires_grad());
+    stored.add(fmt::format("batch.{}", i), batch[i]);
+  }
   const sg::Tensor loss = workload.loss(batch);
   loss.backward();
-  const sg::Tensor norm =
-      sg::nn::clip_grad_norm_(workload.parameters, std::numeric_limits<double>::infinity());
-  say(world, R"({{"parameters": {}, "loss": {}, "gradient_norm": {}}})",
-      workload.parameters.numel(), loss.item<double>(), norm.item<double>());
+  world.barrier();
+  for (const auto& [name, tensor] : workload.parameters) {
+    if (tensor.requires_grad()) stored.add("gradient." + name, tensor.grad());
+  }
+  sg::save(stored, file);
+  say(world, R"({{"parameters": {}, "loss": {}}})", workload.parameters.numel(),
+      loss.item<double>());
 }
 
 void measure(const Workload& workload, const Settings& s, sg::World& world) {
@@ -90,14 +97,14 @@ int main(int argc, char** argv) {
   samples::Settings s;
   samples::Flags flags(
       "Times training steps: the median after two warm-up steps, and peak memory.");
-  flags.choice("workload", s.workload, "What to train",
-               samples::Workload::names(), true);
+  flags.choice("workload", s.workload, "What to train", samples::Workload::names(), true);
   flags.integer("--steps", s.steps, "Timed steps");
   flags.integer("--layers", s.layers, "Another depth for a GPT or a Llama", 0);
-  flags.choice("--dtype", s.dtype, "The type of a GPT's or a Llama's parameters", {"float32", "bf16"});
+  flags.choice("--dtype", s.dtype, "The type of a GPT's or a Llama's parameters",
+               {"float32", "bf16"});
   flags.bytes("--unit-bytes", s.unit_bytes, "The size of a unit");
   flags.bytes("--gather-budget", s.gather_budget, "Gathered parameters to keep");
   flags.text("--check", s.check,
-             "Times nothing: writes the weights and a batch to this file, and prints their loss");
+             "Times nothing, and writes weights, a batch and their gradients to this file");
   return samples::run_job(argc, argv, flags, [&](auto& world) { samples::run(s, world); });
 }

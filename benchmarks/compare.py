@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs shardgrad and PyTorch in turn on 2 CPU ranks, several times, and prints tables of the results.
+"""Runs shardgrad and PyTorch in turn on 2 CPU ranks, several times, and prints tables.
 
 It needs a Python with PyTorch and transformers, and the benchmarks in build/bin.
 """
@@ -12,8 +12,6 @@ from collections import defaultdict
 
 import runs
 
-WORKLOADS = ["mlp-penalty", "gpt-small", "gpt2", "bert-penalty"]
-WORKLOADS += ["llama", "llama-lora", "llama-penalty", "resnet"]
 OURS = "shardgrad"
 # PyTorch's settings, by their flags for pytorch_side.py.
 RIVALS = {
@@ -22,35 +20,42 @@ RIVALS = {
     "FSDP2": ["fsdp2"],
     "FSDP2, compiled": ["fsdp2", "--compile"],
 }
-# A step of the MLP is too short to time ten of.
-SHORT_STEP_FACTOR = 200
-# How far the two sides' losses and gradient norms may differ, as a share of PyTorch's.
-TOLERANCE = 1e-4
+# Short steps are timed more often.
+STEP_FACTORS = {"mlp-penalty": 500, "gpt-small": 3, "resnet": 3}
+# How far the losses, and each parameter's gradients, may differ as a share of PyTorch's.
+TOLERANCES = {"losses": 1e-5, "gradients": 1e-4}
+# Rounding turns one ReLU in a million on or off, which moves a gradient by the root of that share.
+RESNET_TOLERANCES = TOLERANCES | {"gradients": 1e-2}
 
 
 class Comparison:
     def __init__(self, workload: str, steps: int, repeats: int) -> None:
         self.workload = workload
-        self.steps = steps * (SHORT_STEP_FACTOR if workload == "mlp-penalty" else 1)
+        self.steps = steps * STEP_FACTORS.get(workload, 1)
         self.results: dict[str, list[runs.Figures]] = defaultdict(list)
         self.failures: dict[str, str] = {}
         self.peaks: list[float] = []
-        self.difference, self.flops = self.check()
-        self.run_round(list(RIVALS))
-        for _ in range(1, repeats):
-            self.run_round([side for side in map(self.fastest, ["DDP", "FSDP2"]) if side])
+        self.differences, self.flops = self.check()
+        for _ in range(repeats):
+            self.run_round([side for side in RIVALS if side not in self.failures])
 
-    def check(self) -> tuple[float, float]:
+    def check(self) -> tuple[dict[str, float], float]:
         """How far the sides' results differ on the same weights and batch, and a step's flops."""
         with tempfile.TemporaryDirectory() as folder:
             file = f"{folder}/step.safetensors"
-            ours = runs.shardgrad(self.workload, 1, f"--check={file}", ranks=1)
+            ours = runs.shardgrad(self.workload, 1, f"--check={file}")
             script = str(runs.ROOT / "benchmarks/pytorch_check.py")
             theirs = runs.figures_of([sys.executable, script, self.workload, file])
-        differences = [abs(ours[key] / theirs[key] - 1) for key in ["loss", "gradient_norm"]]
-        if ours["parameters"] != theirs["parameters"] or not all(d < TOLERANCE for d in differences):
-            sys.exit(f"{self.workload}: the two sides differ: {ours} and {theirs}")
-        return max(differences), theirs["flops"]
+        print(self.workload, ours, theirs, file=sys.stderr)
+        differences = {
+            "losses": abs(ours["loss"] / theirs["loss"] - 1),
+            "gradients": theirs["gradient_difference"],
+        }
+        tolerances = RESNET_TOLERANCES if self.workload == "resnet" else TOLERANCES
+        close = all(differences[key] < most for key, most in tolerances.items())
+        if ours["parameters"] != theirs["parameters"] or not close:
+            sys.exit(f"{self.workload}: the two sides differ")
+        return differences, theirs["flops"]
 
     def run_round(self, rivals: list[str]) -> None:
         self.peaks.append(runs.figures_of(runs.on_ranks(2, "shardgrad_peak"))["gigaflops"])
@@ -59,18 +64,18 @@ class Comparison:
             try:
                 self.note(side, runs.pytorch(self.workload, self.steps, *RIVALS[side]))
             except runs.Failure as failure:
-                if side == "DDP" or side in self.results:
+                if side == "DDP" or side in self.results or not failure.raised:
                     raise
-                self.failures[side] = failure.cause
+                self.failures[side] = failure.raised
 
     def note(self, side: str, figures: runs.Figures) -> None:
         print(self.workload, side, figures, file=sys.stderr)
         self.results[side].append(figures)
 
     def fastest(self, family: str) -> str | None:
-        """The setting of DDP or FSDP2 that won the first round."""
+        """The setting of DDP or FSDP2 with the least median time, if any ran."""
         sides = [side for side in self.results if side.startswith(family)]
-        return min(sides, key=lambda side: self.times(side)[0], default=None)
+        return min(sides, key=lambda side: statistics.median(self.times(side)), default=None)
 
     def times(self, side: str) -> list[float]:
         return [run["step_ms"] for run in self.results[side]]
@@ -109,13 +114,14 @@ def report(done: list[Comparison]) -> None:
             print(f"{comparison.workload}, {side}: {cause}")
     peaks = [peak for comparison in done for peak in comparison.peaks]
     print(f"A core's peak is {runs.spread(peaks, ' GFLOP/s')}.")
-    print(f"Losses and gradient norms differ by {max(c.difference for c in done):.1e} at most.")
+    for key in TOLERANCES:
+        print(f"The {key} differ by {max(c.differences[key] for c in done):.1e} at most.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
-    parser.add_argument("--steps", type=int, default=10, help="timed steps in a run")
+    parser.add_argument("--workloads", nargs="+", choices=runs.WORKLOADS, default=runs.WORKLOADS)
+    parser.add_argument("--steps", type=int, default=3, help="timed steps in a long run")
     parser.add_argument("--repeats", type=int, default=3, help="rounds of runs")
     arguments = parser.parse_args()
     if min(arguments.steps, arguments.repeats) < 1:

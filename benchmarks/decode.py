@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times greedy decoding on one thread in shardgrad and in transformers, in turn, and prints a table.
+"""Times greedy decoding on one thread in shardgrad and in transformers, in turn.
 
 It needs a Python with PyTorch and transformers, and shardgrad_decode in build/bin.
 """
@@ -24,7 +24,9 @@ class Transformers:
     def __init__(self, folder: str) -> None:
         self.model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
         self.model.generation_config.eos_token_id = None
-        self.prompt = transformers.AutoTokenizer.from_pretrained(folder)(PROMPT, return_tensors="pt")
+        self.prompt = transformers.AutoTokenizer.from_pretrained(folder)(
+            PROMPT, return_tensors="pt"
+        )
 
     @torch.inference_mode()
     def decode(self, tokens: int) -> runs.Figures:

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Computes a workload's loss and gradient from what `shardgrad_bench --check` wrote.
+"""Repeats the step that `shardgrad_bench --check` stored, and prints one JSON line.
 
-It prints one JSON line, which also has the arithmetic of the step's matmuls and convolutions.
+That has the loss, how far the gradients differ, and the flops of the matmuls and convolutions.
 """
 
 import argparse
@@ -24,7 +24,11 @@ class Arithmetic(TorchDispatchMode):
         self.flops = 0.0
 
     def __torch_dispatch__(
-        self, op: torch._ops.OpOverload, _types: object, args: tuple = (), kwargs: dict | None = None
+        self,
+        op: torch._ops.OpOverload,
+        _types: object,
+        args: tuple = (),
+        kwargs: dict | None = None,
     ) -> object:
         result = op(*args, **(kwargs or {}))
         if formula := flop_registry.get(op.overloadpacket):
@@ -47,11 +51,18 @@ def main() -> None:
     with Arithmetic(workload.causal) as arithmetic, sdpa_kernel(SDPBackend.MATH):
         loss = workload(*batch)
         loss.backward()
-    norms = [p.grad.double().norm() for p in workload.parameters() if p.requires_grad]
+    theirs = {name: p.grad for name, p in workload.named_parameters() if p.requires_grad}
+    ours = {name.removeprefix("gradient."): stored[name] for name in stored if "gradient." in name}
+    # Some gradients, such as that of the keys' bias, are nothing but rounding.
+    floor = max(gradient.norm() for gradient in theirs.values()) / 1000
+    differences = [
+        (workload.stored(name, ours) - gradient).norm() / (gradient.norm() + floor)
+        for name, gradient in theirs.items()
+    ]
     figures = {
         "parameters": sum(map(torch.numel, workload.parameters())),
         "loss": loss.item(),
-        "gradient_norm": torch.stack(norms).norm().item(),
+        "gradient_difference": torch.stack(differences).max().item(),
         "flops": arithmetic.flops,
     }
     print(json.dumps(figures))

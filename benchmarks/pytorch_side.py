@@ -23,6 +23,7 @@ WARM_UP_STEPS = 2
 def distributed_as(mode: str, workload: Workload) -> nn.Module:
     """Each in its fastest setting. So FSDP2 keeps all that it gathers until the backward pass."""
     if mode == "ddp":
+        workload.to(memory_format=torch.channels_last)  # which FSDP2 refuses for weights
         return nn.parallel.DistributedDataParallel(
             workload, gradient_as_bucket_view=True, broadcast_buffers=False
         )
@@ -37,7 +38,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("mode", choices=["ddp", "fsdp2"])
     parser.add_argument("--steps", type=int, default=10)
-    parser.add_argument("--compile", action="store_true", help="use torch.compile on each layer")
+    parser.add_argument("--compile", action="store_true", help="compile each layer, and the loss")
     arguments = parser.parse_args()
 
     torch.set_num_threads(1)
@@ -45,8 +46,7 @@ def main() -> None:
     torch.manual_seed(0)
     workload = WORKLOADS[arguments.workload]()
     if arguments.compile:
-        for unit in workload.units():
-            unit.compile()
+        workload.compile_parts()
     model = distributed_as(arguments.mode, workload)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     torch.manual_seed(distributed.get_rank() + 1)

@@ -19,10 +19,16 @@ class Workload(nn.Module):
     causal = False
     # Patterns and replacements that turn the name of a parameter into shardgrad's.
     renames: tuple[tuple[str, str], ...] = ()
+    cross_entropy = staticmethod(functional.cross_entropy)
 
     def units(self) -> list[nn.Module]:
-        """What FSDP gathers together, and what is compiled together."""
+        """What FSDP gathers together."""
         return list(self.layers)
+
+    def compile_parts(self) -> None:
+        for unit in self.units():
+            unit.compile(dynamic=False)
+        self.cross_entropy = torch.compile(self.cross_entropy, dynamic=False)
 
     def draw_batch(self) -> list[Tensor]:
         raise NotImplementedError
@@ -66,12 +72,16 @@ class Layer(nn.Module):
         self.gpt = gpt
 
     def attention(self, x: Tensor) -> Tensor:
-        parts = (part.unflatten(2, (-1, 64)).transpose(1, 2) for part in self.project(x).chunk(3, 2))
+        parts = (
+            part.unflatten(2, (-1, 64)).transpose(1, 2) for part in self.project(x).chunk(3, 2)
+        )
         heads = functional.scaled_dot_product_attention(*parts, is_causal=self.gpt)
         return self.combine(heads.transpose(1, 2).reshape(x.shape))
 
     def mlp(self, x: Tensor) -> Tensor:
-        return self.narrow(functional.gelu(self.widen(x), approximate="tanh" if self.gpt else "none"))
+        return self.narrow(
+            functional.gelu(self.widen(x), approximate="tanh" if self.gpt else "none")
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         for branch, norm in zip([self.attention, self.mlp], self.norms, strict=True):
@@ -118,7 +128,7 @@ class Gpt(Transformer):
     def forward(self, ids: Tensor) -> Tensor:
         hidden = self.norm(self.encode(self.placed(self.words(ids[:, :-1]))))
         logits = hidden.flatten(0, 1) @ self.words.weight.T
-        return functional.cross_entropy(logits, ids[:, 1:].reshape(-1))
+        return self.cross_entropy(logits, ids[:, 1:].reshape(-1))
 
 
 class BertWithPenalty(Transformer):
@@ -190,7 +200,10 @@ class Llama(Workload):
         )
         self.network = transformers.LlamaForCausalLM(config).requires_grad_(not lora)
         for attention in [layer.self_attn for layer in self.units() if lora]:
-            attention.q_proj, attention.v_proj = Adapted(attention.q_proj), Adapted(attention.v_proj)
+            attention.q_proj, attention.v_proj = (
+                Adapted(attention.q_proj),
+                Adapted(attention.v_proj),
+            )
         self.tokens, self.penalty = tokens, penalty
 
     def units(self) -> list[nn.Module]:
@@ -203,11 +216,13 @@ class Llama(Workload):
         x = self.network.get_input_embeddings()(ids[:, :-1])
         with sdpa_kernel(SDPBackend.MATH) if self.penalty else nullcontext():
             logits = self.network(inputs_embeds=x).logits
-        loss = functional.cross_entropy(logits[0], ids[0, 1:])
+        loss = self.cross_entropy(logits[0], ids[0, 1:])
         del logits
         if not self.penalty:
             return loss
-        return loss + self.penalty * torch.autograd.grad(loss, x, create_graph=True)[0].square().sum()
+        return (
+            loss + self.penalty * torch.autograd.grad(loss, x, create_graph=True)[0].square().sum()
+        )
 
 
 class ResidualBlock(nn.Module):
@@ -241,7 +256,7 @@ class ResNet(Workload):
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         features = self.layers(self.bn1(self.conv1(images)).relu_())
-        return functional.cross_entropy(self.fc(features.mean((2, 3))), labels)
+        return self.cross_entropy(self.fc(features.mean((2, 3))), labels)
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+WORKLOADS = ["mlp-penalty", "gpt-small", "gpt2", "bert-penalty"]
+WORKLOADS += ["llama", "llama-lora", "llama-penalty", "resnet"]
 
 Figures = dict[str, Any]
 
@@ -18,12 +20,13 @@ Figures = dict[str, Any]
 class Failure(Exception):
     def __init__(self, command: list[str], output: str) -> None:
         super().__init__(f"{' '.join(command)} failed:\n{output[-2000:]}")
-        raised = re.search(r"\b\w+Error: .*", output)
-        self.cause = raised[0] if raised else "it ended with no message"
+        raised = re.search(r"\[rank\d+\]: ([\w.]+Error: .*)", output)
+        self.raised = raised[1] if raised else None  # by one of PyTorch's ranks
 
 
 def figures_of(command: list[str], **variables: str) -> Figures:
-    run = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    environment = os.environ | variables
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=3600)
     lines = [line for line in run.stdout.splitlines() if line.startswith("{")]
     if run.returncode != 0 or not lines:
         raise Failure(command, run.stderr)
@@ -55,7 +58,8 @@ def pytorch(workload: str, steps: int, *flags: str) -> Figures:
 
 def spread(values: list[float], unit: str) -> str:
     """The median, and in brackets the least and the most, each to three digits."""
-    middle, least, most = (f"{f(values):#.3g}".rstrip(".") for f in [statistics.median, min, max])
+    figures = statistics.median(values), min(values), max(values)
+    middle, least, most = (f"{figure:#.3g}".rstrip(".") for figure in figures)
     return f"{middle}{unit}" + (f" ({least}–{most})" if len(values) > 1 else "")
 
 

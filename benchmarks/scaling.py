@@ -15,7 +15,7 @@ import runs
 
 def matmul_share() -> None:
     """The share of rank 0's last step that its trace puts in matmuls, attention included."""
-    for workload in ["gpt-small", "gpt2", "bert-penalty", "mlp-penalty"]:
+    for workload in runs.WORKLOADS:
         with tempfile.NamedTemporaryFile("r") as file:
             runs.shardgrad(workload, 1, trace=file.name)
             spans = [e for e in json.load(file) if e["pid"] == 0 and e["ph"] == "X"]
@@ -38,6 +38,15 @@ def threads() -> None:
     times = [runs.shardgrad("gpt-small", 4, f"--threads={n}", ranks=1) for n in [1, 2] * 3]
     one, two = (statistics.median(run["step_ms"] for run in times[i::2]) for i in [0, 1])
     print(f"gpt-small: {one:.0f} ms on one thread, {two:.0f} ms on two, {one / two:.2f}×")
+
+
+def bfloat16() -> None:
+    """Three runs in each type, in turn."""
+    for workload in ["gpt-small", "gpt2", "llama"]:
+        times = [runs.shardgrad(workload, 3, f"--dtype={t}") for t in ["float32", "bf16"] * 3]
+        pairs = zip(times[::2], times[1::2], strict=True)
+        ratios = [narrow["step_ms"] / wide["step_ms"] for wide, narrow in pairs]
+        print(f"{workload}: bfloat16 takes {runs.spread(ratios, ' times')} as long as float32")
 
 
 def memory() -> None:
@@ -65,6 +74,7 @@ MEASUREMENTS: dict[str, Callable[[], None]] = {
     "matmuls": matmul_share,
     "depth": depth,
     "threads": threads,
+    "bfloat16": bfloat16,
     "memory": memory,
 }
 

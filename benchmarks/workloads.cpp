@@ -77,7 +77,8 @@ std::vector<std::string> Workload::names() {
 }
 
 Workload Workload::named(const std::string& name, const Variation& variation) {
-  constexpr Gpt2Shape small{.vocabulary = 256, .context = 256, .layers = 6, .width = 384, .heads = 6};
+  constexpr Gpt2Shape small{
+      .vocabulary = 256, .context = 256, .layers = 6, .width = 384, .heads = 6};
   if (name == "gpt-small") return predicting(gpt(small, variation), 4, 256);
   if (name == "gpt2") return predicting(gpt({}, variation), 2, 128);
   if (name == "llama") return predicting(llama(30, variation), 1, 512);

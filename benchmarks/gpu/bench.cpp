@@ -58,8 +58,7 @@ void measure(const Settings& s, sg::World& world) {
     if (step >= 0) times.push_back(time.count());
   }
   say(world, "{:14} {:17} {:8.1f} ms {:6} MiB {:10} parameters", s.workload, "shardgrad",
-      median(times), sg::memory_stats().peak_allocated_bytes >> 20,
-      model.parameters().numel());
+      median(times), sg::memory_stats().peak_allocated_bytes >> 20, model.parameters().numel());
 }
 
 }  // namespace

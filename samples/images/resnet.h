@@ -48,12 +48,13 @@ struct ResidualBlock : sg::nn::Module {
 
 struct ResNet18 : sg::nn::Module {
   explicit ResNet18(const ResNetOptions& options = {})
-      : conv1(options.small_images
-                  ? sg::nn::Conv2d(3, options.width, 3, {.padding = 1, .bias = false})
-                  : sg::nn::Conv2d(3, options.width, 7, {.stride = 2, .padding = 3, .bias = false})),
+      : conv1(
+            options.small_images
+                ? sg::nn::Conv2d(3, options.width, 3, {.padding = 1, .bias = false})
+                : sg::nn::Conv2d(3, options.width, 7, {.stride = 2, .padding = 3, .bias = false})),
         bn1(options.width, {.across = options.across}),
         fc(8 * options.width, options.classes),
- pools(!options.small_images) {
+        pools(!options.small_images) {
     for (std::size_t i = 0; i < stages.size(); ++i) {
       const std::int64_t out = options.width << i;
       stages[i].append(ResidualBlock(i == 0 ? out : out / 2, out, options.across));
