@@ -108,8 +108,9 @@ void Muon::add_directions(std::vector<Move>& moves) const {
       kMuon, std::move(ahead), parameters, costs, [&](std::size_t i, const Tensor& whole) {
         return orthogonalised(whole, options_[moves[i].state->group]);
       });
-  for (std::size_t i = 0; i < moves.size(); ++i)
+  for (std::size_t i = 0; i < moves.size(); ++i) {
     moves[i].direction = array_of(kMuon, directions[i]);
+  }
 }
 
 void Muon::apply(const Update& update) const {

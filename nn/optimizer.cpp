@@ -25,8 +25,9 @@ Array local_of(const Array& array) { return owners_of(array).local(array).flat()
 Array local_of(const Tensor& tensor) { return local_of(array_of(kOptimizerStep, tensor)); }
 
 void mark_written(const Tensor& tensor) {
-  if (tensor.defined())
+  if (tensor.defined()) {
     owners_of(array_of(kOptimizerStep, tensor)).written(array_of(kOptimizerStep, tensor));
+  }
 }
 
 /// The number of the parameter's next step, which is counted if it is `taken`.
@@ -195,8 +196,9 @@ void Optimizer::run(const Move& move, Blocks& blocks, std::vector<Whole>* wholes
 }
 
 void Optimizer::step() {
-  if (parameters_.empty())
+  if (parameters_.empty()) {
     fail("{}: there are no parameters; does visit() show them?", kOptimizerStep);
+  }
   check_trainable_together(kOptimizerStep, parameters_);
   Meeting meeting(kOptimizerStep);
   for (const Group& group : groups_) {

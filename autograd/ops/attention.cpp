@@ -97,8 +97,9 @@ void check_options(const AttentionOptions& options, const Dims& scores) {
     if (!broadcasts_to(mask.shape(), scores)) {
       fail("{}: a mask of {} does not broadcast to scores of {}", kAttention, mask.shape(), scores);
     }
-    if (mask.dtype() == DType::Int64)
+    if (mask.dtype() == DType::Int64) {
       fail("{}: the mask is int64, not bool or floating", kAttention);
+    }
   }
   if (!(options.dropout_p >= 0 && options.dropout_p <= 1)) {
     fail("{}: the dropout probability {} is not between 0 and 1", kAttention, options.dropout_p);
