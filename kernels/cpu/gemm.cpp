@@ -19,7 +19,7 @@ constexpr bool kHasBlas = false;
 constexpr bool kWide = kLanes<float> >= 8;
 
 /// With AVX2 ours are the faster at every size. With AVX-512 that is known only of small products.
-bool prefers_own_kernel(DType dtype, Gemm::Size size) {
+[[maybe_unused]] bool prefers_own_kernel(DType dtype, Gemm::Size size) {
   if (dtype != DType::Float32) return dtype == DType::BFloat16;
   return Gemm::is_vector(size) || kLanes<float> == 8 || (kWide && size == Gemm::Size::Small);
 }
