@@ -43,10 +43,13 @@ def threads() -> None:
 def bfloat16() -> None:
     """Three runs in each type, in turn."""
     for workload in ["gpt-small", "gpt2", "llama"]:
-        times = [runs.shardgrad(workload, 3, f"--dtype={t}") for t in ["float32", "bf16"] * 3]
-        pairs = zip(times[::2], times[1::2], strict=True)
-        ratios = [narrow["step_ms"] / wide["step_ms"] for wide, narrow in pairs]
-        print(f"{workload}: bfloat16 takes {runs.spread(ratios, ' times')} as long as float32")
+        done = [runs.shardgrad(workload, 3, f"--dtype={t}") for t in ["float32", "bf16"] * 3]
+        pairs = list(zip(done[::2], done[1::2], strict=True))
+        time, peak = (
+            runs.spread([narrow[key] / wide[key] for wide, narrow in pairs], "")
+            for key in ["step_ms", "peak_rss_mib"]
+        )
+        print(f"{workload}: bfloat16 takes {time} of float32's time, and {peak} of its memory")
 
 
 def memory() -> None:
