@@ -64,9 +64,9 @@ class Comparison:
             try:
                 self.note(side, runs.pytorch(self.workload, self.steps, *RIVALS[side]))
             except runs.Failure as failure:
-                if side == "DDP" or side in self.results or not failure.raised:
+                if side == "DDP" or side in self.results or not failure.cause:
                     raise
-                self.failures[side] = failure.raised
+                self.failures[side] = failure.cause
 
     def note(self, side: str, figures: runs.Figures) -> None:
         print(self.workload, side, figures, file=sys.stderr)
@@ -126,7 +126,13 @@ def main() -> None:
     arguments = parser.parse_args()
     if min(arguments.steps, arguments.repeats) < 1:
         parser.error("--steps and --repeats must be 1 or more")
-    report([Comparison(name, arguments.steps, arguments.repeats) for name in arguments.workloads])
+    done: list[Comparison] = []
+    try:
+        for name in arguments.workloads:
+            done.append(Comparison(name, arguments.steps, arguments.repeats))
+    finally:
+        if done:  # a late failure must not cost the workloads before it
+            report(done)
 
 
 if __name__ == "__main__":

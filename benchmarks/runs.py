@@ -20,8 +20,10 @@ Figures = dict[str, Any]
 class Failure(Exception):
     def __init__(self, command: list[str], output: str) -> None:
         super().__init__(f"{' '.join(command)} failed:\n{output[-2000:]}")
+        # Why one of PyTorch's ranks ended: it raised an error, or crashed.
         raised = re.search(r"\[rank\d+\]: ([\w.]+Error: .*)", output)
-        self.raised = raised[1] if raised else None  # by one of PyTorch's ranks
+        found = raised or re.search(r"Signal \d+ \((SIGSEGV|SIGBUS|SIGABRT)\)", output)
+        self.cause = found[1] if found else None
 
 
 def figures_of(command: list[str], **variables: str) -> Figures:
