@@ -18,7 +18,7 @@ constexpr bool kHasBlas = false;
 /// With narrower vectors than AVX2's, OpenBLAS probably has wider ones.
 constexpr bool kWide = kLanes<float> >= 8;
 
-/// With AVX2 ours are the faster at every size. With AVX-512 that is known only of small products.
+/// With AVX2 ours keep up at every size. With AVX-512 that is known only of small products.
 [[maybe_unused]] bool prefers_own_kernel(DType dtype, Gemm::Size size) {
   if (dtype != DType::Float32) return dtype == DType::BFloat16;
   return Gemm::is_vector(size) || kLanes<float> == 8 || (kWide && size == Gemm::Size::Small);
@@ -61,7 +61,8 @@ void Gemm::by_own_kernel(const Product<T>& x) const {
   if (size_ == Size::Column) {
     return row_gemm<T>({1, x.m, x.k, x.alpha, x.b.t(), x.a.t(), x.accumulate, x.c, x.m});
   }
-  size_ == Size::Row&& x.m == 1 ? row_gemm(x) : packed_gemm(x);
+  if (size_ == Size::Row && x.m == 1) return row_gemm(x);
+  packed_gemm(x);
 }
 
 void Gemm::operator()(const Product<BFloat16>& x) const {
