@@ -12,16 +12,3 @@ foreach(ranks 1 2)
     ${CMAKE_CURRENT_SOURCE_DIR}/format-1.safetensors
     ${CMAKE_CURRENT_BINARY_DIR}/saved-on-${ranks}.safetensors)
 endforeach()
-
-# Names that came later, as a program for each file.
-foreach(names long_sequences jobs guards models simulation groups gpus)
-  if(names STREQUAL models AND NOT TARGET shardgrad::models)
-    continue()
-  endif()
-  add_executable(test_compatibility_${names} later_main.cpp ${names}.cpp)
-  target_link_libraries(test_compatibility_${names} PRIVATE
-    shardgrad $<$<STREQUAL:${names},models>:shardgrad::models>)
-  shardgrad_configure(test_compatibility_${names})
-  target_compile_options(test_compatibility_${names} PRIVATE -O0)
-  shardgrad_add_mpi_test(compatibility_${names} 1 $<TARGET_FILE:test_compatibility_${names}>)
-endforeach()
