@@ -13,4 +13,7 @@ foreach(file IN LISTS files)
   shardgrad_configure(test_compatibility_${names})
   target_compile_options(test_compatibility_${names} PRIVATE -O0)
   shardgrad_add_mpi_test(compatibility_${names} 1 $<TARGET_FILE:test_compatibility_${names}>)
+  # They make and remove files by short names, such as `models`, which other tests' folders have.
+  set_tests_properties(compatibility_${names} PROPERTIES
+    WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/compatibility)
 endforeach()
