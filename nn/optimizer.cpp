@@ -25,9 +25,9 @@ Array local_of(const Array& array) { return owners_of(array).local(array).flat()
 Array local_of(const Tensor& tensor) { return local_of(array_of(kOptimizerStep, tensor)); }
 
 void mark_written(const Tensor& tensor) {
-  if (tensor.defined()) {
-    owners_of(array_of(kOptimizerStep, tensor)).written(array_of(kOptimizerStep, tensor));
-  }
+  if (!tensor.defined()) return;
+  const Array& array = array_of(kOptimizerStep, tensor);
+  owners_of(array).written(array);
 }
 
 /// The number of the parameter's next step, which is counted if it is `taken`.
