@@ -32,11 +32,15 @@ void double_backward(const char* op, bool log, Step& s) {
     s.give(1, [&] { return weighted * -total(to(s.saved(0), dtype)); });
     return;
   }
-  s.give(0, [&] { return backward(op, s.cotangent(), y, false); });
   s.give(1, [&] {
+    // In several statements, since each keeps its temporaries to its end.
     const Tensor g = to(s.saved(0), dtype);
-    return h * (g - total(g * y)) - g * total(h * y);
+    const Tensor mean_g = total(g * y);
+    const Tensor mean_h = total(h * y);
+    const Tensor centred = h * (g - mean_g);
+    return centred - g * mean_h;
   });
+  s.give(0, [&] { return backward(op, s.cotangent(), y, false); });
 }
 
 Tensor backward(const char* op, const Tensor& g, const Tensor& y, bool log) {

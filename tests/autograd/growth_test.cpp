@@ -47,6 +47,16 @@ TEST_CASE("rows that are picked one by one make no whole gradient each") {
   CHECK(distance(slope.slice(0, 0, 20), 2 * table.slice(0, 0, 20)) == 0);
 }
 
+TEST_CASE("softmax's second derivative holds three arrays of its size at a time") {
+  const sg::Tensor x = seeded({100, 1000}, 1).requires_grad_();
+  const sg::Tensor g = seeded({100, 1000}, 2).requires_grad_();
+  const sg::Tensor slope =
+      sg::grad(sg::softmax(x, 1), {x}, {.grad_outputs = {g}, .create_graph = true})[0];
+  const sg::Tensor h = seeded({100, 1000}, 3);
+  const auto second = [&] { sg::grad(slope, {x, g}, {.grad_outputs = {h}}); };
+  CHECK(rise_of(second) < 3.5 * sizeof(double) * x.numel());
+}
+
 TEST_CASE("a set of parameters finds its names, however it grew or was changed") {
   sg::Parameters p;
   constexpr int kCount = 200'000;
