@@ -90,6 +90,16 @@ const Tensor& Step::cotangent(std::size_t output) const {
 
 bool Step::needs(std::size_t input) const { return pass_.route(index_, input).needed(); }
 
+bool Step::needs_values(std::size_t input) const {
+  return needs(input) && !(pass_.options_.for_graph_only && node_->inputs[input].leaf);
+}
+
+bool Step::may_overwrite(std::size_t slot) const {
+  const StoragePtr& storage = node_->saved[slot].array.storage;
+  return !pass_.options_.retain_graph && !recording() && storage.use_count() == 1 &&
+         storage->backing() == nullptr;
+}
+
 void Step::give(std::size_t input, const Tensor& gradient) {
   if (!needs(input) || !gradient.defined()) return;
   if (is_anomaly_enabled()) check_gradient(*node_, input, gradient);

@@ -19,6 +19,8 @@ class Pass : Immovable {
     bool accumulate = false;
     /// Whether it is part of one op, which has pinned its operands and made the leaves itself.
     bool within_op = false;
+    /// Whether the leaves' gradients are wanted only to be differentiated, and are never read.
+    bool for_graph_only = false;
   };
 
   explicit Pass(Options options) : options_(options) {}

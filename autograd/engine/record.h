@@ -20,6 +20,9 @@ class Step {
   const Tensor& cotangent(std::size_t output = 0) const;
   /// Whether this pass wants the gradient of an input.
   bool needs(std::size_t input) const;
+  /// Whether anything will read that gradient's elements. If not, any of its shape will do, so long
+  /// as they have the right graph.
+  bool needs_values(std::size_t input) const;
   /// Whether the pass is itself recorded. If so, gradients must be made of differentiable ops.
   static bool recording() { return is_grad_enabled(); }
 
@@ -29,6 +32,9 @@ class Step {
   Tensor saved(std::size_t slot) const;
   /// A saved tensor or number.
   Operand operand(std::size_t slot) const;
+  /// Whether a saved tensor's memory would be freed right after this step, so that the derivative
+  /// may write over it. Ask before taking the tensor.
+  bool may_overwrite(std::size_t slot) const;
 
   /// Adds to an input's gradient, if it is needed. Broadcasting and promotion are undone here.
   void give(std::size_t input, const Tensor& gradient);

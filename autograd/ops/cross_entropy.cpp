@@ -22,6 +22,7 @@ namespace {
 constexpr const char* kCrossEntropy = "cross_entropy";
 
 Tensor backward(const Step& s, std::int64_t ignore_index) {
+  const bool spent = s.may_overwrite(0);
   const Tensor logits = s.saved(0);
   const Tensor labels = s.saved(1);
   if (Step::recording()) {
@@ -34,7 +35,9 @@ Tensor backward(const Step& s, std::int64_t ignore_index) {
   }
   const Array padded = with_padding(array_of(kCrossEntropy, logits));
   const Rows rows{logits.size(0), logits.size(1)};
-  const Array dlogits = Array::empty(kCrossEntropy, padded.shape, logits.dtype(), logits.device());
+  const Array dlogits = spent && padded.whole() ? padded
+                                                : Array::empty(kCrossEntropy, padded.shape,
+                                                               logits.dtype(), logits.device());
   launch(kCrossEntropy,
          {reading(padded), reading(array_of(kCrossEntropy, labels)),
           reading(array_of(kCrossEntropy, s.saved(2))),

@@ -42,25 +42,36 @@ void correlate_into(const char* op, const Array& out, const Array& a, const Arra
   multiply(op, rows_of(a).transposed(0, 1), rows_of(b), out, accumulate);
 }
 
-Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& bias,
-               bool transposed, bool padded = false);
-Tensor correlate(const char* op, const Tensor& a, const Tensor& b);
+Tensor record_projection(const char* op, Array out, const Tensor& x, const Tensor& w,
+                         const Tensor& bias, bool transposed);
+Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tensor& b);
+
+/// An input's gradient for a recorded pass, which `compute` fills only if anything will read it.
+Array gradient_values(const Step& s, std::size_t input, Addend compute) {
+  const Edge& edge = s.input(input);
+  if (!s.needs_values(input)) return filled({}, 0, edge.dtype, edge.device).expanded(edge.shape);
+  Array values = Array::empty(s.node().name, edge.shape, edge.dtype, edge.device);
+  compute(values, true);
+  return values;
+}
 
 void give_projection(Step& s, std::size_t input, const Tensor& x, const Tensor& w,
                      bool transposed) {
   const char* op = s.node().name;
-  if (Step::recording()) return s.give(input, project(op, x, w, {}, transposed));
-  s.write(input, [&](const Array& sum, bool fresh) {
+  const auto product = [&](const Array& sum, bool fresh) {
     project_into(op, sum, array_of(op, x), array_of(op, w), transposed, !fresh);
-  });
+  };
+  if (!Step::recording()) return s.write(input, product);
+  s.give(input, record_projection(op, gradient_values(s, input, product), x, w, {}, transposed));
 }
 
 void give_correlation(Step& s, std::size_t input, const Tensor& a, const Tensor& b) {
   const char* op = s.node().name;
-  if (Step::recording()) return s.give(input, correlate(op, a, b));
-  s.write(input, [&](const Array& sum, bool fresh) {
+  const auto product = [&](const Array& sum, bool fresh) {
     correlate_into(op, sum, array_of(op, a), array_of(op, b), !fresh);
-  });
+  };
+  if (!Step::recording()) return s.write(input, product);
+  s.give(input, record_correlation(op, gradient_values(s, input, product), a, b));
 }
 
 void give_sum_of_rows(Step& s, std::size_t input, const Tensor& g) {
@@ -72,7 +83,7 @@ void give_sum_of_rows(Step& s, std::size_t input, const Tensor& g) {
 }
 
 Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& bias,
-               bool transposed, bool padded) {
+               bool transposed, bool padded = false) {
   const Array& input = array_of(op, x);
   const Array& weight = array_of(op, w);
   Dims shape = input.shape;
@@ -88,6 +99,11 @@ Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& b
   } else {
     project_into(op, out, input, weight, transposed, false);
   }
+  return record_projection(op, std::move(out), x, w, bias, transposed);
+}
+
+Tensor record_projection(const char* op, Array out, const Tensor& x, const Tensor& w,
+                         const Tensor& bias, bool transposed) {
   return record(op, std::move(out), {x, w, bias}, {{x, for_input(1)}, {w, for_input(0)}},
                 [transposed](Step& s) {
                   const Tensor& g = s.cotangent();
@@ -98,9 +114,7 @@ Tensor project(const char* op, const Tensor& x, const Tensor& w, const Tensor& b
                 });
 }
 
-Tensor correlate(const char* op, const Tensor& a, const Tensor& b) {
-  Array out = Array::empty(op, {a.shape().back(), b.shape().back()}, a.dtype(), a.device());
-  correlate_into(op, out, array_of(op, a), array_of(op, b), false);
+Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tensor& b) {
   return record(op, std::move(out), {a, b}, {{a, for_input(1)}, {b, for_input(0)}}, [](Step& s) {
     if (s.needs(0)) give_projection(s, 0, s.saved(1), s.cotangent(), true);
     if (s.needs(1)) give_projection(s, 1, s.saved(0), s.cotangent(), false);

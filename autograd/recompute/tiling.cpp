@@ -72,7 +72,8 @@ void Tiling::add_tile(const Tile& tile, const Array& value, const std::vector<Ar
     results.clear();
   };
   for (const std::vector<bool>& wanted : std::span(wanted_).first(wanted_.size() - 1)) {
-    Pass pass({.retain_graph = true, .create_graph = true, .within_op = true});
+    Pass pass(
+        {.retain_graph = true, .create_graph = true, .within_op = true, .for_graph_only = true});
     start(pass, wanted.size());
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (wanted[i]) pass.capture(leaves[i]);

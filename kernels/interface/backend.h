@@ -153,7 +153,8 @@ class Backend : Immovable {
                                    Span dweight, Span dbias) = 0;
   /// Each row's loss, 0 where it is ignored. Any other label outside the row is an error.
   virtual void cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) = 0;
-  /// dlogits = g (softmax − one-hot) with one g a row, and zeros in ignored rows.
+  /// dlogits = g (softmax − one-hot) with one g a row, and zeros in ignored rows. It may be the
+  /// logits themselves.
   virtual void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
                                       Span dlogits) = 0;
   virtual void attention(Stream stream, const AttentionCall& call, const Heads& out) = 0;

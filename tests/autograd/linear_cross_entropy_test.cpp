@@ -1,5 +1,6 @@
 #include "shardgrad/autograd/ops/parts/cross_entropy.h"
 #include "tests/autograd/support/orders.h"
+#include "tests/support/products.h"
 
 namespace {
 
@@ -101,7 +102,46 @@ TEST_CASE("linear_cross_entropy's block is 64 MiB of float32", "[cpu]") {
   const auto loss = [&](const Tensors& x) { return sg::linear_cross_entropy(x[0], x[1], labels); };
   CHECK(mib_to(1, loss,
                {seeded({2048, 2}, 1).to(DType::Float32).requires_grad_(),
-                seeded({32768, 2}, 2).to(DType::Float32).requires_grad_()}) < 2 * 64 + 2);
+                seeded({32768, 2}, 2).to(DType::Float32).requires_grad_()}) < 64 + 2);
+}
+
+TEST_CASE("the logits' gradient takes their memory, unless anything could read them again") {
+  const Tensor labels = labels_of(64, 1000);
+  const Tensor x = seeded({64, 1000}, 1).requires_grad_();
+  const std::size_t bytes = x.numel() * sizeof(double);
+  const Tensor right = sg::grad(sg::cross_entropy(x, labels), {x})[0];
+  CHECK(distance(x, seeded({64, 1000}, 1)) == 0);
+
+  const Tensor loss = sg::cross_entropy(x + 0, labels);
+  CHECK(distance(sg::grad(loss, {x}, {.retain_graph = true})[0], right) == 0);
+  Tensor last;
+  CHECK(rise_of([&] { last = sg::grad(loss, {x})[0]; }) < bytes / 2);
+  CHECK(distance(last, right) == 0);
+
+  // The graph of `exp` keeps the logits too.
+  const Tensor kept = sg::cross_entropy(x.exp(), labels);
+  const Tensor held = x.exp();
+  CHECK(distance(sg::grad(kept, {x})[0], sg::grad(sg::cross_entropy(held, labels), {x})[0]) == 0);
+  CHECK(distance(held, x.exp()) == 0);
+}
+
+TEST_CASE("linear_cross_entropy makes no product that nothing reads") {
+  const Tensor hidden = seeded({16, 4}, 1).requires_grad_();
+  const Tensor weight = seeded({32, 4}, 2).requires_grad_();
+  const auto products = [&](Reduction reduction, bool penalised) {
+    const auto step = [&] {
+      Tensor loss =
+          cross_entropy_by_blocks(hidden, weight, labels_of(16, 32), {.reduction = reduction}, 128)
+              .sum();
+      if (penalised) loss = loss + sg::grad(loss, {hidden}, {.create_graph = true})[0].norm();
+      loss.backward();
+    };
+    return static_cast<double>(multiplications_of(step)) / (16 * 4 * 32);
+  };
+  CHECK(products(Reduction::Mean, false) == 3);
+  CHECK(products(Reduction::Mean, true) == 8);
+  CHECK(products(Reduction::None, false) == 4);
+  CHECK(products(Reduction::None, true) == 11);
 }
 
 TEST_CASE("no block makes a gradient of the weight's size", "[cpu]") {
