@@ -1,6 +1,7 @@
 // What a model takes and gives, and what it keeps for the backward pass.
 
 #include "tests/models/support/folders.h"
+#include "tests/support/products.h"
 
 using namespace testing;
 
@@ -104,7 +105,33 @@ TEST_CASE("a classifier has the head of its folder, or asks for one") {
   CHECK(SequenceClassifier::from_config(out.read("config.json")).labels() == labels);
 }
 
-TEST_CASE("a Llama block keeps only the inputs of its products, norms and gate") {
+TEST_CASE("a classifier's last block works on the first position alone, once it has attended") {
+  constexpr std::int64_t kTokens = 50, kWidth = 8, kInner = 32;
+  const auto model = SequenceClassifier::from_config(
+      R"({"model_type": "distilbert", "vocab_size": 8, "dim": 8, "hidden_dim": 32, "n_heads": 2,
+          "n_layers": 2})");
+  const sg::Tensor ids = sg::randint(0, 8, {1, kTokens});
+  const std::int64_t before = 3 * kWidth * kWidth, after = kWidth * (kWidth + 2 * kInner);
+  const std::int64_t head = kWidth * (kWidth + 2);
+  CHECK(multiplications_of([&] { model(ids); }) == kTokens * (2 * before + after) + after + head);
+}
+
+TEST_CASE("a GPT-2 block does not keep the result of its activation") {
+  constexpr std::int64_t kTokens = 256, kWidth = 64;
+  const auto kept = [&](int layers) {
+    const auto model = CausalLM::from_config(
+        R"({"model_type": "gpt2", "vocab_size": 8, "n_embd": 64, "n_head": 4, "n_layer": )" +
+            std::to_string(layers) + "}",
+        {.dropout = 0});
+    const sg::Tensor ids = sg::randint(0, 8, {1, kTokens});
+    model(ids);
+    return bytes_kept([&] { return model(ids); });
+  };
+  // Two norms' inputs and outputs, attention's three inputs and its output, and GELU's input.
+  CHECK(kept(3) - kept(2) <= 4 * kTokens * (12 * kWidth + 16));
+}
+
+TEST_CASE("a Llama block keeps only the inputs of its norms, attention, gate and most products") {
   constexpr std::int64_t kTokens = 256, kWidth = 64, kShared = 32, kInner = 192;
   const auto kept = [&](int layers, bool recompute) {
     const auto model = CausalLM::from_config(
@@ -116,9 +143,9 @@ TEST_CASE("a Llama block keeps only the inputs of its products, norms and gate")
     model(ids);  // The weights take their memory now.
     return bytes_kept([&] { return model(ids); });
   };
-  // Two norms' inputs and outputs, the query, attention's output in two layouts, the key and the
-  // value, and the gate's two inputs and output. A few numbers a token are statistics.
-  const std::size_t block = 4 * kTokens * (7 * kWidth + 2 * kShared + 3 * kInner + 16);
+  // Two norms' inputs and outputs, the query, attention's output, the key and the value, and the
+  // gate's two inputs. A few numbers a token are statistics.
+  const std::size_t block = 4 * kTokens * (6 * kWidth + 2 * kShared + 2 * kInner + 16);
   CHECK(kept(3, false) - kept(2, false) <= block);
   CHECK(kept(3, true) - kept(2, true) <= 4 * kTokens * (kWidth + 1));
 }

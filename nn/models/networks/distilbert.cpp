@@ -7,6 +7,7 @@
 #include "shardgrad/nn/init.h"
 #include "shardgrad/nn/models/folder/labels.h"
 #include "shardgrad/nn/models/folder/weights.h"
+#include "shardgrad/nn/models/layers/activated.h"
 #include "shardgrad/nn/models/layers/attention.h"
 
 namespace shardgrad::detail {
@@ -78,14 +79,17 @@ void DistilBert::Block::visit(nn::Visitor& visitor) {
   visitor("output_layer_norm", output_norm);
 }
 
-Tensor DistilBert::Block::operator()(const Tensor& x, const Tensor& keys) const {
+Tensor DistilBert::Block::operator()(const Tensor& x, const Tensor& keys, bool first_only) const {
   const Tensor q = split_heads(query(x), heads);
   const Tensor k = split_heads(key(x), heads);
   const Tensor v = split_heads(value(x), heads);
   const Tensor mixed =
       attend(q, k, v, {.attn_mask = keys, .dropout_p = is_training() ? attention_dropout : 0});
-  const Tensor y = attention_norm(x + out(mixed));
-  return output_norm(y + dropout(down(gelu(up(y))), output_dropout, is_training()));
+  const auto wanted = [=](const Tensor& all) { return first_only ? all.slice(1, 0, 1) : all; };
+  const Tensor y = attention_norm(wanted(x) + out(wanted(mixed)));
+  const Tensor mlp = project_activated(down, [](auto in) { return gelu(in[0]); }, {up(y)});
+  // A seed drops the same elements of a position, whether or not the others are wanted.
+  return output_norm(y + wanted(dropout(mlp.expand(x.shape()), output_dropout, is_training())));
 }
 
 DistilBert::Head::Head(const DistilBert& model, std::int64_t classes)
@@ -167,7 +171,7 @@ Tensor DistilBert::embedding_output(const Tensor& x) const {
 
 Tensor DistilBert::classify(Tensor x, const Tensor& keys) const {
   if (!head_) fail("SequenceClassifier: the folder had no classifier; call new_head first");
-  for (const Block& block : blocks_) x = run(block, x, keys);
+  for (const Block& block : blocks_) x = run(block, x, keys, &block == &blocks_.back());
   return head_->out(dropout(relu(head_->inner(x.select(1, 0))), head_dropout_, is_training()));
 }
 

@@ -31,7 +31,8 @@ class DistilBert final : public Network {
   struct Block : nn::Module {
     explicit Block(const DistilBert& model);
     void visit(nn::Visitor& visitor) override;
-    Tensor operator()(const Tensor& x, const Tensor& keys) const;
+    /// With `first_only` it gives only the first position, which is all that the head reads.
+    Tensor operator()(const Tensor& x, const Tensor& keys, bool first_only) const;
 
     std::int64_t heads;
     double attention_dropout, output_dropout;

@@ -7,6 +7,7 @@
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/random.h"
 #include "shardgrad/nn/init.h"
+#include "shardgrad/nn/models/layers/activated.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -73,8 +74,9 @@ Tensor Gpt2::Block::operator()(const Tensor& x, const Tensor& keys, KvCache* cac
     return out(attend(parts[0], parts[1], parts[2], options, cache));
   };
   const Tensor y = x + dropout(attention(), residual_dropout, is_training());
-  const Tensor inner = gelu(up(mlp_norm(y)), {.approximate = true});
-  return y + dropout(down(inner), residual_dropout, is_training());
+  const Activation activation = [](auto in) { return gelu(in[0], {.approximate = true}); };
+  const Tensor mlp = project_activated(down, activation, {up(mlp_norm(y))});
+  return y + dropout(mlp, residual_dropout, is_training());
 }
 
 Gpt2::Gpt2(const Settings& settings, const models::ModelOptions& options)

@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/ops/parts/rotate.h"
 #include "shardgrad/autograd/ops/parts/silu_gate.h"
 #include "shardgrad/nn/init.h"
+#include "shardgrad/nn/models/layers/activated.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -163,8 +164,8 @@ Tensor Llama::Block::operator()(const Tensor& x, const Tensor& keys, const Rotar
                                 KvCache* cache) const {
   const Tensor y = x + attention(attention_norm(x), keys, angles, cache);
   const Tensor normalised = mlp_norm(y);
-  const Tensor gates = gate(normalised);
-  return y + down(silu_gate(gates, up(normalised)));
+  const Activation activation = [](auto in) { return silu_gate(in[0], in[1]); };
+  return y + project_activated(down, activation, {gate(normalised), up(normalised)});
 }
 
 Llama::Llama(const Variant& variant, const Settings& settings, const models::ModelOptions& options)
