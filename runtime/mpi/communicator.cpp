@@ -4,7 +4,7 @@
 #include <numeric>
 #include <thread>
 
-#include "shardgrad/runtime/mpi/mpi_api.h"
+#include "shardgrad/runtime/mpi/merger.h"
 #include "shardgrad/runtime/ranks/progress.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -12,23 +12,6 @@ namespace shardgrad::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-// An MPI operator has no closure, so the function that it applies hangs on the datatype.
-int merge_attribute() {
-  static const int attribute = [] {
-    int made = MPI_KEYVAL_INVALID;
-    MPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, MPI_TYPE_NULL_DELETE_FN, &made, nullptr);
-    return made;
-  }();
-  return attribute;
-}
-
-void apply_merge(void* from, void* into, int* /*count*/, MPI_Datatype* type) {
-  Communicator::Merge* merge = nullptr;
-  int found = 0;
-  MPI_Type_get_attr(*type, merge_attribute(), static_cast<void*>(&merge), &found);
-  (*merge)(from, into);
-}
 
 // MPI would tell only if all processes asked together. Under mpirun, Slurm's variables are there
 // too, but describe another process.
@@ -70,15 +53,14 @@ class MpiRanks final : public Communicator {
     MPI_Comm_free(&host);
     hosts_.resize(size_);
     MPI_Allgather(&first_here, 1, MPI_INT, hosts_.data(), 1, MPI_INT, comm_);
-    MPI_Op_create(apply_merge, 1, &merge_op_);
+    merger_ = local_size_ == size_ && size_ <= kMostNeighbours ? direct_merger(comm_)
+                                                               : tree_merger(comm_);
     if (found_running[0] == 0) finalize_together_with(comm_);
   }
 
   ~MpiRanks() override {
-    if (mpi_finalized()) return;
-    if (merge_type_ != MPI_DATATYPE_NULL) MPI_Type_free(&merge_type_);
-    MPI_Op_free(&merge_op_);
-    MPI_Comm_free(&comm_);
+    merger_.reset();
+    if (!mpi_finalized()) MPI_Comm_free(&comm_);
   }
 
   int rank() const override { return rank_; }
@@ -94,17 +76,10 @@ class MpiRanks final : public Communicator {
 
   void start_merge(void* value, std::size_t bytes, Merge fold) override {
     require_mpi();
-    if (fold != merge_) {
-      if (merge_type_ != MPI_DATATYPE_NULL) MPI_Type_free(&merge_type_);
-      merge_ = fold;
-      MPI_Type_contiguous(static_cast<int>(bytes), MPI_BYTE, &merge_type_);
-      MPI_Type_commit(&merge_type_);
-      MPI_Type_set_attr(merge_type_, merge_attribute(), static_cast<void*>(&merge_));
-    }
-    if (size_ > 1) MPI_Iallreduce(MPI_IN_PLACE, value, 1, merge_type_, merge_op_, comm_, &merging_);
+    merger_->start(value, bytes, fold);
   }
 
-  bool merged() override { return completed(merging_); }
+  bool merged() override { return merger_->finished(); }
 
   void any(std::span<std::uint8_t> bits) override {
     all_reduce(bits.data(), bits.size(), MPI_UINT8_T, MPI_BOR);
@@ -174,8 +149,10 @@ class MpiRanks final : public Communicator {
   }
 
  private:
-  // A short wait spins, a longer one yields the core, and a long one sleeps.
-  static constexpr int kSpins = 32;
+  static constexpr int kMostNeighbours = 8;
+  // A short wait spins, a longer one yields the core, and a long one sleeps. The spins outlast
+  // a short message between neighbours.
+  static constexpr int kSpins = 256;
   static constexpr auto kYieldTime = std::chrono::milliseconds(5);
   static constexpr auto kLongestSleep = std::chrono::milliseconds(1);
 
@@ -214,10 +191,7 @@ class MpiRanks final : public Communicator {
 
   Options options_;
   MPI_Comm comm_ = MPI_COMM_NULL;
-  MPI_Op merge_op_ = MPI_OP_NULL;
-  MPI_Datatype merge_type_ = MPI_DATATYPE_NULL;
-  Merge merge_ = nullptr;
-  MPI_Request merging_ = MPI_REQUEST_NULL;
+  std::unique_ptr<Merger> merger_;
   std::vector<int> hosts_;  // for each rank, the first on its host
   int rank_ = 0;
   int size_ = 1;

@@ -11,8 +11,9 @@
 
 namespace shardgrad::detail {
 
-/// Tags below this belong to the roll call, and the rest to transfers.
-inline constexpr int kFirstTransferTag = 3;
+/// The tags below these belong to the roll call.
+inline constexpr int kMergeTag = 3;
+inline constexpr int kFirstTransferTag = 4;
 
 /// Tests a request, which lets MPI move all messages.
 inline bool completed(MPI_Request& request) {

@@ -20,6 +20,10 @@ constexpr std::size_t kSlotsBetweenHosts = 8;
 constexpr std::size_t kEagerBytes = std::size_t{60} << 10;
 // Very many parcels are slow to match, and keep the link busy even if each must ask.
 constexpr std::size_t kEnoughParcels = 256;
+// The same through shared memory. For a short message, asking and the system call that then copies
+// it take longer than the copying.
+constexpr std::size_t kEagerBytesOnHost = 4000;
+constexpr std::size_t kShortMessage = 8 * kEagerBytesOnHost;
 
 std::size_t bytes_of(const Message& message, const Collective& collective) {
   std::size_t count = 0;
@@ -133,6 +137,8 @@ class MpiTransport final : public Transport {
     if (hosts_[step.collective.team.mate(rank, message.peer)] != hosts_[rank]) {
       const std::size_t even = bytes_of(message, step.collective) / kEnoughParcels / 8 * 8;
       limit = std::min(limit, std::max(kEagerBytes, even));
+    } else if (bytes_of(message, step.collective) <= kShortMessage) {
+      limit = std::min(limit, kEagerBytesOnHost);
     }
     return parcels_of(message, step.collective, rank, limit);
   }
