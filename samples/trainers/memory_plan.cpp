@@ -14,8 +14,12 @@ Activations block_activations(const sg::models::ModelConfig& config, double toke
   const auto width = static_cast<double>(config.hidden_size);
   // A gated MLP keeps three arrays of its inner width where a plain one keeps two.
   const bool gated = config.model_type != "gpt2" && config.model_type != "distilbert";
-  const double hidden = (gated ? 1.5 : 1) * static_cast<double>(config.intermediate_size);
-  const double saved = penalised ? 17 * width + 4 * hidden : 8 * width + 2 * hidden;
+  const auto inner = static_cast<double>(config.intermediate_size);
+  const double hidden = (gated ? 1.5 : 1) * inner;
+  // On the CPU the backward pass computes the last of those again.
+  const bool remade = !settings.recompute && sg::default_device() == sg::Device::cpu();
+  const double saved =
+      (penalised ? 17 * width + 4 * hidden : 8 * width + 2 * hidden) - (remade ? inner : 0);
   // Attention's operands are float32 in any case, and so is the work of a single op.
   const double block = size * saved + (4 - size) * (penalised ? 5 : 3) * width;
   const double working = 4 * 2 * hidden;

@@ -154,13 +154,15 @@ Activations activations_of(const sg::models::ModelConfig& config, std::int64_t l
   constexpr double kBlockLogits = 0x1p24;
   const auto size = static_cast<double>(sg::element_size(s.parameter_dtype()));
   const auto classes = static_cast<double>(config.vocab_size);
+  // The gradient overwrites the logits, but the CPU's kernel needs float32 copies of bfloat16.
+  const double arrays = size < 4 ? 2 : 1;
   if (tokens * classes <= kBlockLogits) {
-    all.kept += tokens * classes * size * (penalised ? 7 : 2);
+    all.kept += tokens * classes * size * (penalised ? 7 : arrays);
     return all;
   }
   const auto width = static_cast<double>(config.hidden_size);
   if (width <= 2 * tokens && s.lora.rank == 0) all.kept += 4 * classes * width;
-  all.passing = std::max(all.passing, 4 * kBlockLogits * (penalised ? 2.5 : 2));
+  all.passing = std::max(all.passing, 4 * kBlockLogits * (penalised ? 2.5 : arrays));
   return all;
 }
 
