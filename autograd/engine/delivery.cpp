@@ -94,10 +94,15 @@ bool Step::needs_values(std::size_t input) const {
   return needs(input) && !(pass_.options_.for_graph_only && node_->inputs[input].leaf);
 }
 
-bool Step::may_overwrite(std::size_t slot) const {
-  const StoragePtr& storage = node_->saved[slot].array.storage;
-  return !pass_.options_.retain_graph && !recording() && storage.use_count() == 1 &&
-         storage->backing() == nullptr;
+Tensor Step::take_spent(std::size_t slot) {
+  Saved& kept = node_->saved[slot];
+  const StoragePtr& storage = kept.array.storage;
+  const bool spent = !pass_.options_.retain_graph && !recording() && storage.use_count() == 1 &&
+                     storage->backing() == nullptr;
+  if (!spent) return {};
+  Tensor taken = saved(slot);
+  kept.release();
+  return taken;
 }
 
 void Step::give(std::size_t input, const Tensor& gradient) {

@@ -31,6 +31,16 @@ Edge Edge::to(const Tensor& tensor) {
   return edge;
 }
 
+void Saved::release() {
+  if (!array.defined() && !dropped()) return;
+  array.storage.reset();
+  claim.reset();
+  node.reset();
+  leaf.reset();
+  fingerprint.reset();
+  released = true;
+}
+
 Node::Node(const char* op) : name(op), sequence(++last_sequence), order(recording_order()) {}
 
 std::shared_ptr<Node> Node::make(const char* name) {
@@ -98,15 +108,7 @@ void Node::check(const Saved& slot) const {
 }
 
 void Node::release() {
-  for (Saved& slot : saved) {
-    if (!slot.array.defined() && !slot.dropped()) continue;
-    slot.array.storage.reset();
-    slot.claim.reset();
-    slot.node.reset();
-    slot.leaf.reset();
-    slot.fingerprint.reset();
-    slot.released = true;
-  }
+  for (Saved& slot : saved) slot.release();
   region.reset();
 }
 

@@ -51,6 +51,8 @@ struct Saved {
 
   /// Whether the values must be computed again.
   bool dropped() const { return fingerprint && !array.defined(); }
+  /// Drops the tensor and its claim, if there is one.
+  void release();
 };
 
 /// One recorded op.

@@ -32,9 +32,9 @@ class Step {
   Tensor saved(std::size_t slot) const;
   /// A saved tensor or number.
   Operand operand(std::size_t slot) const;
-  /// Whether a saved tensor's memory would be freed right after this step, so that the derivative
-  /// may write over it. Ask before taking the tensor.
-  bool may_overwrite(std::size_t slot) const;
+  /// Takes a saved tensor from the node if its memory would be freed right after this step, so that
+  /// the derivative may write over it. Otherwise it gives an undefined one.
+  Tensor take_spent(std::size_t slot);
 
   /// Adds to an input's gradient, if it is needed. Broadcasting and promotion are undone here.
   void give(std::size_t input, const Tensor& gradient);

@@ -21,9 +21,9 @@ namespace {
 
 constexpr const char* kCrossEntropy = "cross_entropy";
 
-Tensor backward(const Step& s, std::int64_t ignore_index) {
-  const bool spent = s.may_overwrite(0);
-  const Tensor logits = s.saved(0);
+Tensor backward(Step& s, std::int64_t ignore_index) {
+  const Tensor spent = s.take_spent(0);
+  const Tensor logits = spent.defined() ? spent : s.saved(0);
   const Tensor labels = s.saved(1);
   if (Step::recording()) {
     const Tensor column = unsqueeze(labels, 1);
@@ -35,9 +35,10 @@ Tensor backward(const Step& s, std::int64_t ignore_index) {
   }
   const Array padded = with_padding(array_of(kCrossEntropy, logits));
   const Rows rows{logits.size(0), logits.size(1)};
-  const Array dlogits = spent && padded.whole() ? padded
-                                                : Array::empty(kCrossEntropy, padded.shape,
-                                                               logits.dtype(), logits.device());
+  const Array dlogits =
+      spent.defined() && padded.whole()
+          ? padded
+          : Array::empty(kCrossEntropy, padded.shape, logits.dtype(), logits.device());
   launch(kCrossEntropy,
          {reading(padded), reading(array_of(kCrossEntropy, labels)),
           reading(array_of(kCrossEntropy, s.saved(2))),

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -12,7 +13,8 @@ class TransientBacking final : public Backing {
  public:
   explicit TransientBacking(std::function<Array()> compute) : compute_(std::move(compute)) {}
 
-  void hold(Access /*access*/) override {
+  void hold(Access access) override {
+    if (access == Access::Write) fail("a tensor that is computed at each use cannot be written");
     const std::lock_guard lock(mutex_);
     ++holds_;
   }

@@ -6,8 +6,8 @@
 
 namespace shardgrad::detail {
 
-/// Frees the elements of a plain storage that nothing will write. From now on they exist only while
-/// they are pinned, and `compute` gives them again each time, in a new storage of the same layout.
+/// Frees the elements of a plain storage. From now on they can only be read, and exist only while
+/// they are pinned: `compute` gives them again each time, in a new storage of the same layout.
 void make_transient(Storage& storage, std::function<Array()> compute);
 
 }  // namespace shardgrad::detail

@@ -20,8 +20,8 @@ constexpr std::size_t kSlotsBetweenHosts = 8;
 constexpr std::size_t kEagerBytes = std::size_t{60} << 10;
 // Very many parcels are slow to match, and keep the link busy even if each must ask.
 constexpr std::size_t kEnoughParcels = 256;
-// The same through shared memory. For a short message, asking and the system call that then copies
-// it take longer than the copying.
+// Through shared memory Open MPI sends this much without asking. That pays for a short message,
+// where the question and a system call take longer than the copying.
 constexpr std::size_t kEagerBytesOnHost = 4000;
 constexpr std::size_t kShortMessage = 8 * kEagerBytesOnHost;
 

@@ -16,7 +16,8 @@ namespace shardgrad::detail {
 /// The ranks of a job, and small collectives among their hosts, which block up to a timeout.
 class Communicator : Immovable {
  public:
-  /// Folds the value at `from` into the one at `into`. It is associative and commutative.
+  /// Folds the value at `from` into the one at `into`. It must be exactly associative and
+  /// commutative, since each rank may fold in an order of its own.
   using Merge = void (*)(const void* from, void* into);
 
   struct Options {

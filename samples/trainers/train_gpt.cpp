@@ -155,7 +155,7 @@ Activations activations_of(const sg::models::ModelConfig& config, std::int64_t l
   const auto size = static_cast<double>(sg::element_size(s.parameter_dtype()));
   const auto classes = static_cast<double>(config.vocab_size);
   // The gradient overwrites the logits, but the CPU's kernel needs float32 copies of bfloat16.
-  const double arrays = size < 4 ? 2 : 1;
+  const double arrays = size < 4 && world.device() == sg::Device::cpu() ? 2 : 1;
   if (tokens * classes <= kBlockLogits) {
     all.kept += tokens * classes * size * (penalised ? 7 : arrays);
     return all;

@@ -125,6 +125,25 @@ TEST_CASE("the logits' gradient takes their memory, unless anything could read t
   CHECK(distance(held, x.exp()) == 0);
 }
 
+TEST_CASE("logits in the host's memory are not overwritten", "[cpu]") {
+  std::vector<double> host{1, 2, 3};
+  const Tensor loss = sg::cross_entropy(
+      sg::borrow_buffer(host.data(), {1, 3}).requires_grad_().view({1, 3}), labels_of(1, 3));
+  loss.backward();
+  CHECK(host == std::vector<double>{1, 2, 3});
+}
+
+TEST_CASE("a pass that fails after it has spent the logits has released the graph") {
+  const Tensor x = seeded({4, 5}, 1).requires_grad_();
+  const Tensor loss =
+      sg::cross_entropy(x + INFINITY, labels_of(4, 5), {.reduction = Reduction::Sum});
+  {
+    const sg::DetectAnomaly detecting;
+    CHECK_ERROR(loss.backward(), "NaN");
+  }
+  CHECK_ERROR(loss.backward(), "an earlier backward pass released this graph");
+}
+
 TEST_CASE("linear_cross_entropy makes no product that nothing reads") {
   const Tensor hidden = seeded({16, 4}, 1).requires_grad_();
   const Tensor weight = seeded({32, 4}, 2).requires_grad_();

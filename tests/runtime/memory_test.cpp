@@ -132,6 +132,7 @@ TEST_CASE("a transient storage has elements only while it is pinned") {
   }
   CHECK(sg::memory_stats().allocated_bytes == before);
   CHECK_ERROR(values_of(array), "no room");
+  CHECK_ERROR(Pins("test", {writing(array)}), "cannot be written");
   CHECK(values_of(array.sliced(0, 1, 2)) == Values{1, 2});
   CHECK(sg::memory_stats().allocated_bytes == before);
 }
