@@ -18,10 +18,10 @@ constexpr bool kHasBlas = false;
 /// With narrower vectors than AVX2's, OpenBLAS probably has wider ones.
 constexpr bool kWide = kLanes<float> >= 8;
 
-/// With AVX2 ours keep up at every size. With AVX-512 that is known only of small products.
+/// With AVX2 or AVX-512 ours keep up at every size.
 [[maybe_unused]] bool prefers_own_kernel(DType dtype, Gemm::Size size) {
   if (dtype != DType::Float32) return dtype == DType::BFloat16;
-  return Gemm::is_vector(size) || kLanes<float> == 8 || (kWide && size == Gemm::Size::Small);
+  return kWide || Gemm::is_vector(size);
 }
 
 void eigen_gemm(const Product<double>& x) {
