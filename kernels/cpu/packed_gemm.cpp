@@ -21,6 +21,7 @@ constexpr std::int64_t kVectors = kWidth == 16 ? 4 : 2;
 constexpr std::int64_t kColumns = kVectors * kWidth;
 constexpr std::int64_t kMostDepth = kWidth == 16 ? 128 : 256;
 constexpr std::int64_t kMostRows = 528;
+constexpr std::int64_t kLine = 64;  ///< The bytes in a line of the cache.
 
 constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
@@ -92,8 +93,6 @@ class Prefetch {
   }
 
  private:
-  static constexpr std::int64_t kLine = 64;
-
   const char* row_ = nullptr;
   std::int64_t stride_ = 0, bytes_ = 0, rows_ = 0, lines_ = 0, at_ = 0;
 };
@@ -118,7 +117,11 @@ template <std::int64_t kBlockRows, std::int64_t kUsed, bool kFull>
 #pragma GCC unroll 6
   for (std::int64_t i = 0; i < kBlockRows; ++i) {
     a[i] = s.a.from(std::min(i, rows - 1), 0).data;
-    __builtin_prefetch(s.c + std::min(i, rows - 1) * s.c_leading + s.columns - 1, 1);
+    const float* last = s.c + std::min(i, rows - 1) * s.c_leading + s.columns - 1;
+#pragma GCC unroll 4
+    for (std::int64_t back = 0; back < kUsed * kWidth; back += kLine / sizeof(float)) {
+      __builtin_prefetch(last - back, 1);
+    }
   }
   std::array<std::array<Floats, kUsed>, kBlockRows> sums{};
 #pragma GCC unroll 4
