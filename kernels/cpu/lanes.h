@@ -72,7 +72,9 @@ struct At {
   Floats load(const BFloat16* data) const {
     Halves halves{};
     std::memcpy(&halves, data + index, kFull ? sizeof halves : count * sizeof(BFloat16));
-#if defined(__AVX2__) && !defined(__AVX512F__)  // where g++ would widen each half by itself
+#if defined(__AVX512F__)  // g++ would widen each half of the vector by itself
+    const auto words = std::bit_cast<Words>(_mm512_cvtepu16_epi32(std::bit_cast<__m256i>(halves)));
+#elif defined(__AVX2__)
     const auto words = std::bit_cast<Words>(_mm256_cvtepu16_epi32(std::bit_cast<__m128i>(halves)));
 #else
     const Words words = __builtin_convertvector(halves, Words);

@@ -131,7 +131,9 @@ class Mapper {
       const bool wraps = index_[d] + count == call_.shape[d];
       const std::int64_t moved = wraps ? -index_[d] : count;
       index_[d] += moved;
-      for (int i = 0; i <= call_.inputs; ++i) offsets_[i] += moved * call_.operands[i].strides[d];
+      // Unused operands too. A loop of unknown length is compiled to loads that wait for the
+      // block's stores to reach the cache.
+      for (int i = 0; i < kOperands; ++i) offsets_[i] += moved * call_.operands[i].strides[d];
       if (!wraps) return;
     }
   }
