@@ -1,7 +1,7 @@
-// Matrix products in the manner of Goto and van de Geijn (2008). A block of c stays in registers, a
-// panel of b's columns in the first cache, and a block of a in the second.
+// Matrix products in the manner of Goto and van de Geijn (2008). A block of c stays in registers,
+// and a panel of b's columns and a block of a stay in the first two caches.
 //
-// Unlike a BLAS it reads a small a where it lies, widens bfloat16 as it packs, fetches the next
+// Unlike a BLAS it often reads a where it lies, widens bfloat16 as it packs, fetches the next
 // panel while it multiplies, and never clears c first. Each result is summed in an order that
 // depends on k alone.
 
@@ -19,7 +19,7 @@ constexpr std::int64_t kWidth = kLanes<float>;
 constexpr std::int64_t kRows = 6;
 constexpr std::int64_t kVectors = kWidth == 16 ? 4 : 2;
 constexpr std::int64_t kColumns = kVectors * kWidth;
-constexpr std::int64_t kMostDepth = kWidth == 16 ? 128 : 256;
+constexpr std::int64_t kMostDepth = 256;
 constexpr std::int64_t kMostRows = 528;
 constexpr std::int64_t kLine = 64;  ///< The bytes in a line of the cache.
 
@@ -171,10 +171,11 @@ void multiply(const Strip& strip, const Prefetch& next) {
   multiply_strip<kUsed, false>(strip, next);
 }
 
-/// Whether a is better read where it lies: if it is used only a few times, and is well placed.
+/// Whether a is better read where it lies: if it is well placed, and each element is used either
+/// only a few times, or for four vectors at once.
 template <class T>
 bool needs_no_packing(Matrix<T> a, std::int64_t n) {
-  return std::is_same_v<T, float> && (a.transposed ? a.leading : n) <= 128;
+  return std::is_same_v<T, float> && (a.transposed ? a.leading <= 128 : n <= 128 || kVectors == 4);
 }
 
 /// Gives the strip its rows of a, which it packs into `room` unless that is null.
