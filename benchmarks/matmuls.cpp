@@ -33,6 +33,18 @@ constexpr std::array kShapes{
     Shape{"one token", 1, 1536, 576, false, true},
 };
 
+/// Memory that is aligned and paged as a tensor's is.
+class Numbers {
+ public:
+  explicit Numbers(std::size_t count) : buffer_(sg::Device::cpu(), count * sizeof(float)) {
+    std::fill_n(data(), count, 0.5F);
+  }
+  float* data() const { return reinterpret_cast<float*>(buffer_.data()); }
+
+ private:
+  sg::detail::Buffer buffer_;
+};
+
 void by_shardgrad(const Product<float>& x) { x.m == 1 ? row_gemm(x) : packed_gemm(x); }
 
 void by_openblas(const Product<float>& x) {
@@ -55,11 +67,7 @@ void compare(const Shape& s, const sg::World& world) {
   // A large b is a weight, which a step finds in memory and not in the cache.
   const std::size_t size = std::size_t{1} * s.k * s.n;
   const std::size_t copies = size < 100'000 ? 1 : (std::size_t{1} << 26) / size;
-  const std::vector<float> a(std::size_t{1} * s.m * s.k, 0.5F);
-  const sg::detail::Buffer weights(sg::Device::cpu(), copies * size * sizeof(float));
-  auto* b = reinterpret_cast<float*>(weights.data());
-  std::fill_n(b, copies * size, 0.5F);
-  std::vector<float> c(std::size_t{1} * s.m * s.n);
+  const Numbers a(std::size_t{1} * s.m * s.k), b(copies * size), c(std::size_t{1} * s.m * s.n);
   const double flops = 2.0 * s.m * s.n * s.k;
   const int calls = static_cast<int>(2e8 / flops) + 1;
 
@@ -68,7 +76,7 @@ void compare(const Shape& s, const sg::World& world) {
   for (std::size_t turn = 0; turn < 21 * kSides.size(); ++turn) {
     const auto start = std::chrono::steady_clock::now();
     for (int call = 0; call < calls; ++call) {
-      const float* weight = b + next++ % copies * size;
+      const float* weight = b.data() + next++ % copies * size;
       kSides[turn % kSides.size()]({s.m,
                                     s.n,
                                     s.k,
