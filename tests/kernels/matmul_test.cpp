@@ -57,6 +57,14 @@ TEST_CASE("products are exact where they are cut for the caches, or into runs") 
   check_product(3, 5, 1500);
 }
 
+TEST_CASE("products are exact where threads share their rows or their columns") {
+  // The last of 7 shares is 8 wide, and so too narrow for oneDNN, which may take the others.
+  sg::set_num_threads(7);
+  check_product(200, 96, 320);
+  check_product(96, 200, 320);
+  sg::set_num_threads(1);
+}
+
 TEST_CASE("a NaN reaches only its own row and column of a product") {
   for (const std::int64_t n : {13, 141}) {
     const Tensor a = whole({11, 20}, 1), b = whole({20, n}, 2);
