@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs shardgrad and PyTorch in turn on 2 CPU ranks, several times, and prints tables.
 
-It needs a Python with PyTorch and transformers, and the benchmarks in build/bin.
+It needs a Python with PyTorch and transformers, and the benchmarks in build/bin. Builds of PyTorch
+differ in their BLAS: pytorch_matmul.py shows which is the fastest on this processor.
 """
 
 import argparse
@@ -35,6 +36,7 @@ class Comparison:
         self.results: dict[str, list[runs.Figures]] = defaultdict(list)
         self.failures: dict[str, str] = {}
         self.peaks: list[float] = []
+        self.products: list[float] = []
         self.differences, self.flops = self.check()
         for _ in range(repeats):
             self.run_round([side for side in RIVALS if side not in self.failures])
@@ -44,8 +46,7 @@ class Comparison:
         with tempfile.TemporaryDirectory() as folder:
             file = f"{folder}/step.safetensors"
             ours = runs.shardgrad(self.workload, 1, f"--check={file}")
-            script = str(runs.ROOT / "benchmarks/pytorch_check.py")
-            theirs = runs.figures_of([sys.executable, script, self.workload, file])
+            theirs = runs.figures_of([*runs.script("pytorch_check.py"), self.workload, file])
         print(self.workload, ours, theirs, file=sys.stderr)
         differences = {
             "losses": abs(ours["loss"] / theirs["loss"] - 1),
@@ -59,6 +60,7 @@ class Comparison:
 
     def run_round(self, rivals: list[str]) -> None:
         self.peaks.append(runs.figures_of(runs.on_ranks(2, "shardgrad_peak"))["gigaflops"])
+        self.products.append(runs.figures_of(runs.script("pytorch_matmul.py"))["gigaflops"])
         self.note(OURS, runs.shardgrad(self.workload, self.steps))
         for side in rivals:
             try:
@@ -114,6 +116,8 @@ def report(done: list[Comparison]) -> None:
             print(f"{comparison.workload}, {side}: {cause}")
     peaks = [peak for comparison in done for peak in comparison.peaks]
     print(f"A core's peak is {runs.spread(peaks, ' GFLOP/s')}.")
+    products = [rate for comparison in done for rate in comparison.products]
+    print(f"PyTorch multiplies large matrices at {runs.spread(products, ' GFLOP/s')}.")
     for key in TOLERANCES:
         print(f"The {key} differ by {max(c.differences[key] for c in done):.1e} at most.")
 

@@ -7,7 +7,6 @@ the time of a step when the ranks are separate jobs that run at once. It needs r
 
 import argparse
 import statistics
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import runs
@@ -34,7 +33,7 @@ def main() -> None:
             return statistics.median(run["step_ms"] for run in pool.map(runs.figures_of, alone))
 
     ours = [PROGRAM, "--device", "cpu"]
-    theirs = [sys.executable, str(runs.ROOT / "benchmarks/pytorch_link.py")]
+    theirs = runs.script("pytorch_link.py")
     by_host = ["--group-size", str(ranks)]
     sides = {
         "shardgrad, fully sharded": ours,

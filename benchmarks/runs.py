@@ -40,6 +40,10 @@ def program(name: str) -> str:
     return str(ROOT / "build/bin" / name)
 
 
+def script(name: str) -> list[str]:
+    return [sys.executable, str(ROOT / "benchmarks" / name)]
+
+
 def on_ranks(ranks: int, name: str) -> list[str]:
     return [str(ROOT / "scripts/mpirun"), "-n", str(ranks), program(name), "--device", "cpu"]
 
