@@ -2,7 +2,7 @@
 """Runs shardgrad and PyTorch in turn on 2 CPU ranks, several times, and prints tables.
 
 It needs a Python with PyTorch and transformers, and the benchmarks in build/bin. Builds of PyTorch
-differ in their BLAS: pytorch_matmul.py shows which is the fastest on this processor.
+differ in their BLAS, so run pytorch_matmul.py in each that you have, and take the fastest.
 """
 
 import argparse

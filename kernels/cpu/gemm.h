@@ -48,7 +48,7 @@ class Gemm : Immovable {
   enum class Size : std::uint8_t {
     Row,     ///< The result is one row, at least in most of the products.
     Column,  ///< It is one column, and dense.
-    Small,   ///< The matrices fit the cache.
+    Small,   ///< The matrices fit the cache, and would not repay a call to a library.
     Large,
   };
 

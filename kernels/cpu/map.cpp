@@ -131,8 +131,8 @@ class Mapper {
       const bool wraps = index_[d] + count == call_.shape[d];
       const std::int64_t moved = wraps ? -index_[d] : count;
       index_[d] += moved;
-      // Unused operands too. A loop of unknown length is compiled to loads that wait for the
-      // block's stores to reach the cache.
+      // Unused operands too, whose strides read as 0. A loop of unknown length is compiled to loads
+      // that wait for the block's stores to reach the cache.
       for (int i = 0; i < kOperands; ++i) offsets_[i] += moved * call_.operands[i].strides[d];
       if (!wraps) return;
     }

@@ -53,12 +53,13 @@ bool CpuBackend::multiplies_bfloat16() const { return Gemm::takes_bfloat16(); }
 void CpuBackend::matmul(Stream /*stream*/, const MatmulCall& call) {
   const Gemm gemm(call.a.span.dtype, size_of(call));
   with_one_of<BFloat16, float, double>(call.a.span.dtype, [&]<class T>(T) {
-    // Threads share the batch or else, in whole bands, the longer side of the result.
+    // Threads share the batch or else, in whole bands, the longer side of the result. The last
+    // band takes what is left over, since a narrower one might go to another kernel.
     constexpr std::int64_t band = 32;
     const bool by_rows = call.m >= call.n;
     const std::int64_t side = by_rows ? call.m : call.n;
     const std::int64_t work = call.m * call.n * call.k / 16;
-    const std::int64_t bands = (side + band - 1) / band;
+    const std::int64_t bands = std::max<std::int64_t>(side / band, 1);
     parallel_for(call.batch, work, [&](std::int64_t first, std::int64_t last) {
       for (std::int64_t i = first; i < last; ++i) {
         const auto matrix = [i](const Matrices& x) {
@@ -66,7 +67,7 @@ void CpuBackend::matmul(Stream /*stream*/, const MatmulCall& call) {
         };
         auto* c = call.c.span.as<typename Product<T>::Result>() + i * call.c.batch_stride;
         parallel_for(bands, work / bands, [&](std::int64_t begin, std::int64_t end) {
-          const std::int64_t length = std::min(end * band, side) - begin * band;
+          const std::int64_t length = (end == bands ? side : end * band) - begin * band;
           const std::int64_t row = by_rows ? begin * band : 0;
           const std::int64_t column = by_rows ? 0 : begin * band;
           by_runs<T>(gemm, run_length(call),

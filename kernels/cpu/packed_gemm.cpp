@@ -171,11 +171,29 @@ void multiply(const Strip& strip, const Prefetch& next) {
   multiply_strip<kUsed, false>(strip, next);
 }
 
-/// Whether a is better read where it lies: if it is well placed, and each element is used either
-/// only a few times, or for four vectors at once.
+/// Floats that start at a line of the cache, and are not cleared. They are too many for some
+/// threads' stacks, and an aligned `new` fragments the heap.
+class Scratch {
+ public:
+  explicit Scratch(std::size_t count) : memory_(new float[count + kLine / sizeof(float)]) {
+    std::size_t bytes = count * sizeof(float) + kLine;
+    start_ = memory_.get();
+    std::align(kLine, count * sizeof(float), start_, bytes);
+  }
+  float* data() const { return static_cast<float*>(start_); }
+
+ private:
+  std::unique_ptr<float[]> memory_;  // NOLINT(modernize-avoid-c-arrays)
+  void* start_ = nullptr;
+};
+
+/// Whether a is better read where it lies.
 template <class T>
 bool needs_no_packing(Matrix<T> a, std::int64_t n) {
-  return std::is_same_v<T, float> && (a.transposed ? a.leading <= 128 : n <= 128 || kVectors == 4);
+  if (!std::is_same_v<T, float>) return false;
+  if (a.transposed) return a.leading <= 128;  // its columns lie close together
+  // Its rows are read only a few times, or each read serves four vectors.
+  return n <= 128 || kVectors == 4;
 }
 
 /// Gives the strip its rows of a, which it packs into `room` unless that is null.
@@ -198,17 +216,15 @@ void packed_gemm(const Product<T>& x) {
   const std::int64_t most_depth = part_size(x.k, kMostDepth, kWidth);
   const std::int64_t most_rows = part_size(x.m, kMostRows, kRows);
   const bool cached = x.k * x.n <= 1 << 16;
-  std::array<Floats, kMostDepth * kVectors> panel;
-  // NOLINTBEGIN(modernize-avoid-c-arrays): a vector would clear it first
-  std::unique_ptr<float[]> room;
-  if (!needs_no_packing(x.a, x.n)) {
-    room =
-        std::make_unique_for_overwrite<float[]>(most_rows / kRows * panel_size(most_depth, kRows));
-  }
-  // NOLINTEND(modernize-avoid-c-arrays)
+  const bool packs = !needs_no_packing(x.a, x.n);
+  const std::int64_t panel_floats = most_depth * kColumns;
+  const Scratch scratch(panel_floats +
+                        (packs ? most_rows / kRows * panel_size(most_depth, kRows) : 0));
+  float* panel = scratch.data();
+  float* room = packs ? panel + panel_floats : nullptr;
   Strip strip{};
   strip.alpha = x.alpha;
-  strip.panel = panel.data();
+  strip.panel = reinterpret_cast<const Floats*>(panel);
   strip.c_leading = x.c_leading;
 
   for (std::int64_t row = 0; row < x.m; row += most_rows) {
@@ -216,12 +232,11 @@ void packed_gemm(const Product<T>& x) {
     for (std::int64_t p = 0; p < x.k; p += most_depth) {
       strip.depth = std::min(most_depth, x.k - p);
       strip.accumulate = x.accumulate || p > 0;
-      take_rows(strip, x.a.from(row, p), room.get());
+      take_rows(strip, x.a.from(row, p), room);
       for (std::int64_t column = 0; column < x.n; column += kColumns) {
         strip.columns = std::min(kColumns, x.n - column);
         strip.c = x.c + row * x.c_leading + column;
-        pack<kColumns>(x.b.from(p, column), strip.depth, strip.columns,
-                       reinterpret_cast<float*>(panel.data()));
+        pack<kColumns>(x.b.from(p, column), strip.depth, strip.columns, panel);
         const std::int64_t ahead = std::min(kColumns, x.n - column - kColumns);
         multiply(strip, cached || ahead <= 0 ? Prefetch()
                                              : Prefetch(x.b.from(p, column + kColumns), strip.depth,

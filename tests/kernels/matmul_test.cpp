@@ -1,5 +1,8 @@
 // The CPU's matrix products, at the edges of every block that a kernel cuts them into.
 
+#include <pthread.h>
+
+#include <array>
 #include <cmath>
 
 #include "shardgrad/kernels/cpu/onednn.h"
@@ -24,7 +27,14 @@ Tensor laid_out(const Tensor& x, DType dtype, bool transposed) {
   return room.slice(0, 0, -1).slice(1, 1, -2).copy_(x);
 }
 
-void check_product(std::int64_t m, std::int64_t n, std::int64_t k) {
+Tensor product_on(int threads, const Tensor& a, const Tensor& b) {
+  sg::set_num_threads(threads);
+  Tensor product = sg::matmul(a, b);
+  sg::set_num_threads(1);
+  return product;
+}
+
+void check_product(std::int64_t m, std::int64_t n, std::int64_t k, int threads = 1) {
   const Tensor a = whole({m, k}, 1), b = whole({k, n}, 2), bias = whole({n}, 3);
   const Tensor product = sg::matmul(a, b);
   for (const DType dtype : {DType::Float32, DType::BFloat16}) {
@@ -32,7 +42,7 @@ void check_product(std::int64_t m, std::int64_t n, std::int64_t k) {
       INFO(m << " × " << k << " × " << n << " in " << to_string(dtype) << ", flips " << flips);
       const Tensor left = laid_out(a, dtype, flips % 2 == 1);
       const Tensor right = laid_out(b, dtype, flips / 2 == 1);
-      CHECK(distance(sg::matmul(left, right), product.to(dtype)) == 0);
+      CHECK(distance(product_on(threads, left, right), product.to(dtype)) == 0);
       CHECK(distance(sg::addmm(bias.to(dtype), left, right), (product + bias).to(dtype)) == 0);
     }
   }
@@ -58,11 +68,44 @@ TEST_CASE("products are exact where they are cut for the caches, or into runs") 
 }
 
 TEST_CASE("products are exact where threads share their rows or their columns") {
-  // The last of 7 shares is 8 wide, and so too narrow for oneDNN, which may take the others.
-  sg::set_num_threads(7);
-  check_product(200, 96, 320);
-  check_product(96, 200, 320);
-  sg::set_num_threads(1);
+  check_product(200, 96, 320, 7);
+  check_product(96, 200, 320, 7);
+}
+
+TEST_CASE("our kernels round the same way on any number of threads") {
+  // Without wide vectors, OpenBLAS takes these.
+  if (!sg::detail::cpu::Gemm::takes_bfloat16()) return;
+  for (const auto& [m, n, k] :
+       {std::array{200, 96, 700}, {96, 200, 700}, {1, 3001, 700}, {3001, 1, 700}}) {
+    INFO(m << " × " << k << " × " << n);
+    const Tensor a = seeded({m, k}, 1).to(DType::Float32), b = seeded({k, n}, 2).to(DType::Float32);
+    CHECK(distance(product_on(7, a, b), product_on(1, a, b)) == 0);
+  }
+}
+
+TEST_CASE("a narrow remainder of a product is computed as the rest is") {
+  // bfloat16 instructions flush these to zero and our kernel does not. 200 is 6 bands and 8 rows.
+  const Tensor a = sg::full({200, 320}, 1e-39, {.dtype = DType::BFloat16});
+  const Tensor b = sg::full({320, 96}, 1e30, {.dtype = DType::BFloat16});
+  const Tensor product = product_on(7, a, b);
+  CHECK(distance(product[-1], product[0]) == 0);
+}
+
+TEST_CASE("a thread with a stack of 128 KiB can multiply") {
+  Tensor x = sg::ones({300, 300}, {.dtype = DType::Float32});
+  const auto square = [](void* tensor) -> void* {
+    Tensor& y = *static_cast<Tensor*>(tensor);
+    y = sg::matmul(y, y);
+    return nullptr;
+  };
+  pthread_attr_t options;
+  pthread_attr_init(&options);
+  pthread_attr_setstacksize(&options, 128 << 10);
+  pthread_t thread{};
+  REQUIRE(pthread_create(&thread, &options, square, &x) == 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&options);
+  CHECK(x[-1][-1].item<double>() == 300);
 }
 
 TEST_CASE("a NaN reaches only its own row and column of a product") {
