@@ -171,20 +171,25 @@ void multiply(const Strip& strip, const Prefetch& next) {
   multiply_strip<kUsed, false>(strip, next);
 }
 
-/// Floats that start at a line of the cache, and are not cleared. They are too many for some
-/// threads' stacks, and an aligned `new` fragments the heap.
-class Scratch {
+/// Floats that start at a line of the cache, and are not cleared. A small product would notice an
+/// allocation, and a large one needs more than some threads' stacks hold.
+class Scratch : Immovable {
  public:
-  explicit Scratch(std::size_t count) : memory_(new float[count + kLine / sizeof(float)]) {
+  explicit Scratch(std::size_t count) {
+    if (count <= few_.size()) return;
+    // An aligned `new` would fragment the heap.
     std::size_t bytes = count * sizeof(float) + kLine;
-    start_ = memory_.get();
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+    many_ = std::make_unique_for_overwrite<float[]>(bytes / sizeof(float));
+    start_ = many_.get();
     std::align(kLine, count * sizeof(float), start_, bytes);
   }
-  float* data() const { return static_cast<float*>(start_); }
+  float* data() { return static_cast<float*>(start_); }
 
  private:
-  std::unique_ptr<float[]> memory_;  // NOLINT(modernize-avoid-c-arrays)
-  void* start_ = nullptr;
+  alignas(kLine) std::array<float, 8192> few_;
+  std::unique_ptr<float[]> many_;  // NOLINT(modernize-avoid-c-arrays)
+  void* start_ = few_.data();
 };
 
 /// Whether a is better read where it lies.
@@ -218,8 +223,7 @@ void packed_gemm(const Product<T>& x) {
   const bool cached = x.k * x.n <= 1 << 16;
   const bool packs = !needs_no_packing(x.a, x.n);
   const std::int64_t panel_floats = most_depth * kColumns;
-  const Scratch scratch(panel_floats +
-                        (packs ? most_rows / kRows * panel_size(most_depth, kRows) : 0));
+  Scratch scratch(panel_floats + (packs ? most_rows / kRows * panel_size(most_depth, kRows) : 0));
   float* panel = scratch.data();
   float* room = packs ? panel + panel_floats : nullptr;
   Strip strip{};
