@@ -21,7 +21,7 @@ constexpr std::int64_t kBlockLogits = std::int64_t{1} << 24;
 constexpr std::int64_t kBlockBytesOnGpu = std::int64_t{256} << 20;
 
 /// The places of the operands.
-enum Place : std::uint8_t { Hidden, Weight, Labels, ClassWeights, Places };
+enum LossOperand : std::uint8_t { Hidden, Weight, Labels, ClassWeights, Places };
 
 /// The loss of some rows, which start at row `first` of the batch.
 Tensor block_loss(const Tensors& operands, std::int64_t first, CrossEntropyOptions options) {

@@ -2,6 +2,7 @@
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/parts/images.h"
 #include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/interface/images.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -15,7 +16,7 @@ Array pooled(const char* op, Pooler kind, const Pooling& pooling, const Tensor& 
   Array out =
       Array::empty(op, shape, kind == Pooler::Largest ? DType::Int64 : x.dtype(), x.device());
   launch(op, {reading(array_of(op, x)), writing(out)}, [&](const Launch& call) {
-    call.backend.pool(call.stream, kind, pooling, call[0], call[1]);
+    call.backend.images().pool(call.stream, kind, pooling, call[0], call[1]);
   });
   return out;
 }

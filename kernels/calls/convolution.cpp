@@ -6,6 +6,7 @@
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/calls/matmul.h"
 #include "shardgrad/kernels/calls/winograd.h"
+#include "shardgrad/kernels/interface/images.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -60,8 +61,9 @@ class Tile {
   void add_to_pixels() const {
     const Array columns = matrices(filters_.shape[2], pixels_.dtype());
     multiply(op_, filters_.transposed(1, 2), rows_of_positions(), columns, false);
-    launch(op_, {reading(columns), writing(pixels_)},
-           [&](const Launch& call) { call.backend.fold(call.stream, window_, call[0], call[1]); });
+    launch(op_, {reading(columns), writing(pixels_)}, [&](const Launch& call) {
+      call.backend.images().fold(call.stream, window_, call[0], call[1]);
+    });
   }
 
   void add_to_filters(bool fresh) const {
@@ -85,7 +87,7 @@ class Tile {
   Array unfolded() const {
     Array columns = matrices(filters_.shape[2], pixels_.dtype());
     launch(op_, {reading(pixels_), writing(columns)}, [&](const Launch& call) {
-      call.backend.unfold(call.stream, window_, call[0], call[1]);
+      call.backend.images().unfold(call.stream, window_, call[0], call[1]);
     });
     return columns;
   }

@@ -5,12 +5,18 @@
 //     X = M∘(G Vᵀ)                    dS = P∘(X − Σ P∘X)
 //     dQ = s dS K                     dK = s dSᵀ Q              dV = (P∘M)ᵀ G
 
+#include "shardgrad/kernels/cpu/attention.h"
 #include "shardgrad/kernels/cpu/attention_tile.h"
 
 namespace shardgrad::detail {
 namespace cpu {
 
-void CpuBackend::attention(Stream /*stream*/, const AttentionCall& call, const Heads& out) {
+AttentionKernels& CpuBackend::attention() {
+  static auto* const kernels = new CpuAttention;
+  return *kernels;
+}
+
+void CpuAttention::forward(Stream /*stream*/, const AttentionCall& call, const Heads& out) {
   with_real(call.q.span.dtype, [&]<class S>(S) {
     AttentionTile<S>::each(call, 1, false, [&](const AttentionTile<S>& tile) {
       S* p = tile.matrix(0);
@@ -20,8 +26,8 @@ void CpuBackend::attention(Stream /*stream*/, const AttentionCall& call, const H
   });
 }
 
-void CpuBackend::attention_backward(Stream /*stream*/, const AttentionCall& call, const Heads& g,
-                                    const HeadGradients& out) {
+void CpuAttention::backward(Stream /*stream*/, const AttentionCall& call, const Heads& g,
+                            const HeadGradients& out) {
   with_real(call.q.span.dtype, [&]<class S>(S) {
     const std::int64_t heads = call.heads / call.group;
     for (const Heads& sum : {out.k, out.v}) {
@@ -49,8 +55,8 @@ void CpuBackend::attention_backward(Stream /*stream*/, const AttentionCall& call
   });
 }
 
-void CpuBackend::attention_dropout(Stream /*stream*/, const AttentionShape& shape,
-                                   const AttentionBlock& block, Span out) {
+void CpuAttention::dropout(Stream /*stream*/, const AttentionShape& shape,
+                           const AttentionBlock& block, Span out) {
   const Rows rows{block.heads.size() * block.queries.size(), block.keys.size()};
   each_row(out.dtype, rows, [&]<class S>(S, std::int64_t row) {
     const std::int64_t first = shape.first_weight(block.heads.begin + row / block.queries.size(),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/kernels/cpu/cpu_backend.h"
+#include "shardgrad/kernels/cpu/attention.h"
 #include "shardgrad/kernels/cpu/gemm.h"
 #include "shardgrad/kernels/cpu/softmax_row.h"
 #include "shardgrad/runtime/memory/allocator.h"

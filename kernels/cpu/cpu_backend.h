@@ -11,6 +11,8 @@ class CpuBackend final : public Backend {
  public:
   bool takes_bfloat16() const override { return false; }
   bool multiplies_bfloat16() const override;
+  AttentionKernels& attention() override;
+  ImageKernels& images() override;
 
   void map(Stream, const MapCall& call) override;
   void generate(Stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
@@ -23,9 +25,6 @@ class CpuBackend final : public Backend {
   void take(Stream, const IndexCall& call, Span table, Span picked) override;
   void put_add(Stream, const IndexCall& call, Span picked, Span table) override;
   void argsort(Stream, Rows rows, bool descending, Span in, Span order) override;
-  void unfold(Stream, const Window& window, Span images, Span columns) override;
-  void fold(Stream, const Window& window, Span columns, Span images) override;
-  void pool(Stream, Pooler kind, const Pooling& pooling, Span in, Span out) override;
   void softmax(Stream, Rows rows, bool log, Span x, Span y) override;
   void softmax_backward(Stream, Rows rows, bool log, Span g, Span y, Span dx) override;
   void layer_norm(Stream, const LayerNormCall& call, Span y) override;
@@ -33,11 +32,6 @@ class CpuBackend final : public Backend {
                            Span dbias) override;
   void cross_entropy(Stream, const CrossEntropyCall& call, Span losses) override;
   void cross_entropy_backward(Stream, const CrossEntropyCall& call, Span g, Span dlogits) override;
-  void attention(Stream, const AttentionCall& call, const Heads& out) override;
-  void attention_backward(Stream, const AttentionCall& call, const Heads& g,
-                          const HeadGradients& out) override;
-  void attention_dropout(Stream, const AttentionShape& shape, const AttentionBlock& block,
-                         Span out) override;
   void adam(Stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
             Span weight, Span mean, Span variance) override;
 };

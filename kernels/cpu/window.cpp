@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "shardgrad/kernels/cpu/cpu_backend.h"
+#include "shardgrad/kernels/cpu/images.h"
 
 namespace shardgrad::detail::cpu {
 namespace {
@@ -60,7 +60,12 @@ void fill_planes(const Window& window, std::int64_t Side::*extent, T* out, F val
 
 }  // namespace
 
-void CpuBackend::unfold(Stream /*stream*/, const Window& window, Span images, Span columns) {
+ImageKernels& CpuBackend::images() {
+  static auto* const kernels = new CpuImages;
+  return *kernels;
+}
+
+void CpuImages::unfold(Stream /*stream*/, const Window& window, Span images, Span columns) {
   const std::int64_t stride = window.sides[2].stride;
   with_real(images.dtype, [&]<class S>(S) {
     each_channel(window, [&](std::int64_t channel, std::int64_t entries) {
@@ -74,7 +79,7 @@ void CpuBackend::unfold(Stream /*stream*/, const Window& window, Span images, Sp
   });
 }
 
-void CpuBackend::fold(Stream /*stream*/, const Window& window, Span columns, Span images) {
+void CpuImages::fold(Stream /*stream*/, const Window& window, Span columns, Span images) {
   const std::int64_t stride = window.sides[2].stride;
   with_real(images.dtype, [&]<class S>(S) {
     each_channel(window, [&](std::int64_t channel, std::int64_t /*entries*/) {
@@ -87,7 +92,7 @@ void CpuBackend::fold(Stream /*stream*/, const Window& window, Span columns, Spa
   });
 }
 
-void CpuBackend::pool(Stream /*stream*/, Pooler kind, const Pooling& pooling, Span in, Span out) {
+void CpuImages::pool(Stream /*stream*/, Pooler kind, const Pooling& pooling, Span in, Span out) {
   const Window& window = pooling.window;
   with_real(in.dtype, [&]<class S>(S) {
     const S* values = in.as<S>();

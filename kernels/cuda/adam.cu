@@ -9,6 +9,10 @@ struct Adam {
   static constexpr int N = kRounds ? kLanes<BFloat16> : kLanes<S>;
   S beta1, rest1, beta2, rest2, eps, step_size, correction, coupled_decay, decay_factor;
 
+  static std::int64_t bytes(const AdamPart& part) {
+    return 7 * bytes_of<S>(part.count) + bytes_of(part.count, {{part.rounded, DType::BFloat16}});
+  }
+
   __device__ void operator()(const AdamPart& part, std::int64_t first, std::int64_t left) const {
     S* weight = reinterpret_cast<S*>(part.weight) + first;
     S* mean = reinterpret_cast<S*>(part.mean) + first;

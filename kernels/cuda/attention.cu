@@ -1,6 +1,7 @@
 // Attention as batched products and a softmax, for a block of queries at a time. A block's scores
 // live only while it is worked on, and leave out the keys that lie beyond the sight of them all.
 
+#include "shardgrad/kernels/cuda/attention.h"
 #include "shardgrad/kernels/cuda/block.cuh"
 #include "shardgrad/kernels/cuda/heads.cuh"
 
@@ -140,7 +141,6 @@ struct DropoutFactors {
 
 /// The products of one block of queries, with a matrix for each key head.
 struct BlockProducts {
-  Backend& backend;
   Stream stream;
   const AttentionCall& call;
   AttentionBlock block;
@@ -179,9 +179,9 @@ struct BlockProducts {
   /// c = a b, or c += a b. Nothing if c is absent.
   void operator()(const Sized& a, const Sized& b, const Sized& c, bool adds = false) const {
     if (c.matrices.span.data == nullptr) return;
-    backend.matmul(stream, {block.heads.size() / call.group, c.rows, c.columns,
-                            a.matrices.transposed ? a.rows : a.columns, a.matrices, b.matrices,
-                            c.matrices, adds});
+    CudaBackend().matmul(stream, {block.heads.size() / call.group, c.rows, c.columns,
+                                  a.matrices.transposed ? a.rows : a.columns, a.matrices,
+                                  b.matrices, c.matrices, adds});
   }
 };
 
@@ -199,17 +199,22 @@ std::int64_t block_pairs(const AttentionCall& call) {
 }
 
 template <class F>
-void each_block(Backend& backend, Stream stream, const AttentionCall& call, F work) {
+void each_block(Stream stream, const AttentionCall& call, F work) {
   for (std::int64_t first = 0; first < call.queries; first += block_queries(call)) {
     const Range queries{first, std::min(first + block_queries(call), call.queries)};
     work(BlockProducts{
-        backend, stream, call, {{0, call.batch * call.heads}, queries, call.seen_by(queries)}});
+        stream, call, {{0, call.batch * call.heads}, queries, call.seen_by(queries)}});
   }
 }
 
 }  // namespace
 
-void CudaBackend::attention(Stream stream, const AttentionCall& call, const Heads& out) {
+AttentionKernels& CudaBackend::attention() {
+  static auto* const kernels = new CudaAttention;
+  return *kernels;
+}
+
+void CudaAttention::forward(Stream stream, const AttentionCall& call, const Heads& out) {
   with_floating(call.q.span.dtype, [&]<class T>(T) {
     const auto q = Regrouped<T>::queries(stream, call, call.q, block_queries(call));
     const auto k = Regrouped<T>::keys(stream, call, call.k, false);
@@ -218,16 +223,18 @@ void CudaBackend::attention(Stream stream, const AttentionCall& call, const Head
     const Scratch<Wide<T>> scores(stream, block_pairs(call));
     const auto attend = [&](const BlockProducts& multiply) {
       multiply(multiply.by_query(q), multiply.by_key(k).t(), multiply.wide(scores));
-      launch_rows(stream, multiply.rows(), Weigh<T>{{call, multiply.block, scores.data()}});
+      launch_rows(stream, multiply.rows(),
+                  {bytes_of<Wide<T>>(multiply.rows().size()) + bytes_of<T>(multiply.rows().size())},
+                  Weigh<T>{{call, multiply.block, scores.data()}});
       multiply(multiply.narrow(scores), multiply.by_key(v), multiply.by_query(y));
     };
     Regroupings<T> copies{{q.regrouping(), k.regrouping(), v.regrouping()}, y.regrouping(), {}};
-    copies.around(stream, [&] { each_block(*this, stream, call, attend); });
+    copies.around(stream, [&] { each_block(stream, call, attend); });
   });
 }
 
-void CudaBackend::attention_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                                     const HeadGradients& out) {
+void CudaAttention::backward(Stream stream, const AttentionCall& call, const Heads& g,
+                             const HeadGradients& out) {
   with_floating(call.q.span.dtype, [&]<class T>(T) {
     const auto q = Regrouped<T>::queries(stream, call, call.q, block_queries(call));
     const auto k = Regrouped<T>::keys(stream, call, call.k, false);
@@ -241,8 +248,10 @@ void CudaBackend::attention_backward(Stream stream, const AttentionCall& call, c
     const auto attend = [&](const BlockProducts& multiply) {
       multiply(multiply.by_query(q), multiply.by_key(k).t(), multiply.wide(scores));
       multiply(multiply.by_query(dy), multiply.by_key(v).t(), multiply.wide(slopes));
-      launch_rows(stream, multiply.rows(),
-                  WeighBackward<T>{{call, multiply.block, scores.data()}, slopes.data()});
+      launch_rows(
+          stream, multiply.rows(),
+          {2 * (bytes_of<Wide<T>>(multiply.rows().size()) + bytes_of<T>(multiply.rows().size()))},
+          WeighBackward<T>{{call, multiply.block, scores.data()}, slopes.data()});
       multiply(multiply.narrow(slopes), multiply.by_key(k), multiply.by_query(dq));
       multiply(multiply.narrow(slopes).t(), multiply.by_query(q), multiply.by_key(dk), true);
       multiply(multiply.narrow(scores).t(), multiply.by_query(dy), multiply.by_key(dv), true);
@@ -250,15 +259,15 @@ void CudaBackend::attention_backward(Stream stream, const AttentionCall& call, c
     Regroupings<T> copies{{q.regrouping(), k.regrouping(), v.regrouping(), dy.regrouping()},
                           dq.regrouping(),
                           {dk.regrouping(), dv.regrouping()}};
-    copies.around(stream, [&] { each_block(*this, stream, call, attend); });
+    copies.around(stream, [&] { each_block(stream, call, attend); });
   });
 }
 
-void CudaBackend::attention_dropout(Stream stream, const AttentionShape& shape,
-                                    const AttentionBlock& block, Span out) {
+void CudaAttention::dropout(Stream stream, const AttentionShape& shape, const AttentionBlock& block,
+                            Span out) {
   with_real(out.dtype, [&]<class S>(S) {
-    launch(stream, block.heads.size() * block.queries.size() * block.keys.size(),
-           DropoutFactors<S>{shape, block, out.as<S>()});
+    const std::int64_t count = block.heads.size() * block.queries.size() * block.keys.size();
+    launch(stream, count, {bytes_of(count, {out})}, DropoutFactors<S>{shape, block, out.as<S>()});
   });
 }
 

@@ -11,6 +11,8 @@ class CudaBackend final : public Backend, public BatchedKernels {
  public:
   bool takes_bfloat16() const override { return true; }
   BatchedKernels* batched() override { return this; }
+  AttentionKernels& attention() override;
+  ImageKernels& images() override;
 
   void map(Stream stream, const MapCall& call) override;
   void generate(Stream stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
@@ -25,9 +27,6 @@ class CudaBackend final : public Backend, public BatchedKernels {
   void take(Stream stream, const IndexCall& call, Span table, Span picked) override;
   void put_add(Stream stream, const IndexCall& call, Span picked, Span table) override;
   void argsort(Stream stream, Rows rows, bool descending, Span in, Span order) override;
-  void unfold(Stream stream, const Window& window, Span images, Span columns) override;
-  void fold(Stream stream, const Window& window, Span columns, Span images) override;
-  void pool(Stream stream, Pooler kind, const Pooling& pooling, Span in, Span out) override;
 
   void softmax(Stream stream, Rows rows, bool log, Span x, Span y) override;
   void softmax_backward(Stream stream, Rows rows, bool log, Span g, Span y, Span dx) override;
@@ -37,11 +36,6 @@ class CudaBackend final : public Backend, public BatchedKernels {
   void cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) override;
   void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
                               Span dlogits) override;
-  void attention(Stream stream, const AttentionCall& call, const Heads& out) override;
-  void attention_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                          const HeadGradients& out) override;
-  void attention_dropout(Stream stream, const AttentionShape& shape, const AttentionBlock& block,
-                         Span out) override;
 
   void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
             Span weight, Span mean, Span variance) override;

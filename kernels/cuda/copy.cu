@@ -8,6 +8,10 @@ struct Copy {
   static constexpr int N = kLanes<T>;
   Wide<T> factor;
 
+  static std::int64_t bytes(const CopyPart& part) {
+    return bytes_of<T>(part.count) * (1 + (part.from != nullptr) + part.adds);
+  }
+
   __device__ void operator()(const CopyPart& part, std::int64_t first, std::int64_t left) const {
     T* to = reinterpret_cast<T*>(part.to) + first;
     std::array<Wide<T>, N> from{}, before{};

@@ -33,7 +33,7 @@ struct Generate {
 void CudaBackend::generate(Stream stream, const Recipe& recipe, std::int64_t first,
                            std::int64_t count, Span out) {
   with_number(out.dtype, [&]<class S>(S) {
-    launch(stream, divide_up(first + count, 4) - first / 4,
+    launch(stream, divide_up(first + count, 4) - first / 4, {bytes_of(count, {out})},
            Generate<S>{recipe, first, count, out.as<S>()});
   });
 }

@@ -17,7 +17,8 @@ struct Hash : Summing<std::uint64_t> {
 
 void CudaBackend::hash(Stream stream, std::int64_t count, Span in, Span total) {
   with_words(in.data, in.dtype, count, [&]<class Word>(const Word* words, std::int64_t length) {
-    launch_reduction(stream, {1, length, 1}, Hash<Word>{{}, words, total.as<std::uint64_t>()});
+    launch_reduction(stream, {1, length, 1}, {bytes_of(count, {in})},
+                     Hash<Word>{{}, words, total.as<std::uint64_t>()});
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "shardgrad/kernels/cuda/packs.cuh"
+#include "shardgrad/kernels/interface/attention.h"
 
 /// Copies of attention's operands in which all heads are one stride apart, as cuBLAS needs for a
 /// batch of products. Rows come in blocks, and each block is a dense [batch × heads, rows, width].
@@ -74,13 +75,22 @@ struct Regroupings {
   /// Runs the products between the two launches.
   template <class Products>
   void around(Stream stream, Products products) {
+    constexpr std::int64_t kPackBytes = bytes_of<T>(N);
     std::int64_t most = result.packs();
-    for (const auto& operand : operands) most = std::max(most, operand.packs());
-    for (const auto& sum : sums) most = std::max(most, sum.packs());
-    launch(stream, most, *this);
+    Cost before, back{2 * kPackBytes * result.packs()};
+    for (const auto& operand : operands) {
+      most = std::max(most, operand.packs());
+      before.bytes += 2 * kPackBytes * operand.packs();
+    }
+    for (const auto& sum : sums) {
+      most = std::max(most, sum.packs());
+      before.bytes += bytes_of<Wide<T>>(N * sum.packs());
+      back.bytes += bytes_of<Wide<T>>(N * sum.packs()) + kPackBytes * sum.packs();
+    }
+    launch(stream, most, before, *this);
     products();
     after = true;
-    launch(stream, most, *this);
+    launch(stream, most, back, *this);
   }
 };
 

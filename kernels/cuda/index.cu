@@ -77,9 +77,12 @@ void CudaBackend::take(Stream stream, const IndexCall& call, Span table, Span pi
   const std::size_t row_bytes = static_cast<std::size_t>(picks.inner) * element_size(table.dtype);
   const std::size_t alignment = row_bytes | reinterpret_cast<std::uintptr_t>(table.data) |
                                 reinterpret_cast<std::uintptr_t>(picked.data);
+  const std::int64_t size = call.axis.outer * call.count * call.axis.inner;
+  const Cost cost{bytes_of(size, {table, picked}) +
+                  bytes_of(call.per_element ? size : call.count, {call.indices})};
   const auto copy = [&]<class Word>(Word) {
     picks.inner = static_cast<std::int64_t>(row_bytes / sizeof(Word));
-    launch(stream, call.axis.outer * call.count * picks.inner,
+    launch(stream, call.axis.outer * call.count * picks.inner, cost,
            Take<Word>{picks, table.as<Word>(), picked.as<Word>()});
   };
   if (!call.per_element && alignment % sizeof(uint4) == 0) return copy(uint4{});
@@ -96,10 +99,12 @@ void CudaBackend::put_add(Stream stream, const IndexCall& call, Span picked, Spa
   const std::int64_t count = call.per_element ? size : call.count;
 
   const Scratch<Entry> entries(stream, count);
-  launch(stream, count, ListTargets{picks, entries.data()});
+  launch(stream, count, {bytes_of(count, {call.indices}) + bytes_of<Entry>(count)},
+         ListTargets{picks, entries.data()});
   sort_rows(stream, {1, count}, entries.data());
   with_numeric(table.dtype, [&]<class T>(T) {
-    launch(stream, size, AddRuns<T>{axis, count, entries.data(), picked.as<T>(), table.as<T>()});
+    launch(stream, size, {bytes_of(size, {picked, table, table}) + bytes_of<Entry>(count)},
+           AddRuns<T>{axis, count, entries.data(), picked.as<T>(), table.as<T>()});
   });
 }
 

@@ -26,15 +26,39 @@ constexpr int power_of_two(std::int64_t wanted, int least, int most) {
       std::bit_ceil(static_cast<unsigned>(std::clamp<std::int64_t>(wanted, least, most))));
 }
 
+/// The least that a launch has to do. A GPU ignores it, and the mocks price the launch by it.
+struct Cost {
+  /// What it reads of the device's memory and what it writes, scratch included. A byte counts once
+  /// for each of the two, since a cache serves it after that.
+  std::int64_t bytes = 0;
+  /// The multiplications and additions that it gives to tensor cores.
+  std::int64_t operations = 0;
+};
+
+/// The bytes of `count` elements in each of these arrays that is present.
+inline std::int64_t bytes_of(std::int64_t count, std::initializer_list<Span> arrays) {
+  std::int64_t bytes = 0;
+  for (const Span& array : arrays) {
+    if (array.data != nullptr) bytes += count * std::int64_t(element_size(array.dtype));
+  }
+  return bytes;
+}
+
+template <class T>
+constexpr std::int64_t bytes_of(std::int64_t count) {
+  return count * std::int64_t{sizeof(T)};
+}
+
 template <class Kernel>
 __global__ void __launch_bounds__(kLargestBlock)
-    run_block(const __grid_constant__ Kernel kernel, std::int64_t first) {
+    run_block(const __grid_constant__ Kernel kernel, std::int64_t first, Cost /*cost*/) {
   kernel(first + blockIdx.x);
 }
 
 /// Calls `kernel(b)` for each b below `blocks` on `threads` threads, a multiple of the warp.
 template <class Kernel>
-void launch_blocks(Stream stream, std::int64_t blocks, int threads, const Kernel& kernel) {
+void launch_blocks(Stream stream, std::int64_t blocks, int threads, Cost cost,
+                   const Kernel& kernel) {
   constexpr std::int64_t kLargestGrid = std::numeric_limits<int>::max();
   Gpu& gpu = Gpu::of(stream.device);
   cudaLaunchConfig_t config{};
@@ -42,8 +66,10 @@ void launch_blocks(Stream stream, std::int64_t blocks, int threads, const Kernel
   config.stream = gpu.compute();
   for (std::int64_t first = 0; first < blocks; first += kLargestGrid) {
     config.gridDim = dim3(static_cast<unsigned>(std::min(blocks - first, kLargestGrid)));
-    gpu.enqueue("launch a kernel",
-                [&] { return cudaLaunchKernelEx(&config, run_block<Kernel>, kernel, first); });
+    gpu.enqueue("launch a kernel", [&] {
+      return cudaLaunchKernelEx(&config, run_block<Kernel>, kernel, first, cost);
+    });
+    cost = {};
   }
 }
 
@@ -60,9 +86,9 @@ struct Elements {
 
 /// Calls `kernel(i)` for each i below `count`, with neighbouring indices on neighbouring threads.
 template <class Kernel>
-void launch(Stream stream, std::int64_t count, const Kernel& kernel) {
+void launch(Stream stream, std::int64_t count, Cost cost, const Kernel& kernel) {
   const int threads = power_of_two(count, kWarp, kUsualBlock);
-  launch_blocks(stream, divide_up(count, threads), threads, Elements<Kernel>{kernel, count});
+  launch_blocks(stream, divide_up(count, threads), threads, cost, Elements<Kernel>{kernel, count});
 }
 
 /// The type in which arithmetic on a `T` happens.

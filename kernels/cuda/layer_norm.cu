@@ -121,7 +121,7 @@ struct ParameterGradients {
 
 void CudaBackend::layer_norm(Stream stream, const LayerNormCall& call, Span y) {
   with_floating(call.x.dtype, [&]<class T>(T) {
-    launch_rows(stream, call.rows,
+    launch_rows(stream, call.rows, {bytes_of(call.rows.size(), {call.x, y})},
                 LayerNorm<T>{Operands<T>(call), Wide<T>(call.eps), call.bias.as<T>(), y.as<T>()});
   });
 }
@@ -132,10 +132,12 @@ void CudaBackend::layer_norm_backward(Stream stream, const LayerNormCall& call, 
     using S = Wide<T>;
     const Operands<T> in(call);
     if (dx.data != nullptr) {
-      launch_rows(stream, call.rows, InputGradient<T>{in, g.as<T>(), dx.as<T>()});
+      launch_rows(stream, call.rows, {bytes_of(call.rows.size(), {call.x, g, dx})},
+                  InputGradient<T>{in, g.as<T>(), dx.as<T>()});
     }
     if (dweight.data != nullptr || dbias.data != nullptr) {
       sum_each_column(stream, {1, call.rows.count, call.rows.width},
+                      {bytes_of(call.rows.size(), {call.x, g})},
                       ParameterGradients<T>{in, g.as<T>(), dweight.as<S>(), dbias.as<S>()});
     }
   });

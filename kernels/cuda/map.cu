@@ -196,6 +196,19 @@ struct MapPacks {
   }
 };
 
+/// A broadcast operand counts at its own size.
+Cost cost_of(const MapCall& call) {
+  Cost cost;
+  for (int k = 0; k <= call.inputs; ++k) {
+    std::int64_t elements = 1;
+    for (std::size_t d = 0; d < call.shape.size(); ++d) {
+      if (call.operands[k].strides[d] != 0) elements *= call.shape[d];
+    }
+    cost.bytes += bytes_of(elements, {call.operands[k].span});
+  }
+  return cost;
+}
+
 }  // namespace
 
 void CudaBackend::map(Stream stream, const MapCall& call) {
@@ -204,10 +217,10 @@ void CudaBackend::map(Stream stream, const MapCall& call) {
     const Plan<S> plan(call);
     if constexpr (std::is_same_v<S, float>) {
       if (const auto packed = in_packs(plan, elements)) {
-        return launch(stream, elements / kPack, MapPacks{*packed});
+        return launch(stream, elements / kPack, cost_of(call), MapPacks{*packed});
       }
     }
-    launch(stream, elements, MapAny<S>{plan});
+    launch(stream, elements, cost_of(call), MapAny<S>{plan});
   });
 }
 

@@ -25,17 +25,20 @@ struct Parts {
 };
 
 /// Calls `kernel(part, first, left)` for each pack of `Kernel::N` elements in each part.
+/// `Kernel::bytes(part)` is what a part costs.
 template <class Part, class Kernel>
 void launch_parts(Stream stream, std::span<const Part> parts, const Kernel& kernel) {
   for (std::size_t next = 0; next < parts.size();) {
     Parts<Part, Kernel> table{kernel};
+    Cost cost;
     for (int& i = table.count; i < table.kMost && next < parts.size(); ++i, ++next) {
       table.parts[i] = parts[next];
+      cost.bytes += Kernel::bytes(parts[next]);
       table.first_block[i + 1] =
           table.first_block[i] +
           divide_up(parts[next].count, std::int64_t{kUsualBlock} * Kernel::N);
     }
-    launch_blocks(stream, table.first_block[table.count], kUsualBlock, table);
+    launch_blocks(stream, table.first_block[table.count], kUsualBlock, cost, table);
   }
 }
 

@@ -141,16 +141,18 @@ struct Cumsum {
 }  // namespace
 
 void CudaBackend::reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) {
+  const std::int64_t results = axis.outer * axis.inner;
+  const Cost cost{bytes_of(results * axis.length, {in}) + bytes_of(results, {out})};
   with_numeric(in.dtype, [&]<class T>(T) {
     if (kind == Reducer::Max || kind == Reducer::Min || kind == Reducer::ArgMax) {
-      launch_reduction(stream, axis, Extreme<T>{kind, in.as<T>(), out});
+      launch_reduction(stream, axis, cost, Extreme<T>{kind, in.as<T>(), out});
     } else if constexpr (std::is_integral_v<T>) {
-      launch_reduction(stream, axis, IntegerSum{{}, in.as<T>(), out.as<T>()});
+      launch_reduction(stream, axis, cost, IntegerSum{{}, in.as<T>(), out.as<T>()});
     } else if (kind == Reducer::Norm) {
-      sum_along(stream, axis, Norm<T>{in.as<T>(), out.as<Wide<T>>()});
+      sum_along(stream, axis, cost, Norm<T>{in.as<T>(), out.as<Wide<T>>()});
     } else {
       const auto divisor = Wide<T>(kind == Reducer::Mean ? axis.length : 1);
-      sum_along(stream, axis, Sum<T>{divisor, in.as<T>(), out.as<Wide<T>>()});
+      sum_along(stream, axis, cost, Sum<T>{divisor, in.as<T>(), out.as<Wide<T>>()});
     }
   });
 }
@@ -159,6 +161,7 @@ void CudaBackend::cumsum(Stream stream, Axis axis, bool reversed, Span in, Span 
   const unsigned columns = power_of_two(axis.inner, 1, kWarp);
   with_numeric(in.dtype, [&]<class T>(T) {
     launch_blocks(stream, axis.outer * divide_up(axis.inner, columns), kWarp,
+                  {bytes_of(axis.outer * axis.length * axis.inner, {in, out})},
                   Cumsum<T>{axis, reversed, columns, in.as<T>(), out.as<T>()});
   });
 }
@@ -166,7 +169,8 @@ void CudaBackend::cumsum(Stream stream, Axis axis, bool reversed, Span in, Span 
 void CudaBackend::add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) {
   if (count == 0) return;
   with_real(a.dtype, [&]<class T>(T) {
-    sum_each_row(stream, {1, count}, Dot<T>{a.as<T>(), b.as<T>(), total.as<double>()});
+    sum_each_row(stream, {1, count}, {bytes_of(count, {a, b})},
+                 Dot<T>{a.as<T>(), b.as<T>(), total.as<double>()});
   });
 }
 

@@ -81,19 +81,20 @@ struct ReduceChunks {
   }
 };
 
+/// `cost` is that of the fold's own loads and stores.
 template <class Fold>
-void launch_reduction(Stream stream, Axis axis, const Fold& fold) {
+void launch_reduction(Stream stream, Axis axis, Cost cost, const Fold& fold) {
   constexpr std::int64_t kShortLength = 16;
   constexpr std::int64_t kLongLength = 256;
   constexpr std::int64_t kEnoughBlocks = 2048;
   if (axis.length <= kShortLength) {
-    return launch(stream, axis.outer * axis.inner, ReduceShort<Fold>{fold, axis});
+    return launch(stream, axis.outer * axis.inner, cost, ReduceShort<Fold>{fold, axis});
   }
   const unsigned columns = power_of_two(axis.inner, 1, kWarp);
   const std::int64_t tiles = divide_up(axis.inner, columns);
-  const auto pass = [&](std::int64_t length, std::int64_t chunks, auto* from, auto* to) {
+  const auto pass = [&](std::int64_t length, std::int64_t chunks, auto* from, auto* to, Cost part) {
     launch_blocks(stream, axis.outer * chunks * tiles,
-                  power_of_two(length * columns / 8, kWarp, kUsualBlock),
+                  power_of_two(length * columns / 8, kWarp, kUsualBlock), part,
                   ReduceChunks<Fold>{
                       fold, {axis.outer, length, axis.inner}, columns, tiles, chunks, from, to});
   };
@@ -104,10 +105,12 @@ void launch_reduction(Stream stream, Axis axis, const Fold& fold) {
       std::max(std::min(kEnoughBlocks / (axis.outer * tiles), a_thread / kShortLength),
                a_thread / kLongLength);
   typename Fold::Value* const none = nullptr;
-  if (chunks <= 1) return pass(axis.length, 1, none, none);
-  const Scratch<typename Fold::Value> partial(stream, axis.outer * chunks * axis.inner);
-  pass(axis.length, chunks, none, partial.data());
-  pass(chunks, 1, partial.data(), none);
+  if (chunks <= 1) return pass(axis.length, 1, none, none, cost);
+  const std::int64_t results = axis.outer * axis.inner;
+  const Scratch<typename Fold::Value> partial(stream, results * chunks);
+  const std::int64_t value = bytes_of<typename Fold::Value>(results);
+  pass(axis.length, chunks, none, partial.data(), {cost.bytes + chunks * value});
+  pass(chunks, 1, partial.data(), none, {(chunks + 1) * value});
 }
 
 /// The part that all sums share.

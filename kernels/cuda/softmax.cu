@@ -112,13 +112,14 @@ struct CrossEntropyBackward {
 
 void CudaBackend::softmax(Stream stream, Rows rows, bool log, Span x, Span y) {
   with_floating(x.dtype, [&]<class T>(T) {
-    launch_rows(stream, rows, Softmax<T>{{rows.width}, log, x.as<T>(), y.as<T>()});
+    launch_rows(stream, rows, {bytes_of(rows.size(), {x, y})},
+                Softmax<T>{{rows.width}, log, x.as<T>(), y.as<T>()});
   });
 }
 
 void CudaBackend::softmax_backward(Stream stream, Rows rows, bool log, Span g, Span y, Span dx) {
   with_floating(y.dtype, [&]<class T>(T) {
-    launch_rows(stream, rows,
+    launch_rows(stream, rows, {bytes_of(rows.size(), {g, y, dx})},
                 SoftmaxBackward<T>{{rows.width}, log, g.as<T>(), y.as<T>(), dx.as<T>()});
   });
 }
@@ -126,7 +127,7 @@ void CudaBackend::softmax_backward(Stream stream, Rows rows, bool log, Span g, S
 void CudaBackend::cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) {
   with_floating(call.logits.dtype, [&]<class T>(T) {
     launch_rows(
-        stream, call.rows,
+        stream, call.rows, {bytes_of(call.rows.size(), {call.logits})},
         CrossEntropy<T>{Bounds(stream, "cross_entropy", call.rows.width), call.stride(),
                         call.ignore_index, call.logits.as<T>(), call.labels.as<std::int64_t>(),
                         call.log_sums.as<Wide<T>>(), losses.as<Wide<T>>()});
@@ -136,7 +137,7 @@ void CudaBackend::cross_entropy(Stream stream, const CrossEntropyCall& call, Spa
 void CudaBackend::cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
                                          Span dlogits) {
   with_floating(call.logits.dtype, [&]<class T>(T) {
-    launch_rows(stream, call.rows,
+    launch_rows(stream, call.rows, {bytes_of(call.rows.size(), {call.logits, dlogits})},
                 CrossEntropyBackward<T>{{call.rows.width},
                                         call.stride(),
                                         call.ignore_index,

@@ -98,15 +98,16 @@ struct CopyPositions {
 
 void sort_rows(Stream stream, Rows rows, Entry* entries) {
   const int tile = power_of_two(rows.width, 2 * kWarp, kLargestTile);
+  const Cost cost{2 * bytes_of<Entry>(rows.count * rows.width)};
   const auto in_tiles = [&](bool merging) {
-    launch_blocks(stream, rows.count * divide_up(rows.width, tile), tile / 2,
+    launch_blocks(stream, rows.count * divide_up(rows.width, tile), tile / 2, cost,
                   SortTiles{rows.width, merging, entries});
   };
   in_tiles(false);
   for (std::int64_t run = 2 * tile; run < 2 * rows.width; run *= 2) {
     const std::int64_t pairs = divide_up(rows.width, run) * run / 2;
     for (std::int64_t distance = run / 2; distance >= tile; distance /= 2) {
-      launch(stream, rows.count * pairs, SortStep{rows.width, pairs, run, distance, entries});
+      launch(stream, rows.count * pairs, cost, SortStep{rows.width, pairs, run, distance, entries});
     }
     in_tiles(true);
   }
@@ -116,10 +117,12 @@ void CudaBackend::argsort(Stream stream, Rows rows, bool descending, Span in, Sp
   const std::int64_t size = rows.count * rows.width;
   const Scratch<Entry> entries(stream, size);
   with_numeric(in.dtype, [&]<class T>(T) {
-    launch(stream, size, MakeEntries<T>{rows.width, descending, in.as<T>(), entries.data()});
+    launch(stream, size, {bytes_of(size, {in}) + bytes_of<Entry>(size)},
+           MakeEntries<T>{rows.width, descending, in.as<T>(), entries.data()});
   });
   sort_rows(stream, rows, entries.data());
-  launch(stream, size, CopyPositions{entries.data(), order.as<std::int64_t>()});
+  launch(stream, size, {bytes_of<Entry>(size) + bytes_of(size, {order})},
+         CopyPositions{entries.data(), order.as<std::int64_t>()});
 }
 
 }  // namespace shardgrad::detail::cuda

@@ -47,21 +47,21 @@ struct DownColumns : Summing<Sums<typename Terms::Value, Terms::N>> {
 };
 
 template <class Terms>
-void sum_each_row(Stream stream, Rows rows, const Terms& terms) {
-  launch_reduction(stream, {rows.count, divide_up(rows.width, Terms::N), 1},
+void sum_each_row(Stream stream, Rows rows, Cost cost, const Terms& terms) {
+  launch_reduction(stream, {rows.count, divide_up(rows.width, Terms::N), 1}, cost,
                    AlongRows<Terms>{{}, terms, rows.width});
 }
 
 template <class Terms>
-void sum_each_column(Stream stream, Axis axis, const Terms& terms) {
-  launch_reduction(stream, {axis.outer, axis.length, divide_up(axis.inner, Terms::N)},
+void sum_each_column(Stream stream, Axis axis, Cost cost, const Terms& terms) {
+  launch_reduction(stream, {axis.outer, axis.length, divide_up(axis.inner, Terms::N)}, cost,
                    DownColumns<Terms>{{}, terms, axis});
 }
 
 template <class Terms>
-void sum_along(Stream stream, Axis axis, const Terms& terms) {
-  axis.inner == 1 ? sum_each_row(stream, {axis.outer, axis.length}, terms)
-                  : sum_each_column(stream, axis, terms);
+void sum_along(Stream stream, Axis axis, Cost cost, const Terms& terms) {
+  axis.inner == 1 ? sum_each_row(stream, {axis.outer, axis.length}, cost, terms)
+                  : sum_each_column(stream, axis, cost, terms);
 }
 
 }  // namespace shardgrad::detail::cuda

@@ -1,3 +1,4 @@
+#include "shardgrad/kernels/cuda/images.h"
 #include "shardgrad/kernels/cuda/launch.cuh"
 
 namespace shardgrad::detail::cuda {
@@ -95,16 +96,27 @@ struct PoolPlanes {
   }
 };
 
+std::int64_t entries_of(const Window& window) {
+  return window.channels * window.taps() * window.images * window.positions();
+}
+
 }  // namespace
 
-void CudaBackend::unfold(Stream stream, const Window& window, Span images, Span columns) {
+ImageKernels& CudaBackend::images() {
+  static auto* const kernels = new CudaImages;
+  return *kernels;
+}
+
+void CudaImages::unfold(Stream stream, const Window& window, Span images, Span columns) {
   with_floating(images.dtype, [&]<class T>(T) {
-    launch(stream, window.channels * window.taps() * window.images * window.positions(),
+    launch(stream, entries_of(window),
+           {bytes_of(window.images * window.channels * window.pixels(), {images}) +
+            bytes_of(entries_of(window), {columns})},
            UnfoldImages<T>{window, images.as<T>(), columns.as<T>()});
   });
 }
 
-void CudaBackend::fold(Stream stream, const Window& window, Span columns, Span images) {
+void CudaImages::fold(Stream stream, const Window& window, Span columns, Span images) {
   std::array<Range, 3> reached;
   std::int64_t pixels = window.images * window.channels;
   for (std::size_t i = 0; i < 3; ++i) {
@@ -114,16 +126,20 @@ void CudaBackend::fold(Stream stream, const Window& window, Span columns, Span i
     pixels *= reached[i].size();
   }
   with_real(images.dtype, [&]<class T>(T) {
-    launch(stream, pixels, FoldColumns<T>{window, reached, columns.as<T>(), images.as<T>()});
+    launch(stream, pixels,
+           {bytes_of(entries_of(window), {columns}) + bytes_of(pixels, {images, images})},
+           FoldColumns<T>{window, reached, columns.as<T>(), images.as<T>()});
   });
 }
 
-void CudaBackend::pool(Stream stream, Pooler kind, const Pooling& pooling, Span in, Span out) {
+void CudaImages::pool(Stream stream, Pooler kind, const Pooling& pooling, Span in, Span out) {
   const Window& window = pooling.window;
   const std::int64_t places = kind == Pooler::Shares ? window.pixels() : window.positions();
+  const std::int64_t planes = window.images * window.channels;
+  const Cost cost{bytes_of(planes * (window.pixels() + window.positions() - places), {in}) +
+                  bytes_of(planes * places, {out})};
   with_floating(in.dtype, [&]<class T>(T) {
-    launch(stream, window.images * window.channels * places,
-           PoolPlanes<T>{kind, pooling, in.as<T>(), out});
+    launch(stream, planes * places, cost, PoolPlanes<T>{kind, pooling, in.as<T>(), out});
   });
 }
 

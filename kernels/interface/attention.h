@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "shardgrad/kernels/interface/span.h"
-#include "shardgrad/kernels/portable/philox.h"
-#include "shardgrad/runtime/memory/shape.h"
+#include "shardgrad/kernels/interface/backend.h"
 
 /// What the attention kernels of every device are told, and the rules that they share.
 namespace shardgrad::detail {
@@ -76,5 +74,25 @@ SHARDGRAD_PORTABLE S masked(S score, Entry entry) {
     return score + convert<S>(entry);
   }
 }
+
+/// A back end's kernels for attention.
+class AttentionKernels {
+ public:
+  virtual ~AttentionKernels() = default;
+
+  virtual void forward(Stream stream, const AttentionCall& call, const Heads& out) = 0;
+  /// Overwrites the gradients for the cotangent `g` of the output.
+  virtual void backward(Stream stream, const AttentionCall& call, const Heads& g,
+                        const HeadGradients& out) = 0;
+  /// The factors by which dropout multiplies a block of the weights, as float32 or float64.
+  virtual void dropout(Stream stream, const AttentionShape& shape, const AttentionBlock& block,
+                       Span out) = 0;
+};
+
+/// The derivative of `backward` on the CPU: from cotangents of its three gradients to
+/// those of q, k, v and `g`. It adds to those of k and v. Other devices have no such kernel.
+void attention_double_backward(const AttentionCall& call, const Heads& g,
+                               const HeadGradients& cotangents, const HeadGradients& out,
+                               const Heads& dg);
 
 }  // namespace shardgrad::detail

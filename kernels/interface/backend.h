@@ -2,10 +2,8 @@
 
 #include <array>
 
-#include "shardgrad/kernels/interface/attention.h"
 #include "shardgrad/kernels/interface/span.h"
 #include "shardgrad/kernels/portable/philox.h"
-#include "shardgrad/kernels/portable/pooling.h"
 #include "shardgrad/runtime/devices/driver.h"
 #include "shardgrad/runtime/memory/shape.h"
 #include "shardgrad/runtime/scalar.h"
@@ -58,11 +56,10 @@ struct IndexCall {
   bool per_element = false;  ///< Whether indices are [outer, count, inner] rather than [count].
 };
 
-/// What `Backend::pool` computes: `Pooling`'s functions of these names.
-enum class Pooler : std::uint8_t { Largest, Mean, Shares };
-
 struct Rows {
   std::int64_t count = 0, width = 0;
+
+  std::int64_t size() const { return count * width; }
 };
 
 /// Layer norm over rows. `weight` and `bias` may be absent. `statistics` is [rows, 3] of each row's
@@ -94,7 +91,9 @@ struct AdamCoefficients {
   double coupled_decay = 0, decay_factor = 1;
 };
 
+class AttentionKernels;
 class BatchedKernels;
+class ImageKernels;
 
 /// The kernels of one type of device. They see pinned spans, and never an empty output.
 ///
@@ -111,6 +110,8 @@ class Backend : Immovable {
   virtual bool multiplies_bfloat16() const { return takes_bfloat16(); }
   /// Null if a launch costs next to nothing.
   virtual BatchedKernels* batched() { return nullptr; }
+  virtual AttentionKernels& attention() = 0;
+  virtual ImageKernels& images() = 0;
 
   virtual void map(Stream stream, const MapCall& call) = 0;
   /// Elements `first` to `first + count` of a recipe, as float32, float64 or int64.
@@ -135,12 +136,6 @@ class Backend : Immovable {
   virtual void put_add(Stream stream, const IndexCall& call, Span picked, Span table) = 0;
   /// The int64 positions that sort each row, stably. A NaN is the largest value.
   virtual void argsort(Stream stream, Rows rows, bool descending, Span in, Span order) = 0;
-  /// Copies what lies under the taps to [channels, taps, images, positions]. Padding gives zeros.
-  virtual void unfold(Stream stream, const Window& window, Span images, Span columns) = 0;
-  /// The transpose of `unfold`, on float32 or float64: adds each entry to the pixel it came from.
-  virtual void fold(Stream stream, const Window& window, Span columns, Span images) = 0;
-  /// From each plane's pixels to its positions, or for `Shares` the reverse. `Largest` gives int64.
-  virtual void pool(Stream stream, Pooler kind, const Pooling& pooling, Span in, Span out) = 0;
 
   /// Softmax of each row, or its logarithm. A row of −inf alone gives zeros, or −inf.
   virtual void softmax(Stream stream, Rows rows, bool log, Span x, Span y) = 0;
@@ -157,13 +152,6 @@ class Backend : Immovable {
   /// logits themselves.
   virtual void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
                                       Span dlogits) = 0;
-  virtual void attention(Stream stream, const AttentionCall& call, const Heads& out) = 0;
-  /// Overwrites the gradients for the cotangent `g` of the output.
-  virtual void attention_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                                  const HeadGradients& out) = 0;
-  /// The factors by which dropout multiplies a block of the weights, as float32 or float64.
-  virtual void attention_dropout(Stream stream, const AttentionShape& shape,
-                                 const AttentionBlock& block, Span out) = 0;
 
   /// On float32 or float64.
   virtual void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count,
@@ -171,12 +159,6 @@ class Backend : Immovable {
 };
 
 Backend& cpu_backend();
-
-/// The derivative of `attention_backward` on the CPU: from cotangents of its three gradients to
-/// those of q, k, v and `g`. It adds to those of k and v. Other devices have no such kernel.
-void attention_double_backward(const AttentionCall& call, const Heads& g,
-                               const HeadGradients& cotangents, const HeadGradients& out,
-                               const Heads& dg);
 
 /// Throws, saying why, if no GPU can be used.
 Backend& cuda_backend();

@@ -1,10 +1,6 @@
 // Each kernel against the CPU's, at sizes that take its other paths: several warps, several blocks,
 // a second pass, a ragged end. The op table's small operands reach few of them.
 
-#include <cmath>
-#include <functional>
-#include <limits>
-
 #include "shardgrad/kernels/calls/copies.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/calls/fingerprint.h"
@@ -12,85 +8,12 @@
 #include "shardgrad/kernels/calls/matmul.h"
 #include "shardgrad/kernels/calls/recipe.h"
 #include "shardgrad/runtime/tf32.h"
-#include "tests/cuda/gpu.h"
+#include "tests/cuda/comparing.h"
 
 namespace {
 
-using namespace shardgrad;
-using namespace shardgrad::detail;
 using namespace testing;
-using Arrays = std::vector<Array>;
-using Kind = Recipe::Kind;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
-Array drawn(Recipe recipe, const Dims& shape, DType dtype) {
-  static std::uint64_t sequence = 0;
-  recipe.key = {7, sequence++};
-  Array array = Array::empty("test", shape, dtype, Device::cpu());
-  generate(recipe, 0, array);
-  return array;
-}
-
-Array integers(const Dims& shape, std::uint64_t below, DType dtype = DType::Int64) {
-  return drawn({.kind = Kind::Integer, .span = below}, shape, dtype);
-}
-
-Array noise(const Dims& shape, DType dtype) {
-  return is_floating(dtype) ? drawn({.kind = Kind::Normal, .b = 1}, shape, dtype)
-                            : integers(shape, 100, dtype);
-}
-
-void set(const Array& array, std::int64_t first, std::int64_t length, double value) {
-  assign(array.flat().sliced(0, first, length), Scalar(value));
-}
-
-/// The largest difference, as a share of the largest finite value expected.
-double difference(const std::vector<double>& got, const std::vector<double>& expected) {
-  double error = 0;
-  double scale = 0;
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    if (std::isfinite(expected[i])) scale = std::max(scale, std::abs(expected[i]));
-    if (got[i] == expected[i] || (std::isnan(got[i]) && std::isnan(expected[i]))) continue;
-    const double gap = std::abs(got[i] - expected[i]);
-    error = std::isfinite(gap) ? std::max(error, gap) : kInfinity;
-  }
-  return error == 0 ? 0 : error / scale;
-}
-
-/// Runs `work` on copies of the arrays, once on the CPU and twice on the GPU. All the arrays must
-/// end as they do on the CPU, up to rounding, and with the same bits in both runs.
-void check(const Arrays& arrays, const std::function<void(const Arrays&)>& work) {
-  const auto run = [&](Device device) {
-    Arrays copies;
-    for (const Array& array : arrays) copies.push_back(moved(array, device));
-    work(copies);
-    return copies;
-  };
-  const Arrays expected = run(Device::cpu());
-  const Arrays first = run(last_gpu());
-  const Arrays second = run(last_gpu());
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    const DType dtype = arrays[i].dtype();
-    const double tolerance = dtype == DType::Float64    ? 1e-12
-                             : dtype == DType::Float32  ? 2e-5
-                             : dtype == DType::BFloat16 ? 0x1p-6
-                                                        : 0;
-    INFO("array " << i << " of " << to_string(dtype) << arrays[i].shape);
-    const std::vector<double> got = values_of(first[i]);
-    CHECK(difference(got, values_of(expected[i])) <= tolerance);
-    CHECK(difference(got, values_of(second[i])) == 0);
-  }
-}
-
-auto floating() {
-  return Catch::Generators::values({DType::BFloat16, DType::Float32, DType::Float64});
-}
-auto numeric() {
-  return Catch::Generators::values({DType::Int64, DType::BFloat16, DType::Float32, DType::Float64});
-}
-auto widths() { return Catch::Generators::values<std::int64_t>({1, 33, 600, 9001}); }
+using namespace testing::comparing;
 
 template <class... Functors>
 void check_functors(functors::List<Functors...> /*all*/, DType dtype, std::int64_t size) {
@@ -326,34 +249,6 @@ TEST_CASE("a bad index touches no memory, and is reported once, when the host ne
   CHECK_ERROR(synchronize(gpu), "cross_entropy" + range);
 }
 
-TEST_CASE("windows are unfolded, folded and pooled") {
-  const DType dtype = GENERATE(floating());
-  Window window{2, 3, {{{4, 2, 2, 0, 1, 2}, {9, 3, 2, 1, 1, 5}, {11, 2, 1, 2, 3, 12}}}};
-  const Dims images{2, 3, window.pixels()};
-  const Dims columns{3, window.taps(), 2, window.positions()};
-  check({noise(images, dtype), noise(columns, dtype)}, [&](const Arrays& a) {
-    launch("test", {reading(a[0]), writing(a[1])},
-           [&](const Launch& k) { k.backend.unfold(k.stream, window, k[0], k[1]); });
-  });
-  check({noise(images, widened(dtype)), noise(columns, widened(dtype))}, [&](const Arrays& a) {
-    launch("test", {reading(a[1]), writing(a[0])},
-           [&](const Launch& k) { k.backend.fold(k.stream, window, k[0], k[1]); });
-  });
-  window.sides[2] = {11, 2, 1, 1, 1, 12};
-  const Dims pooled{2, 3, window.positions()};
-  for (const Pooling& pooling : {Pooling{window}, Pooling{window, true}}) {
-    const auto check_pool = [&](Pooler kind, const Array& in, const Array& out) {
-      check({in, out}, [&](const Arrays& a) {
-        launch("test", {reading(a[0]), writing(a[1])},
-               [&](const Launch& k) { k.backend.pool(k.stream, kind, pooling, k[0], k[1]); });
-      });
-    };
-    check_pool(Pooler::Largest, noise(images, dtype), noise(pooled, DType::Int64));
-    check_pool(Pooler::Mean, noise(images, dtype), noise(pooled, dtype));
-    check_pool(Pooler::Shares, noise(pooled, dtype), noise(images, dtype));
-  }
-}
-
 TEST_CASE("softmax and cross entropy, with masked entries and ignored rows") {
   const DType dtype = GENERATE(floating());
   const Rows rows{4, GENERATE(widths())};
@@ -429,55 +324,6 @@ TEST_CASE("no sum loses accuracy over a long row") {
     CHECK(difference(f(row.to(last_gpu())).to_vector<double>(),
                      f(row.to(DType::Float64)).to_vector<double>()) < 1e-6);
   }
-}
-
-TEST_CASE("attention and its gradients, with heads apart or interleaved", "[cublas]") {
-  const DType dtype = GENERATE(floating());
-  const bool interleaved = GENERATE(false, true);
-  const Recipe dropout{.kind = Kind::Bernoulli, .key = {1, 2}, .a = 0.8, .b = 1.25};
-  // Batch, heads, queries, keys, group, behind, ahead, scale.
-  const AttentionShape shape = GENERATE_COPY(AttentionShape{2, 3, 9, 9, 1, 9, 0, 0.3},
-                                             AttentionShape{3, 2, 1, 5, 1, 1, 5, 0.3},
-                                             AttentionShape{3, 4, 7, 5, 2, 7, 0, 0.3},
-                                             AttentionShape{1, 1, 4, 530, 1, 4, 530, 0.3, dropout},
-                                             AttentionShape{2, 4, 130, 70, 2, 5, 2, 0.3, dropout});
-  const std::int64_t width = GENERATE(8, 5);
-  const auto like_q = [&] {
-    return noise({shape.batch, shape.heads, shape.queries, width}, dtype);
-  };
-  const auto like_k = [&](DType of) {
-    return noise({shape.batch, shape.heads / shape.group, shape.keys, width}, of);
-  };
-  const Array mask = interleaved ? integers({shape.batch, shape.keys}, 4, DType::Bool)
-                                 : noise({shape.batch, shape.keys}, dtype);
-  // The products of bfloat16 operands are rounded on the way, whatever they are summed in.
-  const Arrays arrays{like_q(), like_k(dtype), like_k(dtype), like_q(), like_q(),
-                      like_q(), like_k(dtype), like_k(dtype), mask};
-  check(arrays, [&](const Arrays& a) {
-    launch("test",
-           {reading(a[0]), reading(a[1]), reading(a[2]), writing(a[3]), reading(a[4]),
-            writing(a[5]), writing(a[6]), writing(a[7]), reading(a[8])},
-           [&](const Launch& k) {
-             const auto at = [&](std::size_t i) {
-               const std::int64_t heads = a[i].shape[1];
-               const std::int64_t head = a[i].shape[2] * width;
-               return Heads{k[i], width, heads * head, interleaved ? width : head,
-                            interleaved ? heads * width : width};
-             };
-             const AttentionCall call{shape, at(0), at(1), at(2), {k[8], shape.keys, shape.keys}};
-             k.backend.attention(k.stream, call, at(3));
-             k.backend.attention_backward(k.stream, call, at(4), {at(5), at(6), at(7)});
-           });
-  });
-}
-
-TEST_CASE("a block of attention's dropout factors") {
-  const AttentionShape shape{2, 3, 9, 11, 1, 9, 11, 1, {.kind = Kind::Bernoulli, .a = 0.5, .b = 2}};
-  check({noise({4, 5, 7}, GENERATE(DType::Float32, DType::Float64))}, [&](const Arrays& a) {
-    launch("test", {writing(a[0])}, [&](const Launch& k) {
-      k.backend.attention_dropout(k.stream, shape, {{1, 5}, {2, 7}, {3, 10}}, k[0]);
-    });
-  });
 }
 
 TEST_CASE("fingerprints are the CPU's") {

@@ -11,7 +11,7 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 /// The places of the operands. The first derivative has a fifth, the cotangent of the output.
-enum Place : std::uint8_t { Q, K, V, Mask, G, FirstCotangent };
+enum Slot : std::uint8_t { Q, K, V, Mask, G, FirstCotangent };
 
 /// The tensor's own array if a kernel can walk it: rows of adjacent elements that do not overlap.
 Array walkable(const Tensor& x, DType dtype) {
@@ -84,7 +84,7 @@ void second_derivative(const FusedAttention& op, const std::vector<bool>& first,
     return attention_tiling(op.shape, device).derivative(first).differentiate(s, needed_inputs(s));
   }
   Tensors operands = operands_and_cotangents(s);
-  for (const Place i : {Q, K, V}) {
+  for (const Slot i : {Q, K, V}) {
     Tensor& cotangent = operands[FirstCotangent + std::size_t{i}];
     if (!cotangent.defined()) {
       cotangent = wrap(filled(s.input(i).shape, 0, s.input(i).dtype, device));
@@ -111,7 +111,7 @@ void first_derivative(const FusedAttention& op, Step& s) {
   std::vector<Array> results = allocate_gradients(op, s);
   launch_on_heads(op.shape, operands, results,
                   [&](Stream stream, const AttentionCall& call, std::span<const Heads> heads) {
-                    backend(device).attention_backward(
+                    backend(device).attention().backward(
                         stream, call, heads[G], gradients_in(heads.subspan(operands.size())));
                   });
   const Tensors gradients = record_all(kAttention, operands, std::exchange(results, {}),
@@ -127,7 +127,7 @@ Tensor fused_attention(const FusedAttention& op, const Tensors& operands) {
       allocate(op, {q.size(0), q.size(1), q.size(2), operands[V].size(3)}, q.dtype(), q.device())};
   launch_on_heads(op.shape, operands, out,
                   [](Stream stream, const AttentionCall& call, std::span<const Heads> heads) {
-                    backend(stream.device).attention(stream, call, heads.back());
+                    backend(stream.device).attention().forward(stream, call, heads.back());
                   });
   return record_all(kAttention, operands, out, std::bind_front(first_derivative, op))[0];
 }

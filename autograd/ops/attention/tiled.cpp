@@ -45,7 +45,7 @@ Tensor dropout_factors(const AttentionShape& shape, const Tile& tile, const Tens
                              tile[Key]};
   Array factors = Array::empty(kAttention, weights.shape(), weights.dtype(), weights.device());
   launch(kAttention, {writing(factors)}, [&](const Launch& call) {
-    call.backend.attention_dropout(call.stream, shape, block, call[0]);
+    call.backend.attention().dropout(call.stream, shape, block, call[0]);
   });
   return wrap(std::move(factors));
 }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 /// What a test can ask of the mocks. It looks these up in the module, where real CUDA lacks them.
 extern "C" {
@@ -16,6 +17,13 @@ struct MockCounts {
   std::int64_t blocked_calls = 0;
   /// Products, unless very thin, with a start, length or stride that is no multiple of 16 bytes.
   std::int64_t unaligned_products = 0;
+};
+
+/// A launch and its price, by the model of prices.h.
+struct MockLaunch {
+  const char* name;
+  std::int64_t bytes, operations;
+  double seconds_on_paper;
 };
 
 /// What is wrong with the machine.
@@ -34,4 +42,6 @@ struct MockFaults {
 
 MockCounts* mocks_counts();
 MockFaults* mocks_faults();
+/// Adds every later launch to `log`, until that is null.
+void mocks_log_to(std::vector<MockLaunch>* log);
 }

@@ -31,8 +31,13 @@ struct Operand {
     return leading >= std::max<std::int64_t>(1, transposed ? columns : rows);
   }
 
+  std::int64_t element_bytes() const { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
+  std::int64_t bytes(std::int64_t batch) const {
+    return (stride == 0 ? 1 : batch) * rows * columns * element_bytes();
+  }
+
   bool is_aligned() const {
-    const std::int64_t size = type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2;
+    const std::int64_t size = element_bytes();
     const std::int64_t length = transposed ? columns : rows;
     return (leading * size | length * size | reinterpret_cast<std::intptr_t>(data)) % 16 == 0;
   }
@@ -139,7 +144,13 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
   const bool aligned = left.is_aligned() && right.is_aligned() && out.is_aligned();
   if (!aligned && std::min({m, n, k}) >= 8) ++counts().unaligned_products;
   const auto start = [&]<class S>(S) {
-    enqueue_work(handle->stream,
+    const std::int64_t passes = *static_cast<const S*>(beta) == 0 ? 1 : 2;
+    const Work work{"cuBLAS", left.bytes(batch) + right.bytes(batch) + passes * out.bytes(batch),
+                    2 * batch * m * n * k,
+                    a_type == CUDA_R_16BF                     ? kBFloat16Rate
+                    : compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? kTf32Rate
+                                                              : kExactRate};
+    enqueue_work(handle->stream, work,
                  [=, scale = *static_cast<const S*>(alpha), kept = *static_cast<const S*>(beta)] {
                    multiply(device, batch, compute == CUBLAS_COMPUTE_32F_FAST_TF32, scale, left,
                             right, kept, out);

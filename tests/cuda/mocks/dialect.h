@@ -6,31 +6,36 @@
 
 #include <cstdint>
 #include <cstring>
+#include <typeinfo>
 #include <utility>
 #include <vector>
+
+#include "prices.h"
 
 namespace mocks {
 
 /// Enqueues a grid. Each thread calls `thread` with the kernel's arguments, in which every word
 /// that points into the device's memory has become the host's address of it.
-cudaError_t launch(const cudaLaunchConfig_t& config, std::vector<std::uint64_t> arguments,
-                   void (*thread)(const void*));
+cudaError_t launch(const cudaLaunchConfig_t& config, const Work& work,
+                   std::vector<std::uint64_t> arguments, void (*thread)(const void*));
 
-template <class First, class Second>
-cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(First, Second),
-                   std::type_identity_t<First> first, std::type_identity_t<Second> second) {
+template <class Kernel, class Cost>
+cudaError_t launch(const cudaLaunchConfig_t* config, void (*entry)(Kernel, std::int64_t, Cost),
+                   std::type_identity_t<Kernel> kernel, std::int64_t first, Cost cost) {
   struct Call {
-    void (*kernel)(First, Second);
-    First first;
-    Second second;
+    void (*entry)(Kernel, std::int64_t, Cost);
+    Kernel kernel;
+    std::int64_t first;
+    Cost cost;
   };
   static_assert(std::is_trivially_copyable_v<Call> && alignof(Call) == sizeof(std::uint64_t));
-  const Call call{kernel, first, second};
+  const Call call{entry, kernel, first, cost};
   std::vector<std::uint64_t> words(sizeof call / sizeof(std::uint64_t));
   std::memcpy(words.data(), &call, sizeof call);
-  return launch(*config, std::move(words), [](const void* arguments) {
+  const Work work{typeid(Kernel).name(), cost.bytes, cost.operations};
+  return launch(*config, work, std::move(words), [](const void* arguments) {
     const auto& given = *static_cast<const Call*>(arguments);
-    given.kernel(given.first, given.second);
+    given.entry(given.kernel, given.first, given.cost);
   });
 }
 

@@ -122,8 +122,8 @@ bool is_valid(const cudaLaunchConfig_t& config) {
 
 }  // namespace
 
-cudaError_t launch(const cudaLaunchConfig_t& config, std::vector<std::uint64_t> arguments,
-                   void (*thread)(const void*)) {
+cudaError_t launch(const cudaLaunchConfig_t& config, const Work& work,
+                   std::vector<std::uint64_t> arguments, void (*thread)(const void*)) {
   constexpr std::size_t kMostArgumentBytes = 4096;
   const auto lock = lock_machine();
   if (!is_valid(config) || std::span(arguments).size_bytes() > kMostArgumentBytes) {
@@ -131,7 +131,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::vector<std::uint64_t> 
   }
   if (config.stream->device != current_device()) return cudaErrorInvalidResourceHandle;
   if (faults().devices_too_old) return cudaErrorNoKernelImageForDevice;
-  enqueue_work(config.stream, [=, words = std::move(arguments)]() mutable {
+  enqueue_work(config.stream, work, [=, words = std::move(arguments)]() mutable {
     // Any other pointer keeps its tag, and faults if the kernel follows it.
     for (std::uint64_t& word : words) {
       const auto* pointer = reinterpret_cast<const void*>(word);  // NOLINT(performance-*)

@@ -166,8 +166,8 @@ void enqueue(cudaStream_t stream, std::function<bool()> task) {
   ++machine().enqueued;
 }
 
-void enqueue_work(cudaStream_t stream, std::function<bool()> task) {
-  ++counts().launches;
+void enqueue_work(cudaStream_t stream, const Work& work, std::function<bool()> task) {
+  charge(work);
   enqueue(stream, [task = std::move(task)] {
     const bool done = skips_work() || task();
     if (done) ++counts().finished_launches;

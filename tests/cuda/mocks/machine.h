@@ -8,6 +8,7 @@
 #include <span>
 
 #include "controls.h"
+#include "prices.h"
 
 /// A stream is a queue that runs only when the host waits for it. A task returns false while it
 /// cannot end yet, and is then tried again.
@@ -52,7 +53,7 @@ cudaStream_t make_stream(bool urgent);
 /// Blocks while the device's queue is full.
 void enqueue(cudaStream_t stream, std::function<bool()> task);
 /// The same for a task that computes.
-void enqueue_work(cudaStream_t stream, std::function<bool()> task);
+void enqueue_work(cudaStream_t stream, const Work& work, std::function<bool()> task);
 /// The memory that a library takes for itself. False if there is none.
 bool take_workspace();
 /// Runs tasks in the seed's order until `done`. False if only another process can bring that on.

@@ -129,7 +129,8 @@ ncclResult_t submit(const Collective& collective, cudaStream_t stream) {
   if (!std::exchange(comm.connected, true) && !make_connections()) return ncclUnhandledCudaError;
   ++comm.in_flight;
   if (skips_work()) --comm.in_flight;
-  enqueue_work(stream,
+  const auto bytes = static_cast<std::int64_t>((collective.ranks() + 1) * collective.bytes);
+  enqueue_work(stream, {"NCCL", bytes},
                [task = std::make_shared<Collective>(collective)] { return task->advance(); });
   return ncclSuccess;
 }

@@ -127,7 +127,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t count, cudaMemcpy
   if (stream->device != current_device()) return cudaErrorInvalidResourceHandle;
   if (owner_of(up ? to : from) != current_device()) return cudaErrorInvalidDevicePointer;
   if (!is_locked(up ? from : to)) ++counts().host_waits;
-  enqueue_work(stream, [=] {
+  enqueue_work(stream, {"cudaMemcpyAsync", static_cast<std::int64_t>(count)}, [=] {
     std::memcpy(up ? resolve(to, count, stream->device) : to,
                 up ? from : resolve(from, count, stream->device), count);
     return true;
