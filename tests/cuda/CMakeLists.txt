@@ -144,3 +144,9 @@ if(SHARDGRAD_BUILD_SAMPLES)
     gpu_test(ranks train_gpt_${dtype}_on_2 2 cuda train_gpt --dtype ${dtype})
   endforeach()
 endif()
+
+# The runs that belong to one family of kernels.
+file(GLOB families CONFIGURE_DEPENDS *.cmake)
+foreach(family IN LISTS families)
+  include(${family})
+endforeach()
