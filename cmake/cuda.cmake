@@ -21,11 +21,16 @@ if(SHARDGRAD_CUDA)
     get_filename_component(cublas_folder "${CUDA_cublas_LIBRARY}" DIRECTORY)
     find_library(SHARDGRAD_CUBLAS_LIBRARY NAMES cublas libcublas.so.${CUDAToolkit_VERSION_MAJOR}
                  HINTS ${cublas_folder} ${CUBLAS_ROOT} ENV CUBLAS_ROOT PATH_SUFFIXES lib)
+    # The two libraries of cuBLAS must be of one release, so the second is sought beside the first.
+    get_filename_component(cublas_folder "${SHARDGRAD_CUBLAS_LIBRARY}" DIRECTORY)
+    find_library(SHARDGRAD_CUBLASLT_LIBRARY NAMES cublasLt libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}
+                 NAMES_PER_DIR PATHS ${cublas_folder} NO_DEFAULT_PATH)
   endif()
   if(NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER)
     set(missing "nvcc of CUDA 12 or later (CUDACXX names it)")
-  elseif(NOT SHARDGRAD_CUBLAS_INCLUDE OR NOT SHARDGRAD_CUBLAS_LIBRARY)
-    set(missing "cuBLAS (CUBLAS_ROOT names its folder)")
+  elseif(NOT SHARDGRAD_CUBLAS_INCLUDE OR NOT SHARDGRAD_CUBLAS_LIBRARY
+         OR NOT SHARDGRAD_CUBLASLT_LIBRARY)
+    set(missing "cuBLAS and cuBLASLt (CUBLAS_ROOT names their folder)")
   elseif(NOT SHARDGRAD_NCCL_INCLUDE OR NOT SHARDGRAD_NCCL_LIBRARY)
     set(missing "NCCL (NCCL_ROOT names its folder)")
   else()
@@ -75,7 +80,8 @@ endif()
 target_compile_options(shardgrad_cuda PRIVATE --expt-relaxed-constexpr
   $<$<BOOL:${SHARDGRAD_WERROR}>:--Werror=all-warnings>)
 target_link_libraries(shardgrad_cuda PRIVATE
-  shardgrad_cuda_host CUDA::cudart ${SHARDGRAD_CUBLAS_LIBRARY} ${SHARDGRAD_NCCL_LIBRARY})
+  shardgrad_cuda_host CUDA::cudart ${SHARDGRAD_CUBLAS_LIBRARY} ${SHARDGRAD_CUBLASLT_LIBRARY}
+  ${SHARDGRAD_NCCL_LIBRARY})
 # The version is in the name, since the module and the library share their private interfaces.
 set_target_properties(shardgrad_cuda PROPERTIES
   OUTPUT_NAME shardgrad_cuda-${PROJECT_VERSION} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda
