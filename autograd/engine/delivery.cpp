@@ -23,11 +23,22 @@ Tensor sum_to(const Tensor& gradient, const Dims& shape) {
 }
 
 /// Whether nothing else can see the tensor's elements, so that they may be added to or kept.
-bool unshared(const Tensor& tensor) {
+bool unseen(const Tensor& tensor) {
   const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
   const Array& array = impl->array;
   return impl.use_count() == 1 && array.storage.use_count() == 1 &&
-         array.storage->backing() == nullptr && array.whole();
+         array.storage->backing() == nullptr && array.size() == array.storage->size();
+}
+
+bool unshared(const Tensor& tensor) {
+  return unseen(tensor) && array_of("backward", tensor).whole();
+}
+
+bool has_strides(const Array& array, const Dims& strides) {
+  for (std::size_t dim = 0; dim < array.rank(); ++dim) {
+    if (array.shape[dim] != 1 && array.strides[dim] != strides[dim]) return false;
+  }
+  return true;
 }
 
 bool exclusive(const Tensor& tensor) { return !tensor.requires_grad() && unshared(tensor); }
@@ -127,6 +138,33 @@ Tensor Step::take_sum(std::size_t input) {
   if (sum != nullptr && sum->defined() && unshared(*sum)) return std::move(*sum);
   const Edge& edge = node_->inputs[input];
   return wrap(filled(edge.shape, 0, edge.dtype, edge.device));
+}
+
+GradientSum Step::open_sum(std::size_t input, const Dims& strides) {
+  if (!needs(input)) return {};
+  const Edge& edge = node_->inputs[input];
+  const Dims layout = strides.empty() ? dense_strides(edge.shape) : strides;
+  GradientSum sum;
+  // Anomaly mode checks each term apart from the sum.
+  Tensor* so_far = is_anomaly_enabled() ? nullptr : pass_.route(index_, input).sum;
+  if (so_far != nullptr && so_far->defined() &&
+      has_strides(array_of(node_->name, *so_far), layout)) {
+    sum.before = std::exchange(*so_far, {});
+  }
+  sum.after = sum.before.defined() && unseen(sum.before)
+                  ? array_of(node_->name, sum.before)
+                  : Array::empty(node_->name, edge.shape, edge.dtype, edge.device);
+  sum.after.strides = layout;
+  return sum;
+}
+
+void Step::close_sum(std::size_t input, GradientSum sum, const Tensor& term) {
+  if (!recording()) return give(input, wrap(std::move(sum.after)));
+  if (!sum.before.defined()) return give(input, term);
+  give(input, record("add", std::move(sum.after), {sum.before, term}, {}, [](Step& s) {
+         s.give(0, s.cotangent());
+         s.give(1, s.cotangent());
+       }));
 }
 
 }  // namespace shardgrad::detail

@@ -59,4 +59,49 @@ Operand Step::operand(std::size_t slot) const {
   return number ? Operand(*number) : Operand(saved(slot));
 }
 
+std::vector<bool> needed_inputs(const Step& s) {
+  std::vector<bool> needed(s.node().inputs.size());
+  for (std::size_t i = 0; i < needed.size(); ++i) needed[i] = s.needs(i);
+  return needed;
+}
+
+std::vector<Tensor> operands_and_cotangents(const Step& s) {
+  std::vector<Tensor> all;
+  all.reserve(s.node().inputs.size() + s.node().outputs);
+  for (std::size_t i = 0; i < s.node().inputs.size(); ++i) all.push_back(s.saved(i));
+  for (std::size_t i = 0; i < s.node().outputs; ++i) all.push_back(s.cotangent(i));
+  return all;
+}
+
+std::vector<Tensor> record_all(const char* op, const std::vector<Tensor>& operands,
+                               const std::vector<Array>& results,
+                               std::function<void(Step&)> derivative,
+                               const std::vector<Array>& more) {
+  std::vector<Tensor> tensors;
+  for (const Array& result : results) {
+    tensors.push_back(wrap(result));
+    if (!is_anomaly_enabled() || !result.defined()) continue;
+    check_result(op, tensors.back(), std::vector<Argument>(operands.begin(), operands.end()));
+  }
+  if (const std::shared_ptr<Node> node = begin_node(op, operands)) {
+    node->derivative = std::move(derivative);
+    for (const Tensor& result : tensors) Node::attach(node, result);
+    for (const Tensor& operand : operands) node->save(operand);
+    for (const Array& array : more) node->save(wrap(array));
+  }
+  return tensors;
+}
+
+void close_sums(Step& s, std::vector<GradientSum> sums, const std::vector<Tensor>& operands,
+                std::function<void(Step&)> derivative, const std::vector<Array>& more) {
+  std::vector<Tensor> terms(sums.size());
+  if (Step::recording()) {
+    std::vector<Array> results;
+    results.reserve(sums.size());
+    for (const GradientSum& sum : sums) results.push_back(sum.after);
+    terms = record_all(s.node().name, operands, results, std::move(derivative), more);
+  }
+  for (std::size_t i = 0; i < sums.size(); ++i) s.close_sum(i, std::move(sums[i]), terms[i]);
+}
+
 }  // namespace shardgrad::detail

@@ -10,6 +10,13 @@ namespace shardgrad::detail {
 
 class Pass;
 
+/// Lets a kernel add an input's gradient where it makes it: `after` = `before` + its own term.
+/// The two have the input's shape and type and the same strides, and may be the same memory.
+struct GradientSum {
+  Tensor before;  ///< Undefined stands for zeros.
+  Array after;    ///< Undefined if the pass does not want this gradient.
+};
+
 /// What a derivative sees when a backward pass runs its node.
 class Step {
  public:
@@ -50,6 +57,12 @@ class Step {
   /// its elements, so the caller adds to them in place, records that, and gives the result. A loop
   /// over the rows of a tensor then does not make a whole gradient for each.
   Tensor take_sum(std::size_t input);
+  /// Takes an input's gradient so far, for a kernel to add to. The kernel's arrays are dense, or
+  /// else have these strides, which leave no gaps.
+  GradientSum open_sum(std::size_t input, const Dims& strides = {});
+  /// Gives the sum back once the kernel has run. A recorded pass also needs the kernel's own
+  /// `term`, but only for its graph: record the op with `after` as its result, and do not save it.
+  void close_sum(std::size_t input, GradientSum sum, const Tensor& term = {});
 
  private:
   Pass& pass_;
@@ -115,5 +128,21 @@ Tensor record(const char* op, Array result, std::initializer_list<Argument> inpu
   }
   return tensor;
 }
+
+/// `record`, for an op of several results that saves all its operands and then `more`.
+std::vector<Tensor> record_all(const char* op, const std::vector<Tensor>& operands,
+                               const std::vector<Array>& results,
+                               std::function<void(Step&)> derivative,
+                               const std::vector<Array>& more = {});
+
+/// Whether the pass wants the gradient of each of a node's inputs.
+std::vector<bool> needed_inputs(const Step& s);
+
+/// The tensors that a node saved for its inputs, and then the cotangents of its results.
+std::vector<Tensor> operands_and_cotangents(const Step& s);
+
+/// Closes a sum for each input of a node. The terms are recorded as by `record_all`.
+void close_sums(Step& s, std::vector<GradientSum> sums, const std::vector<Tensor>& operands,
+                std::function<void(Step&)> derivative, const std::vector<Array>& more = {});
 
 }  // namespace shardgrad::detail

@@ -68,16 +68,4 @@ class Tiling {
   std::vector<std::vector<bool>> wanted_;
 };
 
-/// Whether the pass wants the gradient of each of a node's inputs.
-std::vector<bool> needed_inputs(const Step& s);
-
-/// The tensors that a node saved for its inputs, and then the cotangents of its results.
-std::vector<Tensor> operands_and_cotangents(const Step& s);
-
-/// `record`, for an op that saves all its operands and then `more`.
-std::vector<Tensor> record_all(const char* op, const std::vector<Tensor>& operands,
-                               const std::vector<Array>& results,
-                               std::function<void(Step&)> derivative,
-                               const std::vector<Array>& more = {});
-
 }  // namespace shardgrad::detail
