@@ -13,6 +13,8 @@ struct Launch {
   std::array<Span, Pins::kCapacity> spans;
 
   Span operator[](std::size_t i) const { return spans[i]; }
+  /// Operand i, which is read, and the next, which is written.
+  Total total(std::size_t i) const { return {spans[i], spans[i + 1]}; }
 };
 
 /// Pins the operands and calls `kernel`, unless all that it would write is empty.

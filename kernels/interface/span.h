@@ -18,4 +18,10 @@ struct Span {
   }
 };
 
+/// A result that a kernel adds where it makes it: `after` = `before` + the result. The two may be
+/// the same memory. An absent `before` stands for zeros, and an absent `after` is not wanted.
+struct Total {
+  Span before, after;
+};
+
 }  // namespace shardgrad::detail
