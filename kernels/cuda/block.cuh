@@ -71,8 +71,8 @@ struct Sums {
 /// Calls `kernel(row)` on one block a row, with about eight elements a thread.
 template <class Kernel>
 void launch_rows(Stream stream, Rows rows, Cost cost, const Kernel& kernel) {
-  launch_blocks(stream, rows.count, power_of_two(rows.width / 8, kWarp, kLargestBlock), cost,
-                kernel);
+  launch_blocks(stream, rows.count, power_of_two(rows.width / 8, kWarp, kMostThreadsOf<Kernel>),
+                cost, kernel);
 }
 
 /// Calls `body(i)` for this thread's share of the positions in a row, or of its packs, which

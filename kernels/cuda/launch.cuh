@@ -49,8 +49,15 @@ constexpr std::int64_t bytes_of(std::int64_t count) {
   return count * std::int64_t{sizeof(T)};
 }
 
+/// The largest block of a kernel. One that needs over 64 registers a thread names a smaller one.
 template <class Kernel>
-__global__ void __launch_bounds__(kLargestBlock)
+inline constexpr int kMostThreadsOf = kLargestBlock;
+template <class Kernel>
+requires(Kernel::kMostThreads >
+         0) inline constexpr int kMostThreadsOf<Kernel> = Kernel::kMostThreads;
+
+template <class Kernel>
+__global__ void __launch_bounds__(kMostThreadsOf<Kernel>)
     run_block(const __grid_constant__ Kernel kernel, std::int64_t first, Cost /*cost*/) {
   kernel(first + blockIdx.x);
 }
