@@ -1,5 +1,7 @@
 // How a gradient gets from a derivative to the place where it is summed.
 
+#include <algorithm>
+
 #include "shardgrad/autograd/engine/pass.h"
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
@@ -22,16 +24,24 @@ Tensor sum_to(const Tensor& gradient, const Dims& shape) {
   return reshape(sum(gradient, dims), shape);
 }
 
-/// Whether nothing else can see the tensor's elements, so that they may be added to or kept.
+/// Whether nothing else can see the tensor's storage, so that it may be added to or kept.
 bool unseen(const Tensor& tensor) {
   const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
-  const Array& array = impl->array;
-  return impl.use_count() == 1 && array.storage.use_count() == 1 &&
-         array.storage->backing() == nullptr && array.size() == array.storage->size();
+  const StoragePtr& storage = impl->array.storage;
+  return impl.use_count() == 1 && storage.use_count() == 1 && storage->backing() == nullptr;
 }
 
 bool unshared(const Tensor& tensor) {
   return unseen(tensor) && array_of("backward", tensor).whole();
+}
+
+/// How many elements an array takes, with the gaps that its strides leave.
+std::int64_t extent_of(const Dims& shape, const Dims& strides) {
+  std::int64_t extent = count(shape);
+  for (std::size_t dim = 0; extent > 0 && dim < shape.size(); ++dim) {
+    extent = std::max(extent, shape[dim] * strides[dim]);
+  }
+  return extent;
 }
 
 bool has_strides(const Array& array, const Dims& strides) {
@@ -140,21 +150,26 @@ Tensor Step::take_sum(std::size_t input) {
   return wrap(filled(edge.shape, 0, edge.dtype, edge.device));
 }
 
-GradientSum Step::open_sum(std::size_t input, const Dims& strides) {
+GradientSum Step::open_sum(std::size_t input, const Dims& strides, StoragePtr spare) {
   if (!needs(input)) return {};
+  const char* op = node_->name;
   const Edge& edge = node_->inputs[input];
   const Dims layout = strides.empty() ? dense_strides(edge.shape) : strides;
+  const std::int64_t extent = extent_of(edge.shape, layout);
+  const auto fills = [&](const Tensor& tensor) {
+    const Array& array = array_of(op, tensor);
+    return array.offset == 0 && array.storage->size() == extent;
+  };
   GradientSum sum;
   // Anomaly mode checks each term apart from the sum.
   Tensor* so_far = is_anomaly_enabled() ? nullptr : pass_.route(index_, input).sum;
-  if (so_far != nullptr && so_far->defined() &&
-      has_strides(array_of(node_->name, *so_far), layout)) {
+  if (so_far != nullptr && so_far->defined() && has_strides(array_of(op, *so_far), layout) &&
+      (extent == count(edge.shape) || fills(*so_far))) {
     sum.before = std::exchange(*so_far, {});
+    if (unseen(sum.before) && fills(sum.before)) spare = array_of(op, sum.before).storage;
   }
-  sum.after = sum.before.defined() && unseen(sum.before)
-                  ? array_of(node_->name, sum.before)
-                  : Array::empty(node_->name, edge.shape, edge.dtype, edge.device);
-  sum.after.strides = layout;
+  if (!spare) spare = Array::empty(op, extent, edge.dtype, edge.device).storage;
+  sum.after = {std::move(spare), edge.shape, layout};
   return sum;
 }
 

@@ -92,6 +92,12 @@ std::vector<Tensor> record_all(const char* op, const std::vector<Tensor>& operan
   return tensors;
 }
 
+std::vector<GradientSum> open_sums(Step& s) {
+  std::vector<GradientSum> sums(s.node().inputs.size());
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = s.open_sum(i);
+  return sums;
+}
+
 void close_sums(Step& s, std::vector<GradientSum> sums, const std::vector<Tensor>& operands,
                 std::function<void(Step&)> derivative, const std::vector<Array>& more) {
   std::vector<Tensor> terms(sums.size());

@@ -58,8 +58,9 @@ class Step {
   /// over the rows of a tensor then does not make a whole gradient for each.
   Tensor take_sum(std::size_t input);
   /// Takes an input's gradient so far, for a kernel to add to. The kernel's arrays are dense, or
-  /// else have these strides, which leave no gaps.
-  GradientSum open_sum(std::size_t input, const Dims& strides = {});
+  /// else have these strides, and each fills its storage but for the gaps that they leave.
+  /// `spare`, of that size, serves in place of a new storage.
+  GradientSum open_sum(std::size_t input, const Dims& strides = {}, StoragePtr spare = {});
   /// Gives the sum back once the kernel has run. A recorded pass also needs the kernel's own
   /// `term`, but only for its graph: record the op with `after` as its result, and do not save it.
   void close_sum(std::size_t input, GradientSum sum, const Tensor& term = {});
@@ -140,6 +141,9 @@ std::vector<bool> needed_inputs(const Step& s);
 
 /// The tensors that a node saved for its inputs, and then the cotangents of its results.
 std::vector<Tensor> operands_and_cotangents(const Step& s);
+
+/// Opens a dense sum for each input of a node.
+std::vector<GradientSum> open_sums(Step& s);
 
 /// Closes a sum for each input of a node. The terms are recorded as by `record_all`.
 void close_sums(Step& s, std::vector<GradientSum> sums, const std::vector<Tensor>& operands,

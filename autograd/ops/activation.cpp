@@ -2,7 +2,7 @@
 
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/autograd/ops/parts/formula.h"
+#include "shardgrad/autograd/ops/parts/curves.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/runtime/numbers/classify.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -14,19 +14,10 @@ using namespace detail::functors;
 
 namespace {
 
-/// Records g f′(x) as the kernel `Slope`, and its derivative h g f″(x) as the kernel `Curvature`.
-/// Higher orders come from `kFormula`, which is the second kernel in differentiable ops.
-template <class Slope, class Curvature, auto kFormula>
-Tensor gelu_backward(const Tensor& g, const Tensor& x) {
-  constexpr const char* op = "gelu";
-  return record(op, pointwise<Slope>(op, {g, x}), {g, x}, {{g, for_input(1)}, x}, [](Step& s) {
-    const Tensor& h = s.cotangent();
-    s.give(0, [&] { return gelu_backward<Slope, Curvature, kFormula>(h, s.saved(1)); });
-    s.give(1, [&] {
-      const std::vector in{h, s.saved(0), s.saved(1)};
-      return record_formula(op, pointwise<Curvature>(op, {in[0], in[1], in[2]}), in, kFormula);
-    });
-  });
+/// Records F(x), whose slope is a curve of x or of the result.
+template <class F>
+Tensor along_curve(const char* op, const Tensor& x, const Keep& of, Curve slope) {
+  return record(op, pointwise<F>(op, {x}), {x}, {of}, [slope](Step& s) { give_slope(s, slope); });
 }
 
 Tensor relu_backward(const Tensor& g, const Tensor& y) {
@@ -46,22 +37,6 @@ Tensor leak(const Tensor& g, const Tensor& x, double slope) {
                 });
 }
 
-// (x Φ)″ = (2 − x²) φ.
-Tensor gelu_curvature(const Tensor& h, const Tensor& g, const Tensor& x) {
-  const Tensor half_square = -0.5 * square(clamp(x, -kGeluReach, kGeluReach));
-  return h * g * exp(half_square) * ((half_square + 1) * (2 * kRsqrt2Pi));
-}
-
-// For s = sigmoid(z(x)): (x s)″ = s (1 − s) (2 z′ + x ((1 − 2 s) z′² + z″)).
-Tensor gelu_tanh_curvature(const Tensor& h, const Tensor& g, const Tensor& input) {
-  constexpr double c = 4 * kRsqrt2Pi;
-  const Tensor x = clamp(input, -kGeluReach, kGeluReach);
-  const Tensor x2 = square(x);
-  const Tensor s = sigmoid(x * (c + c * kGeluCubic * x2));
-  const Tensor dz = c + 3 * c * kGeluCubic * x2;
-  return h * g * s * (1 - s) * (2 * dz + x * (1 - 2 * s) * square(dz) + 6 * c * kGeluCubic * x2);
-}
-
 }  // namespace
 
 Tensor relu(const Tensor& x) { return from_result<Relu>("relu", x, &relu_backward); }
@@ -71,14 +46,10 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
   return leak(x, x, negative_slope);
 }
 
-Tensor tanh(const Tensor& x) {
-  return from_result<Tanh>("tanh", x,
-                           [](const Tensor& g, const Tensor& y) { return g * (1 - square(y)); });
-}
+Tensor tanh(const Tensor& x) { return along_curve<Tanh>("tanh", x, kResult, Curve::TanhSlope); }
 
 Tensor sigmoid(const Tensor& x) {
-  return from_result<Sigmoid>("sigmoid", x,
-                              [](const Tensor& g, const Tensor& y) { return g * y * (1 - y); });
+  return along_curve<Sigmoid>("sigmoid", x, kResult, Curve::SigmoidSlope);
 }
 
 Tensor softplus(const Tensor& x, double beta) {
@@ -92,15 +63,12 @@ Tensor softplus(const Tensor& x, double beta) {
 
 Tensor silu(const Tensor& x) {
   floating_array_of("silu", x);
-  return x * sigmoid(x);
+  return along_curve<Silu>("silu", x, x, Curve::SiluSlope);
 }
 
 Tensor gelu(const Tensor& x, GeluOptions options) {
-  if (options.approximate) {
-    return from_input<GeluTanh>(
-        "gelu", x, &gelu_backward<GeluTanhBackward, GeluTanhCurvature, gelu_tanh_curvature>);
-  }
-  return from_input<Gelu>("gelu", x, &gelu_backward<GeluBackward, GeluCurvature, gelu_curvature>);
+  return options.approximate ? along_curve<GeluTanh>("gelu", x, x, Curve::GeluTanhSlope)
+                             : along_curve<Gelu>("gelu", x, x, Curve::GeluSlope);
 }
 
 Tensor no_adl::elu(const Tensor& x, EluOptions options) {

@@ -1,16 +1,14 @@
 #include "shardgrad/autograd/ops/cross_entropy.h"
 
-#include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/parts/cross_entropy.h"
-#include "shardgrad/autograd/ops/parts/padded_rows.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -20,57 +18,6 @@ using namespace detail;
 namespace {
 
 constexpr const char* kCrossEntropy = "cross_entropy";
-
-Tensor backward(Step& s, std::int64_t ignore_index) {
-  const Tensor spent = s.take_spent(0);
-  const Tensor logits = spent.defined() ? spent : s.saved(0);
-  const Tensor labels = s.saved(1);
-  if (Step::recording()) {
-    const Tensor column = unsqueeze(labels, 1);
-    const Tensor one_hot = column == arange(logits.size(1), {.device = logits.device()});
-    // In bfloat16 a probability near 1 would cancel against it.
-    const Tensor p = softmax(to(logits, widened(logits.dtype())), 1);
-    const Tensor slopes = unsqueeze(s.cotangent(), 1) * (p - one_hot);
-    return where(column == ignore_index, 0, slopes);
-  }
-  const Array padded = with_padding(array_of(kCrossEntropy, logits));
-  const Rows rows{logits.size(0), logits.size(1)};
-  const Array dlogits =
-      spent.defined() && padded.whole()
-          ? padded
-          : Array::empty(kCrossEntropy, padded.shape, logits.dtype(), logits.device());
-  launch(kCrossEntropy,
-         {reading(padded), reading(array_of(kCrossEntropy, labels)),
-          reading(array_of(kCrossEntropy, s.saved(2))),
-          reading(array_of(kCrossEntropy, s.cotangent())), writing(dlogits)},
-         [&](const Launch& call) {
-           call.backend.cross_entropy_backward(
-               call.stream,
-               {rows, ignore_index, call[0], call[1], call[2], padded.shape[1] - rows.width},
-               call[3], call[4]);
-         });
-  return wrap(dlogits.sliced(1, 0, rows.width));
-}
-
-/// The loss of each row of [rows, classes].
-Tensor row_losses(const Tensor& logits, const Tensor& labels, std::int64_t ignore_index) {
-  const Rows rows{logits.size(0), logits.size(1)};
-  const Array padded = with_padding(array_of(kCrossEntropy, logits));
-  Array losses = Array::empty(kCrossEntropy, rows.count, widened(logits.dtype()), logits.device());
-  const Tensor log_sums =
-      wrap(Array::empty(kCrossEntropy, {rows.count, 2}, losses.dtype(), losses.device()));
-  launch(kCrossEntropy,
-         {reading(padded), reading(array_of(kCrossEntropy, labels)),
-          writing(array_of(kCrossEntropy, log_sums)), writing(losses)},
-         [&](const Launch& call) {
-           call.backend.cross_entropy(
-               call.stream,
-               {rows, ignore_index, call[0], call[1], call[2], padded.shape[1] - rows.width},
-               call[3]);
-         });
-  return record(kCrossEntropy, std::move(losses), {logits}, {logits, labels, log_sums},
-                [ignore_index](Step& s) { s.give(0, backward(s, ignore_index)); });
-}
 
 /// −Σ shares log softmax(logits), for classes that come last.
 Tensor soft_losses(const Tensor& logits, const Tensor& shares) {

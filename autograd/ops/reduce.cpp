@@ -108,8 +108,11 @@ Tensor finite_norm(const Tensor& x, double p, DimSet dims) {
   return record("norm", norm_values(x, p, dims), {x}, {x, kResult}, [p](Step& s) {
     const std::vector in{s.cotangent(), s.saved(0), s.saved(1)};
     const Tensor slopes = norm_slopes(p, in[0].detach(), in[1].detach(), in[2].detach());
-    s.give(0, record_formula("norm", densified(array_of("norm", slopes), in[1].dtype()), in,
-                             std::bind_front(norm_slopes, p)));
+    // As a tiling, so that a graph keeps only the operands, and bfloat16 is rounded once.
+    const Tiling tiling = formula_tiling("norm", in[1], 0, {{}, {}, {}}, [p](const auto& wide) {
+      return norm_slopes(p, wide[0], wide[1], wide[2]);
+    });
+    s.give(0, tiling.record(in, {densified(array_of("norm", slopes), in[1].dtype())})[0]);
   });
 }
 

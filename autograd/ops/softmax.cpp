@@ -1,10 +1,10 @@
 #include "shardgrad/autograd/ops/softmax.h"
 
-#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/parts/formula.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/calls/rows.h"
 
 namespace shardgrad {
 
@@ -12,46 +12,41 @@ using namespace detail;
 
 namespace {
 
-Rows softmax_rows(const Array& array) {
-  const Axis axis = axis_of(array.shape, array.rank() - 1);
-  return {axis.outer, axis.length};
+/// The derivative of the node that `softmax_double_backward` records.
+void softmax_beyond(bool log, Step& s) {
+  const auto slope = [log](const std::vector<Tensor>& in) {
+    const Tensor &g = in[0], &y = in[1];
+    return log ? g - exp(y) * sum(g, -1, true) : y * (g - sum(g * y, -1, true));
+  };
+  formula_tiling(s.node().name, s.saved(0), 1, {{}, {}}, slope).differentiate_beyond(s);
 }
 
-Tensor backward(const char* op, const Tensor& g, const Tensor& y, bool log);
-
-// The derivatives of dx = y (g − Σ g y), or of g − exp(y) Σ g. Their terms cancel, and so are
-// computed in float32 for bfloat16.
-void double_backward(const char* op, bool log, Step& s) {
-  const DType dtype = widened(s.cotangent().dtype());
-  const auto total = [](const Tensor& x) { return sum(x, -1, true); };
-  const Tensor h = to(s.cotangent(), dtype);
-  const Tensor y = s.saved(1);
-  if (log) {
-    const Tensor weighted = h * exp(to(y, dtype));
-    s.give(0, [&] { return h - total(weighted); });
-    s.give(1, [&] { return weighted * -total(to(s.saved(0), dtype)); });
-    return;
-  }
-  s.give(1, [&] {
-    // In several statements, since each keeps its temporaries to its end.
-    const Tensor g = to(s.saved(0), dtype);
-    const Tensor mean_g = total(g * y);
-    const Tensor mean_h = total(h * y);
-    const Tensor centred = h * (g - mean_g);
-    return centred - g * mean_h;
-  });
-  s.give(0, [&] { return backward(op, s.cotangent(), y, false); });
+void softmax_double_backward(bool log, Step& s) {
+  const char* op = s.node().name;
+  const std::vector<Tensor> in = operands_and_cotangents(s);
+  std::vector<GradientSum> sums = open_sums(s);
+  run_rows(
+      op, rows_in(in[0].shape()),
+      {reading(array_of(op, in[0])), reading(array_of(op, in[1])), reading(array_of(op, in[2])),
+       reading(optional_array_of(sums[0].before)), writing(sums[0].after),
+       reading(optional_array_of(sums[1].before)), writing(sums[1].after)},
+      [&](const Launch& k) {
+        return SoftmaxDoubleBackward{log, k[0], k[1], k[2], k.total(3), k.total(5)};
+      });
+  close_sums(s, std::move(sums), in, [log](Step& next) { softmax_beyond(log, next); });
 }
 
-Tensor backward(const char* op, const Tensor& g, const Tensor& y, bool log) {
-  Array dx = Array::empty(op, y.shape(), y.dtype(), y.device());
-  launch(op, {reading(array_of(op, g)), reading(array_of(op, y)), writing(dx)},
-         [&](const Launch& call) {
-           call.backend.softmax_backward(call.stream, softmax_rows(dx), log, call[0], call[1],
-                                         call[2]);
-         });
-  return record(op, std::move(dx), {g, y}, {{g, for_input(1)}, y},
-                [op, log](Step& s) { double_backward(op, log, s); });
+void softmax_backward(bool log, Step& s) {
+  const char* op = s.node().name;
+  const std::vector<Tensor> in{s.cotangent(), s.saved(0)};
+  std::vector<GradientSum> sums = open_sums(s);
+  run_rows(op, rows_in(in[0].shape()),
+           {reading(array_of(op, in[0])), reading(array_of(op, in[1])),
+            reading(optional_array_of(sums[0].before)), writing(sums[0].after)},
+           [&](const Launch& k) {
+             return SoftmaxBackward{log, k[0], k[1], k.total(2)};
+           });
+  close_sums(s, std::move(sums), in, [log](Step& next) { softmax_double_backward(log, next); });
 }
 
 Tensor normalise(const char* op, const Tensor& x, std::int64_t dim, bool log) {
@@ -61,10 +56,9 @@ Tensor normalise(const char* op, const Tensor& x, std::int64_t dim, bool log) {
   }
   Array y = Array::empty(op, array.shape, array.dtype(), array.device());
   launch(op, {reading(array), writing(y)}, [&](const Launch& call) {
-    call.backend.softmax(call.stream, softmax_rows(y), log, call[0], call[1]);
+    call.backend.softmax(call.stream, rows_in(y.shape), log, call[0], call[1]);
   });
-  return record(op, std::move(y), {x}, {kResult},
-                [op, log](Step& s) { s.give(0, backward(op, s.cotangent(), s.saved(0), log)); });
+  return record(op, std::move(y), {x}, {kResult}, [log](Step& s) { softmax_backward(log, s); });
 }
 
 }  // namespace

@@ -34,6 +34,38 @@ void Tiling::cut_evenly(std::int64_t length, std::int64_t most,
   }
 }
 
+Tiling::Axes Tiling::leading_axes(std::size_t rank, std::size_t dims) {
+  Axes axes;
+  for (std::size_t dim = 0; dim < rank; ++dim) {
+    axes.push_back(dim < std::min(dims, Tile().size()) ? static_cast<std::int64_t>(dim) : kUncut);
+  }
+  return axes;
+}
+
+Tiling::Cut Tiling::cut_leading(const Dims& shape, std::size_t dims, Device device) {
+  return [shape, dims = std::min(dims, Tile().size()), room = suitable_elements(device)](
+             std::size_t /*order*/, FunctionRef<void(const Tile&)> visit) {
+    if (count(shape) == 0) return;
+    if (dims == 0) return visit({});
+    // A tile has one index of the dimensions before `cut`, and all of those after it.
+    std::size_t cut = 0;
+    while (cut + 1 < dims && axis_of(shape, cut).inner > room) ++cut;
+    const Axis axis = axis_of(shape, cut);
+    Tile tile;
+    for (std::size_t dim = cut + 1; dim < dims; ++dim) tile[dim] = {0, shape[dim]};
+    for (std::int64_t outer = 0; outer < axis.outer; ++outer) {
+      std::int64_t rest = outer;
+      for (std::size_t dim = cut; dim-- > 0; rest /= shape[dim]) {
+        tile[dim] = {rest % shape[dim], rest % shape[dim] + 1};
+      }
+      cut_evenly(axis.length, room / axis.inner, [&](const Tile& part) {
+        tile[cut] = part[0];
+        visit(tile);
+      });
+    }
+  };
+}
+
 Tiling::Tiling(const char* op, std::vector<Axes> operands, const Axes& result, Cut cut, Part part)
     : op_(op),
       operands_(std::move(operands)),
@@ -48,6 +80,16 @@ Tiling Tiling::derivative(std::vector<bool> wanted) const {
   next.results_ = operands_;
   next.wanted_.push_back(std::move(wanted));
   return next;
+}
+
+void Tiling::differentiate_beyond(Step& s) const {
+  if (operands_.size() == s.node().inputs.size()) return differentiate(s, needed_inputs(s));
+  std::vector<bool> wanted(operands_.size());
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    const Tensor operand = s.saved(i);
+    wanted[i] = operand.defined() && is_floating(operand.dtype());
+  }
+  derivative(std::move(wanted)).differentiate_beyond(s);
 }
 
 void Tiling::add_tile(const Tile& tile, const Array& value, const std::vector<Array>& gradients,

@@ -36,10 +36,18 @@ class Tiling {
   static void cut_evenly(std::int64_t length, std::int64_t most,
                          FunctionRef<void(const Tile&)> visit);
 
+  /// The axes of a tensor whose first `dims` dimensions `cut_leading` cuts.
+  static Axes leading_axes(std::size_t rank, std::size_t dims);
+  /// Cuts the first `dims` dimensions of a shape into tiles of a suitable size.
+  static Cut cut_leading(const Dims& shape, std::size_t dims, Device device);
+
   Tiling(const char* op, std::vector<Axes> operands, const Axes& result, Cut cut, Part part);
 
   /// The tiling whose results are the gradients of the operands that are wanted.
   Tiling derivative(std::vector<bool> wanted) const;
+  /// For a node whose inputs are the operands of this tiling's derivative of some order, which a
+  /// kernel has computed: the next derivative, as `differentiate` gives it.
+  void differentiate_beyond(Step& s) const;
 
   /// Adds the value of the function itself to `value`, and the results of this derivative of it to
   /// `gradients`. What is undefined is left out.

@@ -15,7 +15,7 @@ DType kernel_dtype(const Array& array) {
 }
 
 void launch(const char* op, std::initializer_list<Use> uses,
-            FunctionRef<void(const Launch&)> kernel) {
+            FunctionRef<void(const Launch&)> kernel, Takes takes) {
   const bool writes = std::any_of(uses.begin(), uses.end(), [](const Use& use) {
     return use.access == Access::Write && use.array->defined() && use.array->size() > 0;
   });
@@ -27,11 +27,12 @@ void launch(const char* op, std::initializer_list<Use> uses,
   std::copy(uses.begin(), uses.end(), staged.begin());
   for (Use& use : std::span(staged.data(), uses.size())) {
     const Array& array = *use.array;
-    if (!array.defined() || (array.dense() && kernel_dtype(array) == array.dtype())) continue;
-    use.array = &copies.emplace_back(
-        use.access == Access::Read
-            ? copied(array, kernel_dtype(array))
-            : Array::empty(op, array.shape, kernel_dtype(array), array.device()));
+    if (!array.defined()) continue;
+    const DType dtype = takes == Takes::AnyDType ? array.dtype() : kernel_dtype(array);
+    if (array.dense() && dtype == array.dtype()) continue;
+    use.array = &copies.emplace_back(use.access == Access::Read
+                                         ? copied(array, dtype)
+                                         : Array::empty(op, array.shape, dtype, array.device()));
   }
   {
     const Pins pins(op, std::span(staged.data(), uses.size()));

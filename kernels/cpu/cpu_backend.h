@@ -26,12 +26,9 @@ class CpuBackend final : public Backend {
   void put_add(Stream, const IndexCall& call, Span picked, Span table) override;
   void argsort(Stream, Rows rows, bool descending, Span in, Span order) override;
   void softmax(Stream, Rows rows, bool log, Span x, Span y) override;
-  void softmax_backward(Stream, Rows rows, bool log, Span g, Span y, Span dx) override;
-  void layer_norm(Stream, const LayerNormCall& call, Span y) override;
-  void layer_norm_backward(Stream, const LayerNormCall& call, Span g, Span dx, Span dweight,
-                           Span dbias) override;
   void cross_entropy(Stream, const CrossEntropyCall& call, Span losses) override;
-  void cross_entropy_backward(Stream, const CrossEntropyCall& call, Span g, Span dlogits) override;
+  void run_rows(Stream, const RowCall& call) override;
+  void norm_columns(Stream, Rows rows, const NormColumns& kernel) override;
   void adam(Stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
             Span weight, Span mean, Span variance) override;
 };

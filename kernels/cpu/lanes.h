@@ -82,6 +82,17 @@ struct At {
     return std::bit_cast<Floats>(words << 16);
   }
 
+  /// 1 at that position of the row, and 0 elsewhere.
+  Lanes<S> is(std::int64_t position) const {
+    if constexpr (kLanes<S> == 1) {
+      return S(position == index);
+    } else {
+      const bool here = position >= index && position < index + count;
+      return here ? (lane_numbers() == static_cast<int>(position - index) ? Floats{} + 1 : Floats{})
+                  : Floats{};
+    }
+  }
+
   /// `value`, with zeros beyond the row's end.
   Lanes<S> within(Lanes<S> value) const {
     if constexpr (!kFull) value = inside() ? value : Lanes<S>{};
@@ -120,11 +131,12 @@ struct At {
   }
 
  private:
-  auto inside() const {
+  static auto lane_numbers() {
     decltype(Floats{} < Floats{}) lanes{};
     for (int i = 0; i < kLanes<float>; ++i) lanes[i] = i;
-    return lanes < static_cast<int>(count);
+    return lanes;
   }
+  auto inside() const { return lane_numbers() < static_cast<int>(count); }
 };
 
 /// Calls `step(at)` along `count` elements. The last few go through the same vector code as the

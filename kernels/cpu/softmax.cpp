@@ -18,23 +18,6 @@ void CpuBackend::softmax(Stream /*stream*/, Rows rows, bool log, Span x, Span y)
   });
 }
 
-void CpuBackend::softmax_backward(Stream /*stream*/, Rows rows, bool log, Span g, Span y, Span dx) {
-  each_row(y.dtype, rows, [&]<class S>(S, std::int64_t row) {
-    const S* gs = g.as<S>() + row * rows.width;
-    const S* ys = y.as<S>() + row * rows.width;
-    S* out = dx.as<S>() + row * rows.width;
-    if (log) {
-      const S sum = row_sum<S>(rows.width, [=](auto at) { return at.load(gs); });
-      sweep<S>(rows.width,
-               [=](auto at) { at.store(out, at.load(gs) - math::exp(at.load(ys)) * sum); });
-    } else {
-      sweep<S>(rows.width, [&, mean = dot_row(gs, ys, rows.width)](auto at) {
-        at.store(out, at.load(ys) * (at.load(gs) - mean));
-      });
-    }
-  });
-}
-
 void CpuBackend::cross_entropy(Stream /*stream*/, const CrossEntropyCall& call, Span losses) {
   const std::int64_t width = call.rows.width;
   each_row(call.logits.dtype, call.rows, [&]<class S>(S, std::int64_t row) {
@@ -50,25 +33,6 @@ void CpuBackend::cross_entropy(Stream /*stream*/, const CrossEntropyCall& call, 
     terms[0] = normalizer.shift;
     terms[1] = math::log(normalizer.sum);
     losses.as<S>()[row] = terms[0] - x[label] + terms[1];
-  });
-}
-
-void CpuBackend::cross_entropy_backward(Stream /*stream*/, const CrossEntropyCall& call, Span g,
-                                        Span dlogits) {
-  const std::int64_t width = call.rows.width;
-  each_row(call.logits.dtype, call.rows, [&]<class S>(S, std::int64_t row) {
-    const std::int64_t label = call.labels.as<std::int64_t>()[row];
-    S* out = dlogits.as<S>() + row * call.stride();
-    if (label == call.ignore_index) {
-      std::fill_n(out, width, S(0));
-      return;
-    }
-    const S* x = call.logits.as<S>() + row * call.stride();
-    const S shift = call.log_sums.as<S>()[2 * row];
-    const S rest = call.log_sums.as<S>()[2 * row + 1];
-    const S scale = g.as<S>()[row];
-    sweep<S>(width, [=](auto at) { at.store(out, scale * math::exp(at.load(x) - shift - rest)); });
-    out[label] -= scale;
   });
 }
 

@@ -17,7 +17,10 @@ class CudaBackend final : public Backend, public BatchedKernels {
   void map(Stream stream, const MapCall& call) override;
   void generate(Stream stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
                 Span out) override;
+  void dropout(Stream stream, const Recipe& recipe, std::int64_t count, Span x, Total y) override;
+  void rotate(Stream stream, const RotateCall& call) override;
   void matmul(Stream stream, const MatmulCall& call) override;
+  bool affine(Stream stream, const AffineCall& call) override;
 
   void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) override;
   void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) override;
@@ -29,13 +32,9 @@ class CudaBackend final : public Backend, public BatchedKernels {
   void argsort(Stream stream, Rows rows, bool descending, Span in, Span order) override;
 
   void softmax(Stream stream, Rows rows, bool log, Span x, Span y) override;
-  void softmax_backward(Stream stream, Rows rows, bool log, Span g, Span y, Span dx) override;
-  void layer_norm(Stream stream, const LayerNormCall& call, Span y) override;
-  void layer_norm_backward(Stream stream, const LayerNormCall& call, Span g, Span dx, Span dweight,
-                           Span dbias) override;
   void cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) override;
-  void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
-                              Span dlogits) override;
+  void run_rows(Stream stream, const RowCall& call) override;
+  void norm_columns(Stream stream, Rows rows, const NormColumns& kernel) override;
 
   void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
             Span weight, Span mean, Span variance) override;

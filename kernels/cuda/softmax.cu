@@ -34,32 +34,6 @@ struct Softmax {
 };
 
 template <class T>
-struct SoftmaxBackward {
-  using S = Wide<T>;
-  Packs<T> packs;
-  bool log;
-  const T* g;
-  const T* y;
-  T* dx;
-
-  __device__ void operator()(std::int64_t row) const {
-    const std::int64_t first = row * packs.width;
-    const S sum = sum_row(packs.count(), [&](std::int64_t i) {
-      const auto gs = packs.load(g + first, i);
-      const auto ys = packs.load_or(log ? nullptr : y + first, i, 1);
-      return packs.sum(i, [&](int lane) { return gs[lane] * ys[lane]; });
-    });
-    for_row(packs.count(), [&](std::int64_t i) {
-      const auto gs = packs.load(g + first, i);
-      const auto ys = packs.load(y + first, i);
-      packs.store(dx + first, i, [&](int lane) {
-        return log ? gs[lane] - math::exp(ys[lane]) * sum : ys[lane] * (gs[lane] - sum);
-      });
-    });
-  }
-};
-
-template <class T>
 struct CrossEntropy {
   using S = Wide<T>;
   Bounds classes;
@@ -81,46 +55,12 @@ struct CrossEntropy {
   }
 };
 
-template <class T>
-struct CrossEntropyBackward {
-  using S = Wide<T>;
-  Packs<T> packs;
-  std::int64_t stride, ignore_index;
-  const T* logits;
-  const std::int64_t* labels;
-  const S* log_sums;
-  const S* g;
-  T* dlogits;
-
-  __device__ void operator()(std::int64_t row) const {
-    const std::int64_t label = labels[row];
-    const bool counted = label != ignore_index && label >= 0 && label < packs.width;
-    const S shift = log_sums[2 * row];
-    const S rest = log_sums[2 * row + 1];
-    const S scale = g[row];
-    for_row(packs.count(), [&](std::int64_t i) {
-      const auto x = packs.load(logits + row * stride, i);
-      packs.store(dlogits + row * stride, i, [&](int lane) {
-        const S slope = math::exp(x[lane] - shift - rest) - S(i * kLanes<T> + lane == label);
-        return counted ? scale * slope : 0;
-      });
-    });
-  }
-};
-
 }  // namespace
 
 void CudaBackend::softmax(Stream stream, Rows rows, bool log, Span x, Span y) {
   with_floating(x.dtype, [&]<class T>(T) {
     launch_rows(stream, rows, {bytes_of(rows.size(), {x, y})},
                 Softmax<T>{{rows.width}, log, x.as<T>(), y.as<T>()});
-  });
-}
-
-void CudaBackend::softmax_backward(Stream stream, Rows rows, bool log, Span g, Span y, Span dx) {
-  with_floating(y.dtype, [&]<class T>(T) {
-    launch_rows(stream, rows, {bytes_of(rows.size(), {g, y, dx})},
-                SoftmaxBackward<T>{{rows.width}, log, g.as<T>(), y.as<T>(), dx.as<T>()});
   });
 }
 
@@ -131,21 +71,6 @@ void CudaBackend::cross_entropy(Stream stream, const CrossEntropyCall& call, Spa
         CrossEntropy<T>{Bounds(stream, "cross_entropy", call.rows.width), call.stride(),
                         call.ignore_index, call.logits.as<T>(), call.labels.as<std::int64_t>(),
                         call.log_sums.as<Wide<T>>(), losses.as<Wide<T>>()});
-  });
-}
-
-void CudaBackend::cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
-                                         Span dlogits) {
-  with_floating(call.logits.dtype, [&]<class T>(T) {
-    launch_rows(stream, call.rows, {bytes_of(call.rows.size(), {call.logits, dlogits})},
-                CrossEntropyBackward<T>{{call.rows.width},
-                                        call.stride(),
-                                        call.ignore_index,
-                                        call.logits.as<T>(),
-                                        call.labels.as<std::int64_t>(),
-                                        call.log_sums.as<Wide<T>>(),
-                                        g.as<Wide<T>>(),
-                                        dlogits.as<T>()});
   });
 }
 

@@ -46,6 +46,21 @@ struct MatmulCall {
   bool accumulate = false;
 };
 
+/// c = a b + onto + bias, for a batch of one and operands of one dtype. `onto` is laid out as c
+/// is, and may be c. `bias` is one row. Either may be absent.
+struct AffineCall {
+  MatmulCall product;
+  Span onto, bias;
+};
+
+/// Turns the pairs of elements i and i + `half` in each of `rows` rows, forward or back. Row r
+/// takes row (r / `repeat`) mod `period` of the cosines and sines, which are `half` wide.
+struct RotateCall {
+  std::int64_t rows = 0, half = 0, repeat = 1, period = 1;
+  bool back = false;
+  Span x, cosines, sines, y;
+};
+
 /// Picks entries along `axis` of a table by `count` int64 indices for each of `axis.outer` and
 /// `axis.inner`. The picked entries are [outer, count, inner].
 struct IndexCall {
@@ -62,15 +77,6 @@ struct Rows {
   std::int64_t size() const { return count * width; }
 };
 
-/// Layer norm over rows. `weight` and `bias` may be absent. `statistics` is [rows, 3] of each row's
-/// `Moments`, in float32 for bfloat16 rows.
-struct LayerNormCall {
-  Rows rows;
-  double eps = 0;
-  Span x, weight, bias, statistics;
-  bool centred = true;  ///< If not, it is RMS norm.
-};
-
 /// Cross entropy of rows of logits against int64 labels. `log_sums` has each row's logsumexp as two
 /// terms, its largest logit and the rest, since beside a large logit the rest would round away.
 /// It, the losses and their cotangents are float32 for bfloat16 logits.
@@ -81,7 +87,7 @@ struct CrossEntropyCall {
   /// Unused elements after each row of the logits, and of their gradient.
   std::int64_t padding = 0;
 
-  std::int64_t stride() const { return rows.width + padding; }
+  SHARDGRAD_PORTABLE std::int64_t stride() const { return rows.width + padding; }
 };
 
 /// One step of Adam. With g = gradient + coupled_decay × weight, and the moments updated by g:
@@ -94,6 +100,8 @@ struct AdamCoefficients {
 class AttentionKernels;
 class BatchedKernels;
 class ImageKernels;
+struct NormColumns;
+struct RowCall;
 
 /// The kernels of one type of device. They see pinned spans, and never an empty output.
 ///
@@ -104,7 +112,8 @@ class Backend : Immovable {
  public:
   virtual ~Backend() = default;
 
-  /// Whether kernels take bfloat16. If not, callers convert for all but `map` and `take`.
+  /// Whether kernels take bfloat16. If not, callers convert it, except for `map`, `take` and
+  /// the kernels that say that they take any floating dtype.
   virtual bool takes_bfloat16() const = 0;
   /// Whether `matmul` at least takes it for a and b.
   virtual bool multiplies_bfloat16() const { return takes_bfloat16(); }
@@ -117,7 +126,14 @@ class Backend : Immovable {
   /// Elements `first` to `first + count` of a recipe, as float32, float64 or int64.
   virtual void generate(Stream stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
                         Span out) = 0;
+  /// y = x times the elements of a recipe, for any floating dtype.
+  virtual void dropout(Stream stream, const Recipe& recipe, std::int64_t count, Span x,
+                       Total y) = 0;
+  /// For any floating dtype.
+  virtual void rotate(Stream stream, const RotateCall& call) = 0;
   virtual void matmul(Stream stream, const MatmulCall& call) = 0;
+  /// Returns false, and does nothing, if no one kernel suits these operands.
+  virtual bool affine(Stream /*stream*/, const AffineCall& /*call*/) { return false; }
 
   /// Reduces a length of 1 or more, floating or int64, to [outer, inner]. A NaN wins a maximum or
   /// minimum. ArgMax gives the first winner's position as an int64. A floating result overflows or
@@ -139,19 +155,11 @@ class Backend : Immovable {
 
   /// Softmax of each row, or its logarithm. A row of −inf alone gives zeros, or −inf.
   virtual void softmax(Stream stream, Rows rows, bool log, Span x, Span y) = 0;
-  /// dx = y (g − Σ g y), or for the logarithm g − exp(y) Σ g.
-  virtual void softmax_backward(Stream stream, Rows rows, bool log, Span g, Span y, Span dx) = 0;
-  virtual void layer_norm(Stream stream, const LayerNormCall& call, Span y) = 0;
-  /// Each of the three gradients may be absent. Those of weight and bias are of the statistics'
-  /// dtype, and are overwritten.
-  virtual void layer_norm_backward(Stream stream, const LayerNormCall& call, Span g, Span dx,
-                                   Span dweight, Span dbias) = 0;
   /// Each row's loss, 0 where it is ignored. Any other label outside the row is an error.
   virtual void cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) = 0;
-  /// dlogits = g (softmax − one-hot) with one g a row, and zeros in ignored rows. It may be the
-  /// logits themselves.
-  virtual void cross_entropy_backward(Stream stream, const CrossEntropyCall& call, Span g,
-                                      Span dlogits) = 0;
+  /// Runs one of the kernels of rows.h on each row.
+  virtual void run_rows(Stream stream, const RowCall& call) = 0;
+  virtual void norm_columns(Stream stream, Rows rows, const NormColumns& kernel) = 0;
 
   /// On float32 or float64.
   virtual void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count,

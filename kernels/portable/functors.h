@@ -1,5 +1,6 @@
 #pragma once
 
+#include "shardgrad/kernels/portable/gelu.h"
 #include "shardgrad/kernels/portable/math.h"
 
 /// The arithmetic of every elementwise op, shared by CPU and CUDA.
@@ -97,51 +98,11 @@ SHARDGRAD_FUNCTOR(Sigmoid, Real<1>, (V x), return one / (one + math::exp(-x)));
 SHARDGRAD_FUNCTOR(Softplus, Real<2>, (V x, V beta), const V z = beta * x;
                   return (z < zero ? zero : x) + math::log1p(math::exp(z < zero ? z : -z)) / beta);
 
-// u x s for s = sigmoid(x), and g times its slope in x.
-SHARDGRAD_FUNCTOR(SiluGate, Real<2>, (V x, V u), return u * (x / (one + math::exp(-x))));
-SHARDGRAD_FUNCTOR(SiluGateBackward, Real<3>, (V g, V x, V u),
-                  const V s = one / (one + math::exp(-x));
-                  return g * u * (s + s * (one - s) * x));
-
-inline constexpr double kRsqrt2 = 0.70710678118654752440;
-inline constexpr double kRsqrt2Pi = 0.39894228040143267794;
-inline constexpr double kGeluCubic = 0.044715;
-
-/// Beyond this, either GELU is a straight line even in float64.
-inline constexpr double kGeluReach = 40;
-
-// In these derivatives a power of x could overflow where a density is 0. So the density comes first
-// in each product, or else the power is kept within that reach.
-
-// x Φ(x), and its slope Φ(x) + x φ(x).
+SHARDGRAD_FUNCTOR(Silu, Real<1>, (V x), return x / (one + math::exp(-x)));
 SHARDGRAD_FUNCTOR(Gelu, Real<1>, (V x), return S(0.5) * x * (one + math::erf(x * S(kRsqrt2))));
-SHARDGRAD_FUNCTOR(GeluBackward, Real<2>, (V g, V x),
-                  const V density = S(kRsqrt2Pi) * math::exp(S(-0.5) * x * x);
-                  return g * (S(0.5) * (one + math::erf(x * S(kRsqrt2))) + x * density));
-// h g (x Φ)″.
-SHARDGRAD_FUNCTOR(GeluCurvature, Real<3>, (V h, V g, V x),
-                  const V density = S(kRsqrt2Pi) * math::exp(S(-0.5) * x * x);
-                  return h * g * (S(2) * density - density * x * x));
-
-// x (1 + tanh u) / 2 = x sigmoid(2u), where u = sqrt(2 / π) (x + 0.044715 x³).
 SHARDGRAD_FUNCTOR(GeluTanh, Real<1>, (V x),
-                  const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x * x);
-                  return x / (one + math::exp(-twice_u)));
-SHARDGRAD_FUNCTOR(GeluTanhBackward, Real<2>, (V g, V x),
-                  const V most = one * S(kGeluReach * kGeluReach);
-                  const V x2 = x * x < most ? x * x : most;
-                  const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x2);
-                  const V slope = S(4 * kRsqrt2Pi) * (one + S(3 * kGeluCubic) * x2);
-                  const V s = one / (one + math::exp(-twice_u));
-                  return g * (s + s * (one - s) * x * slope));
-SHARDGRAD_FUNCTOR(GeluTanhCurvature, Real<3>, (V h, V g, V x), const V reach = one * S(kGeluReach);
-                  x = x > reach ? reach : (x < -reach ? -reach : x); const V x2 = x * x;
-                  const V twice_u = S(4 * kRsqrt2Pi) * x * (one + S(kGeluCubic) * x2);
-                  const V slope = S(4 * kRsqrt2Pi) * (one + S(3 * kGeluCubic) * x2);
-                  const V s = one / (one + math::exp(-twice_u));
-                  return h * g * s * (one - s) *
-                         (S(2) * slope + x * (one - S(2) * s) * slope * slope +
-                          S(24 * kRsqrt2Pi * kGeluCubic) * x2));
+                  const V z = S(kGeluLinear) * x * (one + S(kGeluCubic) * x * x);
+                  return x / (one + math::exp(-z)));
 
 #undef SHARDGRAD_FUNCTOR
 // NOLINTEND(bugprone-macro-parentheses, misc-redundant-expression)
@@ -158,11 +119,10 @@ struct List {
   }
 };
 
-using All = List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, SubScaled, Lerp, Pow, Monomial, Sqrt,
-                 Rsqrt, Exp, Expm1, Log, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan2,
-                 Hypot, Sinh, Cosh, Tanh, Erf, Abs, Sign, Floor, Ceil, Round, Remainder, Maximum,
-                 Minimum, Where, Equal, NotEqual, Less, LessEqual, IsFinite, Relu, ReluBackward,
-                 Sigmoid, Softplus, SiluGate, SiluGateBackward, Gelu, GeluBackward, GeluCurvature,
-                 GeluTanh, GeluTanhBackward, GeluTanhCurvature>;
+using All =
+    List<Copy, Add, Sub, Mul, Div, Neg, AddScaled, SubScaled, Lerp, Pow, Monomial, Sqrt, Rsqrt, Exp,
+         Expm1, Log, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan2, Hypot, Sinh, Cosh, Tanh,
+         Erf, Abs, Sign, Floor, Ceil, Round, Remainder, Maximum, Minimum, Where, Equal, NotEqual,
+         Less, LessEqual, IsFinite, Relu, ReluBackward, Sigmoid, Softplus, Silu, Gelu, GeluTanh>;
 
 }  // namespace shardgrad::detail::functors

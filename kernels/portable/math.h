@@ -44,6 +44,12 @@ SHARDGRAD_SCALAR_FUNCTION_OF_TWO(fmod)
 #undef SHARDGRAD_SCALAR_FUNCTION
 #undef SHARDGRAD_SCALAR_FUNCTION_OF_TWO
 
+/// The nearest to x in [−reach, reach]. A NaN stays one.
+template <class V, class S>
+SHARDGRAD_PORTABLE V within(V x, S reach) {
+  return x > reach ? V{} + reach : (x < -reach ? V{} - reach : x);
+}
+
 /// 0 for the divisors at which a processor's own division can trap.
 SHARDGRAD_PORTABLE inline std::int64_t fmod(std::int64_t x, std::int64_t y) {
   return y == 0 || y == -1 ? 0 : x % y;

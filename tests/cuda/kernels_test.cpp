@@ -261,51 +261,18 @@ TEST_CASE("softmax and cross entropy, with masked entries and ignored rows") {
       launch("test", {reading(a[0]), writing(a[1])},
              [&](const Launch& k) { k.backend.softmax(k.stream, rows, log, k[0], k[1]); });
     });
-    check({noise(shape, dtype), noise(shape, dtype), x}, [&](const Arrays& a) {
-      launch("test", {reading(a[0]), reading(a[1]), writing(a[2])}, [&](const Launch& k) {
-        k.backend.softmax_backward(k.stream, rows, log, k[0], k[1], k[2]);
-      });
-    });
   }
   const Array labels = integers(rows.count, rows.width);
   set(labels, 0, 1, -100);
-  const auto per_row = [&] { return noise(rows.count, widened(dtype)); };
-  // The padding holds the largest logit, and what is written there does not count.
+  // The padding holds the largest logit.
   const std::int64_t padding = rows.width > 1 ? GENERATE(0, 1) : 0;
   const Rows used{rows.count, rows.width - padding};
   map<functors::Minimum>("test", labels, {labels, Scalar(used.width - 1)});
-  check({x, labels, noise({rows.count, 2}, widened(dtype)), per_row(), per_row(), x},
+  check({x, labels, noise({rows.count, 2}, widened(dtype)), noise(rows.count, widened(dtype))},
         [&](const Arrays& a) {
-          launch("test",
-                 {reading(a[0]), reading(a[1]), writing(a[2]), writing(a[3]), reading(a[4]),
-                  writing(a[5])},
+          launch("test", {reading(a[0]), reading(a[1]), writing(a[2]), writing(a[3])},
                  [&](const Launch& k) {
-                   const CrossEntropyCall call{used, -100, k[0], k[1], k[2], padding};
-                   k.backend.cross_entropy(k.stream, call, k[3]);
-                   k.backend.cross_entropy_backward(k.stream, call, k[4], k[5]);
-                 });
-          assign(a[5].sliced(1, used.width, padding), Scalar(0));
-        });
-}
-
-TEST_CASE("layer norm and its gradients") {
-  const DType dtype = GENERATE(floating());
-  const Rows rows = GENERATE(Rows{3, 5}, Rows{3, 600}, Rows{2, 9001}, Rows{300, 33});
-  const bool affine = GENERATE(false, true);
-  const bool centred = GENERATE(false, true);
-  const auto whole = [&] { return noise({rows.count, rows.width}, dtype); };
-  const auto wide = [&](const Dims& shape) { return noise(shape, widened(dtype)); };
-  check({whole(), noise(rows.width, dtype), noise(rows.width, dtype), wide({rows.count, 3}),
-         whole(), whole(), whole(), wide(rows.width), wide(rows.width)},
-        [&](const Arrays& a) {
-          launch("test",
-                 {reading(a[0]), reading(a[1]), reading(a[2]), writing(a[3]), writing(a[4]),
-                  reading(a[5]), writing(a[6]), writing(a[7]), writing(a[8])},
-                 [&](const Launch& k) {
-                   const auto given = [&](std::size_t i) { return affine ? k[i] : Span{}; };
-                   const LayerNormCall call{rows, 0.01, k[0], given(1), given(2), k[3], centred};
-                   k.backend.layer_norm(k.stream, call, k[4]);
-                   k.backend.layer_norm_backward(k.stream, call, k[5], k[6], given(7), given(8));
+                   k.backend.cross_entropy(k.stream, {used, -100, k[0], k[1], k[2], padding}, k[3]);
                  });
         });
 }

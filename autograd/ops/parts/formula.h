@@ -1,19 +1,16 @@
 #pragma once
 
-#include <functional>
-#include <vector>
-
-#include "shardgrad/autograd/tensor.h"
-#include "shardgrad/runtime/memory/array.h"
+#include "shardgrad/autograd/recompute/tiling.h"
 
 namespace shardgrad::detail {
 
-/// An elementwise function of three tensors, in differentiable ops.
-using Formula = std::function<Tensor(const Tensor&, const Tensor&, const Tensor&)>;
+/// A function in differentiable ops. It gets bfloat16 operands as float32.
+using Formula = std::function<Tensor(const std::vector<Tensor>& operands)>;
 
-/// Records `value`, however it was computed, as the formula's result for operands of its own rank.
-/// A graph keeps only the operands, and derivatives are computed in float32 for bfloat16.
-Tensor record_formula(const char* op, const Array& value, const std::vector<Tensor>& operands,
-                      const Formula& formula);
+/// The tiling of a formula whose result has the shape of `like`, and which treats all but its last
+/// `mixed` dimensions elementwise. `operands` has the axes of each operand, where none stands for
+/// those of the result.
+Tiling formula_tiling(const char* op, const Tensor& like, std::size_t mixed,
+                      const std::vector<std::optional<Tiling::Axes>>& operands, Formula formula);
 
 }  // namespace shardgrad::detail

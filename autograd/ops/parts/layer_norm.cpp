@@ -3,128 +3,172 @@
 #include <cmath>
 
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/parts/formula.h"
 #include "shardgrad/autograd/ops/reduce.h"
-#include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/recompute/tiling.h"
-#include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/calls/rows.h"
 
 namespace shardgrad::detail {
 namespace {
 
 using Tensors = std::vector<Tensor>;
 
-Rows rows_of(const Dims& shape) { return {axis_of(shape, shape.size() - 1).outer, shape.back()}; }
+/// The places of the derivatives' operands. G is the result's cotangent, and A and B are those of
+/// the gradients of x and of the weight.
+enum NormOperand : std::uint8_t { NormX, NormWeight, NormG, NormA, NormB };
+
+/// A new wide array with some numbers for each of x's rows.
+Array per_row(const char* op, const Array& x, std::int64_t numbers) {
+  Dims shape = x.shape;
+  shape.back() = numbers;
+  return Array::empty(op, shape, widened(x.dtype()), x.device());
+}
 
 /// The kernel's result and its statistics.
-std::pair<Array, Array> fused(const RowNorm& norm, const Array& x, const Array& weight,
-                              const Array& bias) {
-  const Rows rows = rows_of(x.shape);
+std::pair<Array, Array> normalised(const RowNorm& norm, const Array& x, const Array& weight,
+                                   const Array& bias) {
   Array y = Array::empty(norm.op, x.shape, x.dtype(), x.device());
-  Array statistics = Array::empty(norm.op, {rows.count, 3}, widened(x.dtype()), x.device());
+  Array statistics = per_row(norm.op, x, 3);
   if (y.size() == 0) {
     assign(statistics, Scalar(0));  // a checkpoint compares them
     return {y, statistics};
   }
-  launch(norm.op, {reading(x), reading(weight), reading(bias), writing(statistics), writing(y)},
-         [&](const Launch& call) {
-           call.backend.layer_norm(
-               call.stream, {rows, norm.eps, call[0], call[1], call[2], call[3], norm.centred},
-               call[4]);
-         });
+  run_rows(norm.op, rows_in(x.shape),
+           {reading(x), reading(weight), writing(statistics), reading(bias), writing(y)},
+           [&](const Launch& k) {
+             return LayerNorm{{norm.centred, k[0], k[1], k[2]}, norm.eps, k[3], k[4]};
+           });
   return {y, statistics};
 }
 
-/// The gradients of the inputs that are wanted, by the kernel.
-std::array<Array, 3> fused_gradients(const RowNorm& norm, const Step& s,
-                                     std::array<bool, 3> wanted) {
-  const char* op = norm.op;
-  const Tensor x = s.saved(0);
-  const Tensor weight = wanted[0] ? s.saved(1) : Tensor();
-  const Tensor statistics = s.saved(2);
-  std::array<Array, 3> gradients;
-  for (std::size_t i = 0; i < gradients.size(); ++i) {
-    if (!wanted[i]) continue;
-    gradients[i] =
-        Array::empty(op, s.input(i).shape, i == 0 ? x.dtype() : statistics.dtype(), x.device());
-    if (x.numel() == 0) assign(gradients[i], Scalar(0));
-  }
-  if (x.numel() == 0) return gradients;
-  launch(op,
-         {reading(array_of(op, x)), reading(optional_array_of(weight)),
-          reading(array_of(op, statistics)), reading(array_of(op, s.cotangent())),
-          writing(gradients[0]), writing(gradients[1]), writing(gradients[2])},
-         [&](const Launch& call) {
-           call.backend.layer_norm_backward(
-               call.stream,
-               {rows_of(x.shape()), norm.eps, call[0], call[1], {}, call[2], norm.centred}, call[3],
-               call[4], call[5], call[6]);
-         });
-  return gradients;
-}
-
-/// The normalised rows of a matrix and their scales, in differentiable ops.
+/// The norm without its bias, in differentiable ops.
 ///
-/// The kernel's statistics are constants, which would make the third derivative wrong. So its
+/// The kernel's statistics are constants, which would make the higher derivatives wrong. So its
 /// result counts only as x in other units, where no square overflows, and is normalised again.
-std::pair<Tensor, Tensor> by_formula(const RowNorm& norm, const Tensor& x) {
-  const Tensor wide = to(x, widened(x.dtype()));
-  auto [values, statistics] = fused(norm, array_of(norm.op, wide), {}, {});
-  const Tensor unit = wrap(statistics.sliced(1, 2, 1));
-  Tensor z = record(norm.op, std::move(values), {wide}, {unit},
+Tensor norm_by_formula(const RowNorm& norm, const Tensor& x, const Tensor& weight) {
+  auto [values, statistics] = normalised(norm, array_of(norm.op, x), {}, {});
+  const Tensor unit = wrap(statistics.sliced(statistics.rank() - 1, 2, 1));
+  Tensor z = record(norm.op, std::move(values), {x}, {unit},
                     [](Step& s) { s.give(0, s.cotangent() * s.saved(0)); });
   if (norm.centred) z = z - mean(z, -1, true);
-  const Tensor scale = rsqrt(mean(square(z), -1, true) + square(unit * std::sqrt(norm.eps)));
-  return {z * scale, unit * scale};
+  z = z * rsqrt(mean(square(z), -1, true) + square(unit * std::sqrt(norm.eps)));
+  return weight.defined() ? z * weight : z;
 }
 
-Tensor input_gradient(const RowNorm& norm, const Tensor& x, const Tensor& weight, const Tensor& g) {
-  const auto [n, scale] = by_formula(norm, x);
-  const Tensor h = weight.defined() ? to(g, n.dtype()) * weight : to(g, n.dtype());
-  return scale * ((norm.centred ? h - mean(h, -1, true) : h) - n * mean(h * n, -1, true));
+/// What `NormColumns` reads.
+struct Columns {
+  const RowNorm& norm;
+  Array x, statistics, g, a{}, overlaps{};
+
+  Array empty_sum() const {
+    return Array::empty(norm.op, x.shape.back(), statistics.dtype(), x.device());
+  }
+
+  /// Writes wide gradients, or adds to the weight's unless it is fresh. Either may be undefined.
+  void sum(const Array& dweight, bool fresh, const Array& dbias) const {
+    if (x.size() == 0) {
+      if (dweight.defined() && fresh) assign(dweight, Scalar(0));
+      if (dbias.defined()) assign(dbias, Scalar(0));
+      return;
+    }
+    const auto kernel = [&](const Launch& k) {
+      const Total weights{fresh ? Span{} : k[5], k[5]};
+      k.backend.norm_columns(
+          k.stream, rows_in(x.shape),
+          {{norm.centred, k[0], {}, k[1]}, k[2], k[3], k[4], weights, {{}, k[6]}});
+    };
+    launch(norm.op,
+           {reading(x), reading(statistics), reading(g), reading(a), reading(overlaps),
+            writing(dweight), writing(dbias)},
+           kernel, Takes::AnyDType);
+  }
+
+  /// Sums the weight's gradient, which is input 1's, and with it `dbias`. A recorded pass gets the
+  /// weight's back, to record and give. In any other it is added where it belongs.
+  Array sum_for(Step& s, const Array& dbias) const {
+    if (Step::recording() || !s.needs(NormWeight)) {
+      Array dweight = s.needs(NormWeight) ? empty_sum() : Array();
+      sum(dweight, true, dbias);
+      return dweight;
+    }
+    s.write(NormWeight, [&](const Array& total, bool fresh) {
+      if (total.dtype() == statistics.dtype()) return sum(total, fresh, dbias);
+      const Array wide = empty_sum();
+      sum(wide, true, dbias);
+      accumulate(total, wide, fresh);
+    });
+    return {};
+  }
+};
+
+void norm_beyond(const RowNorm& norm, Step& s) {
+  const auto formula = [norm](const Tensors& in) { return norm_by_formula(norm, in[0], in[1]); };
+  formula_tiling(norm.op, s.saved(NormX), 1, {{}, Tiling::Axes{Tiling::kUncut}}, formula)
+      .differentiate_beyond(s);
 }
 
-Tensor weight_gradient(const RowNorm& norm, const Tensor& x, const Tensor& /*weight*/,
-                       const Tensor& g) {
-  return sum(g * by_formula(norm, x).first, 0);
+void norm_double_backward(const RowNorm& norm, Step& s) {
+  const Tensors in = operands_and_cotangents(s);
+  const auto array = [&](NormOperand i) -> const Array& { return optional_array_of(in[i]); };
+  Columns columns{norm, array(NormX), array_of(norm.op, s.saved(NormG + 1)), array(NormG),
+                  array(NormA)};
+  const bool reaches_weight = s.needs(NormWeight) && in[NormA].defined();
+  if (reaches_weight) columns.overlaps = per_row(norm.op, columns.x, 2);
+  GradientSum dx = s.open_sum(NormX);
+  GradientSum dg = s.open_sum(NormG);
+  if (columns.x.size() > 0) {
+    run_rows(
+        norm.op, rows_in(columns.x.shape),
+        {reading(columns.x), reading(array(NormWeight)), reading(columns.statistics),
+         reading(columns.g), reading(columns.a), reading(array(NormB)),
+         reading(optional_array_of(dx.before)), writing(dx.after),
+         reading(optional_array_of(dg.before)), writing(dg.after), writing(columns.overlaps)},
+        [&](const Launch& k) {
+          return LayerNormDoubleBackward{
+              {norm.centred, k[0], k[1], k[2]}, k[3], k[4], k[5], k.total(6), k.total(8), k[10]};
+        });
+  }
+  const Array dweight = reaches_weight ? columns.sum_for(s, {}) : Array();
+  const Tensors terms = record_all(norm.op, in, {dx.after, dweight, dg.after},
+                                   [norm](Step& next) { norm_beyond(norm, next); });
+  s.close_sum(NormX, std::move(dx), terms[NormX]);
+  s.give(NormWeight, terms[NormWeight]);
+  s.close_sum(NormG, std::move(dg), terms[NormG]);
 }
 
-/// Records the kernel's `gradient` as one of those two functions. It goes by tiles of rows, so that
-/// a graph keeps none of its intermediates.
-Tensor recorded(const RowNorm& norm, const Array& gradient, decltype(&input_gradient) function,
-                const Tensors& operands) {
-  constexpr std::int64_t kRow = 0;
-  const Tiling::Axes by_row{kRow, Tiling::kUncut};
-  const Tiling::Axes whole{Tiling::kUncut};
-  const auto cut = [rows = rows_of(operands[0].shape()), device = gradient.device()](
-                       std::size_t /*order*/, FunctionRef<void(const Tiling::Tile&)> visit) {
-    if (rows.count == 0 || rows.width == 0) return;
-    Tiling::cut_evenly(rows.count, Tiling::suitable_elements(device) / rows.width, visit);
-  };
-  const Tiling tiling(norm.op, {by_row, whole, by_row}, gradient.rank() == 2 ? by_row : whole, cut,
-                      [=](const Tiling::Tile& /*tile*/, const Tensors& windows) {
-                        return function(norm, windows[0], windows[1], windows[2]);
-                      });
-  return tiling.record(operands, {gradient})[0];
-}
+void norm_backward(const RowNorm& norm, Step& s) {
+  constexpr std::size_t kBias = 2;
+  const Tensor x = s.saved(0);
+  const Tensor& g = s.cotangent();
+  const Columns columns{norm, array_of(norm.op, x), array_of(norm.op, s.saved(2)),
+                        densified(array_of(norm.op, g))};
+  Tensor weight = s.needs(NormX) ? s.saved(1) : Tensor();
+  GradientSum dx = s.open_sum(NormX);
+  run_rows(norm.op, rows_in(x.shape()),
+           {reading(columns.x), reading(optional_array_of(weight)), reading(columns.statistics),
+            reading(columns.g), reading(optional_array_of(dx.before)), writing(dx.after)},
+           [&](const Launch& k) {
+             return LayerNormBackward{{norm.centred, k[0], k[1], k[2]}, k[3], k.total(4)};
+           });
+  if (!Step::recording()) {
+    s.close_sum(NormX, std::move(dx));
+    Array dbias = s.needs(kBias) ? columns.empty_sum() : Array();
+    columns.sum_for(s, dbias);
+    return s.give(kBias, wrap(std::move(dbias)));
+  }
 
-void fused_backward(const RowNorm& norm, Step& s) {
-  std::array gradients = fused_gradients(norm, s, {s.needs(0), s.needs(1), s.needs(2)});
-  for (std::size_t i = 0; i < gradients.size(); ++i) s.give(i, wrap(std::move(gradients[i])));
-}
-
-void recorded_backward(const RowNorm& norm, Step& s) {
-  const std::array gradients = fused_gradients(norm, s, {s.needs(0), s.needs(1), false});
-  const Dims& shape = s.cotangent().shape();
-  const Dims flat{rows_of(shape).count, shape.back()};
-  const Tensor x = reshape(s.saved(0), flat);
-  const Tensor g = reshape(s.cotangent(), flat);
-  s.give(0, [&] {
-    return reshape(recorded(norm, gradients[0].as(flat), input_gradient, {x, s.saved(1), g}),
-                   shape);
-  });
-  s.give(1, [&] { return recorded(norm, gradients[1], weight_gradient, {x, {}, g}); });
-  s.give(2, g);
+  // The weight's own gradient does not depend on its values, so they have not been gathered.
+  if (!s.needs(NormX) && s.needs(NormWeight)) {
+    weight = wrap(filled(x.shape().back(), 1, x.dtype(), x.device()));
+  }
+  if (s.needs(NormX) || s.needs(NormWeight)) {
+    const Tensors terms =
+        record_all(norm.op, {x, weight, g}, {dx.after, columns.sum_for(s, {})},
+                   [norm](Step& next) { norm_double_backward(norm, next); }, {columns.statistics});
+    s.close_sum(NormX, std::move(dx), terms[NormX]);
+    s.give(NormWeight, terms[NormWeight]);
+  }
+  s.give(kBias, g);
 }
 
 }  // namespace
@@ -132,11 +176,10 @@ void recorded_backward(const RowNorm& norm, Step& s) {
 Tensor normalise_rows(const RowNorm& norm, const Tensor& x, const Tensor& weight,
                       const Tensor& bias) {
   auto [y, statistics] =
-      fused(norm, array_of(norm.op, x), optional_array_of(weight), optional_array_of(bias));
+      normalised(norm, array_of(norm.op, x), optional_array_of(weight), optional_array_of(bias));
   return record(norm.op, std::move(y), {x, weight, bias},
-                {x, {weight, for_input(0)}, wrap(std::move(statistics))}, [norm](Step& s) {
-                  Step::recording() ? recorded_backward(norm, s) : fused_backward(norm, s);
-                });
+                {x, {weight, for_input(0)}, wrap(std::move(statistics))},
+                [norm](Step& s) { norm_backward(norm, s); });
 }
 
 }  // namespace shardgrad::detail

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/parts/curves.h"
 #include "shardgrad/autograd/ops/parts/rotate.h"
-#include "shardgrad/autograd/ops/parts/silu_gate.h"
 #include "shardgrad/nn/init.h"
 #include "shardgrad/nn/models/layers/activated.h"
 #include "shardgrad/runtime/reporting/fail.h"

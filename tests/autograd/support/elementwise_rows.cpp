@@ -2,8 +2,8 @@
 
 #include <cmath>
 
+#include "shardgrad/autograd/ops/parts/curves.h"
 #include "shardgrad/autograd/ops/parts/rotate.h"
-#include "shardgrad/autograd/ops/parts/silu_gate.h"
 #include "tests/autograd/support/op_rows.h"
 
 namespace testing::rows {
