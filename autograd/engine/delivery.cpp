@@ -31,10 +31,6 @@ bool unseen(const Tensor& tensor) {
   return impl.use_count() == 1 && storage.use_count() == 1 && storage->backing() == nullptr;
 }
 
-bool unshared(const Tensor& tensor) {
-  return unseen(tensor) && array_of("backward", tensor).whole();
-}
-
 /// How many elements an array takes, with the gaps that its strides leave.
 std::int64_t extent_of(const Dims& shape, const Dims& strides) {
   std::int64_t extent = count(shape);
@@ -42,13 +38,6 @@ std::int64_t extent_of(const Dims& shape, const Dims& strides) {
     extent = std::max(extent, shape[dim] * strides[dim]);
   }
   return extent;
-}
-
-bool has_strides(const Array& array, const Dims& strides) {
-  for (std::size_t dim = 0; dim < array.rank(); ++dim) {
-    if (array.shape[dim] != 1 && array.strides[dim] != strides[dim]) return false;
-  }
-  return true;
 }
 
 bool exclusive(const Tensor& tensor) { return !tensor.requires_grad() && unshared(tensor); }
@@ -63,6 +52,10 @@ void write_to_leaf(TensorImpl& leaf, Addend gradient) {
 }
 
 }  // namespace
+
+bool unshared(const Tensor& tensor) {
+  return unseen(tensor) && array_of("backward", tensor).whole();
+}
 
 // A result's gradient is the sum over the copies that regions have made of its node.
 void Pass::add_captured(const Result& result, const Tensor& gradient) {
@@ -82,14 +75,13 @@ void Pass::deliver(const Route& route, const Edge& edge, Tensor gradient) {
       accumulate(sum, array_of("backward", gradient), fresh);
     });
   }
-  gradient = to(gradient, edge.dtype);
   Tensor& sum = *route.sum;
   if (!sum.defined()) {
-    sum = std::move(gradient);
+    sum = to(gradient, edge.dtype);
   } else if (!options_.create_graph && exclusive(sum)) {
     accumulate(array_of("backward", sum), array_of("backward", gradient), false);
   } else {
-    sum = sum + gradient;
+    sum = sum + to(gradient, edge.dtype);
   }
 }
 
@@ -163,7 +155,7 @@ GradientSum Step::open_sum(std::size_t input, const Dims& strides, StoragePtr sp
   GradientSum sum;
   // Anomaly mode checks each term apart from the sum.
   Tensor* so_far = is_anomaly_enabled() ? nullptr : pass_.route(index_, input).sum;
-  if (so_far != nullptr && so_far->defined() && has_strides(array_of(op, *so_far), layout) &&
+  if (so_far != nullptr && so_far->defined() && array_of(op, *so_far).has_strides(layout) &&
       (extent == count(edge.shape) || fills(*so_far))) {
     sum.before = std::exchange(*so_far, {});
     if (unseen(sum.before) && fills(sum.before)) spare = array_of(op, sum.before).storage;

@@ -17,6 +17,9 @@ struct GradientSum {
   Array after;    ///< Undefined if the pass does not want this gradient.
 };
 
+/// Whether a tensor is the whole of a storage that nothing else can see, so that it may be written.
+bool unshared(const Tensor& tensor);
+
 /// What a derivative sees when a backward pass runs its node.
 class Step {
  public:

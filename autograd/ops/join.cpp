@@ -11,6 +11,43 @@ namespace shardgrad {
 
 using namespace detail;
 
+namespace {
+
+Tensor record_joined(const Array& joined, const std::vector<Tensor>& tensors, std::size_t along) {
+  Tensor result = wrap(joined);
+  if (const std::shared_ptr<Node> node = begin_node("cat", tensors)) {
+    Node::attach(node, result);
+    node->derivative = [along](Step& s) {
+      std::vector<std::int64_t> sizes;
+      for (const Edge& input : s.node().inputs) sizes.push_back(input.shape[along]);
+      const std::vector<Tensor> parts =
+          split_with_sizes(s.cotangent(), sizes, static_cast<std::int64_t>(along));
+      for (std::size_t i = 0; i < parts.size(); ++i) s.give(i, parts[i]);
+    };
+  }
+  return result;
+}
+
+/// The array of which these are the parts, if they lie side by side and fill their storage.
+std::optional<Array> rejoined(const std::vector<Tensor>& parts, const Dims& shape,
+                              std::size_t along) {
+  const StoragePtr& storage = array_of("split", parts.front()).storage;
+  if (storage->size() != count(shape) || storage->backing() != nullptr) return std::nullopt;
+  const Array whole = Array::over(storage, shape);
+  std::int64_t start = 0;
+  for (const Tensor& part : parts) {
+    const Array& array = array_of("split", part);
+    if (array.storage != storage || array.offset != start * whole.strides[along] ||
+        !array.has_strides(whole.strides)) {
+      return std::nullopt;
+    }
+    start += array.shape[along];
+  }
+  return whole;
+}
+
+}  // namespace
+
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
   if (tensors.empty()) fail("cat: there are no tensors to join");
   const Array& first = array_of("cat", tensors.front());
@@ -40,17 +77,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
     assign(out.sliced(along, start, tensor.shape()[along]), array_of("cat", tensor));
     start += tensor.shape()[along];
   }
-  Tensor result = wrap(out);
-  if (const std::shared_ptr<Node> node = begin_node("cat", tensors)) {
-    Node::attach(node, result);
-    node->derivative = [along, dim](Step& s) {
-      std::vector<std::int64_t> sizes;
-      for (const Edge& input : s.node().inputs) sizes.push_back(input.shape[along]);
-      const std::vector<Tensor> parts = split_with_sizes(s.cotangent(), sizes, dim);
-      for (std::size_t i = 0; i < parts.size(); ++i) s.give(i, parts[i]);
-    };
-  }
-  return result;
+  return record_joined(out, tensors, along);
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
@@ -117,7 +144,8 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int
                                  ? s.cotangent(i)
                                  : wrap(filled({}, 0, input.dtype, input.device).expanded(shape)));
       }
-      s.give(0, cat(cotangents, dim));
+      const std::optional<Array> whole = rejoined(cotangents, input.shape, along);
+      s.give(0, whole ? record_joined(*whole, cotangents, along) : cat(cotangents, dim));
     };
   }
   return parts;

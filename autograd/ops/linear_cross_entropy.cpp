@@ -1,7 +1,7 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/parts/cross_entropy.h"
-#include "shardgrad/autograd/ops/parts/padded_rows.h"
+#include "shardgrad/autograd/ops/parts/projection.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/recompute/tiling.h"
 #include "shardgrad/kernels/calls/elementwise.h"
@@ -25,7 +25,8 @@ enum LossOperand : std::uint8_t { Hidden, Weight, Labels, ClassWeights, Places }
 
 /// The loss of some rows, which start at row `first` of the batch.
 Tensor block_loss(const Tensors& operands, std::int64_t first, CrossEntropyOptions options) {
-  const Tensor logits = linear_in_padded_rows(operands[Hidden], operands[Weight]);
+  const Tensor logits =
+      project("linear", operands[Hidden], operands[Weight], {.transposed = true, .padded = true});
   options.weight = operands[ClassWeights];
   try {
     return cross_entropy(logits, operands[Labels], options);

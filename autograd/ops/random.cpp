@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/state/keys.h"
 #include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/recipe.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -31,17 +32,22 @@ RandomOptions like(const Array& array, RandomOptions options) {
   return options;
 }
 
+void mask_into(const GradientSum& sum, const Tensor& x, const Recipe& recipe) {
+  launch(
+      "dropout",
+      {reading(array_of("dropout", x)), reading(optional_array_of(sum.before)), writing(sum.after)},
+      [&](const Launch& k) { k.backend.dropout(k.stream, recipe, x.numel(), k[0], k.total(1)); },
+      Takes::AnyDType);
+}
+
 // The mask is made again from its key for the derivative, so nothing is saved.
-Tensor masked(const Tensor& x, const Recipe& recipe) {
-  const Array& array = array_of("dropout", x);
-  const Array mask = Array::empty("dropout", array.shape, widened(array.dtype()), array.device());
-  generate(recipe, 0, mask);
-  Array out = mask.dtype() == array.dtype()
-                  ? mask
-                  : Array::empty("dropout", array.shape, array.dtype(), array.device());
-  map<functors::Mul>("dropout", out, {array, mask});
-  return record("dropout", std::move(out), {x}, {},
-                [recipe](Step& s) { s.give(0, masked(s.cotangent(), recipe)); });
+Tensor record_masked(Array out, const Tensor& x, const Recipe& recipe) {
+  return record("dropout", std::move(out), {x}, {}, [recipe](Step& s) {
+    GradientSum sum = s.open_sum(0);
+    mask_into(sum, s.cotangent(), recipe);
+    const Tensor term = record_masked(sum.after, s.cotangent(), recipe);
+    s.close_sum(0, std::move(sum), term);
+  });
 }
 
 }  // namespace
@@ -72,10 +78,13 @@ Tensor randn_like(const Tensor& x, const RandomOptions& options) {
 }
 
 Tensor dropout(const Tensor& x, double p, bool training) {
-  floating_array_of("dropout", x);
+  const Array& array = floating_array_of("dropout", x);
   if (!(p >= 0 && p <= 1)) fail("dropout: the probability {} is not between 0 and 1", p);
   if (!training || p == 0) return x;
-  return masked(x, next_dropout(p));
+  const Recipe recipe = next_dropout(p);
+  const Array out = Array::empty("dropout", array.shape, array.dtype(), array.device());
+  mask_into({{}, out}, x, recipe);
+  return record_masked(out, x, recipe);
 }
 
 }  // namespace shardgrad

@@ -20,8 +20,7 @@ Tensor passed_on(const char* op, Array result, const Tensor& x) {
 Tensor reshaped(const char* op, const Tensor& x, const Dims& shape) {
   const Array& array = array_of(op, x);
   if (shape == array.shape) return x;
-  std::optional<Array> view = array.viewed(shape);
-  return record(op, view ? std::move(*view) : densified(array).as(shape), {x}, {},
+  return record(op, regrouped(array, shape), {x}, {},
                 [op](Step& s) { s.give(0, reshaped(op, s.cotangent(), s.input(0).shape)); });
 }
 

@@ -100,6 +100,11 @@ Array densified(const Array& array, DType dtype) {
                                                                        : copied(array, dtype);
 }
 
+Array regrouped(const Array& array, const Dims& shape) {
+  std::optional<Array> view = array.viewed(shape);
+  return view ? std::move(*view) : densified(array).as(shape);
+}
+
 Array filled(const Dims& shape, Scalar value, DType dtype, Device device) {
   Array array = Array::empty("full", shape, dtype, device);
   assign(array, value);

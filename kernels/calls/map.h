@@ -40,6 +40,9 @@ inline Array densified(const Array& array) {
   return array.defined() ? densified(array, array.dtype()) : array;
 }
 
+/// The same elements in another shape: a view if strides can express that, and else a copy.
+Array regrouped(const Array& array, const Dims& shape);
+
 /// A new dense array of one value.
 Array filled(const Dims& shape, Scalar value, DType dtype, Device device);
 

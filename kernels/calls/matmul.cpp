@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/calls/launch.h"
-#include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/ranks/progress.h"
 
 namespace shardgrad::detail {
@@ -22,6 +22,38 @@ std::optional<Matrices> layout_of(const Array& x) {
     }
   }
   return std::nullopt;
+}
+
+/// For operands that BLAS can walk, which are the first three that are pinned.
+MatmulCall call_of(const Pins& pins, const Array& a, Matrices left, const Array& b, Matrices right,
+                   const Array& c) {
+  left.span = {pins[0], a.dtype()};
+  right.span = {pins[1], b.dtype()};
+  const std::int64_t m = c.shape[c.rank() - 2];
+  const std::int64_t n = c.shape.back();
+  return {.batch = c.rank() == 3 ? c.shape[0] : 1,
+          .m = m,
+          .n = n,
+          .k = a.shape.back(),
+          .a = left,
+          .b = right,
+          .c = {{pins[2], c.dtype()}, c.dense() ? n : c.strides[0], m * n, false}};
+}
+
+/// `multiply_onto` in one kernel, if the back end has one. The operands are pinned in this order.
+bool multiplied_at_once(const Pins& pins, const Array& a, const Array& b, const Array& c,
+                        const Array& onto, const Array& bias) {
+  const DType dtype = c.dtype();
+  const auto left = layout_of(a);
+  const auto right = layout_of(b);
+  if (!left || !right || a.size() == 0 || a.dtype() != dtype || b.dtype() != dtype ||
+      (onto.defined() && (onto.dtype() != dtype || !onto.has_strides(c.strides))) ||
+      (bias.defined() && (bias.dtype() != dtype || !bias.dense()))) {
+    return false;
+  }
+  return backend(c.device())
+      .affine(pins.stream(),
+              {call_of(pins, a, *left, b, *right, c), {pins[3], dtype}, {pins[4], dtype}});
 }
 
 }  // namespace
@@ -51,18 +83,27 @@ void multiply(const char* op, const Array& a, const Array& b, const Array& c, bo
 
   const Pins pins(op, {reading(a), reading(b), writing(c)});
   const Computing computing("matmul", op);
-  MatmulCall call{.batch = c.rank() == 3 ? c.shape[0] : 1,
-                  .m = c.shape[c.rank() - 2],
-                  .n = c.shape.back(),
-                  .k = a.shape.back(),
-                  .a = *left,
-                  .b = *right,
-                  .c = {{pins[2], c.dtype()}, c.dense() ? c.shape.back() : c.strides[0], 0, false},
-                  .accumulate = accumulate};
-  call.a.span = {pins[0], a.dtype()};
-  call.b.span = {pins[1], b.dtype()};
-  call.c.batch_stride = call.m * call.n;
+  MatmulCall call = call_of(pins, a, *left, b, *right, c);
+  call.accumulate = accumulate;
   backend(c.device()).matmul(pins.stream(), call);
+}
+
+void multiply_onto(const char* op, const Array& a, const Array& b, const Array& c,
+                   const Array& onto, const Array& bias) {
+  const bool in_place = onto.storage == c.storage;
+  if (!bias.defined() && (in_place || !onto.defined())) return multiply(op, a, b, c, in_place);
+  if (c.size() == 0) return;
+  const Pins pins(op, {reading(a), reading(b), writing(c), reading(onto), reading(bias)});
+  if (multiplied_at_once(pins, a, b, c, onto, bias)) return;
+  const DType dtype = kernel_dtype(c);
+  const Array sum = dtype == c.dtype() ? c : Array::empty(op, c.shape, dtype, c.device());
+  if (onto.defined() && bias.defined()) {
+    map<functors::Add>(op, sum, {onto, bias});
+  } else {
+    assign(sum, onto.defined() ? onto : bias);
+  }
+  multiply(op, a, b, sum, true);
+  if (dtype != c.dtype()) assign(c, sum);
 }
 
 }  // namespace shardgrad::detail

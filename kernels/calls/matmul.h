@@ -9,4 +9,9 @@ namespace shardgrad::detail {
 /// operands are multiplied where they lie.
 void multiply(const char* op, const Array& a, const Array& b, const Array& c, bool accumulate);
 
+/// c = a b + onto + bias, for matrices. `onto` has c's shape and may be c, and `bias` is one row.
+/// Either may be undefined.
+void multiply_onto(const char* op, const Array& a, const Array& b, const Array& c,
+                   const Array& onto, const Array& bias);
+
 }  // namespace shardgrad::detail

@@ -17,6 +17,8 @@ class CpuBackend final : public Backend {
   void map(Stream, const MapCall& call) override;
   void generate(Stream, const Recipe& recipe, std::int64_t first, std::int64_t count,
                 Span out) override;
+  void dropout(Stream, const Recipe& recipe, std::int64_t count, Span x, Total y) override;
+  void rotate(Stream, const RotateCall& call) override;
   void matmul(Stream, const MatmulCall& call) override;
   void reduce(Stream, Reducer kind, Axis axis, Span in, Span out) override;
   void cumsum(Stream, Axis axis, bool reversed, Span in, Span out) override;

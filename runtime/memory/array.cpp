@@ -22,6 +22,13 @@ bool Array::dense() const {
   return in_order || expected == 0;
 }
 
+bool Array::has_strides(const Dims& others) const {
+  for (std::size_t dim = 0; dim < rank(); ++dim) {
+    if (shape[dim] != 1 && strides[dim] != others[dim]) return false;
+  }
+  return true;
+}
+
 bool Array::repeats() const {
   for (std::size_t i = 0; i < rank(); ++i) {
     if (shape[i] > 1 && strides[i] == 0) return size() > 0;

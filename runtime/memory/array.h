@@ -30,6 +30,8 @@ struct Array {
   bool dense() const;
   /// Whether this is the whole storage, in order.
   bool whole() const { return offset == 0 && size() == storage->size() && dense(); }
+  /// Whether it has these strides, in each dimension whose size is not 1.
+  bool has_strides(const Dims& others) const;
   /// Whether several indices name one element, as after an expansion.
   bool repeats() const;
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "shardgrad/autograd/tensor.h"
 #include "shardgrad/runtime/memory/array.h"
 
 /// Matrices whose rows, on a GPU, start at multiples of 16 bytes. cuBLAS has only slow kernels for
@@ -27,8 +26,5 @@ inline Array with_padding(const Array& rows) {
                       rows.storage->size() == rows.shape[0] * stride;
   return padded ? Array::over(rows.storage, {rows.shape[0], stride}) : rows;
 }
-
-/// `linear` of matrices that fit, with a result in padded rows.
-Tensor linear_in_padded_rows(const Tensor& x, const Tensor& weight);
 
 }  // namespace shardgrad::detail

@@ -6,10 +6,10 @@
 namespace shardgrad::detail {
 
 Tensor project_activated(const Projection& layer, Activation activation,
-                         std::vector<Tensor> operands) {
+                         std::vector<Tensor> operands, const Residual& residual) {
   constexpr const char* kOp = "activation";
   const Tensor inner = activation(operands);
-  Tensor out = layer(inner);
+  Tensor out = layer(inner, residual);
   // Without a graph of its own the activation has not kept its operands, a checkpoint keeps nothing
   // anyway, and on a GPU elementwise work is dear beside the products.
   if (!inner.requires_grad() || Run::any() || inner.device().type != DeviceType::Cpu) return out;

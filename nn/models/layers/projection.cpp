@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/matmul.h"
+#include "shardgrad/autograd/ops/parts/projection.h"
 #include "shardgrad/autograd/ops/random.h"
 #include "shardgrad/nn/init.h"
 
@@ -26,12 +27,18 @@ void Projection::visit(nn::Visitor& visitor) {
   visitor("lora_B.weight", update_->b);
 }
 
-Tensor Projection::operator()(const Tensor& x) const {
-  Tensor y = order_ == Order::OutIn ? linear(x, weight_, bias_) : addmm(bias_, x, weight_);
+Tensor Projection::operator()(const Tensor& x, const Residual& residual) const {
+  if (is_training() && residual.dropout > 0) {
+    return residual.stream + dropout((*this)(x), residual.dropout);
+  }
+  const bool transposed = order_ == Order::OutIn;
+  const char* op = transposed ? "linear" : "addmm";
+  Tensor y = checked_projection(op, x, weight_, {transposed, bias_, residual.stream});
   const Update* update = pending();
   if (update == nullptr) return y;
-  const Tensor input = dropout(x.to(update->a.dtype()), update->dropout, is_training());
-  return y + linear(linear(input, update->a) * update->scale, update->b).to(y.dtype());
+  const Tensor input = dropout(x, update->dropout, is_training());
+  const Tensor low = project("linear", input, update->a, {.transposed = true}) * update->scale;
+  return project("linear", low, update->b, {.transposed = true, .onto = std::move(y)});
 }
 
 void Projection::adapt(std::int64_t rank, double scale, double dropout) {

@@ -7,6 +7,12 @@
 
 namespace shardgrad::detail {
 
+/// A stream to which a layer's output is added, after dropout at this rate while it trains.
+struct Residual {
+  Tensor stream{};
+  double dropout = 0;
+};
+
 /// A linear layer that can take a low-rank update.
 class Projection : public nn::Module {
  public:
@@ -22,7 +28,7 @@ class Projection : public nn::Module {
 
   Projection(std::int64_t in, std::int64_t out, const Options& options);
   void visit(nn::Visitor& visitor) override;
-  Tensor operator()(const Tensor& x) const;
+  Tensor operator()(const Tensor& x, const Residual& residual = {}) const;
 
   const Tensor& weight() const { return weight_; }
   Order order() const { return order_; }

@@ -86,7 +86,7 @@ Tensor DistilBert::Block::operator()(const Tensor& x, const Tensor& keys, bool f
   const Tensor mixed =
       attend(q, k, v, {.attn_mask = keys, .dropout_p = is_training() ? attention_dropout : 0});
   const auto wanted = [=](const Tensor& all) { return first_only ? all.slice(1, 0, 1) : all; };
-  const Tensor y = attention_norm(wanted(x) + out(wanted(mixed)));
+  const Tensor y = attention_norm(out(wanted(mixed), {wanted(x)}));
   const Tensor mlp = project_activated(down, [](auto in) { return gelu(in[0]); }, {up(y)});
   // This dropout takes the same elements of a position, whether or not the others are wanted.
   return output_norm(y + wanted(dropout(mlp.expand(x.shape()), output_dropout, is_training())));

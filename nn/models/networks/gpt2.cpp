@@ -71,12 +71,11 @@ Tensor Gpt2::Block::operator()(const Tensor& x, const Tensor& keys, KvCache* cac
                                    .dropout_p = is_training() ? attention_dropout : 0,
                                    .is_causal = true,
                                    .scale = scale};
-    return out(attend(parts[0], parts[1], parts[2], options, cache));
+    return attend(parts[0], parts[1], parts[2], options, cache);
   };
-  const Tensor y = x + dropout(attention(), residual_dropout, is_training());
+  const Tensor y = out(attention(), {x, residual_dropout});
   const Activation activation = [](auto in) { return gelu(in[0], {.approximate = true}); };
-  const Tensor mlp = project_activated(down, activation, {up(mlp_norm(y))});
-  return y + dropout(mlp, residual_dropout, is_training());
+  return project_activated(down, activation, {up(mlp_norm(y))}, {y, residual_dropout});
 }
 
 Gpt2::Gpt2(const Settings& settings, const models::ModelOptions& options)

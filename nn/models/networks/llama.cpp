@@ -126,8 +126,8 @@ void Llama::Attention::visit(nn::Visitor& visitor) {
   if (key_norm) visitor("k_norm", *key_norm);
 }
 
-Tensor Llama::Attention::operator()(const Tensor& x, const Tensor& keys,
-                                    const Rotary::Angles& angles, KvCache* cache) const {
+Tensor Llama::Attention::mixed(const Tensor& x, const Tensor& keys, const Rotary::Angles& angles,
+                               KvCache* cache) const {
   const auto placed = [&](const Tensor& by_head, const std::optional<nn::RMSNorm>& norm) {
     return rotate(norm ? (*norm)(by_head) : by_head, angles.cosines, angles.sines);
   };
@@ -137,7 +137,7 @@ Tensor Llama::Attention::operator()(const Tensor& x, const Tensor& keys,
                                  .dropout_p = is_training() ? dropout : 0,
                                  .is_causal = true,
                                  .sliding_window = window};
-  return out(attend(q, k, split_heads(value(x), key_heads), options, cache));
+  return attend(q, k, split_heads(value(x), key_heads), options, cache);
 }
 
 Llama::Block::Block(const Llama& model, std::optional<std::int64_t> window)
@@ -162,10 +162,10 @@ void Llama::Block::visit(nn::Visitor& visitor) {
 
 Tensor Llama::Block::operator()(const Tensor& x, const Tensor& keys, const Rotary::Angles& angles,
                                 KvCache* cache) const {
-  const Tensor y = x + attention(attention_norm(x), keys, angles, cache);
+  const Tensor y = attention.out(attention.mixed(attention_norm(x), keys, angles, cache), {x});
   const Tensor normalised = mlp_norm(y);
   const Activation activation = [](auto in) { return silu_gate(in[0], in[1]); };
-  return y + project_activated(down, activation, {gate(normalised), up(normalised)});
+  return project_activated(down, activation, {gate(normalised), up(normalised)}, {y});
 }
 
 Llama::Llama(const Variant& variant, const Settings& settings, const models::ModelOptions& options)

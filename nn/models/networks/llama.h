@@ -25,8 +25,9 @@ class Llama final : public Decoder {
   struct Attention : nn::Module {
     Attention(const Llama& model, std::optional<std::int64_t> sliding_window);
     void visit(nn::Visitor& visitor) override;
-    Tensor operator()(const Tensor& x, const Tensor& keys, const Rotary::Angles& angles,
-                      KvCache* cache) const;
+    /// The heads' results, side by side, which `out` is yet to project.
+    Tensor mixed(const Tensor& x, const Tensor& keys, const Rotary::Angles& angles,
+                 KvCache* cache) const;
 
     std::int64_t heads, key_heads;
     std::optional<std::int64_t> window;

@@ -1,0 +1,154 @@
+#include "shardgrad/autograd/ops/parts/projection.h"
+
+#include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/autograd/ops/parts/padded_rows.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/calls/matmul.h"
+#include "shardgrad/kernels/calls/reduce.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
+namespace shardgrad::detail {
+namespace {
+
+/// [..., n] as [rows, n]. An undefined array stays so.
+Array rows_of(const Array& array) {
+  if (!array.defined() || array.rank() == 2) return array;
+  return regrouped(array, {axis_of(array.shape, array.rank() - 1).outer, array.shape.back()});
+}
+
+/// out = x w + onto + bias, or the same with wᵀ, row by row.
+void project_into(const char* op, const Array& out, const Array& x, const Array& w, bool transposed,
+                  const Array& onto, const Array& bias = {}) {
+  const Array weight = w.dtype() == x.dtype() ? w : copied(w, x.dtype());
+  multiply_onto(op, rows_of(x), transposed ? weight.transposed(0, 1) : weight, rows_of(out),
+                rows_of(onto), bias);
+}
+
+/// The distance between the rows of a matrix that has padded ones, and else 0. Its gradient gets
+/// them too.
+std::int64_t padded_stride(const Tensor& x) {
+  const Array& array = array_of("linear", x);
+  return array.rank() == 2 && with_padding(array).shape != array.shape ? array.strides[0] : 0;
+}
+
+Tensor record_projection(const char* op, Array out, const Tensor& x, const Tensor& w,
+                         const ProjectOptions& options);
+Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tensor& b);
+
+/// Adds a product to an input's gradient. `compute(out, onto)` makes it, and `term(values)` records
+/// it.
+void give_product(Step& s, std::size_t input, std::int64_t stride,
+                  FunctionRef<void(const Array&, const Array&)> compute,
+                  FunctionRef<Tensor(Array)> term) {
+  const Edge& edge = s.input(input);
+  if (!Step::recording() && edge.leaf) {
+    return s.write(input,
+                   [&](const Array& sum, bool fresh) { compute(sum, fresh ? Array() : sum); });
+  }
+  if (!s.needs_values(input)) {
+    return s.give(input, term(filled({}, 0, edge.dtype, edge.device).expanded(edge.shape)));
+  }
+  GradientSum sum = s.open_sum(input, stride != 0 ? Dims{stride, 1} : Dims());
+  compute(sum.after, optional_array_of(sum.before));
+  const Tensor recorded = Step::recording() ? term(sum.after) : Tensor();
+  s.close_sum(input, std::move(sum), recorded);
+}
+
+void give_projection(Step& s, std::size_t input, std::int64_t stride, const Tensor& x,
+                     const Tensor& w, bool transposed) {
+  const char* op = s.node().name;
+  give_product(
+      s, input, stride,
+      [&](const Array& out, const Array& onto) {
+        project_into(op, out, array_of(op, x), array_of(op, w), transposed, onto);
+      },
+      [&](Array values) { return record_projection(op, std::move(values), x, w, {transposed}); });
+}
+
+/// Gives aᵀ b, summed over all rows.
+void give_correlation(Step& s, std::size_t input, const Tensor& a, const Tensor& b) {
+  const char* op = s.node().name;
+  give_product(
+      s, input, 0,
+      [&](const Array& out, const Array& onto) {
+        multiply_onto(op, rows_of(array_of(op, a)).transposed(0, 1), rows_of(array_of(op, b)), out,
+                      onto, {});
+      },
+      [&](Array values) { return record_correlation(op, std::move(values), a, b); });
+}
+
+void give_sum_of_rows(Step& s, std::size_t input, const Tensor& g) {
+  const char* op = s.node().name;
+  if (Step::recording()) return s.give(input, g);
+  s.write(input, [&](const Array& sum, bool fresh) {
+    sum_rows(op, sum, rows_of(array_of(op, g)), fresh);
+  });
+}
+
+Tensor record_projection(const char* op, Array out, const Tensor& x, const Tensor& w,
+                         const ProjectOptions& options) {
+  return record(op, std::move(out), {x, w, options.bias, options.onto},
+                {{x, for_input(1)}, {w, for_input(0)}},
+                [transposed = options.transposed, stride = padded_stride(x)](Step& s) {
+                  const Tensor& g = s.cotangent();
+                  s.give(3, g);
+                  if (s.needs(0)) give_projection(s, 0, stride, g, s.saved(1), !transposed);
+                  if (s.needs(1) && transposed) give_correlation(s, 1, g, s.saved(0));
+                  if (s.needs(1) && !transposed) give_correlation(s, 1, s.saved(0), g);
+                  give_sum_of_rows(s, 2, g);
+                });
+}
+
+Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tensor& b) {
+  return record(op, std::move(out), {a, b}, {{a, for_input(1)}, {b, for_input(0)}},
+                [a_stride = padded_stride(a), b_stride = padded_stride(b)](Step& s) {
+                  if (s.needs(0)) give_projection(s, 0, a_stride, s.saved(1), s.cotangent(), true);
+                  if (s.needs(1)) give_projection(s, 1, b_stride, s.saved(0), s.cotangent(), false);
+                });
+}
+
+}  // namespace
+
+Tensor project(const char* op, const Tensor& x, const Tensor& w, ProjectOptions options) {
+  const Array& input = array_of(op, x);
+  Dims shape = input.shape;
+  shape.back() = w.size(options.transposed ? 0 : 1);
+  // Anomaly mode looks at the operands once it has the result.
+  const bool reuses = options.onto.defined() && unshared(options.onto) && !is_anomaly_enabled();
+  const Array& onto = optional_array_of(options.onto);
+  const auto fresh = options.padded ? empty_padded_rows : Array::empty;
+  Array out = reuses ? onto : fresh(op, shape, input.dtype(), input.device());
+  project_into(op, out, input, array_of(op, w), options.transposed, onto,
+               optional_array_of(options.bias));
+  return record_projection(op, std::move(out), x, w, options);
+}
+
+Tensor checked_projection(const char* op, const Tensor& x, const Tensor& w,
+                          ProjectOptions options) {
+  const bool transposed = options.transposed;
+  check_factor_types(op, x, w);
+  if (w.dim() != 2 || x.dim() == 0 || x.size(-1) != w.size(transposed ? 1 : 0)) {
+    fail("{}: an input of {} does not fit a weight of {}, which is {}", op, x.shape(), w.shape(),
+         transposed ? "[out, in]" : "[in, out]");
+  }
+  Dims shape = x.shape();
+  shape.back() = w.size(transposed ? 0 : 1);
+  const auto check_term = [&](const char* name, const Tensor& term, const Dims& wanted) {
+    if (!term.defined()) return;
+    check_factor_types(op, x, term);
+    if (term.shape() != wanted) {
+      fail("{}: a {} of {} does not fit a weight of {}", op, name, term.shape(), w.shape());
+    }
+  };
+  check_term("bias", options.bias, shape.back());
+  check_term("residual", options.onto, shape);
+  return project(op, x, w, std::move(options));
+}
+
+void check_factor_types(const char* op, const Tensor& a, const Tensor& b) {
+  if (floating_array_of(op, a).dtype() != floating_array_of(op, b).dtype()) {
+    fail("{}: its operands are {} and {}; convert one with to(dtype)", op, a.dtype(), b.dtype());
+  }
+}
+
+}  // namespace shardgrad::detail
