@@ -174,4 +174,11 @@ void Step::close_sum(std::size_t input, GradientSum sum, const Tensor& term) {
        }));
 }
 
+GradientSum Step::open_sum_in(std::size_t input, Array room) {
+  Tensor* so_far = is_anomaly_enabled() ? nullptr : pass_.route(index_, input).sum;
+  const bool adds = so_far != nullptr && so_far->defined() &&
+                    array_of(node_->name, *so_far).has_strides(room.strides);
+  return {adds ? std::exchange(*so_far, {}) : Tensor(), std::move(room)};
+}
+
 }  // namespace shardgrad::detail

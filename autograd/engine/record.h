@@ -67,6 +67,8 @@ class Step {
   /// Gives the sum back once the kernel has run. A recorded pass also needs the kernel's own
   /// `term`, but only for its graph: record the op with `after` as its result, and do not save it.
   void close_sum(std::size_t input, GradientSum sum, const Tensor& term = {});
+  /// `open_sum`, where `after` is to be a new array of the caller's, such as part of a larger one.
+  GradientSum open_sum_in(std::size_t input, Array room);
 
  private:
   Pass& pass_;

@@ -123,10 +123,17 @@ AttentionShape shape_of(const Tensor& q, const Tensor& k, const AttentionOptions
           .dropout = options.dropout_p > 0 ? next_dropout(options.dropout_p) : Recipe()};
 }
 
-}  // namespace
+/// Programs `view` the result, so which calls give which layout is kept for good.
+bool lies_by_position(const Tensor& query, const Tensor& key, const Tensor& value,
+                      const AttentionOptions& options) {
+  return !options.attn_mask.defined() && options.dropout_p == 0 && query.dim() == 4 &&
+         key.dim() == 4 && key.shape() == value.shape() && query.size(0) == key.size(0) &&
+         (options.enable_gqa || query.size(1) == key.size(1));
+}
 
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                    const AttentionOptions& options) {
+/// If `joins`, the result lies by position whatever the call.
+Tensor attention_of(const Tensor& query, const Tensor& key, const Tensor& value,
+                    const AttentionOptions& options, bool joins) {
   check_operands(query, key, value);
   const auto [heads, key_heads] = count_heads(query, key, value, options.enable_gqa);
   const Dims batch = broadcast_shapes(
@@ -146,15 +153,23 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   operands.push_back(mask.defined() ? mask_by_heads(mask, batch) : mask);
   const AttentionShape shape = shape_of(operands[0], operands[1], options);
 
-  // Programs `view` the result, so which calls give which layout is kept for good.
-  const bool by_position = !options.attn_mask.defined() && !shape.drops() && query.dim() == 4 &&
-                           key.dim() == 4 && key.shape() == value.shape() &&
-                           query.size(0) == key.size(0) &&
-                           (options.enable_gqa || query.size(1) == key.size(1));
+  const bool by_position = joins || lies_by_position(query, key, value, options);
   const bool empty = operands[0].numel() == 0 || operands[2].numel() == 0;
   const Tensor out =
       empty ? attend_at_once(shape, operands) : fused_attention({shape, by_position}, operands);
   return to(reshape(out, followed_by(rows, value.size(-1))), query.dtype());
+}
+
+}  // namespace
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  return attention_of(query, key, value, options, false);
+}
+
+Tensor detail::joined_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                const AttentionOptions& options) {
+  return flatten(transpose(attention_of(query, key, value, options, true), 1, 2), 2, 3);
 }
 
 }  // namespace shardgrad

@@ -27,4 +27,13 @@ struct AttentionOptions {
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 
+namespace detail {
+
+/// The same for operands of [batch, heads, positions, width], with a position's heads joined in the
+/// result: [batch, queries, heads × width]. The kernels write it so, and nothing is copied.
+Tensor joined_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                        const AttentionOptions& options);
+
+}  // namespace detail
+
 }  // namespace shardgrad

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "shardgrad/autograd/engine/pass.h"
+#include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/memory/pins.h"
 
@@ -24,6 +25,8 @@ Array zero_gradient(const Tensor& operand) {
 }
 
 }  // namespace
+
+std::int64_t Tiling::suitable_elements(Device device) { return backend(device).tile_elements(); }
 
 void Tiling::cut_evenly(std::int64_t length, std::int64_t most,
                         FunctionRef<void(const Tile&)> visit) {

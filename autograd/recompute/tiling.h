@@ -27,11 +27,8 @@ class Tiling {
   /// A tile's part of the result, from its windows, in differentiable ops.
   using Part = std::function<Tensor(const Tile& tile, const Tensors& windows)>;
 
-  /// How many elements a tile's largest tensor should have: on the CPU what suits the cache, and on
-  /// a GPU what is worth a launch.
-  static constexpr std::int64_t suitable_elements(Device device) {
-    return std::int64_t{1} << (device.type == DeviceType::Cpu ? 17 : 23);
-  }
+  /// How many elements a tile's largest tensor should have.
+  static std::int64_t suitable_elements(Device device);
   /// Shows tiles of nearly equal size along the first axis, each of up to `most` or else of 1.
   static void cut_evenly(std::int64_t length, std::int64_t most,
                          FunctionRef<void(const Tile&)> visit);

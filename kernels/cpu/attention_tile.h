@@ -46,8 +46,7 @@ class AttentionTile {
   }
 
   /// out = alpha pairs b, or += that, for b by key. Nothing if `out` is absent.
-  void to_queries(const Heads& out, S alpha, const S* pairs, const Heads& b,
-                  bool add = false) const {
+  void to_queries(const Heads& out, S alpha, const S* pairs, const Heads& b, bool add) const {
     if (!out) return;
     gemm_(Product<S>{queries_.size(), out.width, keys_.size(), alpha,
                      Matrix<S>{pairs, keys_.size()}, Matrix<S>{by_key(b), b.row_stride}, add,

@@ -73,8 +73,8 @@ struct Scores {
   }
 };
 
-/// Overwrites rows with `values(i)`, as `T`, which may be narrower than what they hold. Only the
-/// thread that takes i may read element i on the way.
+/// Overwrites the rows that are present with `values(i)`, as `T`, which may be narrower than what
+/// they hold. Only the thread that takes i may read element i on the way.
 template <class T, std::size_t N, class Values>
 __device__ void overwrite(std::array<Wide<T>*, N> rows, std::int64_t width, Values values) {
   for (std::int64_t i = threadIdx.x; i - threadIdx.x < width; i += blockDim.x) {
@@ -83,7 +83,7 @@ __device__ void overwrite(std::array<Wide<T>*, N> rows, std::int64_t width, Valu
     // A narrow element lands on one that some other thread has to read first.
     if constexpr (sizeof(T) < sizeof(Wide<T>)) __syncthreads();
     for (std::size_t k = 0; k < N && i < width; ++k) {
-      reinterpret_cast<T*>(rows[k])[i] = convert<T>(made[k]);
+      if (rows[k] != nullptr) reinterpret_cast<T*>(rows[k])[i] = convert<T>(made[k]);
     }
   }
 }
@@ -125,6 +125,49 @@ struct WeighBackward {
   }
 };
 
+/// Turns the scores, W / s, G Vᵀ and G Cᵀ into P∘M, Z∘M, s dS and s R. For a tangent, the last two
+/// are absent.
+template <class T>
+struct WeighTwice {
+  static constexpr int kMostThreads = 512;
+  using S = Wide<T>;
+  Scores<S> scores;
+  S* ws;
+  S* xs;
+  S* ys;
+
+  __device__ void operator()(std::int64_t row) const {
+    const std::int64_t keys = scores.block.keys.size();
+    const S scale = S(scores.call.scale);
+    const bool twice = xs != nullptr;
+    S* w = ws + scores.start(row);
+    S* x = twice ? xs + scores.start(row) : nullptr;
+    S* y = twice ? ys + scores.start(row) : nullptr;
+    const auto p = scores.softmax(row);
+    const auto means = sum_row(keys, [&](std::int64_t i) {
+      const S probability = p(i);
+      w[i] = probability == 0 ? 0 : scale * w[i];
+      if (!twice) return Sums<S, 2>{{probability * w[i], 0}};
+      const S factor = scores.dropout_factor(row, i);
+      x[i] = probability == 0 ? 0 : x[i] * factor;
+      y[i] = probability == 0 ? 0 : y[i] * factor;
+      return Sums<S, 2>{{probability * w[i], probability * x[i]}};
+    });
+    const S e = means.of[0];
+    const S d = means.of[1];
+    const auto bend = [&](std::int64_t i) { return (w[i] - e) * (x[i] - d) + y[i]; };
+    const S f = twice ? sum_row(keys, [&](std::int64_t i) { return p(i) * bend(i); }) : 0;
+    overwrite<T>(std::array{scores.products + scores.start(row), w, x, y}, keys,
+                 [&](std::int64_t i) {
+                   const S probability = p(i);
+                   const S weight = probability * scores.dropout_factor(row, i);
+                   return std::array{weight, weight * (w[i] - e),
+                                     twice ? scale * probability * (x[i] - d) : 0,
+                                     twice ? scale * probability * (bend(i) - f) : 0};
+                 });
+  }
+};
+
 template <class S>
 struct DropoutFactors {
   AttentionShape shape;
@@ -146,7 +189,14 @@ struct BlockProducts {
   AttentionBlock block;
 
   DType dtype() const { return call.q.span.dtype; }
-  Rows rows() const { return {block.heads.size() * block.queries.size(), block.keys.size()}; }
+
+  /// Runs a kernel that turns so many matrices of scores into narrow ones.
+  template <class Kernel>
+  void weigh(std::int64_t matrices, const Kernel& kernel) const {
+    const Rows rows{block.heads.size() * block.queries.size(), block.keys.size()};
+    const auto bytes = std::int64_t(element_size(widened(dtype())) + element_size(dtype()));
+    launch_rows(stream, rows, {matrices * bytes * rows.size()}, kernel);
+  }
 
   template <class T>
   Sized by_query(const Regrouped<T>& x) const {
@@ -185,86 +235,162 @@ struct BlockProducts {
   }
 };
 
-/// A block has eight times as many queries as a head is wide, so its scores are at most eight times
-/// as many as the keys' elements would be with a head for each query head.
-std::int64_t block_queries(const AttentionCall& call) {
-  return std::min(call.queries, std::max<std::int64_t>(64, 8 * call.q.width));
-}
+/// Cuts a call into blocks of queries, and makes the copies and the scores that go with them.
+template <class T>
+class QueryBlocks {
+ public:
+  /// A block has up to eight times as many queries as a head is wide, so its scores are at most
+  /// eight times as many as the keys' elements would be with a head for each query head. With four
+  /// matrices of scores it has half as many.
+  QueryBlocks(Stream stream, const AttentionCall& call, std::int64_t matrices)
+      : stream_(stream),
+        call_(call),
+        queries_(std::min(call.queries,
+                          std::max<std::int64_t>(64, (matrices > 2 ? 4 : 8) * call.q.width))) {}
 
-/// The most room that a block's scores take.
-std::int64_t block_pairs(const AttentionCall& call) {
-  const std::int64_t queries = block_queries(call);
-  return call.batch * call.heads * queries *
-         pitch_for(std::min(call.keys, queries + call.behind + call.ahead));
-}
-
-template <class F>
-void each_block(Stream stream, const AttentionCall& call, F work) {
-  for (std::int64_t first = 0; first < call.queries; first += block_queries(call)) {
-    const Range queries{first, std::min(first + block_queries(call), call.queries)};
-    work(BlockProducts{
-        stream, call, {{0, call.batch * call.heads}, queries, call.seen_by(queries)}});
+  Regrouped<T> by_query(const HeadTotal& x) const {
+    return Regrouped<T>::queries(stream_, call_, x, queries_);
   }
+  Regrouped<T> by_key(const Heads& x) const {
+    return Regrouped<T>::keys(stream_, call_, {x}, false);
+  }
+  Regrouped<T, Wide<T>> sum_by_key(const HeadTotal& x) const {
+    return Regrouped<T, Wide<T>>::keys(stream_, call_, x, true);
+  }
+  /// Room for a matrix of any block's scores.
+  Scratch<Wide<T>> pairs() const {
+    const std::int64_t keys = std::min(call_.keys, queries_ + call_.behind + call_.ahead);
+    return {stream_, call_.batch * call_.heads * queries_ * pitch_for(keys)};
+  }
+
+  template <class F>
+  void each(Regroupings<T> copies, F work) const {
+    copies.around(stream_, [&] {
+      for (std::int64_t first = 0; first < call_.queries; first += queries_) {
+        const Range some{first, std::min(first + queries_, call_.queries)};
+        work(BlockProducts{
+            stream_, call_, {{0, call_.batch * call_.heads}, some, call_.seen_by(some)}});
+      }
+    });
+  }
+
+ private:
+  Stream stream_;
+  const AttentionCall& call_;
+  std::int64_t queries_;
+};
+
+/// The second derivative, or with no `g` only the tangent.
+template <class T>
+void bend_blocks(Stream stream, const AttentionCall& call, const Heads& g, const HeadSteps& steps,
+                 const HeadGradients& out, const HeadTotal& tangent) {
+  const QueryBlocks<T> blocks(stream, call, g ? 4 : 2);
+  const auto q = blocks.by_query({call.q});
+  const auto k = blocks.by_key(call.k);
+  const auto v = blocks.by_key(call.v);
+  const auto a = blocks.by_query({steps.q});
+  const auto b = blocks.by_key(steps.k);
+  const auto c = blocks.by_key(steps.v);
+  const auto dy = blocks.by_query({g});
+  const auto dq = blocks.by_query(out.q);
+  const auto dk = blocks.sum_by_key(out.k);
+  const auto dv = blocks.sum_by_key(out.v);
+  const auto dg = blocks.by_query(tangent);
+  const auto p = blocks.pairs();
+  const auto w = blocks.pairs();
+  const auto x = g ? blocks.pairs() : Scratch<Wide<T>>(stream, 0);
+  const auto y = g ? blocks.pairs() : Scratch<Wide<T>>(stream, 0);
+  const Regroupings<T> copies{{q.regrouping(), k.regrouping(), v.regrouping(), a.regrouping(),
+                               b.regrouping(), c.regrouping(), dy.regrouping()},
+                              {dq.regrouping(), dg.regrouping()},
+                              {dk.regrouping(), dv.regrouping()}};
+  blocks.each(copies, [&](const BlockProducts& multiply) {
+    multiply(multiply.by_query(q), multiply.by_key(k).t(), multiply.wide(p));
+    multiply(multiply.by_query(a), multiply.by_key(k).t(), multiply.wide(w));
+    multiply(multiply.by_query(q), multiply.by_key(b).t(), multiply.wide(w), true);
+    multiply(multiply.by_query(dy), multiply.by_key(v).t(), multiply.wide(x));
+    multiply(multiply.by_query(dy), multiply.by_key(c).t(), multiply.wide(y));
+    multiply.weigh(g ? 4 : 2,
+                   WeighTwice<T>{{call, multiply.block, p.data()}, w.data(), x.data(), y.data()});
+    multiply(multiply.narrow(w), multiply.by_key(v), multiply.by_query(dg));
+    multiply(multiply.narrow(p), multiply.by_key(c), multiply.by_query(dg), true);
+    multiply(multiply.narrow(y), multiply.by_key(k), multiply.by_query(dq));
+    multiply(multiply.narrow(x), multiply.by_key(b), multiply.by_query(dq), true);
+    multiply(multiply.narrow(y).t(), multiply.by_query(q), multiply.by_key(dk), true);
+    multiply(multiply.narrow(x).t(), multiply.by_query(a), multiply.by_key(dk), true);
+    multiply(multiply.narrow(w).t(), multiply.by_query(dy), multiply.by_key(dv), true);
+  });
 }
 
 }  // namespace
 
-AttentionKernels& CudaBackend::attention() {
-  static auto* const kernels = new CudaAttention;
-  return *kernels;
+std::int64_t BlockAttention::tile_queries(const AttentionShape& shape, std::int64_t room) const {
+  // Enough that all heads together fill the room, and that reading a head's keys is a small part of
+  // the work on its scores. But one head must still fit.
+  const std::int64_t of_one_head = room / shape.keys;
+  const std::int64_t wanted = std::max<std::int64_t>(of_one_head / shape.batch / shape.heads, 256);
+  return std::max<std::int64_t>(std::min(wanted, of_one_head) / 64, 1) * 64;
 }
 
-void CudaAttention::forward(Stream stream, const AttentionCall& call, const Heads& out) {
+void BlockAttention::forward(Stream stream, const AttentionCall& call) {
   with_floating(call.q.span.dtype, [&]<class T>(T) {
-    const auto q = Regrouped<T>::queries(stream, call, call.q, block_queries(call));
-    const auto k = Regrouped<T>::keys(stream, call, call.k, false);
-    const auto v = Regrouped<T>::keys(stream, call, call.v, false);
-    const auto y = Regrouped<T>::queries(stream, call, out, block_queries(call));
-    const Scratch<Wide<T>> scores(stream, block_pairs(call));
-    const auto attend = [&](const BlockProducts& multiply) {
+    const QueryBlocks<T> blocks(stream, call, 1);
+    const auto q = blocks.by_query({call.q});
+    const auto k = blocks.by_key(call.k);
+    const auto v = blocks.by_key(call.v);
+    const auto y = blocks.by_query({call.out});
+    const auto scores = blocks.pairs();
+    const Regroupings<T> copies{
+        {q.regrouping(), k.regrouping(), v.regrouping()}, {y.regrouping()}, {}};
+    blocks.each(copies, [&](const BlockProducts& multiply) {
       multiply(multiply.by_query(q), multiply.by_key(k).t(), multiply.wide(scores));
-      launch_rows(stream, multiply.rows(),
-                  {bytes_of<Wide<T>>(multiply.rows().size()) + bytes_of<T>(multiply.rows().size())},
-                  Weigh<T>{{call, multiply.block, scores.data()}});
+      multiply.weigh(1, Weigh<T>{{call, multiply.block, scores.data()}});
       multiply(multiply.narrow(scores), multiply.by_key(v), multiply.by_query(y));
-    };
-    Regroupings<T> copies{{q.regrouping(), k.regrouping(), v.regrouping()}, y.regrouping(), {}};
-    copies.around(stream, [&] { each_block(stream, call, attend); });
+    });
   });
 }
 
-void CudaAttention::backward(Stream stream, const AttentionCall& call, const Heads& g,
-                             const HeadGradients& out) {
+void BlockAttention::backward(Stream stream, const AttentionCall& call, const Heads& g,
+                              const HeadGradients& out) {
   with_floating(call.q.span.dtype, [&]<class T>(T) {
-    const auto q = Regrouped<T>::queries(stream, call, call.q, block_queries(call));
-    const auto k = Regrouped<T>::keys(stream, call, call.k, false);
-    const auto v = Regrouped<T>::keys(stream, call, call.v, false);
-    const auto dy = Regrouped<T>::queries(stream, call, g, block_queries(call));
-    const auto dq = Regrouped<T>::queries(stream, call, out.q, block_queries(call));
-    const auto dk = Regrouped<T, Wide<T>>::keys(stream, call, out.k, true);
-    const auto dv = Regrouped<T, Wide<T>>::keys(stream, call, out.v, true);
-    const Scratch<Wide<T>> scores(stream, block_pairs(call));
-    const Scratch<Wide<T>> slopes(stream, block_pairs(call));
-    const auto attend = [&](const BlockProducts& multiply) {
+    const QueryBlocks<T> blocks(stream, call, 2);
+    const auto q = blocks.by_query({call.q});
+    const auto k = blocks.by_key(call.k);
+    const auto v = blocks.by_key(call.v);
+    const auto dy = blocks.by_query({g});
+    const auto dq = blocks.by_query(out.q);
+    const auto dk = blocks.sum_by_key(out.k);
+    const auto dv = blocks.sum_by_key(out.v);
+    const auto scores = blocks.pairs();
+    const auto slopes = blocks.pairs();
+    const Regroupings<T> copies{{q.regrouping(), k.regrouping(), v.regrouping(), dy.regrouping()},
+                                {dq.regrouping()},
+                                {dk.regrouping(), dv.regrouping()}};
+    blocks.each(copies, [&](const BlockProducts& multiply) {
       multiply(multiply.by_query(q), multiply.by_key(k).t(), multiply.wide(scores));
       multiply(multiply.by_query(dy), multiply.by_key(v).t(), multiply.wide(slopes));
-      launch_rows(
-          stream, multiply.rows(),
-          {2 * (bytes_of<Wide<T>>(multiply.rows().size()) + bytes_of<T>(multiply.rows().size()))},
-          WeighBackward<T>{{call, multiply.block, scores.data()}, slopes.data()});
+      multiply.weigh(2, WeighBackward<T>{{call, multiply.block, scores.data()}, slopes.data()});
       multiply(multiply.narrow(slopes), multiply.by_key(k), multiply.by_query(dq));
       multiply(multiply.narrow(slopes).t(), multiply.by_query(q), multiply.by_key(dk), true);
       multiply(multiply.narrow(scores).t(), multiply.by_query(dy), multiply.by_key(dv), true);
-    };
-    Regroupings<T> copies{{q.regrouping(), k.regrouping(), v.regrouping(), dy.regrouping()},
-                          dq.regrouping(),
-                          {dk.regrouping(), dv.regrouping()}};
-    copies.around(stream, [&] { each_block(stream, call, attend); });
+    });
   });
 }
 
-void CudaAttention::dropout(Stream stream, const AttentionShape& shape, const AttentionBlock& block,
-                            Span out) {
+void BlockAttention::tangent(Stream stream, const AttentionCall& call, const HeadSteps& steps,
+                             const HeadTotal& out) {
+  BlockAttention::double_backward(stream, call, {}, steps, {}, out);
+}
+
+void BlockAttention::double_backward(Stream stream, const AttentionCall& call, const Heads& g,
+                                     const HeadSteps& steps, const HeadGradients& out,
+                                     const HeadTotal& dg) {
+  with_floating(call.q.span.dtype,
+                [&]<class T>(T) { bend_blocks<T>(stream, call, g, steps, out, dg); });
+}
+
+void BlockAttention::dropout(Stream stream, const AttentionShape& shape,
+                             const AttentionBlock& block, Span out) {
   with_real(out.dtype, [&]<class S>(S) {
     const std::int64_t count = block.heads.size() * block.queries.size() * block.keys.size();
     launch(stream, count, {bytes_of(count, {out})}, DropoutFactors<S>{shape, block, out.as<S>()});

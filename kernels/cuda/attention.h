@@ -5,13 +5,35 @@
 
 namespace shardgrad::detail::cuda {
 
-class CudaAttention final : public AttentionKernels {
+/// Any type and width, as cuBLAS's products for a block of queries at a time.
+class BlockAttention : public AttentionKernels {
  public:
-  void forward(Stream stream, const AttentionCall& call, const Heads& out) override;
+  std::int64_t tile_queries(const AttentionShape& shape, std::int64_t room) const override;
+  void forward(Stream stream, const AttentionCall& call) override;
   void backward(Stream stream, const AttentionCall& call, const Heads& g,
                 const HeadGradients& out) override;
+  void tangent(Stream stream, const AttentionCall& call, const HeadSteps& steps,
+               const HeadTotal& out) override;
+  void double_backward(Stream stream, const AttentionCall& call, const Heads& g,
+                       const HeadSteps& steps, const HeadGradients& out,
+                       const HeadTotal& dg) override;
   void dropout(Stream stream, const AttentionShape& shape, const AttentionBlock& block,
                Span out) override;
+};
+
+/// Kernels of our own on tensor cores, which keep the scores in registers. They take bfloat16 heads
+/// up to 128 wide, and leave other calls to the blocks.
+class TensorCoreAttention final : public BlockAttention {
+ public:
+  bool reads_output(const AttentionCall& call) const override;
+  void forward(Stream stream, const AttentionCall& call) override;
+  void backward(Stream stream, const AttentionCall& call, const Heads& g,
+                const HeadGradients& out) override;
+  void tangent(Stream stream, const AttentionCall& call, const HeadSteps& steps,
+               const HeadTotal& out) override;
+  void double_backward(Stream stream, const AttentionCall& call, const Heads& g,
+                       const HeadSteps& steps, const HeadGradients& out,
+                       const HeadTotal& dg) override;
 };
 
 }  // namespace shardgrad::detail::cuda

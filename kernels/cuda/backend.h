@@ -11,6 +11,7 @@ class CudaBackend final : public Backend, public BatchedKernels {
  public:
   bool takes_bfloat16() const override { return true; }
   BatchedKernels* batched() override { return this; }
+  std::int64_t tile_elements() const override { return 1 << 23; }
   AttentionKernels& attention() override;
   ImageKernels& images() override;
 

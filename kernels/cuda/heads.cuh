@@ -7,11 +7,24 @@
 /// batch of products. Rows come in blocks, and each block is a dense [batch × heads, rows, width].
 namespace shardgrad::detail::cuda {
 
+/// Adds `values` to the pack of a total that starts at element `at`.
+template <class T>
+__device__ __forceinline__ void store_total(const HeadTotal& total, std::int64_t at,
+                                            std::int64_t left,
+                                            std::array<Wide<T>, kLanes<T>> values) {
+  constexpr int N = kLanes<T>;
+  if (total.before.data != nullptr) {
+    const auto before = load_pack<N>(total.before.as<T>() + at, left);
+    values = each_lane<N>([&](int lane) { return before[lane] + values[lane]; });
+  }
+  store_pack<N>(total.span.as<T>() + at, left, [&](int lane) { return values[lane]; });
+}
+
 /// Heads of `T`, and where their copy of `Kept` is. With no copy there is nothing to do.
 template <class T, class Kept = T>
 struct Regrouping {
   static constexpr int N = kLanes<T>;
-  Heads strided;
+  HeadTotal strided;
   Kept* copy = nullptr;
   std::int64_t batch = 0, heads = 0, rows = 0, block_rows = 0;
 
@@ -19,7 +32,12 @@ struct Regrouping {
     return copy != nullptr ? batch * heads * rows * divide_up(strided.width, N) : 0;
   }
 
-  /// Calls `body(strided, copied, left)` with the two places of a pack, if there is such a pack.
+  /// What it moves between the two, of which `before` is a part.
+  std::int64_t bytes() const {
+    return bytes_of(N * packs(), {strided.span, strided.before}) + bytes_of<Kept>(N * packs());
+  }
+
+  /// Calls `body(at, copied, left)` with the two places of a pack, if there is such a pack.
   template <class Body>
   __device__ void visit(std::int64_t pack, Body body) const {
     if (pack >= packs()) return;
@@ -30,64 +48,67 @@ struct Regrouping {
     const std::int64_t first = row / block_rows * block_rows;
     const std::int64_t copied_row =
         first * batch * heads + head * std::min(block_rows, rows - first) + row - first;
-    body(strided.span.as<T>() + strided.offset(head / heads, head % heads, row) + column,
+    body(strided.offset(head / heads, head % heads, row) + column,
          copy + copied_row * width + column, width - column);
   }
-};
 
-template <int N, class From, class To>
-__device__ void move_pack(const From* from, To* to, std::int64_t left) {
-  const auto values = load_pack<N>(from, left);
-  store_pack<N>(to, left, [&](int lane) { return values[lane]; });
-}
+  __device__ void copy_in(std::int64_t pack) const {
+    visit(pack, [&](std::int64_t at, Kept* copied, std::int64_t left) {
+      const auto values = load_pack<N>(strided.span.as<T>() + at, left);
+      store_pack<N>(copied, left, [&](int lane) { return values[lane]; });
+    });
+  }
+  __device__ void clear(std::int64_t pack) const {
+    visit(pack, [](std::int64_t /*at*/, Kept* copied, std::int64_t left) {
+      store_pack<N>(copied, left, [](int) { return Wide<T>(0); });
+    });
+  }
+  __device__ void add_back(std::int64_t pack) const {
+    visit(pack, [&](std::int64_t at, const Kept* copied, std::int64_t left) {
+      store_total<T>(strided, at, left, load_pack<N>(copied, left));
+    });
+  }
+};
 
 /// All of a call's copies, which take one launch before its products and one after.
 template <class T>
 struct Regroupings {
-  static constexpr int N = kLanes<T>;
-  std::array<Regrouping<T>, 4> operands;
-  Regrouping<T> result;
+  std::array<Regrouping<T>, 7> operands;
+  std::array<Regrouping<T>, 2> results;
   /// Results that start at 0 and are added to.
   std::array<Regrouping<T, Wide<T>>, 2> sums;
   bool after = false;
 
   __device__ void operator()(std::int64_t pack) const {
     if (after) {
-      const auto back = [](T* strided, const auto* copied, std::int64_t left) {
-        move_pack<N>(copied, strided, left);
-      };
-      result.visit(pack, back);
-      for (const auto& sum : sums) sum.visit(pack, back);
-      return;
-    }
-    for (const auto& operand : operands) {
-      operand.visit(pack, [](const T* strided, T* copied, std::int64_t left) {
-        move_pack<N>(strided, copied, left);
-      });
-    }
-    for (const auto& sum : sums) {
-      sum.visit(pack, [](const T* /*strided*/, Wide<T>* copied, std::int64_t left) {
-        store_pack<N>(copied, left, [](int) { return Wide<T>(0); });
-      });
+#pragma unroll 1
+      for (const auto& result : results) result.add_back(pack);
+#pragma unroll 1
+      for (const auto& sum : sums) sum.add_back(pack);
+    } else {
+#pragma unroll 1
+      for (const auto& operand : operands) operand.copy_in(pack);
+#pragma unroll 1
+      for (const auto& sum : sums) sum.clear(pack);
     }
   }
 
   /// Runs the products between the two launches.
   template <class Products>
   void around(Stream stream, Products products) {
-    constexpr std::int64_t kPackBytes = bytes_of<T>(N);
-    std::int64_t most = result.packs();
-    Cost before, back{2 * kPackBytes * result.packs()};
-    for (const auto& operand : operands) {
-      most = std::max(most, operand.packs());
-      before.bytes += 2 * kPackBytes * operand.packs();
-    }
-    for (const auto& sum : sums) {
-      most = std::max(most, sum.packs());
-      before.bytes += bytes_of<Wide<T>>(N * sum.packs());
-      back.bytes += bytes_of<Wide<T>>(N * sum.packs()) + kPackBytes * sum.packs();
-    }
-    launch(stream, most, before, *this);
+    std::int64_t most = 0;
+    Cost in, back;
+    const auto count = [&](const auto& copies, Cost& cost) {
+      for (const auto& copy : copies) {
+        most = std::max(most, copy.packs());
+        cost.bytes += copy.bytes();
+      }
+    };
+    count(operands, in);
+    count(results, back);
+    count(sums, back);
+    for (const auto& sum : sums) in.bytes += bytes_of<Wide<T>>(kLanes<T> * sum.packs());
+    launch(stream, most, in, *this);
     products();
     after = true;
     launch(stream, most, back, *this);
@@ -110,12 +131,13 @@ struct Sized {
 template <class T, class Kept = T>
 class Regrouped {
  public:
-  static Regrouped queries(Stream stream, const AttentionShape& shape, const Heads& x,
+  static Regrouped queries(Stream stream, const AttentionShape& shape, const HeadTotal& x,
                            std::int64_t block_rows) {
     return {stream, {x, nullptr, shape.batch, shape.heads, shape.queries, block_rows}, true};
   }
   /// An operand needs no copy if its heads are one stride apart already.
-  static Regrouped keys(Stream stream, const AttentionShape& shape, const Heads& x, bool is_sum) {
+  static Regrouped keys(Stream stream, const AttentionShape& shape, const HeadTotal& x,
+                        bool is_sum) {
     const std::int64_t heads = shape.heads / shape.group;
     const bool even = shape.batch == 1 || heads == 1 || x.batch_stride == heads * x.head_stride;
     return {stream, {x, nullptr, shape.batch, heads, shape.keys, shape.keys}, is_sum || !even};

@@ -15,6 +15,8 @@ namespace shardgrad::detail::cuda {
 inline constexpr int kWarp = 32;
 inline constexpr int kUsualBlock = 256;
 inline constexpr int kLargestBlock = 1024;
+/// What a block can have on every GPU from sm_80 on.
+inline constexpr int kMostSharedBytes = 99 << 10;
 
 __host__ __device__ constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) {
   return (a + b - 1) / b;
@@ -56,6 +58,16 @@ template <class Kernel>
 requires(Kernel::kMostThreads >
          0) inline constexpr int kMostThreadsOf<Kernel> = Kernel::kMostThreads;
 
+/// The bytes that a kernel wants at `ptx::shared_memory()`.
+template <class Kernel>
+constexpr int shared_bytes_of() {
+  if constexpr (requires { Kernel::kSharedBytes; }) {
+    return Kernel::kSharedBytes;
+  } else {
+    return 0;
+  }
+}
+
 template <class Kernel>
 __global__ void __launch_bounds__(kMostThreadsOf<Kernel>)
     run_block(const __grid_constant__ Kernel kernel, std::int64_t first, Cost /*cost*/) {
@@ -71,6 +83,14 @@ void launch_blocks(Stream stream, std::int64_t blocks, int threads, Cost cost,
   cudaLaunchConfig_t config{};
   config.blockDim = dim3(threads);
   config.stream = gpu.compute();
+  if constexpr (constexpr int kBytes = shared_bytes_of<Kernel>(); kBytes != 0) {
+    static_assert(kBytes <= kMostSharedBytes);
+    config.dynamicSmemBytes = kBytes;
+    const DeviceGuard guard(stream.device);
+    check(cudaFuncSetAttribute(run_block<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               kBytes),
+          "reserve a kernel's shared memory");
+  }
   for (std::int64_t first = 0; first < blocks; first += kLargestGrid) {
     config.gridDim = dim3(static_cast<unsigned>(std::min(blocks - first, kLargestGrid)));
     gpu.enqueue("launch a kernel", [&] {

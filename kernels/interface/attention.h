@@ -26,7 +26,7 @@ struct AttentionShape {
   std::int64_t batch = 0, heads = 0, queries = 0, keys = 0;
   /// How many query heads in a row share a key head.
   std::int64_t group = 1;
-  /// Query i sees the keys from i − `behind` to i + `ahead`.
+  /// Query i sees the keys from i − `behind` to i + `ahead`. An offset of the queries moves both.
   std::int64_t behind = 0, ahead = 0;
   double scale = 1;
   /// The factors of the weights of [batch, heads, queries, keys]. A constant stands for no dropout.
@@ -58,11 +58,23 @@ struct AttentionBlock {
 /// dropout(softmax(scale q kᵀ + mask)) v. The mask may be absent, bool or of any floating type.
 struct AttentionCall : AttentionShape {
   Heads q, k, v, mask;
+  /// What `forward` writes. The other kernels get it only where `reads_output`.
+  Heads out;
+};
+
+/// A step in each of q, k and v: their tangents, or the cotangents of their gradients.
+struct HeadSteps {
+  Heads q, k, v;
+};
+
+/// A `Total` of heads: they become `before`, which has the same strides, plus a kernel's result.
+struct HeadTotal : Heads {
+  Span before{};
 };
 
 /// The gradients of q, k and v, each of which may be absent.
 struct HeadGradients {
-  Heads q, k, v;
+  HeadTotal q, k, v;
 };
 
 /// A score, once an entry of the mask has had its say.
@@ -75,24 +87,47 @@ SHARDGRAD_PORTABLE S masked(S score, Entry entry) {
   }
 }
 
-/// A back end's kernels for attention.
+/// A back end's kernels for attention. With s the scale, M the dropout factors, G the output's
+/// cotangent, ∘ the elementwise product and Σ the sum of a row:
+///
+///     P = softmax(s Q Kᵀ + mask)      O = (P∘M) V
+///     X = M∘(G Vᵀ) − D                D = Σ P∘M∘(G Vᵀ) = Σ G∘O      dS = P∘X
+///     dQ = s dS K                     dK = s dSᵀ Q                  dV = (P∘M)ᵀ G
+///
+/// For steps A, B and C in Q, K and V, the output's tangent is Ḡ:
+///
+///     W = s (A Kᵀ + Q Bᵀ)             E = Σ P∘W                     Z = P∘(W − E)
+///     Ḡ = (Z∘M) V + (P∘M) C
+///
+/// If the steps are cotangents of dQ, dK and dV, then Ḡ is G's gradient, and the others are:
+///
+///     R = Z∘X + P∘(M∘(G Cᵀ) − F)      F = Σ G∘Ḡ, with which Σ R = 0
+///     Q̄ = s (R K + dS B)              K̄ = s (Rᵀ Q + dSᵀ A)          V̄ = (Z∘M)ᵀ G
 class AttentionKernels {
  public:
   virtual ~AttentionKernels() = default;
 
-  virtual void forward(Stream stream, const AttentionCall& call, const Heads& out) = 0;
-  /// Overwrites the gradients for the cotangent `g` of the output.
+  /// Whether the derivatives of this call need its output, which a graph must then keep.
+  virtual bool reads_output(const AttentionCall& /*call*/) const { return false; }
+  /// How many queries a tile should have, in a derivative that has no kernel. There is room for
+  /// about so many scores in a tile.
+  virtual std::int64_t tile_queries(const AttentionShape& shape, std::int64_t room) const = 0;
+
+  /// O.
+  virtual void forward(Stream stream, const AttentionCall& call) = 0;
+  /// dQ, dK and dV.
   virtual void backward(Stream stream, const AttentionCall& call, const Heads& g,
                         const HeadGradients& out) = 0;
+  /// Ḡ.
+  virtual void tangent(Stream stream, const AttentionCall& call, const HeadSteps& steps,
+                       const HeadTotal& out) = 0;
+  /// Q̄, K̄ and V̄, and Ḡ unless `dg` is absent.
+  virtual void double_backward(Stream stream, const AttentionCall& call, const Heads& g,
+                               const HeadSteps& steps, const HeadGradients& out,
+                               const HeadTotal& dg) = 0;
   /// The factors by which dropout multiplies a block of the weights, as float32 or float64.
   virtual void dropout(Stream stream, const AttentionShape& shape, const AttentionBlock& block,
                        Span out) = 0;
 };
-
-/// The derivative of `backward` on the CPU: from cotangents of its three gradients to
-/// those of q, k, v and `g`. It adds to those of k and v. Other devices have no such kernel.
-void attention_double_backward(const AttentionCall& call, const Heads& g,
-                               const HeadGradients& cotangents, const HeadGradients& out,
-                               const Heads& dg);
 
 }  // namespace shardgrad::detail

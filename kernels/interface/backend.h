@@ -119,6 +119,9 @@ class Backend : Immovable {
   virtual bool multiplies_bfloat16() const { return takes_bfloat16(); }
   /// Null if a launch costs next to nothing.
   virtual BatchedKernels* batched() { return nullptr; }
+  /// How many elements the largest array should have in work that is done a tile at a time: what
+  /// suits the cache, or what is worth a launch.
+  virtual std::int64_t tile_elements() const { return 1 << 17; }
   virtual AttentionKernels& attention() = 0;
   virtual ImageKernels& images() = 0;
 

@@ -1,5 +1,7 @@
 // Attention against its formula, and its memory. The op table has each option against PyTorch.
 
+#include "shardgrad/autograd/engine/tensor_impl.h"
+#include "tests/autograd/support/attention_formula.h"
 #include "tests/autograd/support/orders.h"
 
 namespace {
@@ -7,25 +9,6 @@ namespace {
 using namespace testing;
 using sg::DType;
 using sg::Tensor;
-
-/// The formula, with every score held.
-Tensor composite(const Tensor& q, Tensor k, Tensor v, const sg::AttentionOptions& options) {
-  if (options.enable_gqa) {
-    const Tensor heads = (sg::arange(q.size(1)) / (q.size(1) / k.size(1))).to(DType::Int64);
-    k = k.index_select(1, heads);
-    v = v.index_select(1, heads);
-  }
-  Tensor scores = q.matmul(k.transpose(-1, -2)) * options.scale.value_or(1 / std::sqrt(q.size(-1)));
-  if (const Tensor& mask = options.attn_mask; mask.defined()) {
-    scores = mask.dtype() == DType::Bool ? sg::where(mask, scores, -INFINITY) : scores + mask;
-  }
-  const Tensor behind = sg::arange(q.size(-2)).unsqueeze(1) - sg::arange(k.size(-2));
-  if (options.is_causal) scores = scores.masked_fill(behind < 0, -INFINITY);
-  if (options.sliding_window) {
-    scores = scores.masked_fill(behind.abs() >= *options.sliding_window, -INFINITY);
-  }
-  return sg::dropout(scores.softmax(-1), options.dropout_p).matmul(v);
-}
 
 Tensors leaves(const std::vector<sg::Dims>& shapes, DType dtype = DType::Float64) {
   Tensors x;
@@ -46,8 +29,8 @@ Computation with(Attend attend, const sg::AttentionOptions& options) {
 }
 
 void check_formula(int order, const Tensors& x, const sg::AttentionOptions& options) {
-  check_same_to(order, with(sg::scaled_dot_product_attention, options), with(composite, options),
-                x);
+  check_same_to(order, with(sg::scaled_dot_product_attention, options),
+                with(attention_formula, options), x);
 }
 
 /// Options for 2 × 2 heads of this many queries and keys, alone and together.
@@ -109,7 +92,8 @@ TEST_CASE("attention broadcasts operands of any rank, and takes one tensor for a
   const auto self = [](auto attend) {
     return [=](const Tensors& x) { return attend(x[0], x[0], x[0], {.is_causal = true}); };
   };
-  check_same_to(4, self(sg::scaled_dot_product_attention), self(composite), leaves({{1, 2, 4, 3}}));
+  check_same_to(4, self(sg::scaled_dot_product_attention), self(attention_formula),
+                leaves({{1, 2, 4, 3}}));
 }
 
 TEST_CASE("float32 attention over several tiles is close to float64's formula", "[cpu]") {
@@ -119,7 +103,7 @@ TEST_CASE("float32 attention over several tiles is close to float64's formula", 
     options.dropout_p = 0;  // the two types keep a few different weights
     const Tensors got = derivatives_to(2, with(sg::scaled_dot_product_attention, options),
                                        leaves(shapes, DType::Float32));
-    const Tensors expected = derivatives_to(2, with(composite, options), leaves(shapes));
+    const Tensors expected = derivatives_to(2, with(attention_formula, options), leaves(shapes));
     for (std::size_t k = 0; k < got.size(); ++k) {
       CHECK(((got[k] - expected[k]).norm() / expected[k].norm()).item<double>() < 1e-5);
     }
@@ -216,6 +200,47 @@ TEST_CASE("attention's result can be viewed by position, or with a mask as it is
   CHECK_NOTHROW(sg::scaled_dot_product_attention(x, x, x).transpose(1, 2).view({2, 4, 15}));
   CHECK_NOTHROW(sg::scaled_dot_product_attention(x, x, x, {.attn_mask = sg::zeros(4)}).view(-1));
   CHECK_NOTHROW(sg::scaled_dot_product_attention(x[0], x[0], x[0]).view(-1));
+}
+
+TEST_CASE("the gradients of a q, k and v that are cut from one tensor lie side by side too") {
+  const Tensors x = leaves({{2, 5, 8, 3}});
+  const auto cut = [](const Tensor& all) {
+    return all.transpose(1, 2).split_with_sizes({4, 2, 2}, 1);
+  };
+  const sg::AttentionOptions options{.is_causal = true, .enable_gqa = true};
+  const auto of_parts = [&](auto attend) {
+    return [=](const Tensors& all) { return with(attend, options)(cut(all[0])); };
+  };
+  check_same_to(3, of_parts(sg::scaled_dot_product_attention), of_parts(attention_formula), x);
+
+  const Tensors parts = cut(x[0]);
+  const Tensor y = with(sg::scaled_dot_product_attention, options)(parts);
+  const Tensors first = sg::grad(y.square().sum(), parts, {.create_graph = true});
+  const Tensors second = sg::grad(sg::cat(first, 1).square().sum(), parts);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    for (const Tensors& gradients : {first, second}) {
+      const auto& array = sg::detail::array_of("test", gradients[i]);
+      CHECK(array.storage == sg::detail::array_of("test", gradients[0]).storage);
+      CHECK(array.offset == sg::detail::array_of("test", parts[i]).offset);
+      CHECK(array.strides == sg::detail::array_of("test", parts[i]).strides);
+    }
+  }
+}
+
+TEST_CASE("attention's tangent equals that of its formula") {
+  const Tensors x = leaves({{2, 2, 70, 3}, {2, 2, 9, 3}, {2, 2, 9, 2}});
+  const auto tangent = [&](const Computation& f) {
+    sg::manual_seed(0);
+    const Tensor y = f(x);
+    const Tensor g = sg::zeros_like(y).requires_grad_();
+    const Tensors slopes = sg::grad(y, x, {.grad_outputs = {g}, .create_graph = true});
+    return sg::grad(slopes, {g}, {.grad_outputs = {x[0].cos(), x[1].cos(), x[2].cos()}})[0];
+  };
+  for (int i = 0; const sg::AttentionOptions& options : some_options(70, 9)) {
+    INFO("options " << i++);
+    CHECK(distance(tangent(with(sg::scaled_dot_product_attention, options)),
+                   tangent(with(attention_formula, options))) < 1e-12);
+  }
 }
 
 TEST_CASE("a mask of numbers may be filled again before the backward pass", "[cpu]") {

@@ -20,116 +20,189 @@ Array walkable(const Tensor& x, DType dtype) {
   return fits && array.dtype() == dtype ? array : copied(array, dtype);
 }
 
-Array allocate(const FusedAttention& op, const Dims& shape, DType dtype, Device device) {
-  if (!op.by_position) return Array::empty(kAttention, shape, dtype, device);
+/// An array of [batch, heads, rows, width].
+Array allocate(bool by_position, const Dims& shape, DType dtype, Device device) {
+  if (!by_position) return Array::empty(kAttention, shape, dtype, device);
   return Array::empty(kAttention, {shape[0], shape[2], shape[1], shape[3]}, dtype, device)
       .transposed(1, 2);
 }
 
-/// Room for the gradients that a pass needs.
-std::vector<Array> allocate_gradients(const FusedAttention& op, const Step& s) {
-  std::vector<Array> gradients(s.node().inputs.size());
-  for (std::size_t i = 0; i < gradients.size(); ++i) {
-    if (!s.needs(i)) continue;
-    const Edge& input = s.input(i);
-    gradients[i] = allocate(op, input.shape, input.dtype, input.device);
-  }
-  return gradients;
+Dims strides_of(bool by_position, const Dims& shape) {
+  if (!by_position) return dense_strides(shape);
+  return {shape[2] * shape[1] * shape[3], shape[3], shape[1] * shape[3], 1};
 }
 
-/// Calls `kernel(stream, call, heads)`, where the heads are the operands and then the results.
-template <class Kernel>
-void launch_on_heads(const AttentionShape& shape, const Tensors& operands,
-                     const std::vector<Array>& results, Kernel kernel) {
-  std::vector<Array> arrays;
-  arrays.reserve(operands.size() + results.size());
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    arrays.push_back(!operands[i].defined() ? Array()
-                     : i == Mask
-                         ? array_of(kAttention, operands[i])
-                               .expanded({shape.batch, shape.heads, shape.queries, shape.keys})
-                         : walkable(operands[i], operands[Q].dtype()));
+/// Whether a position's q, k and v lie in a row, as they do when they are cut from one product.
+bool side_by_side(const Tensors& operands) {
+  const Array& q = array_of(kAttention, operands[Q]);
+  std::int64_t next = q.offset;
+  for (const Slot i : {Q, K, V}) {
+    const Array& x = array_of(kAttention, operands[i]);
+    const bool follows = x.storage == q.storage && x.offset == next && x.shape[2] == q.shape[2] &&
+                         x.shape[3] == q.shape[3] &&
+                         (x.shape[1] == 1 || x.strides[1] == x.shape[3]);
+    if (!follows) return false;
+    next += x.shape[1] * x.shape[3];
   }
-  arrays.insert(arrays.end(), results.begin(), results.end());
-  std::vector<Use> uses;
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    if (arrays[i].defined()) {
-      uses.push_back(i < operands.size() ? reading(arrays[i]) : writing(arrays[i]));
+  return true;
+}
+
+/// Opens the sum of each gradient that a pass needs. Those of operands that lie side by side do so
+/// too, so that joining them moves nothing.
+std::vector<GradientSum> open_head_sums(const FusedAttention& op, Step& s,
+                                        const Tensors& operands) {
+  std::vector<GradientSum> sums(s.node().inputs.size());
+  const bool joined =
+      op.by_position && s.needs(Q) && s.needs(K) && s.needs(V) && side_by_side(operands);
+  if (joined) {
+    Dims shape = s.input(Q).shape;
+    shape[1] += s.input(K).shape[1] + s.input(V).shape[1];
+    const Array all = allocate(true, shape, s.input(Q).dtype, s.input(Q).device);
+    for (std::int64_t first = 0; const Slot i : {Q, K, V}) {
+      sums[i] = s.open_sum_in(i, all.sliced(1, first, s.input(i).shape[1]));
+      first += s.input(i).shape[1];
     }
   }
-
-  const Pins pins(kAttention, uses);
-  std::vector<Heads> heads(arrays.size());
-  for (std::size_t i = 0, pin = 0; i < arrays.size(); ++i) {
-    const Array& x = arrays[i];
-    if (!x.defined()) continue;
-    heads[i] = {{pins[pin++], x.dtype()},
-                x.shape[3],
-                x.strides[0],
-                x.strides[1],
-                x.strides[2],
-                x.strides[3]};
+  for (std::size_t i = joined ? Mask : Q; i < sums.size(); ++i) {
+    if (s.needs(i)) sums[i] = s.open_sum(i, strides_of(op.by_position, s.input(i).shape));
   }
-  const Computing computing("matmul", kAttention);
-  kernel(pins.stream(), AttentionCall{shape, heads[Q], heads[K], heads[V], heads[Mask]},
-         std::span<const Heads>(heads));
+  return sums;
 }
 
-HeadGradients gradients_in(std::span<const Heads> heads) { return {heads[Q], heads[K], heads[V]}; }
+/// The pinned operands and results of one kernel.
+class PinnedHeads {
+ public:
+  /// `output` is that of the forward pass, if the kernel reads it.
+  PinnedHeads(const AttentionShape& shape, const Tensors& operands, const Array& output,
+              const std::vector<GradientSum>& results)
+      : heads_(operands.size()), totals_(results.size()) {
+    arrays_.reserve(operands.size());
+    std::vector<Use> uses;
+    std::vector<Use> earlier{reading(output)};
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (!operands[i].defined()) continue;
+      uses.push_back(reading(arrays_.emplace_back(
+          i == Mask ? array_of(kAttention, operands[i])
+                          .expanded({shape.batch, shape.heads, shape.queries, shape.keys})
+                    : walkable(operands[i], operands[Q].dtype()))));
+    }
+    for (const GradientSum& result : results) {
+      if (result.after.defined()) uses.push_back(writing(result.after));
+      earlier.push_back(reading(optional_array_of(result.before)));
+    }
+    // Together they are more than one set of pins takes.
+    earlier_pins_.emplace(kAttention, earlier);
+    pins_.emplace(kAttention, uses);
+
+    std::size_t pin = 0;
+    const auto next = [&] {
+      const Heads x = heads_of(*uses[pin].array, (*pins_)[pin]);
+      ++pin;
+      return x;
+    };
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (operands[i].defined()) heads_[i] = next();
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (!results[i].after.defined()) continue;
+      totals_[i] = {next(), {(*earlier_pins_)[i + 1], results[i].after.dtype()}};
+    }
+    call = {shape,        heads_[Q],
+            heads_[K],    heads_[V],
+            heads_[Mask], output.defined() ? heads_of(output, (*earlier_pins_)[0]) : Heads{}};
+  }
+
+  Stream stream() const { return pins_->stream(); }
+  AttentionKernels& kernels() const { return backend(stream().device).attention(); }
+  const Heads& operand(std::size_t i) const { return heads_[i]; }
+  const HeadTotal& result(std::size_t i) const { return totals_[i]; }
+  HeadGradients gradients() const { return {totals_[Q], totals_[K], totals_[V]}; }
+
+  AttentionCall call;
+
+ private:
+  static Heads heads_of(const Array& x, std::byte* data) {
+    return {{data, x.dtype()}, x.shape[3], x.strides[0], x.strides[1], x.strides[2], x.strides[3]};
+  }
+
+  std::vector<Array> arrays_;
+  std::optional<Pins> earlier_pins_, pins_;
+  std::vector<Heads> heads_;
+  std::vector<HeadTotal> totals_;
+};
+
+/// The output, which a node saves after its operands if its kernels read it.
+std::vector<Array> saved_output(const Step& s) {
+  const std::size_t slot = s.node().inputs.size();
+  if (s.node().saved.size() == slot) return {};
+  return {array_of(kAttention, s.saved(slot))};
+}
+
+/// Calls `kernel(heads)` for a derivative.
+template <class Kernel>
+void launch_derivative(const FusedAttention& op, const Step& s, const Tensors& operands,
+                       const std::vector<GradientSum>& sums, Kernel kernel) {
+  const std::vector<Array> output = saved_output(s);
+  const PinnedHeads heads(op.shape, operands, output.empty() ? Array() : output[0], sums);
+  const Computing computing("matmul", kAttention);
+  kernel(heads);
+}
 
 /// The derivative of the first derivative, which was taken for the operands in `first`.
 void second_derivative(const FusedAttention& op, const std::vector<bool>& first, Step& s) {
   const Device device = s.input(Q).device;
-  if (Step::recording() || s.needs(Mask) || device.type != DeviceType::Cpu) {
-    return attention_tiling(op.shape, device).derivative(first).differentiate(s, needed_inputs(s));
-  }
-  Tensors operands = operands_and_cotangents(s);
+  const Tiling tiling = attention_tiling(op.shape, device).derivative(first);
+  if (s.needs(Mask)) return tiling.differentiate(s, needed_inputs(s));
+  const Tensors operands = operands_and_cotangents(s);
+  std::vector<GradientSum> sums = open_head_sums(op, s, operands);
+  Tensors complete = operands;
   for (const Slot i : {Q, K, V}) {
-    Tensor& cotangent = operands[FirstCotangent + std::size_t{i}];
-    if (!cotangent.defined()) {
-      cotangent = wrap(filled(s.input(i).shape, 0, s.input(i).dtype, device));
+    Tensor& step = complete[FirstCotangent + std::size_t{i}];
+    if (!step.defined()) step = wrap(filled(s.input(i).shape, 0, s.input(i).dtype, device));
+  }
+  launch_derivative(op, s, complete, sums, [&](const PinnedHeads& heads) {
+    const auto step = [&](std::size_t i) { return heads.operand(FirstCotangent + i); };
+    const HeadSteps steps{step(Q), step(K), step(V)};
+    if (s.needs(Q) || s.needs(K) || s.needs(V)) {
+      heads.kernels().double_backward(heads.stream(), heads.call, heads.operand(G), steps,
+                                      heads.gradients(), heads.result(G));
+    } else {
+      heads.kernels().tangent(heads.stream(), heads.call, steps, heads.result(G));
     }
-  }
-  std::vector<Array> gradients = allocate_gradients(op, s);
-  for (const Array& sum : {gradients[K], gradients[V]}) {
-    if (sum.defined()) assign(Array::over(sum.storage, sum.size()), Scalar(0));
-  }
-  launch_on_heads(op.shape, operands, gradients,
-                  [&](Stream, const AttentionCall& call, std::span<const Heads> heads) {
-                    const std::span out = heads.subspan(operands.size());
-                    attention_double_backward(call, heads[G],
-                                              gradients_in(heads.subspan(FirstCotangent)),
-                                              gradients_in(out), out[G]);
-                  });
-  for (std::size_t i = 0; i < gradients.size(); ++i) s.give(i, wrap(std::move(gradients[i])));
+  });
+  close_sums(s, std::move(sums), operands,
+             [second = tiling.derivative(needed_inputs(s))](Step& third) {
+               second.differentiate(third, needed_inputs(third));
+             });
 }
 
 void first_derivative(const FusedAttention& op, Step& s) {
   const Device device = s.input(Q).device;
   if (s.needs(Mask)) return attention_tiling(op.shape, device).differentiate(s, needed_inputs(s));
   const Tensors operands = operands_and_cotangents(s);
-  std::vector<Array> results = allocate_gradients(op, s);
-  launch_on_heads(op.shape, operands, results,
-                  [&](Stream stream, const AttentionCall& call, std::span<const Heads> heads) {
-                    backend(device).attention().backward(
-                        stream, call, heads[G], gradients_in(heads.subspan(operands.size())));
-                  });
-  const Tensors gradients = record_all(kAttention, operands, std::exchange(results, {}),
-                                       std::bind_front(second_derivative, op, needed_inputs(s)));
-  for (std::size_t i = 0; i < gradients.size(); ++i) s.give(i, gradients[i]);
+  std::vector<GradientSum> sums = open_head_sums(op, s, operands);
+  launch_derivative(op, s, operands, sums, [](const PinnedHeads& heads) {
+    heads.kernels().backward(heads.stream(), heads.call, heads.operand(G), heads.gradients());
+  });
+  close_sums(s, std::move(sums), operands, std::bind_front(second_derivative, op, needed_inputs(s)),
+             saved_output(s));
 }
 
 }  // namespace
 
 Tensor fused_attention(const FusedAttention& op, const Tensors& operands) {
   const Tensor& q = operands[Q];
-  const std::vector<Array> out{
-      allocate(op, {q.size(0), q.size(1), q.size(2), operands[V].size(3)}, q.dtype(), q.device())};
-  launch_on_heads(op.shape, operands, out,
-                  [](Stream stream, const AttentionCall& call, std::span<const Heads> heads) {
-                    backend(stream.device).attention().forward(stream, call, heads.back());
-                  });
-  return record_all(kAttention, operands, out, std::bind_front(first_derivative, op))[0];
+  const Array out = allocate(op.by_position, {q.size(0), q.size(1), q.size(2), operands[V].size(3)},
+                             q.dtype(), q.device());
+  std::vector<Array> kept;
+  {
+    PinnedHeads heads(op.shape, operands, {}, {{{}, out}});
+    const Computing computing("matmul", kAttention);
+    heads.call.out = heads.result(0);
+    heads.kernels().forward(heads.stream(), heads.call);
+    if (heads.kernels().reads_output(heads.call)) kept.push_back(out);
+  }
+  return record_all(kAttention, operands, {out}, std::bind_front(first_derivative, op), kept)[0];
 }
 
 }  // namespace shardgrad::detail

@@ -15,14 +15,15 @@ using Tile = Tiling::Tile;
 enum TileAxis : std::uint8_t { Batch, Head, KeyHead, Query, Key };
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
-constexpr std::int64_t kTileQueries = 64;
 
 void cut(const AttentionShape& shape, Device device, FunctionRef<void(const Tile&)> visit) {
-  for (std::int64_t query = 0; query < shape.queries; query += kTileQueries) {
-    const Range queries{query, std::min(query + kTileQueries, shape.queries)};
+  const std::int64_t scores = Tiling::suitable_elements(device);
+  const std::int64_t most = backend(device).attention().tile_queries(shape, scores);
+  for (std::int64_t query = 0; query < shape.queries; query += most) {
+    const Range queries{query, std::min(query + most, shape.queries)};
     const Range keys = shape.seen_by(queries);
     // One head, or whole groups of them, or whole batches.
-    const std::int64_t room = Tiling::suitable_elements(device) / (queries.size() * keys.size());
+    const std::int64_t room = scores / (queries.size() * keys.size());
     const std::int64_t heads = room < shape.group ? 1 : room - room % shape.group;
     const std::int64_t batches = std::max<std::int64_t>(room / shape.heads, 1);
     for (std::int64_t batch = 0; batch < shape.batch; batch += batches) {

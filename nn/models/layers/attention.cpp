@@ -39,9 +39,7 @@ Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
     options.is_causal = false;
     options.sliding_window.reset();
   }
-  return scaled_dot_product_attention(queries, seen.first, seen.second, options)
-      .transpose(1, 2)
-      .flatten(2);
+  return joined_attention(queries, seen.first, seen.second, options);
 }
 
 }  // namespace shardgrad::detail

@@ -4,19 +4,21 @@
 
 #include <cuda_runtime.h>
 
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <typeinfo>
 #include <utility>
 #include <vector>
 
+#include "instructions.h"
 #include "prices.h"
 
 namespace mocks {
 
-/// Enqueues a grid. Each thread calls `thread` with the kernel's arguments, in which every word
-/// that points into the device's memory has become the host's address of it.
-cudaError_t launch(const cudaLaunchConfig_t& config, const Work& work,
+/// Enqueues a grid of the kernel at `entry`. Each thread calls `thread` with its arguments, in
+/// which every word that points into the device's memory has become the host's address of it.
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* entry, const Work& work,
                    std::vector<std::uint64_t> arguments, void (*thread)(const void*));
 
 template <class Kernel, class Cost>
@@ -33,13 +35,12 @@ cudaError_t launch(const cudaLaunchConfig_t* config, void (*entry)(Kernel, std::
   std::vector<std::uint64_t> words(sizeof call / sizeof(std::uint64_t));
   std::memcpy(words.data(), &call, sizeof call);
   const Work work{typeid(Kernel).name(), cost.bytes, cost.operations};
-  return launch(*config, work, std::move(words), [](const void* arguments) {
-    const auto& given = *static_cast<const Call*>(arguments);
-    given.entry(given.kernel, given.first, given.cost);
-  });
+  return launch(*config, reinterpret_cast<const void*>(entry), work, std::move(words),
+                [](const void* arguments) {
+                  const auto& given = *static_cast<const Call*>(arguments);
+                  given.entry(given.kernel, given.first, given.cost);
+                });
 }
-
-std::uint64_t shuffle(unsigned mask, std::uint64_t value, int source);
 
 }  // namespace mocks
 
@@ -56,7 +57,16 @@ inline uint3 threadIdx, blockIdx;
 inline dim3 blockDim;
 
 void __syncthreads();
+void __syncwarp();
 inline void __threadfence_system() {}
+
+inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
+
+/// A product that is never fused with a sum.
+inline float __fmul_rn(float a, float b) {
+  const volatile float product = a * b;
+  return product;
+}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source) {

@@ -4,11 +4,14 @@
 // The checked longjmp refuses to move between stacks, and swapcontext costs a system call.
 #undef _FORTIFY_SOURCE
 
+#include "grid.h"
+
 #include <ucontext.h>
 
 #include <algorithm>
 #include <array>
 #include <csetjmp>
+#include <map>
 #include <memory>
 
 #include "dialect.h"
@@ -17,10 +20,12 @@
 namespace mocks {
 namespace {
 
-constexpr unsigned kWarp = 32;
 constexpr unsigned kLargestBlock = 1024;
+/// A block's shared memory unless its kernel asks for more, and the most that sm_86 then gives.
+constexpr std::size_t kUsualSharedBytes = 48 << 10;
+constexpr std::size_t kMostSharedBytes = 99 << 10;
 
-enum class State { New, AtShuffle, AtBarrier, Done };
+enum class State { New, AtInstruction, AtBarrier, Done };
 
 struct Fiber {
   std::jmp_buf resume;
@@ -30,17 +35,29 @@ struct Fiber {
 struct Thread {
   State state = State::New;
   Fiber* fiber = nullptr;
-  // Two, since a lane reaches its next shuffle before the later lanes have read this one.
-  std::array<std::uint64_t, 2> offered{};
-  unsigned shuffles = 0;
 };
 
 std::jmp_buf scheduler;
 std::array<Thread, kLargestBlock> threads;
+std::array<std::vector<PendingCopy>, kLargestBlock> copies;
 std::array<Fiber*, kLargestBlock> spare_fibers;
 std::size_t spares = 0;
 void (*body)(const void*) = nullptr;
 const void* body_arguments = nullptr;
+
+alignas(16) std::array<std::byte, kMostSharedBytes> shared_bytes;
+std::size_t shared_size = 0;
+
+/// The instruction that the running warp's lanes are joining, and how many have.
+WarpInstruction instruction = nullptr;
+std::array<void*, kWarp> lane_operands;
+unsigned joined = 0;
+
+/// The shared memory that kernels have asked for, on each device.
+std::map<std::pair<int, const void*>, std::size_t>& shared_limits() {
+  static auto* const limits = new std::map<std::pair<int, const void*>, std::size_t>;
+  return *limits;
+}
 
 [[gnu::noinline]] void pause(State state) {
   Thread& self = threads[threadIdx.x];
@@ -51,6 +68,7 @@ const void* body_arguments = nullptr;
 void serve() {
   for (;;) {
     body(body_arguments);
+    if (!pending_copies().empty()) crash("a thread ended without waiting for its cp.async");
     // Most threads never pause, so the next lane starts on this fiber and saves two switches.
     const unsigned next = threadIdx.x + 1;
     if (next % kWarp != 0 && threads[next].state == State::New) {
@@ -81,26 +99,27 @@ void serve() {
 
 /// Runs a warp until each lane has ended or is at a barrier.
 void run_warp(unsigned first) {
-  for (unsigned shuffling = kWarp; shuffling > 0;) {
-    if (shuffling != kWarp) crash("only some lanes of a warp reached a shuffle");
-    shuffling = 0;
+  do {
+    joined = 0;
     for (unsigned i = first; i < first + kWarp; ++i) {
       if (threads[i].state == State::Done) continue;
       threadIdx = {i, 0, 0};
       switch_to(threads[i]);
       i = threadIdx.x;  // the fiber may have gone on to later lanes
       Thread& thread = threads[i];
-      shuffling += thread.state == State::AtShuffle ? 1 : 0;
       if (thread.state == State::Done) {
         spare_fibers[spares++] = std::exchange(thread.fiber, nullptr);
       }
     }
-  }
+    if (joined % kWarp != 0) crash("only some lanes of a warp reached one of its instructions");
+    if (joined != 0) instruction(lane_operands);
+  } while (joined != 0);
 }
 
 void run_block(bool backwards) {
   const unsigned size = blockDim.x;
   std::fill_n(threads.begin(), size, Thread{});
+  std::fill_n(shared_bytes.begin(), shared_size, std::byte{0xff});
   for (unsigned waiting = size; waiting > 0;) {
     if (waiting != size) crash("only some threads of a block reached a __syncthreads");
     for (unsigned first = 0; first < size; first += kWarp) {
@@ -116,13 +135,12 @@ bool is_valid(const cudaLaunchConfig_t& config) {
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
   return grid.x >= 1 && grid.x <= 0x7fffffffU && grid.y == 1 && grid.z == 1 && block.x >= 1 &&
-         block.x <= kLargestBlock && block.x % kWarp == 0 && block.y == 1 && block.z == 1 &&
-         config.dynamicSmemBytes == 0;
+         block.x <= kLargestBlock && block.x % kWarp == 0 && block.y == 1 && block.z == 1;
 }
 
 }  // namespace
 
-cudaError_t launch(const cudaLaunchConfig_t& config, const Work& work,
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* entry, const Work& work,
                    std::vector<std::uint64_t> arguments, void (*thread)(const void*)) {
   constexpr std::size_t kMostArgumentBytes = 4096;
   const auto lock = lock_machine();
@@ -131,6 +149,11 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const Work& work,
   }
   if (config.stream->device != current_device()) return cudaErrorInvalidResourceHandle;
   if (faults().devices_too_old) return cudaErrorNoKernelImageForDevice;
+  const auto limit = shared_limits().find({current_device(), entry});
+  if (config.dynamicSmemBytes >
+      (limit != shared_limits().end() ? limit->second : kUsualSharedBytes)) {
+    return cudaErrorInvalidValue;
+  }
   enqueue_work(config.stream, work, [=, words = std::move(arguments)]() mutable {
     // Any other pointer keeps its tag, and faults if the kernel follows it.
     for (std::uint64_t& word : words) {
@@ -141,6 +164,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const Work& work,
     body = thread;
     body_arguments = words.data();
     blockDim = config.blockDim;
+    shared_size = config.dynamicSmemBytes;
     const unsigned blocks = config.gridDim.x;
     for (unsigned i = 0; i < blocks; ++i) {
       blockIdx = {seed() % 2 == 0 ? i : blocks - 1 - i, 0, 0};
@@ -151,16 +175,35 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const Work& work,
   return cudaSuccess;
 }
 
-std::uint64_t shuffle(unsigned mask, std::uint64_t value, int source) {
-  if (mask != 0xffffffffU) crash("a shuffle among some lanes is not emulated");
-  const unsigned self = threadIdx.x;
-  const unsigned slot = threads[self].shuffles++ % 2;
-  threads[self].offered[slot] = value;
-  pause(State::AtShuffle);
-  return threads[self / kWarp * kWarp + static_cast<unsigned>(source) % kWarp].offered[slot];
+void join_warp(WarpInstruction wanted, void* operands) {
+  if (joined++ > 0 && wanted != instruction)
+    crash("the lanes of a warp reached different instructions");
+  instruction = wanted;
+  lane_operands[threadIdx.x % kWarp] = operands;
+  pause(State::AtInstruction);
 }
+
+std::span<std::byte> block_memory() { return {shared_bytes.data(), shared_size}; }
+
+std::vector<PendingCopy>& pending_copies() { return copies[threadIdx.x]; }
 
 }  // namespace mocks
 
-// NOLINTNEXTLINE(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
 void __syncthreads() { mocks::pause(mocks::State::AtBarrier); }
+
+void __syncwarp() {
+  mocks::join_warp([](const std::array<void*, mocks::kWarp>&) {}, nullptr);
+}
+
+extern "C" cudaError_t cudaFuncSetAttribute(const void* func, cudaFuncAttribute attr, int value) {
+  using namespace mocks;
+  const auto lock = lock_machine();
+  const auto bytes = static_cast<std::size_t>(value);
+  if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize || bytes > kMostSharedBytes) {
+    return cudaErrorInvalidValue;
+  }
+  shared_limits()[{current_device(), func}] = bytes;
+  return cudaSuccess;
+}
+// NOLINTEND(readability-identifier-naming)

@@ -1,6 +1,10 @@
 #include "prices.h"
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <set>
+#include <string_view>
 
 #include "machine.h"
 
@@ -12,10 +16,19 @@ constexpr double kBytesASecond = 2.7e12;
 
 std::vector<MockLaunch>* launch_log = nullptr;
 
+/// Prints what is launched for the first time, if SHARDGRAD_MOCKS_NAMES is 1.
+void announce(const char* name) {
+  static const char* const wanted = std::getenv("SHARDGRAD_MOCKS_NAMES");
+  static auto* const known = new std::set<std::string_view>;
+  if (wanted == nullptr || *wanted != '1' || !known->insert(name).second) return;
+  std::fprintf(stderr, "the mocks launch %s\n", name);
+}
+
 }  // namespace
 
 void charge(const Work& work) {
   ++counts().launches;
+  announce(work.name);
   if (launch_log == nullptr) return;
   const double seconds =
       kLaunchSeconds + std::max(static_cast<double>(work.bytes) / kBytesASecond,
