@@ -14,7 +14,7 @@ namespace shardgrad {
 ///
 /// The function is kept for that, so whatever it captures by reference must outlive the graph.
 /// The backward pass throws if what the function reads has changed, so that it computes other
-/// values.
+/// values. A GPU reports that later, at the latest when a tensor is next read or saved.
 std::vector<Tensor> checkpoint(
     std::function<std::vector<Tensor>(const std::vector<Tensor>&)> function,
     std::vector<Tensor> inputs);

@@ -8,6 +8,7 @@
 namespace shardgrad::detail {
 
 class Region;
+struct Fingerprint;
 class Step;
 
 /// Where a tensor's gradient goes: to a result of an earlier node, to a leaf, or nowhere.
@@ -46,7 +47,7 @@ struct Saved {
   bool own_result = false;
 
   /// Of the values, from when a region first compares or drops them.
-  std::optional<std::uint64_t> fingerprint;
+  std::shared_ptr<const Fingerprint> fingerprint;
   bool released = false;
 
   /// Whether the values must be computed again.

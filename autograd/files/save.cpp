@@ -135,6 +135,10 @@ void save(const Parameters& tensors, const std::string& path, const SaveOptions&
   const std::vector<Item> items = items_of("save", all);
   const std::uint64_t layout = layout_of(items, options);
   Owners& owners = meet_over("save", all, path);
+  // A GPU reports errors late, and an owner that writes nothing may be the one to have met one.
+  owners.all_or_none("the start of save", [&] {
+    for (const Item& item : items) synchronize(item.array.device());
+  });
   // Rank 0's options and plain tensors count. If others have different ones, they only serve it.
   const bool together = owners.agree(layout);
   try {

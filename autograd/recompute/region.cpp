@@ -16,12 +16,12 @@ using Nodes = std::vector<std::shared_ptr<Node>>;
 
 /// Gives a fingerprint to each of the slots that has none yet.
 void fingerprint(std::vector<Saved*> slots) {
-  std::erase_if(slots, [](const Saved* slot) { return slot->fingerprint.has_value(); });
+  std::erase_if(slots, [](const Saved* slot) { return slot->fingerprint != nullptr; });
   std::vector<Array> values;
   values.reserve(slots.size());
   for (const Saved* slot : slots) values.push_back(slot->array);
-  const std::vector<std::uint64_t> results = fingerprints(values);
-  for (std::size_t i = 0; i < slots.size(); ++i) slots[i]->fingerprint = results[i];
+  const auto results = std::make_shared<std::vector<Fingerprint>>(start_fingerprints(values));
+  for (std::size_t i = 0; i < slots.size(); ++i) slots[i]->fingerprint = {results, &(*results)[i]};
 }
 
 /// The slots in which the nodes have saved what the run computed.
@@ -57,7 +57,8 @@ void bypass_twin_meetings(Node& node) {
       "and frozen parameters must not change before the backward pass");
 }
 
-/// Throws unless each twin is the same op as its original, with the values that it dropped.
+/// Throws unless each twin is the same op as its original, with the values that it dropped. A GPU
+/// compares the values later.
 void compare(std::span<const Original> originals, const Nodes& twins) {
   std::vector<Saved*> recomputed;
   std::vector<std::pair<const char*, const Saved*>> dropped;
@@ -76,16 +77,21 @@ void compare(std::span<const Original> originals, const Nodes& twins) {
     }
   }
   fingerprint(recomputed);
+  std::vector<std::pair<Fingerprint, Fingerprint>> pairs;
+  std::vector<std::pair<const char*, Dims>> names;
   // The originals come latest first, and the earliest difference is nearest to the cause.
   for (std::size_t i = dropped.size(); i-- > 0;) {
     const auto& [op, slot] = dropped[i];
-    if (recomputed[i]->fingerprint == slot->fingerprint) continue;
+    pairs.emplace_back(*slot->fingerprint, *recomputed[i]->fingerprint);
+    names.emplace_back(op, slot->array.shape);
+  }
+  require_equal(std::move(pairs), [names = std::move(names)](std::size_t i) {
     fail(
         "checkpoint: the function computed other values the second time, first in a tensor of "
         "shape {} that {} needs; what it captured has changed since, so capture loop variables, "
         "tensors and numbers by value",
-        slot->array.shape, op);
-  }
+        names[i].second, names[i].first);
+  });
 }
 
 /// Makes each twin a copy of its original in all but the recomputed values.

@@ -20,7 +20,8 @@ struct Original {
 /// The graph is thus the one that the plain call would leave. A pass that needs the values calls
 /// the function again, and runs the new nodes, the *twins*, in place of the originals. A twin is
 /// given its original's edges, numbers and derivative, and its values must have the same
-/// fingerprints. So a gradient is that of the first run, or there is an error.
+/// fingerprints. So a gradient is that of the first run, or there is an error, which a GPU reports
+/// before any result can be read.
 class Region : Immovable {
  public:
   using Function = std::function<std::vector<Tensor>()>;

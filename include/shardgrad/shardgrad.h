@@ -61,6 +61,7 @@
 #include "shardgrad/autograd/ops/vectors.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/parameters.h"
+#include "shardgrad/autograd/pending_item.h"
 #include "shardgrad/autograd/print.h"
 #include "shardgrad/autograd/ranks.h"
 #include "shardgrad/autograd/save.h"

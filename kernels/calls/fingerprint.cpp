@@ -1,9 +1,11 @@
 #include "shardgrad/kernels/calls/fingerprint.h"
 
-#include <unordered_map>
+#include <algorithm>
+#include <cstring>
+#include <map>
 
 #include "shardgrad/kernels/calls/map.h"
-#include "shardgrad/kernels/interface/backend.h"
+#include "shardgrad/kernels/interface/batched.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/ranks/digest.h"
 #include "shardgrad/runtime/ranks/progress.h"
@@ -13,37 +15,130 @@ namespace {
 
 constexpr const char* kOp = "fingerprint";
 
-Array hash_of(const Array& dense) {
-  if (dense.size() == 0) return filled({}, 0, DType::Int64, Device::cpu());
-  Array hash = Array::empty(kOp, {}, DType::Int64, dense.device());
-  const Pins pins(kOp, {reading(dense), writing(hash)});
-  const Computing computing("kernel", kOp);
-  backend(dense.device())
-      .hash(pins.stream(), dense.size(), {pins[0], dense.dtype()}, {pins[1], DType::Int64});
-  return hash;
+/// The order of the dimensions in which the array is dense, if there is one, and else their own.
+Dims order_in_memory(const Array& array) {
+  Dims own;
+  for (std::size_t d = 0; d < array.rank(); ++d) own.push_back(static_cast<std::int64_t>(d));
+  if (array.dense()) return own;
+  std::vector<std::int64_t> sorted(own.begin(), own.end());
+  std::sort(sorted.begin(), sorted.end(), [&](std::int64_t a, std::int64_t b) {
+    return std::pair(array.strides[b], a) < std::pair(array.strides[a], b);
+  });
+  const Dims order = sorted;
+  return array.permuted(order).dense() ? order : own;
+}
+
+/// Starts to hash arrays of one device, none of them empty, and to send the results to the host.
+std::shared_ptr<Download> start_hashes(Device device, std::span<const Array> arrays) {
+  const Array hashes = Array::empty(kOp, std::ssize(arrays), DType::Int64, device);
+  const Pins results(kOp, {writing(hashes)});
+  BatchedKernels* batched = backend(device).batched();
+  std::vector<HashPart> parts;
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    const Array dense = densified(arrays[i]);
+    const Pins pins(kOp, {reading(dense)});
+    std::byte* total = results[0] + i * sizeof(std::uint64_t);
+    // Only the bytes of a plain array that is no copy stay where they are when this pin ends.
+    if (batched != nullptr && arrays[i].dense() && dense.storage->backing() == nullptr) {
+      parts.push_back({static_cast<std::int64_t>(dense.bytes()), pins[0], total});
+      continue;
+    }
+    const Computing computing("kernel", kOp);
+    backend(device).hash(pins.stream(), dense.size(), {pins[0], dense.dtype()},
+                         {total, DType::Int64});
+  }
+  if (!parts.empty()) {
+    const Computing computing("kernel", kOp);
+    batched->hash_parts(results.stream(), parts);
+  }
+  return driver(device).start_download(results.stream(), results[0], hashes.bytes());
+}
+
+/// The devices that `device_of` gives for the items, each once.
+template <class Items, class DeviceOf>
+std::vector<Device> devices_of(const Items& items, DeviceOf device_of) {
+  std::vector<Device> devices;
+  for (const auto& item : items) {
+    const Device device = device_of(item);
+    if (std::find(devices.begin(), devices.end(), device) == devices.end()) {
+      devices.push_back(device);
+    }
+  }
+  return devices;
+}
+
+std::uint64_t arrived_value(const Fingerprint& fingerprint) {
+  if (fingerprint.hashes) fingerprint.hashes->wait();
+  return fingerprint.value();
 }
 
 }  // namespace
 
-std::vector<std::uint64_t> fingerprints(std::span<const Array> arrays) {
-  // Every kernel is enqueued before the first result is read, so a GPU runs dry only once.
-  std::vector<Array> hashes;
-  std::unordered_map<const Storage*, Array> of_whole;
-  for (const Array& array : arrays) {
-    Array own;
-    Array& hash = array.whole() ? of_whole[array.storage.get()] : own;
-    if (!hash.defined()) hash = hash_of(densified(array.unexpanded()));
-    hashes.push_back(hash);
-  }
+std::uint64_t Fingerprint::value() const {
+  std::uint64_t hash = 0;
+  if (hashes) std::memcpy(&hash, &hashes->bytes[place * sizeof hash], sizeof hash);
+  return Digest().add(form).add(hash).value();
+}
 
-  std::vector<std::uint64_t> results;
-  for (const Array& array : arrays) {
-    std::uint64_t hash = 0;
-    download(&hash, hashes[results.size()]);
-    const auto dtype = static_cast<std::uint64_t>(array.dtype());
-    results.push_back(Digest().add(hash).add(dtype).add(array.shape).value());
+std::vector<Fingerprint> start_fingerprints(std::span<const Array> arrays) {
+  std::vector<Fingerprint> results(arrays.size());
+  for (const Device device : devices_of(arrays, std::mem_fn(&Array::device))) {
+    std::vector<Array> distinct;
+    std::map<std::tuple<const Storage*, std::int64_t, std::int64_t>, std::size_t> places;
+    std::vector<Fingerprint*> waiting;
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      if (arrays[i].device() != device) continue;
+      const Array once = arrays[i].unexpanded();
+      const Dims order = order_in_memory(once);
+      const auto dtype = static_cast<std::uint64_t>(once.dtype());
+      results[i] = {device, Digest().add(dtype).add(arrays[i].shape).add(order).value(), {}, 0};
+      if (once.size() == 0) continue;
+      const Array array = once.permuted(order);
+      std::size_t& place = results[i].place = distinct.size();
+      if (array.dense()) {
+        place = places.try_emplace({array.storage.get(), array.offset, array.size()}, place)
+                    .first->second;
+      }
+      if (place == distinct.size()) distinct.push_back(array);
+      waiting.push_back(&results[i]);
+    }
+    if (distinct.empty()) continue;
+    const std::shared_ptr<Download> hashes = start_hashes(device, distinct);
+    for (Fingerprint* result : waiting) result->hashes = hashes;
   }
   return results;
+}
+
+std::vector<std::uint64_t> fingerprints(std::span<const Array> arrays) {
+  const std::vector<Fingerprint> started = start_fingerprints(arrays);
+  std::vector<std::uint64_t> values(started.size());
+  std::transform(started.begin(), started.end(), values.begin(), arrived_value);
+  return values;
+}
+
+void require_equal(std::vector<std::pair<Fingerprint, Fingerprint>> pairs,
+                   std::function<void(std::size_t)> differ) {
+  const auto unlike = [](const auto& pair) {
+    return pair.first.form != pair.second.form || pair.first.device != pair.second.device;
+  };
+  // No kernel may get an operand of another shape, so this cannot be left for later.
+  if (std::any_of(pairs.begin(), pairs.end(), unlike)) {
+    for (std::size_t i = 0; i < pairs.size(); ++i) {
+      if (unlike(pairs[i]) || arrived_value(pairs[i].first) != arrived_value(pairs[i].second)) {
+        return differ(i);
+      }
+    }
+  }
+  const auto all = std::make_shared<std::pair<decltype(pairs), decltype(differ)>>(
+      std::move(pairs), std::move(differ));
+  for (const Device device : devices_of(all->first, [](auto& pair) { return pair.first.device; })) {
+    driver(device).check_later({device}, [all, device] {
+      for (std::size_t i = 0; i < all->first.size(); ++i) {
+        const auto& [a, b] = all->first[i];
+        if (a.device == device && a.value() != b.value()) return all->second(i);
+      }
+    });
+  }
 }
 
 }  // namespace shardgrad::detail

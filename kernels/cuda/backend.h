@@ -44,6 +44,7 @@ class CudaBackend final : public Backend, public BatchedKernels {
                   std::span<const CopyPart> parts) override;
   void adam_parts(Stream stream, DType dtype, const AdamCoefficients& coefficients,
                   std::span<const AdamPart> parts) override;
+  void hash_parts(Stream stream, std::span<const HashPart> parts) override;
 };
 
 /// Set once, when the module is loaded.

@@ -69,6 +69,11 @@ Picks picks_of(Stream stream, const IndexCall& call) {
           call.indices.as<std::int64_t>()};
 }
 
+/// The most elements of the table that the picks can name.
+std::int64_t most_picked(const IndexCall& call) {
+  return call.axis.outer * std::min(call.count, call.axis.length) * call.axis.inner;
+}
+
 }  // namespace
 
 void CudaBackend::take(Stream stream, const IndexCall& call, Span table, Span picked) {
@@ -78,7 +83,7 @@ void CudaBackend::take(Stream stream, const IndexCall& call, Span table, Span pi
   const std::size_t alignment = row_bytes | reinterpret_cast<std::uintptr_t>(table.data) |
                                 reinterpret_cast<std::uintptr_t>(picked.data);
   const std::int64_t size = call.axis.outer * call.count * call.axis.inner;
-  const Cost cost{bytes_of(size, {table, picked}) +
+  const Cost cost{bytes_of(most_picked(call), {table}) + bytes_of(size, {picked}) +
                   bytes_of(call.per_element ? size : call.count, {call.indices})};
   const auto copy = [&]<class Word>(Word) {
     picks.inner = static_cast<std::int64_t>(row_bytes / sizeof(Word));
@@ -103,7 +108,9 @@ void CudaBackend::put_add(Stream stream, const IndexCall& call, Span picked, Spa
          ListTargets{picks, entries.data()});
   sort_rows(stream, {1, count}, entries.data());
   with_numeric(table.dtype, [&]<class T>(T) {
-    launch(stream, size, {bytes_of(size, {picked, table, table}) + bytes_of<Entry>(count)},
+    launch(stream, size,
+           {bytes_of(size, {picked}) + bytes_of(most_picked(call), {table, table}) +
+            bytes_of<Entry>(count)},
            AddRuns<T>{axis, count, entries.data(), picked.as<T>(), table.as<T>()});
   });
 }

@@ -196,10 +196,15 @@ struct MapPacks {
   }
 };
 
-/// A broadcast operand counts at its own size.
+/// A broadcast operand counts at its own size, and an input that is given twice counts once.
 Cost cost_of(const MapCall& call) {
   Cost cost;
   for (int k = 0; k <= call.inputs; ++k) {
+    const auto same = [&](const MapCall::Operand& other) {
+      return other.span.data == call.operands[k].span.data &&
+             other.strides == call.operands[k].strides;
+    };
+    if (k > 1 && std::any_of(&call.operands[1], &call.operands[k], same)) continue;
     std::int64_t elements = 1;
     for (std::size_t d = 0; d < call.shape.size(); ++d) {
       if (call.operands[k].strides[d] != 0) elements *= call.shape[d];

@@ -169,7 +169,8 @@ void CudaBackend::cumsum(Stream stream, Axis axis, bool reversed, Span in, Span 
 void CudaBackend::add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) {
   if (count == 0) return;
   with_real(a.dtype, [&]<class T>(T) {
-    sum_each_row(stream, {1, count}, {bytes_of(count, {a, b})},
+    const Span other = b.data != a.data ? b : Span{};
+    sum_each_row(stream, {1, count}, {bytes_of(count, {a, other}) + bytes_of(1, {total, total})},
                  Dot<T>{a.as<T>(), b.as<T>(), total.as<double>()});
   });
 }

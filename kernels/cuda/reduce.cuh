@@ -81,7 +81,7 @@ struct ReduceChunks {
   }
 };
 
-/// `cost` is that of the fold's own loads and stores.
+/// `cost` is that of the fold's own loads and stores, and goes to the first launch.
 template <class Fold>
 void launch_reduction(Stream stream, Axis axis, Cost cost, const Fold& fold) {
   constexpr std::int64_t kShortLength = 16;
@@ -108,9 +108,9 @@ void launch_reduction(Stream stream, Axis axis, Cost cost, const Fold& fold) {
   if (chunks <= 1) return pass(axis.length, 1, none, none, cost);
   const std::int64_t results = axis.outer * axis.inner;
   const Scratch<typename Fold::Value> partial(stream, results * chunks);
-  const std::int64_t value = bytes_of<typename Fold::Value>(results);
-  pass(axis.length, chunks, none, partial.data(), {cost.bytes + chunks * value});
-  pass(chunks, 1, partial.data(), none, {(chunks + 1) * value});
+  const std::int64_t scratch = bytes_of<typename Fold::Value>(results * chunks);
+  pass(axis.length, chunks, none, partial.data(), {cost.bytes + scratch});
+  pass(chunks, 1, partial.data(), none, {scratch});
 }
 
 /// The part that all sums share.

@@ -67,7 +67,9 @@ void CudaBackend::softmax(Stream stream, Rows rows, bool log, Span x, Span y) {
 void CudaBackend::cross_entropy(Stream stream, const CrossEntropyCall& call, Span losses) {
   with_floating(call.logits.dtype, [&]<class T>(T) {
     launch_rows(
-        stream, call.rows, {bytes_of(call.rows.size(), {call.logits})},
+        stream, call.rows,
+        {bytes_of(call.rows.size(), {call.logits}) +
+         bytes_of(call.rows.count, {call.labels, call.log_sums, call.log_sums, losses})},
         CrossEntropy<T>{Bounds(stream, "cross_entropy", call.rows.width), call.stride(),
                         call.ignore_index, call.logits.as<T>(), call.labels.as<std::int64_t>(),
                         call.log_sums.as<Wide<T>>(), losses.as<Wide<T>>()});

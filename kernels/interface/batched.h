@@ -24,8 +24,15 @@ struct AdamPart {
   std::byte* rounded = nullptr;
 };
 
-/// Kernels that take many dense arrays of one floating type at once, on a device where a launch
-/// costs more than the work on a small array. No part is empty.
+/// The operands of `Backend::hash`.
+struct HashPart {
+  std::int64_t bytes = 0;
+  const std::byte* from = nullptr;
+  std::byte* total = nullptr;
+};
+
+/// Kernels that take many dense arrays at once, on a device where a launch costs more than the
+/// work on a small array. No part is empty, and a `dtype` is floating.
 class BatchedKernels {
  public:
   virtual ~BatchedKernels() = default;
@@ -34,6 +41,7 @@ class BatchedKernels {
                           std::span<const CopyPart> parts) = 0;
   virtual void adam_parts(Stream stream, DType dtype, const AdamCoefficients& coefficients,
                           std::span<const AdamPart> parts) = 0;
+  virtual void hash_parts(Stream stream, std::span<const HashPart> parts) = 0;
 };
 
 }  // namespace shardgrad::detail

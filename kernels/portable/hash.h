@@ -1,6 +1,8 @@
 #pragma once
 
-#include "shardgrad/runtime/dtype.h"
+#include <cstddef>
+#include <cstdint>
+
 #include "shardgrad/runtime/numbers/bfloat16.h"
 
 /// The arithmetic of `Backend::hash`, shared by CPU and CUDA.
@@ -13,13 +15,17 @@ SHARDGRAD_PORTABLE inline std::uint64_t hash_term(std::uint32_t word, std::int64
   return std::uint64_t{x} * (x ^ (x >> 15) ^ 0x85ebca6bU) + x;
 }
 
-/// Calls `work(words, count)` with elements seen as unsigned integers of up to 32 bits.
-template <class F>
-void with_words(const std::byte* data, DType dtype, std::int64_t elements, F work) {
-  const auto size = static_cast<std::int64_t>(element_size(dtype));
-  if (size == 1) return work(reinterpret_cast<const std::uint8_t*>(data), elements);
-  if (size == 2) return work(reinterpret_cast<const std::uint16_t*>(data), elements);
-  work(reinterpret_cast<const std::uint32_t*>(data), elements * size / 4);
+/// A word is four bytes, whatever the elements are. Zeros fill up the last.
+SHARDGRAD_PORTABLE inline std::int64_t hash_words(std::int64_t bytes) { return (bytes + 3) / 4; }
+
+/// A word that may be misaligned, or the last. Its first byte is its lowest.
+SHARDGRAD_PORTABLE inline std::uint32_t word_at(const std::byte* data, std::int64_t bytes,
+                                                std::int64_t position) {
+  std::uint32_t word = 0;
+  for (int i = 0; i < 4 && 4 * position + i < bytes; ++i) {
+    word |= static_cast<std::uint32_t>(data[4 * position + i]) << (8 * i);
+  }
+  return word;
 }
 
 }  // namespace shardgrad::detail

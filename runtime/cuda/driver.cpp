@@ -53,6 +53,18 @@ class CudaDriver final : public Driver {
     gpu.drain(gpu.compute());
   }
 
+  std::shared_ptr<Download> start_download(Stream stream, const std::byte* from,
+                                           std::size_t bytes) override {
+    return cuda::start_download(stream.device, from, bytes);
+  }
+
+  void check_later(Stream stream, std::function<void()> task) override {
+    Gpu& gpu = Gpu::of(stream.device);
+    gpu.arrivals().add(std::move(task));
+    // A loop that reads nothing must not go on for ever after a check has failed.
+    if (gpu.arrivals().failed()) gpu.synchronize();
+  }
+
   void synchronize(Stream stream) override { Gpu::of(stream.device).synchronize(); }
 
   void drain(Stream stream) noexcept override {
@@ -64,7 +76,6 @@ class CudaDriver final : public Driver {
     }
   }
 
-  // Were device 0 left current, each rank's return to it would start a context there.
   void select(Device device) override { check(cudaSetDevice(device.index), "select a device"); }
 
   std::unique_ptr<Transport> connect(Communicator& ranks, Device device) override {

@@ -14,22 +14,24 @@ void check(cudaError_t status, const char* doing) {
   fail("cuda: failed to {}: {}", doing, cudaGetErrorString(status));
 }
 
-DeviceGuard::DeviceGuard(Device device) : wanted_(device.index) {
-  check(cudaGetDevice(&previous_), "find the current device");
-  if (previous_ != wanted_) check(cudaSetDevice(wanted_), "select a device");
-}
-
-DeviceGuard::~DeviceGuard() {
-  if (previous_ != wanted_) cudaSetDevice(previous_);
-}
-
-Event::Event(cudaStream_t stream) {
+Event::Event(Device device, cudaStream_t stream) : device_(device) {
+  const DeviceGuard guard(device);
   const Watched watched("record an event");
   check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "create an event");
   check(cudaEventRecord(event_, stream), "record an event");
 }
 
+Event::~Event() {
+  try {
+    const DeviceGuard guard(device_);
+    cudaEventDestroy(event_);
+  } catch (const std::exception&) {
+    // The device has failed, or the process is ending.
+  }
+}
+
 void Event::precede(cudaStream_t stream) const {
+  const DeviceGuard guard(device_);
   const Watched watched("order two streams");
   check(cudaStreamWaitEvent(stream, event_, cudaEventWaitDefault), "order two streams");
 }
@@ -59,6 +61,7 @@ Gpu::Gpu(Device device) : device_(device) {
 // that drives a job polls, with the job's timeout.
 template <class Handle>
 void Gpu::wait(Handle handle, cudaError_t (*query)(Handle), cudaError_t (*block)(Handle)) {
+  const DeviceGuard guard(device_);
   Communicator* driven = Watchdog::driven();
   cudaError_t status = cudaSuccess;
   if (driven == nullptr) {
@@ -72,20 +75,28 @@ void Gpu::wait(Handle handle, cudaError_t (*query)(Handle), cudaError_t (*block)
   check(status, "run the work that was enqueued");
 }
 
+std::unique_ptr<Gpu::Mark> Gpu::mark() {
+  return std::unique_ptr<Mark>(new Mark{arrivals_.added(), Event(device_, compute_)});
+}
+
+void Gpu::reach(const Mark& mark) {
+  wait(mark.event.get(), cudaEventQuery, cudaEventSynchronize);
+  arrivals_.run(mark.arrivals);
+}
+
 void Gpu::pace(int commands) {
   count(commands);
   if (unmarked_ < kCommandsAMark) return;
-  const DeviceGuard guard(device_);
-  auto mark = std::make_unique<Event>(compute_);
+  std::unique_ptr<Mark> point = mark();
   {
     const std::lock_guard lock(mutex_);
     unmarked_ = 0;
-    marks_.push_back(std::move(mark));
+    marks_.push_back(std::move(point));
     if (marks_.size() <= kMarks) return;
-    mark = std::move(marks_.front());
+    point = std::move(marks_.front());
     marks_.pop_front();
   }
-  wait(mark->get(), cudaEventQuery, cudaEventSynchronize);
+  reach(*point);
 }
 
 void Gpu::enqueue(const char* doing, FunctionRef<cudaError_t()> call) {
@@ -106,24 +117,25 @@ void Gpu::enqueue(const char* doing, FunctionRef<cudaError_t()> call) {
 void Gpu::upload(std::byte* to, const void* from, std::size_t bytes) {
   const DeviceGuard guard(device_);
   const std::lock_guard lock(upload_mutex_);
+  // To lock memory may wait for the device, so the whole ring is locked at once.
+  if (ring_ == nullptr) {
+    const Watched watched("lock host memory");
+    check(cudaHostAlloc(&ring_, copied_.size() * kStageBytes, cudaHostAllocDefault),
+          "lock host memory");
+  }
   for (std::size_t done = 0; done < bytes;) {
     if (staged_bytes_ == kStageBytes) {
-      enqueue("record an event", [&] { return cudaEventRecord(stages_[stage_].copied, compute_); });
-      const std::size_t next = (stage_ + 1) % stages_.size();
-      if (stages_[next].copied != nullptr) {
-        wait(stages_[next].copied, cudaEventQuery, cudaEventSynchronize);
+      pace(1);
+      copied_[stage_].emplace(device_, compute_);
+      const std::size_t next = (stage_ + 1) % copied_.size();
+      if (const std::optional<Event>& copied = copied_[next]) {
+        wait(copied->get(), cudaEventQuery, cudaEventSynchronize);
       }
       stage_ = next;
       staged_bytes_ = 0;
     }
-    Stage& stage = stages_[stage_];
-    if (stage.data == nullptr) {
-      const Watched watched("lock host memory");
-      check(cudaEventCreateWithFlags(&stage.copied, cudaEventDisableTiming), "create an event");
-      check(cudaHostAlloc(&stage.data, kStageBytes, cudaHostAllocDefault), "lock host memory");
-    }
     const std::size_t part = std::min(bytes - done, kStageBytes - staged_bytes_);
-    std::byte* staged = stage.data + staged_bytes_;
+    std::byte* staged = ring_ + stage_ * kStageBytes + staged_bytes_;
     std::memcpy(staged, static_cast<const std::byte*>(from) + done, part);
     enqueue("upload", [&] {
       return cudaMemcpyAsync(to + done, staged, part, cudaMemcpyHostToDevice, compute_);
@@ -136,14 +148,31 @@ void Gpu::upload(std::byte* to, const void* from, std::size_t bytes) {
 void Gpu::drain(cudaStream_t stream) { wait(stream, cudaStreamQuery, cudaStreamSynchronize); }
 
 void Gpu::synchronize() {
+  const std::uint64_t due = arrivals_.added();
   drain(compute_);
+  arrivals_.run(due);
   const std::lock_guard lock(mutex_);
-  if (fault_->op == nullptr) return;
-  const IndexFault fault = std::exchange(*fault_, {});
+  const IndexFault fault = fault_->op != nullptr ? std::exchange(*fault_, {}) : IndexFault{};
+  // A recomputation that went astray may lead to a bad index, and is then the cause.
+  if (const std::exception_ptr failure = arrivals_.take_failure()) {
+    try {
+      std::rethrow_exception(failure);
+    } catch (const std::exception& cause) {
+      fail(
+          "{}; cuda:{} found this in an earlier call and reports it late, so discard what it has "
+          "computed since, such as gradients and the weights that were stepped with them",
+          cause.what(), device_.index);
+    }
+  }
+  if (fault.op == nullptr) return;
   fail(
       "{}: index {} is out of range for a size of {}; cuda:{} skipped it in an earlier "
       "call, since a GPU reports only when the host next waits for it",
       fault.op, fault.index, fault.length, device_.index);
+}
+
+void Gpu::report() {
+  if (arrivals_.failed() || std::atomic_ref(fault_->claimed).load() != 0) synchronize();
 }
 
 }  // namespace shardgrad::detail::cuda

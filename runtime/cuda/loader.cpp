@@ -82,6 +82,13 @@ class LazyDriver final : public Driver {
   void download(Stream stream, void* to, const std::byte* from, std::size_t bytes) override {
     module_driver().download(stream, to, from, bytes);
   }
+  std::shared_ptr<Download> start_download(Stream stream, const std::byte* from,
+                                           std::size_t bytes) override {
+    return module_driver().start_download(stream, from, bytes);
+  }
+  void check_later(Stream stream, std::function<void()> check) override {
+    module_driver().check_later(stream, std::move(check));
+  }
   void synchronize(Stream stream) override { module_driver().synchronize(stream); }
   void drain(Stream stream) noexcept override {
     if (loaded) module_driver().drain(stream);

@@ -4,7 +4,9 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
+#include <thread>
 
 #include "shardgrad/runtime/cuda/gpu.h"
 #include "shardgrad/runtime/cuda/watchdog.h"
@@ -63,11 +65,48 @@ void require_distinct_gpus(Communicator& ranks, Device device) {
   }
 }
 
+/// A thread's right to start transfers on a GPU, which one thread has at a time.
+///
+/// The collectives of all communicators must start in the same order on all their GPUs, or each
+/// waits for another. One thread starts them in one order, but two race differently on each rank.
+class TransferRight : Immovable {
+ public:
+  /// Every rank makes the call, and all throw if any lacks the right.
+  TransferRight(Communicator& ranks, Device device) {
+    {
+      static auto* const holders = new std::map<int, std::weak_ptr<std::thread::id>>;
+      static auto* const mutex = new std::mutex;
+      const std::lock_guard lock(*mutex);
+      std::weak_ptr<std::thread::id>& holder = (*holders)[device.index];
+      thread_ = holder.lock();
+      if (!thread_) thread_ = std::make_shared<std::thread::id>(std::this_thread::get_id());
+      holder = thread_;
+    }
+    std::array<std::uint8_t, 1> taken{*thread_ != std::this_thread::get_id()};
+    ranks.any(taken);
+    if (taken[0] == 0) return;
+    fail(
+        "World: another thread has a World of several ranks on the same GPU, and their transfers "
+        "could deadlock; make both Worlds on one thread, or give them different GPUs");
+  }
+
+ private:
+  std::shared_ptr<std::thread::id> thread_;
+};
+
+/// From 2.22 on, NCCL connects each algorithm when a collective first picks it, by its size. That
+/// takes memory, and in the middle of a step the allocator may hold all there is. A variable, which
+/// NCCL reads once, is its only switch for this.
+void connect_eagerly() {
+  [[maybe_unused]] static const int once = setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+}
+
 class NcclTransport final : public Transport {
  public:
   NcclTransport(Communicator& ranks, Device device)
       : ranks_(ranks), device_(device), gpu_(Gpu::of(device)), watchdog_(ranks) {
     require_distinct_gpus(ranks, device);
+    if (ranks.size() > 1) right_.emplace(ranks, device);
     connect({ranks.size()});
   }
 
@@ -75,6 +114,8 @@ class NcclTransport final : public Transport {
     try {
       const Scoped polled(ranks_.background, this);
       gpu_.drain(gpu_.transfers());
+      if (!comms_.empty()) report_late_errors();
+      const DeviceGuard guard(device_);
       const Watched watched("disconnect from NCCL");
       for (const auto& [team, comm] : comms_) ncclCommDestroy(comm);
     } catch (const Error&) {
@@ -87,6 +128,7 @@ class NcclTransport final : public Transport {
     // NCCL must not make a communicator while another one's collective is running.
     gpu_.drain(gpu_.transfers());
     release_cache(device_);
+    connect_eagerly();
     const DeviceGuard guard(device_);
     const int place = team.place_of(ranks_.rank());
     ncclUniqueId id{};
@@ -102,9 +144,8 @@ class NcclTransport final : public Transport {
 
   void follow_stream() override {
     if (comms_.empty()) return;
-    const DeviceGuard guard(device_);
     gpu_.count(2);
-    Event(gpu_.compute()).precede(gpu_.transfers());
+    Event(device_, gpu_.compute()).precede(gpu_.transfers());
   }
 
   std::unique_ptr<Transfer> start(std::span<const Collective> collectives) override {
@@ -115,7 +156,7 @@ class NcclTransport final : public Transport {
     }
     if (transfer->sent_bytes == 0) return transfer;
     gpu_.count(2 + static_cast<int>(collectives.size()));
-    transfer->done.emplace(gpu_.transfers());
+    transfer->done.emplace(device_, gpu_.transfers());
     return transfer;
   }
 
@@ -149,8 +190,17 @@ class NcclTransport final : public Transport {
     return (collective.team.size - 1) * bytes;
   }
 
-  // A communicator makes its connections and their buffers in its first collectives. Just now all
-  // ranks are here, and the allocator holds no spare memory.
+  // The other ranks have used this one's results, and may have read them with no error.
+  void report_late_errors() {
+    try {
+      gpu_.synchronize();
+    } catch (const Error& cause) {
+      ranks_.end_job(cause.what());
+    }
+  }
+
+  // The first collectives load their kernels, which takes memory. Just now all ranks are here, and
+  // the allocator holds none to spare.
   void warm_up(Team team) {
     constexpr std::int64_t kSection = 32;
     std::byte* buffer = nullptr;
@@ -179,6 +229,7 @@ class NcclTransport final : public Transport {
   Device device_;
   Gpu& gpu_;
   Watchdog watchdog_;
+  std::optional<TransferRight> right_;
   std::map<Team, ncclComm_t> comms_;
 };
 

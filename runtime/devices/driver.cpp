@@ -29,6 +29,15 @@ class CpuDriver final : public Driver {
     std::memcpy(to, from, bytes);
   }
 
+  std::shared_ptr<Download> start_download(Stream /*stream*/, const std::byte* from,
+                                           std::size_t bytes) override {
+    auto done = std::make_shared<Download>();
+    done->bytes.assign(from, from + bytes);
+    return done;
+  }
+
+  void check_later(Stream /*stream*/, std::function<void()> check) override { check(); }
+
   void synchronize(Stream /*stream*/) override {}
 
   std::unique_ptr<Transport> connect(Communicator& ranks, Device /*device*/) override {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <vector>
 
 #include "shardgrad/runtime/device.h"
 #include "shardgrad/runtime/scoped.h"
@@ -19,6 +21,19 @@ struct Stream {
   Device device;
 };
 
+/// A copy to the host that is under way.
+class Download : Immovable {
+ public:
+  virtual ~Download() = default;
+
+  /// Waits for the copy, but not for what the stream was given after it. It reports errors as
+  /// `Driver::synchronize` does.
+  virtual void wait() {}
+
+  /// To be read after `wait`, or in a later `Driver::check_later` of the same stream.
+  std::vector<std::byte> bytes;
+};
+
 /// What the runtime needs of one type of device.
 class Driver : Immovable {
  public:
@@ -34,7 +49,13 @@ class Driver : Immovable {
   virtual void upload(Stream stream, std::byte* to, const void* from, std::size_t bytes) = 0;
   /// Copies to the host in stream order, and waits for it.
   virtual void download(Stream stream, void* to, const std::byte* from, std::size_t bytes) = 0;
-  /// Waits for all that the stream was given.
+  /// Copies a few bytes to the host in stream order, and does not wait.
+  virtual std::shared_ptr<Download> start_download(Stream stream, const std::byte* from,
+                                                   std::size_t bytes) = 0;
+  /// Has some thread call `check`, which may only read downloads, once all that the stream was
+  /// given is done. What it throws comes out of this call, a later one, or the next wait.
+  virtual void check_later(Stream stream, std::function<void()> check) = 0;
+  /// Waits for all that the stream was given, and throws if a kernel or a check found an error.
   virtual void synchronize(Stream stream) = 0;
   /// The same, but leaves any error for a later call to report.
   virtual void drain(Stream /*stream*/) noexcept {}

@@ -11,6 +11,7 @@
 
 #include "images/idx.h"
 #include "job/job.h"
+#include "job/late_reader.h"
 #include "job/limits.h"
 #include "job/metrics.h"
 #include "job/progress.h"
@@ -174,6 +175,7 @@ void train(const Settings& s, sg::World& world) {
   std::mt19937_64 shuffler(s.seed);  // alike on every rank
   {
     Progress progress(world, 0, steps, static_cast<double>(s.global_batch), "images");
+    LateReader losses;
     for (std::int64_t step = 0; step < steps; ++step) {
       if (step % steps_in_epoch == 0) std::shuffle(order.begin(), order.end(), shuffler);
       const Share all = share_of({0, training.count}, step % steps_in_epoch, steps_in_epoch);
@@ -184,10 +186,12 @@ void train(const Settings& s, sg::World& world) {
       (share * world.size()).backward();
       optimizer.set_lr_factor(schedule(step, steps, steps / 50));
       optimizer.step();
-      const auto loss = world.all_reduce(share.detach()).item<double>();
-      require_finite(loss, step + 1);
-      metrics.write_step(step + 1, loss, progress.step(step + 1, loss));
+      losses.read(world.all_reduce(share.detach()), [&, done = step + 1](double loss) {
+        require_finite(loss, done);
+        metrics.write_step(done, loss, progress.step(done, loss));
+      });
     }
+    losses.catch_up();
   }
 
   const double test_accuracy = accuracy(model, test, rows, world);

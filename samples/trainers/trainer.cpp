@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "corpus/language_model.h"
+#include "job/late_reader.h"
 #include "job/limits.h"
 #include "job/progress.h"
 #include "job/refuse.h"
@@ -40,8 +41,8 @@ sg::optim::AdamW make_optimizer(const sg::Parameters& parameters, double lr) {
 }
 
 /// Backpropagates this rank's share of a step's batch. Returns the whole batch's loss.
-double accumulate(const Task& task, std::int64_t step, const TrainingSettings& s,
-                  sg::World& world) {
+sg::Tensor accumulate(const Task& task, std::int64_t step, const TrainingSettings& s,
+                      sg::World& world) {
   sg::RngState generators = sg::get_rng_state();
   generators.rank_draws = static_cast<std::uint64_t>(step) << 32;
   sg::set_rng_state(generators);
@@ -54,7 +55,7 @@ double accumulate(const Task& task, std::int64_t step, const TrainingSettings& s
     (loss * world.size() / s.global_batch).backward();
     total = total + loss.detach();
   }
-  return world.all_reduce(total).item<double>() / static_cast<double>(s.global_batch);
+  return world.all_reduce(total) / s.global_batch;
 }
 
 /// Runs the steps after `done` until the last, or until it is told to stop. Returns how many are
@@ -66,17 +67,21 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
   std::optional<StopSignals> signals;
   if (folder != nullptr) signals.emplace();
   Progress progress(world, done, s.steps, task.items, task.unit);
+  LateReader losses, stop_requests;
   bool stopping = false;
   while (done < last && !stopping) {
-    const double loss = accumulate(task, done, s, world);
-    require_finite(loss, done + 1);
+    const sg::Tensor loss = accumulate(task, done, s, world);
     if (s.clip > 0) sg::nn::clip_grad_norm_(task.trained, s.clip);
     optimizer.set_lr_factor(schedule(done, s.steps, s.warm_up));
     optimizer.step();
     optimizer.zero_grad();
     ++done;
-    metrics.write_step(done, loss, progress.step(done, loss));
+    losses.read(loss, [&, step = done](double value) {
+      require_finite(value, step);
+      metrics.write_step(step, value, progress.step(step, value));
+    });
     if (s.eval_every > 0 && done % s.eval_every == 0 && done < s.steps) {
+      losses.catch_up();
       progress.end_line();
       task.model.eval();
       evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), done}, metrics, world);
@@ -85,12 +90,16 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
     }
     if (folder == nullptr) continue;
     if (s.save_every > 0 && done % s.save_every == 0) {
+      losses.catch_up();
       folder->save(done, task.trained, optimizer);
+      progress.restart_step();
     }
     // A signal may have reached only some ranks.
-    stopping = world.all_reduce(sg::full({}, StopSignals::requested() ? 1 : 0)).item<int>() > 0;
-    progress.restart_step();
+    stop_requests.read(world.all_reduce(sg::full({}, StopSignals::requested() ? 1 : 0)),
+                       [&](double ranks) { stopping = stopping || ranks > 0; });
   }
+  losses.catch_up();
+  stop_requests.catch_up();
   if (folder != nullptr && folder->saved_step() != done) {
     folder->save(done, task.trained, optimizer);
   }

@@ -38,7 +38,8 @@ Device choose_device(Communicator& ranks, std::optional<DeviceType> wanted,
   } catch (const Error& cause) {
     obstacle = cause.what();
   }
-  // If asked for, fewer will do: a scheduler may show each rank only its own.
+  // If asked for, fewer are tried. Ranks that see different ones have a GPU each, but not every
+  // NCCL connects them.
   if (obstacle.empty() && !wanted && !gpu && gpus < ranks.local_size()) {
     obstacle = "its host has fewer GPUs than ranks";
   }

@@ -149,8 +149,42 @@ TEST_CASE("a checkpoint throws if what its function captured has changed") {
       if (changed_before == 2) loss = sg::grad(loss, {x}, {.create_graph = true})[0].square().sum();
       i = 1;
       host = {2, 1, 3};
-      CHECK_ERROR(loss.backward(), "what it captured has changed");
+      const auto pass = [&] {
+        loss.backward();
+        if (x.device() != sg::Device::cpu()) x.grad().to_vector<double>();  // a GPU reports late
+      };
+      CHECK_ERROR(pass(), "what it captured has changed");
     }
+  }
+}
+
+TEST_CASE("a checkpoint throws at once if a value has another shape, on any device") {
+  const Tensor x = leaf(4, 1);
+  std::int64_t length = 2;
+  const Block f = [&](const Tensor& t) { return sg::exp(t.slice(0, 0, length)).sum(); };
+  const Tensor loss = sg::checkpoint(f, x);
+  length = 3;
+  CHECK_ERROR(loss.backward(), "a tensor of shape [2] that exp needs");
+}
+
+TEST_CASE("a checkpoint compares values that are transposed, have gaps, or start anywhere") {
+  const std::vector<Block> views{[](const Tensor& t) { return t.t(); },
+                                 [](const Tensor& t) { return t.slice(1, 3, 7); },
+                                 [](const Tensor& t) { return t.slice(0, 1, 5); }};
+  for (const Block& view : views) {
+    INFO("view " << &view - views.data());
+    const Tensor x = seeded({5, 7}, 1).to(DType::BFloat16).requires_grad_();
+    std::vector<double> shifts(35);
+    const Block f = [&](const Tensor& t) {
+      return sg::sin(view(t + sg::from_vector(shifts, {5, 7}).to(t.dtype()))).sum();
+    };
+    const Tensor loss = sg::checkpoint(f, x);
+    const auto slopes = [&] {
+      return sg::grad(loss, {x}, {.retain_graph = true})[0].to_vector<double>();
+    };
+    CHECK(slopes() == sg::grad(f(x), {x})[0].to_vector<double>());
+    shifts.back() = 1;
+    CHECK_ERROR(slopes(), "what it captured has changed");
   }
 }
 

@@ -1,3 +1,4 @@
+#include <cstring>
 #include <numeric>
 #include <thread>
 
@@ -104,6 +105,36 @@ TEST_CASE("the host's current device is left as it was") {
   CHECK(current_gpu() == 0);
 }
 
+TEST_CASE("a pending item waits for no more than its own tensor", "[mocks]") {
+  const Tensor x = full({}, 7.0, {.device = last_gpu()});
+  PendingItem(x).get();
+  const PendingItem pending(x);
+  for (int i = 0; i < 200; ++i) x.add_(1);
+  const std::int64_t before = mock_counts().host_waits;
+  CHECK(pending.get() == 7);
+  CHECK(mock_counts().host_waits == before);
+  CHECK(mock_counts().finished_launches < mock_counts().launches);
+
+  const Tensor bad = index_select(x.reshape(1), 0, to(full(1, 5), last_gpu()));
+  CHECK_ERROR(PendingItem(bad).get(), "index 5 is out of range");
+}
+
+TEST_CASE("downloads keep their own bytes, however many are pending") {
+  constexpr std::int64_t kLong = 1300;
+  const Array array = Array::empty("test", kLong, DType::Int64, last_gpu());
+  std::vector<std::shared_ptr<Download>> downloads;
+  for (std::int64_t i = 0; i < 400; ++i) {
+    assign(array, Scalar(i));
+    const Pins pins("test", {reading(array)});
+    downloads.push_back(driver(last_gpu()).start_download(pins.stream(), pins[0], array.bytes()));
+  }
+  for (std::int64_t i = 400; i-- > 0;) {
+    downloads[i]->wait();
+    const std::vector<std::int64_t> expected(kLong, i);
+    REQUIRE(std::memcmp(downloads[i]->bytes.data(), expected.data(), array.bytes()) == 0);
+  }
+}
+
 TEST_CASE("threads share a GPU") {
   std::vector<double> totals(3);
   std::vector<std::thread> threads;
@@ -161,6 +192,49 @@ TEST_CASE("a transport outlasts the transfers that nobody waited for", "[ranks]"
   job.run(Collective::Kind::Gather, buffer);
   job.transport.reset();
   CHECK(values_of(buffer).back() == job.ranks->size() - 1);
+}
+
+TEST_CASE("only one thread at a time has transfers on a GPU", "[ranks]") {
+  const auto on_another_thread = [] {
+    std::string error;
+    std::thread([&] {
+      try {
+        const Job job;
+      } catch (const Error& cause) {
+        error = cause.what();
+      }
+    }).join();
+    return error;
+  };
+  {
+    const Job first;
+    const Job second;
+    const bool refused = on_another_thread().find("on the same GPU") != std::string::npos;
+    CHECK(refused == (first.ranks->size() > 1));
+  }
+  CHECK(on_another_thread().empty());
+}
+
+// These need a process of their own, so they are hidden, and ctest names them.
+TEST_CASE("no thread starts a context on a GPU that the program does not use", "[.]") {
+  const auto on_new_thread = [](const auto& work) { std::thread(work).join(); };
+  Tensor x;
+  std::optional<PendingItem> pending;
+  on_new_thread([&] { x = ones(1, {.device = last_gpu()}); });
+  on_new_thread([&] { pending.emplace(x); });
+  on_new_thread([&] { pending->get(); });
+  on_new_thread([&] { pending.reset(); });
+  on_new_thread([&] { synchronize(last_gpu()); });
+  on_new_thread([&] { x = {}, empty_cache(last_gpu()); });
+  CHECK(mock_counts().contexts == 1U << last_gpu().index);
+}
+
+TEST_CASE("NCCL needs no memory once it has connected, for a transfer of any size", "[.]") {
+  const Job job;
+  const Array buffer = filled({job.ranks->size(), 100'000}, 1, DType::Float64, job.gpu);
+  mock_faults().spare_bytes = 4096;
+  job.run(Collective::Kind::Sum, buffer);
+  CHECK(values_of(buffer.selected(0, job.ranks->rank()).selected(0, 0))[0] == job.ranks->size());
 }
 
 // These end the job, so they are hidden, and ctest looks for the message.

@@ -5,6 +5,7 @@
 #include "shardgrad/runtime/mpi/mpi_api.h"
 #include "shardgrad/sharding/from_mpi.h"
 #include "tests/cuda/gpu.h"
+#include "tests/support/scratch.h"
 
 namespace {
 
@@ -68,6 +69,7 @@ struct Transformer : sg::nn::Module {
   sg::nn::Embedding tokens{50, 16};
   sg::nn::LayerNorm norm{16};
   sg::nn::Linear mix{16, 16};
+  bool recompute = false;
 
   void visit(sg::nn::Visitor& v) override {
     v("tokens", tokens);
@@ -76,7 +78,15 @@ struct Transformer : sg::nn::Module {
   }
 
   sg::Tensor loss(const sg::Tensor& ids) const {
-    const sg::Tensor x = sg::transpose(sg::reshape(norm(tokens(ids)), {2, 6, 2, 8}), 1, 2);
+    const sg::Tensor embedded = tokens(ids);
+    if (!recompute) return rest(embedded, ids);
+    const sg::Tensor value =
+        sg::checkpoint([this, ids](const sg::Tensor& x) { return rest(x, ids); }, embedded);
+    return value + sg::grad(value, {embedded}, {.create_graph = true})[0].square().sum();
+  }
+
+  sg::Tensor rest(const sg::Tensor& embedded, const sg::Tensor& ids) const {
+    const sg::Tensor x = sg::transpose(sg::reshape(norm(embedded), {2, 6, 2, 8}), 1, 2);
     const sg::Tensor y = sg::scaled_dot_product_attention(x, x, x, {.is_causal = true});
     const sg::Tensor z = sg::gelu(mix(sg::reshape(sg::transpose(y, 1, 2), {12, 16})));
     return sg::cross_entropy(sg::linear(sg::dropout(z, 0.1), tokens.weight), sg::reshape(ids, 12));
@@ -118,7 +128,8 @@ TEST_CASE("sharded training gives the CPU's losses in every precision", "[ranks]
 
 TEST_CASE("in a steady step the host never waits for the GPU", "[ranks][mocks]") {
   sg::World world(kOnGpus);
-  const Transformer model;
+  Transformer model;
+  model.recompute = GENERATE(false, true);
   sg::shard(model.parameters(), world, {.unit_bytes = 0, .gather_budget = 4096});
   sg::optim::AdamW optimizer(model.parameters());
   train(model, optimizer, world.rank(), 5);
@@ -128,6 +139,75 @@ TEST_CASE("in a steady step the host never waits for the GPU", "[ranks][mocks]")
   CHECK(mock_counts().host_waits == before);
   CHECK(loss.item<double>() > 0);
   CHECK(mock_counts().host_waits > before);
+}
+
+TEST_CASE("no optimizer but L-BFGS waits for the GPU", "[ranks][mocks]") {
+  sg::World world(kOnGpus);
+  const sg::nn::Linear model{8, 8};
+  const sg::Parameters matrices{{"weight", model.weight}};
+  sg::shard(model.parameters(), world);
+  const auto waits = [&](sg::optim::Optimizer&& optimizer) {
+    std::int64_t before = 0;
+    for (int step = 0; step < 5; ++step) {
+      if (step == 3) before = mock_counts().host_waits;
+      optimizer.zero_grad();
+      model(sg::ones({2, 8})).sum().backward();
+      optimizer.step();
+    }
+    return mock_counts().host_waits - before;
+  };
+  CHECK(waits(sg::optim::SGD(matrices, {.lr = 0.1, .momentum = 0.9})) == 0);
+  CHECK(waits(sg::optim::RMSprop(matrices)) == 0);
+  CHECK(waits(sg::optim::Lion(matrices)) == 0);
+  CHECK(waits(sg::optim::Muon(matrices)) == 0);
+}
+
+/// A backward pass in which the last rank recomputes other values.
+void go_astray(const sg::nn::Linear& model, const sg::World& world) {
+  double shift = 0;
+  const auto block = [&](const sg::Tensor& x) { return sg::tanh(model(x) + shift); };
+  const sg::Tensor loss = sg::checkpoint(block, sg::ones({2, 4})).sum();
+  if (world.rank() == world.size() - 1) shift = 1;
+  loss.backward();
+}
+
+TEST_CASE("no rank saves weights after one of them has recomputed other values", "[ranks]") {
+  sg::World world(kOnGpus);
+  const sg::nn::Linear model{4, 4};
+  // In groups of one, the first rank has all that there is to write.
+  sg::shard(model.parameters(), world, {.group_size = GENERATE(0, 1)});
+  sg::optim::SGD optimizer(model.parameters(), {.lr = 0.1});
+  go_astray(model, world);
+  optimizer.step();
+  const Scratch folder;
+  CHECK_ERROR(sg::save(model.parameters(), folder / "weights.safetensors"),
+              "other values the second time, first in a tensor of shape [2, 4] that tanh needs");
+  CHECK(!std::filesystem::exists(folder / "weights.safetensors"));
+}
+
+TEST_CASE("a loop that reads nothing hears of other values too") {
+  const sg::Tensor x = sg::ones(3, {.device = last_gpu()}).requires_grad_();
+  double shift = 0;
+  const auto train_on = [&] {
+    for (int step = 0; step < 200; ++step) {
+      const sg::Tensor y =
+          sg::checkpoint([&](const sg::Tensor& t) { return sg::exp(t + shift); }, x);
+      if (step == 0) shift = 1;
+      y.sum().backward();
+    }
+  };
+  CHECK_ERROR(train_on(), "reports it late, so discard");
+  sg::synchronize(last_gpu());
+}
+
+TEST_CASE("a checkpoint's fingerprints take a few launches, however many there are", "[mocks]") {
+  const sg::Tensor x = sg::ones({3, 5}, {.device = last_gpu()}).requires_grad_();
+  const auto block = [](sg::Tensor t) {
+    for (int i = 0; i < 100; ++i) t = sg::sin(t.t());
+    return t;
+  };
+  // Two for every 64 arrays, and the download.
+  CHECK(launches_of([&] { sg::checkpoint(block, x); }) == launches_of([&] { block(x); }) + 5);
 }
 
 TEST_CASE("a World takes the GPU that it is told to", "[ranks]") {
@@ -149,6 +229,13 @@ TEST_CASE("sibling Worlds take different GPUs", "[ranks]") {
 }
 
 // The cases below need a process of their own, so they are hidden, and ctest names them.
+
+TEST_CASE("a World ends with an error that its rank has not read", "[.]") {
+  sg::World world(kOnGpus);
+  const sg::nn::Linear model{4, 4};
+  sg::shard(model.parameters(), world);
+  go_astray(model, world);
+}
 
 TEST_CASE("GPUs are the default only if every rank has one", "[.]") {
   unsetenv("SHARDGRAD_DEVICE");

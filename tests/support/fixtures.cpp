@@ -3,6 +3,7 @@
 #include <shardgrad/autograd/ops/create.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <map>
 #include <sstream>
@@ -35,7 +36,9 @@ std::vector<sg::Tensor> fixture(const std::string& file, const std::string& key)
   static std::map<std::string, std::map<std::string, std::string>> files;
   std::map<std::string, std::string>& lines = files[file];
   if (lines.empty()) {
-    std::ifstream in(SHARDGRAD_TESTS_DIR "/fixtures/" + file);
+    // A program that was built elsewhere is told where the tests are.
+    const char* moved = std::getenv("SHARDGRAD_TESTS_DIR");
+    std::ifstream in((moved != nullptr ? moved : SHARDGRAD_TESTS_DIR) + ("/fixtures/" + file));
     for (std::string name; std::getline(in, name, '\t');) std::getline(in, lines[name]);
   }
   if (!lines.contains(key)) {

@@ -8,7 +8,8 @@
 extern "C" {
 
 struct MockCounts {
-  /// Waits that may leave a device with nothing to do, and calls that may be such a wait.
+  /// Waits that may leave a device with nothing to do, and calls that may be such a wait. Those
+  /// with nothing enqueued in between count as one.
   std::int64_t host_waits = 0;
   /// Kernels, copies, products and collectives.
   std::int64_t launches = 0;
@@ -17,6 +18,8 @@ struct MockCounts {
   std::int64_t blocked_calls = 0;
   /// Products, unless very thin, with a start, length or stride that is no multiple of 16 bytes.
   std::int64_t unaligned_products = 0;
+  /// A bit for each device on which the process has started a context.
+  unsigned contexts = 0;
 };
 
 /// A launch and its price, by the model of prices.h.

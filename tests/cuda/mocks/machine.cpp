@@ -1,12 +1,14 @@
 #include "machine.h"
 
 #include <algorithm>
+#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <random>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace mocks {
@@ -38,11 +40,18 @@ struct Machine {
   std::vector<cudaStream_t> streams;
   std::mt19937 random{seed()};
   std::uint64_t enqueued = 0;
+  std::uint64_t enqueued_at_wait = UINT64_MAX;
 };
 
 Machine& machine() {
   static auto* const only = new Machine;
   return *only;
+}
+
+[[gnu::destructor]] void print_counts() {
+  if (setting("SHARDGRAD_MOCKS_REPORT", 0) == 0) return;
+  std::fprintf(stderr, "emulated GPU: %" PRId64 " waits, %" PRId64 " launches\n",
+               machine().counts.host_waits, machine().counts.launches);
 }
 
 /// The block that a pointer is in or just behind, and how far into it.
@@ -108,6 +117,12 @@ bool skips_work() {
 MockCounts& counts() { return machine().counts; }
 
 MockFaults& faults() { return machine().faults; }
+
+void note_wait() {
+  if (std::exchange(machine().enqueued_at_wait, machine().enqueued) != machine().enqueued) {
+    ++counts().host_waits;
+  }
+}
 
 void crash(const char* reason) {
   std::fprintf(stderr, "emulated GPU: %s\n", reason);

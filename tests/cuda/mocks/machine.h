@@ -25,6 +25,7 @@ struct CUstream_st {
 ///
 /// SHARDGRAD_MOCKS_GPUS is the number of devices, and SHARDGRAD_MOCKS_SEED the order of work.
 /// With SHARDGRAD_MOCKS_IDLE=1 nothing is computed, so that a model of any size runs in a moment.
+/// With SHARDGRAD_MOCKS_REPORT=1 the process prints some counts when it ends.
 namespace mocks {
 
 /// Held by every call.
@@ -36,6 +37,8 @@ unsigned seed();
 bool skips_work();
 MockCounts& counts();
 MockFaults& faults();
+/// Counts a wait of the host.
+void note_wait();
 
 /// Ends the process, as a fault on a GPU ends its context.
 [[noreturn]] void crash(const char* reason);

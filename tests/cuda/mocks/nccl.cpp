@@ -3,8 +3,12 @@
 #include <nccl.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <set>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -18,7 +22,10 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
   int tag = 0;
   std::vector<int> members;  ///< Their ranks in MPI_COMM_WORLD.
   int in_flight = 0;
-  bool connected = false;
+  /// For short collectives, and for long ones.
+  std::array<bool, 2> connected{};
+  /// The thread that launched on it last.
+  std::thread::id launcher{};
 };
 
 namespace {
@@ -26,7 +33,32 @@ namespace {
 using namespace mocks;
 using Bytes = std::vector<std::byte>;
 
-/// A communicator does this when it is made, and again in its first collective.
+constexpr std::size_t kLongBytes = std::size_t{64} << 10;
+
+std::set<ncclComm_t>& live_comms() {
+  static auto* const comms = new std::set<ncclComm_t>;
+  return *comms;
+}
+
+/// Whether an algorithm connects only when a collective first picks it, as from NCCL 2.22 on.
+bool connects_lazily() {
+  static const char* const setting = std::getenv("NCCL_RUNTIME_CONNECT");
+  static const bool lazily = setting == nullptr || std::string_view(setting) != "0";
+  return lazily;
+}
+
+/// Launches on several communicators need one order on all devices. Two threads give them none.
+void check_order(ncclComm& comm) {
+  comm.launcher = std::this_thread::get_id();
+  for (const ncclComm* other : live_comms()) {
+    if (other->device == comm.device && other->launcher != std::thread::id() &&
+        other->launcher != comm.launcher) {
+      crash("two threads launch on communicators of one device, in no order that others share");
+    }
+  }
+}
+
+/// A communicator does this when it is made, and again for each algorithm that connects lazily.
 bool make_connections() {
   while (faults().network_stalled) std::this_thread::sleep_for(std::chrono::milliseconds(10));
   const auto lock = lock_machine();
@@ -126,7 +158,10 @@ ncclResult_t submit(const Collective& collective, cudaStream_t stream) {
   const bool overlap =
       section + collective.bytes > whole && section < whole + collective.ranks() * collective.bytes;
   if (overlap && section != whole + comm.rank * collective.bytes) return ncclInvalidArgument;
-  if (!std::exchange(comm.connected, true) && !make_connections()) return ncclUnhandledCudaError;
+  check_order(comm);
+  if (!std::exchange(comm.connected[collective.bytes >= kLongBytes], true) && !make_connections()) {
+    return ncclUnhandledCudaError;
+  }
   ++comm.in_flight;
   if (skips_work()) --comm.in_flight;
   const auto bytes = static_cast<std::int64_t>((collective.ranks() + 1) * collective.bytes);
@@ -174,12 +209,17 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int ranks, ncclUniqueId id, int 
                  place.root, place.tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   }
   if (!make_connections()) return ncclUnhandledCudaError;
+  const auto lock = lock_machine();
   *comm = new ncclComm{current_device(), rank, place.tag, members};
+  (*comm)->connected.fill(!connects_lazily());
+  live_comms().insert(*comm);
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
   if (comm->in_flight > 0) crash("a communicator was destroyed with a collective in flight");
+  const auto lock = lock_machine();
+  live_comms().erase(comm);
   delete comm;
   return ncclSuccess;
 }

@@ -1,9 +1,12 @@
 // The part of the CUDA runtime that the back end calls.
 
+#include <cuda.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <memory>
+#include <string_view>
 #include <thread>
 
 #include "machine.h"
@@ -36,10 +39,29 @@ bool is_locked(const void* host) {
   return after != locked_memory().begin() && (--after, address < after->first + after->second);
 }
 
+/// Begins a call that starts a context on the current device, if there is none, as nearly all do.
+auto enter() {
+  auto lock = lock_machine();
+  counts().contexts |= 1U << current_device();
+  return lock;
+}
+
+CUresult get_device(CUdevice* device, int ordinal) {
+  *device = ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult get_context_state(CUdevice device, unsigned* flags, int* active) {
+  const auto lock = lock_machine();
+  *flags = 0;
+  *active = static_cast<int>(counts().contexts >> device & 1U);
+  return CUDA_SUCCESS;
+}
+
 /// Every other query finds that the device has made no progress.
 cudaError_t query(const std::function<bool()>& done, const CUevent_st* event = nullptr) {
-  const auto lock = lock_machine();
-  if (event == nullptr || !event->is_far_behind()) ++counts().host_waits;
+  const auto lock = enter();
+  if (event == nullptr || !event->is_far_behind()) note_wait();
   hold_back = !hold_back;
   return (hold_back ? done() : run_until(done)) ? cudaSuccess : cudaErrorNotReady;
 }
@@ -88,6 +110,25 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   if (device < 0 || device >= device_count()) return cudaErrorInvalidDevice;
   current_device() = device;
+  enter();
+  return cudaSuccess;
+}
+
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* found) {
+#else
+cudaError_t cudaGetDriverEntryPoint(const char* symbol, void** function,
+                                    unsigned long long /*flags*/,
+                                    cudaDriverEntryPointQueryResult* found) {
+#endif
+  enter();
+  const std::string_view name = symbol;
+  *function = name == "cuDeviceGet"                  ? reinterpret_cast<void*>(get_device)
+              : name == "cuDevicePrimaryCtxGetState" ? reinterpret_cast<void*>(get_context_state)
+                                                     : nullptr;
+  *found = *function != nullptr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
   return cudaSuccess;
 }
 
@@ -98,22 +139,23 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
 }
 
 cudaError_t cudaMalloc(void** pointer, size_t size) {
-  const auto lock = lock_machine();
-  ++counts().host_waits;
+  const auto lock = enter();
+  note_wait();
   *pointer = allocate(current_device(), size);
   return *pointer != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
 cudaError_t cudaFree(void* pointer) {
   block([] { return idle(current_device()); });
-  const auto lock = lock_machine();
+  const auto lock = enter();
   resolve(pointer, 0, current_device());
   release(pointer);
   return cudaSuccess;
 }
 
 cudaError_t cudaHostAlloc(void** host, size_t size, unsigned /*flags*/) {
-  const auto lock = lock_machine();
+  const auto lock = enter();
+  note_wait();
   *host = std::malloc(size);
   locked_memory()[static_cast<std::byte*>(*host)] = size;
   return cudaSuccess;
@@ -121,12 +163,12 @@ cudaError_t cudaHostAlloc(void** host, size_t size, unsigned /*flags*/) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t count, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  const auto lock = lock_machine();
+  const auto lock = enter();
   const bool up = kind == cudaMemcpyHostToDevice;
   if (!up && kind != cudaMemcpyDeviceToHost) return cudaErrorInvalidValue;
   if (stream->device != current_device()) return cudaErrorInvalidResourceHandle;
   if (owner_of(up ? to : from) != current_device()) return cudaErrorInvalidDevicePointer;
-  if (!is_locked(up ? from : to)) ++counts().host_waits;
+  if (!is_locked(up ? from : to)) note_wait();
   enqueue_work(stream, {"cudaMemcpyAsync", static_cast<std::int64_t>(count)}, [=] {
     std::memcpy(up ? resolve(to, count, stream->device) : to,
                 up ? from : resolve(from, count, stream->device), count);
@@ -143,7 +185,7 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
   if (flags != cudaStreamNonBlocking) return cudaErrorInvalidValue;  // there is no stream 0 here
-  const auto lock = lock_machine();
+  const auto lock = enter();
   *stream = make_stream(priority < 0);
   return cudaSuccess;
 }
@@ -157,23 +199,25 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-  const auto lock = lock_machine();
+  const auto lock = enter();
   enqueue(stream, [passed = event->passed] { return *passed; });
   return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  enter();
   *event = new CUevent_st{current_device()};
   return cudaSuccess;
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  enter();
   delete event;
   return cudaSuccess;
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  const auto lock = lock_machine();
+  const auto lock = enter();
   if (event->device != stream->device) return cudaErrorInvalidResourceHandle;
   event->passed = std::make_shared<bool>(false);
   event->stream = stream;
