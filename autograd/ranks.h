@@ -1,12 +1,16 @@
 #pragma once
 
-#include <functional>
+#include <memory>
 
 #include "shardgrad/autograd/tensor.h"
 
 namespace shardgrad {
 
 class World;
+
+namespace detail {
+class Peers;
+}
 
 /// The ranks whose samples an op counts as one batch. By default that is this rank alone, and a
 /// `World` converts to all of its ranks:
@@ -18,12 +22,12 @@ class Ranks {
   Ranks() = default;
 
   /// The sum of these ranks' tensors. For a World it is `all_reduce`, and so a meeting.
-  Tensor sum(const Tensor& own) const { return sum_ ? sum_(own) : own; }
+  Tensor sum(const Tensor& own) const;
 
  private:
-  friend class World;
+  friend class detail::Peers;
 
-  std::function<Tensor(const Tensor&)> sum_;
+  std::shared_ptr<const detail::Peers> peers_;
 };
 
 }  // namespace shardgrad

@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/parts/batch_norm.h"
 #include "shardgrad/nn/init.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -36,13 +37,13 @@ Tensor BatchNormNd::operator()(const Tensor& x) const {
                  x.shape());
   }
   const bool tracks = is_training() && num_batches_tracked.defined();
-  double momentum = options_.momentum.value_or(0);
-  if (tracks && !options_.momentum) momentum = 1 / (num_batches_tracked.item<double>() + 1);
-  Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
-                        {is_training() || !running_mean.defined(), momentum, options_.eps,
-                         is_training() ? options_.across : Ranks()});
-  if (tracks) num_batches_tracked.add_(1);
-  return y;
+  return detail::counting_batch_norm(
+      x,
+      {running_mean, running_var, tracks ? num_batches_tracked : Tensor(),
+       tracks && !options_.momentum},
+      weight, bias,
+      {is_training() || !running_mean.defined(), options_.momentum.value_or(0), options_.eps,
+       is_training() ? options_.across : Ranks()});
 }
 
 }  // namespace shardgrad::nn

@@ -77,7 +77,8 @@ void Node::save(const Tensor& tensor, InputRange needed_for) {
   const auto first = inputs.begin() + needed_for.first;
   const auto last =
       needed_for.last < inputs.size() ? inputs.begin() + needed_for.last + 1 : inputs.end();
-  if (!tensor.defined() || std::none_of(first, last, [](const Edge& e) { return bool(e); })) return;
+  const bool needed = meets || std::any_of(first, last, [](const Edge& e) { return bool(e); });
+  if (!tensor.defined() || !needed) return;
 
   const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
   const Storage& storage = *impl->array.storage;

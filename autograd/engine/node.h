@@ -84,7 +84,8 @@ class Node : Immovable {
   /// 0 for an op of the program, and one more than that of the node whose derivative recorded it.
   const std::uint32_t order;
   std::uint32_t outputs = 0;
-  /// Whether the derivative is a meeting, which a rank attends even with nothing to give.
+  /// Whether the derivative is a meeting, which a rank attends even with nothing to give. It then
+  /// needs all that the node saved.
   bool meets = false;
   std::vector<Edge> inputs;
   std::vector<Saved> saved;

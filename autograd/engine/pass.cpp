@@ -127,6 +127,7 @@ void Pass::find_routes() {
 }
 
 bool Pass::needs(std::size_t task, const Saved& slot) const {
+  if ((*tasks_[task].node)->meets) return true;
   const std::size_t inputs = (*tasks_[task].node)->inputs.size();
   for (std::size_t i = slot.needed_for.first; i < inputs && i <= slot.needed_for.last; ++i) {
     if (route(task, i).needed()) return true;

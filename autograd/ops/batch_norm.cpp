@@ -1,18 +1,12 @@
-// Each rank first moves and scales its samples by constants, to z = (x − centre) / unit, so that no
-// sum of them cancels or overflows. The result is the same for any such constants. All that follows
-// is linear in z, but for arithmetic on one number a channel, which is float64.
+#include "shardgrad/autograd/ops/parts/batch_norm.h"
 
-#include "shardgrad/autograd/ops/batch_norm.h"
-
-#include <cmath>
-
+#include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/ops/join.h"
-#include "shardgrad/autograd/ops/parts/pointwise.h"
-#include "shardgrad/autograd/ops/reduce.h"
+#include "shardgrad/autograd/ops/parts/channel_norm.h"
 #include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/kernels/calls/batch_norm.h"
+#include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -20,8 +14,6 @@ namespace shardgrad {
 using namespace detail;
 
 namespace {
-
-constexpr const char* kBatchNorm = "batch_norm";
 
 void check_operands(const Tensor& x, const std::array<Tensor, 4>& vectors,
                     const BatchNormOptions& options) {
@@ -51,82 +43,115 @@ void check_operands(const Tensor& x, const std::array<Tensor, 4>& vectors,
   }
 }
 
-Tensor exact(const Tensor& vector) { return to(vector, DType::Float64); }
-
-/// A number for each channel, to broadcast against [batch, channels, the rest].
-Tensor by_channel(const Tensor& vector, const Tensor& rows) {
-  return unsqueeze(to(vector, rows.dtype()), 1);
+void check_counter(const Tensor& batches) {
+  if (batches.defined() && batches.numel() != 1) {
+    fail("{}: the number of batches has the shape {}, and must be one number", kBatchNorm,
+         batches.shape());
+  }
 }
 
-/// Samples as z, and the mean and the variance of the x that they stand for.
-struct Measured {
-  Tensor z, centre, unit;
-  Tensor shift;  ///< The mean less the centre.
-  Tensor variance;
-  double count = 0;
-};
-
-Measured measured(const Tensor& rows, const BatchNormOptions& options) {
-  const Dims samples{0, 2};
-  const auto own = static_cast<double>(rows.size(0) * rows.size(2));
-  const Tensor centre = own > 0 ? mean(rows.detach(), samples) : sum(rows.detach(), samples);
-  const Tensor near = rows - unsqueeze(centre, 1);
-  const Tensor spread = norm(near.detach(), 2, samples) / std::sqrt(own) + std::sqrt(options.eps);
-  const Tensor unit = where(logical_and(spread > 0, isfinite(spread)), spread, 1);
-  Measured batch{near / unsqueeze(unit, 1), exact(centre), exact(unit), {}, {}};
-
-  // The sums of x − centre, and of its square.
-  const Tensor first = exact(sum(batch.z, samples)) * batch.unit;
-  const Tensor second = exact(sum(square(batch.z), samples)) * square(batch.unit);
-  const Tensor own_count = full(1, own, {DType::Float64, rows.device()});
-  const Tensor totals = options.across.sum(cat({first + own * batch.centre, own_count}));
-  batch.count = totals[-1].item<double>();
-  const double divisor = std::max(batch.count, 1.0);
-  batch.shift = slice(totals, 0, 0, -1) / divisor - batch.centre;
-  batch.variance =
-      options.across.sum(second - batch.shift * (2 * first - own * batch.shift)) / divisor;
-  return batch;
+/// For running statistics that are themselves differentiated.
+Tensor by_running_formula(const Tensor& x, const RunningStatistics& running, const Tensor& weight,
+                          const Tensor& bias, double eps) {
+  const Axis axis = axis_of(x.shape(), 1);
+  const DType wide = widened(x.dtype());
+  const auto column = [&](const Tensor& vector) { return unsqueeze(to(vector, wide), 1); };
+  Tensor gain = rsqrt(to(running.variance, DType::Float64) + eps);
+  if (weight.defined()) gain = gain * weight;
+  const Tensor rows = reshape(to(x, wide), {axis.outer, axis.length, axis.inner});
+  const Tensor y = (rows - column(running.mean)) * column(gain);
+  return to(reshape(bias.defined() ? y + column(bias) : y, x.shape()), x.dtype());
 }
 
-void follow(const Measured& batch, const Tensor& running_mean, const Tensor& running_var,
-            double momentum) {
+/// The ranks' sums must start from one origin, and not cancel. So a first round finds the mean.
+void measure_over_ranks(const Peers& peers, BatchNormPass& pass) {
   const NoGrad unrecorded;
-  const Tensor mean = batch.centre + batch.shift;
-  const Tensor unbiased = batch.variance * (batch.count / (batch.count - 1));
-  running_mean.lerp_(mean, momentum);
-  running_var.lerp_(unbiased, momentum);
+  const auto totals = [&] {
+    pass.sum();
+    return peers.sum(Meeting(kBatchNorm), wrap(pass.own_totals()));
+  };
+  pass.origin = filled(pass.x.shape[1], 0, DType::Float64, pass.x.device());
+  pass.origin = array_of(kBatchNorm, totals()[0].select(1, 0) / pass.count);
+  pass.totals = array_of(kBatchNorm, totals());
+}
+
+/// Lets a kernel update a tensor, or a copy of one that is not plain, dense and of that kind.
+void with_buffer(const Tensor& buffer, Device device, std::optional<DType> dtype,
+                 FunctionRef<void(const Array&)> kernel) {
+  if (!buffer.defined()) return kernel({});
+  const Array& array = array_of(kBatchNorm, buffer);
+  const DType type = dtype.value_or(array.dtype());
+  if (array.dense() && !buffer.is_sharded() && array.device() == device && array.dtype() == type) {
+    return update(Meeting(kBatchNorm), {&buffer, 1}, {},
+                  [&](const Array& out, const Array& /*operand*/) { kernel(out); });
+  }
+  Array copy = copied(array, type);
+  if (copy.device() != device) copy = moved(copy, device);
+  kernel(copy);
+  buffer.copy_(wrap(copy));
+}
+
+void follow(const BatchNormPass& pass, const RunningStatistics& running, double momentum) {
+  if (!running.mean.defined() && !running.batches.defined()) return;
+  const NoGrad unrecorded;
+  const Device device = pass.x.device();
+  const RunningCall call{pass.x.shape[1], pass.count, momentum, running.averages, {}, {}, {}, {}};
+  with_buffer(running.mean, device, {}, [&](const Array& mean) {
+    with_buffer(running.variance, device, {}, [&](const Array& variance) {
+      with_buffer(running.batches, device, DType::Int64, [&](const Array& batches) {
+        follow_batch(call, pass.statistics, mean, variance, batches);
+      });
+    });
+  });
 }
 
 }  // namespace
 
-Tensor no_adl::batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
-                          const Tensor& weight, const Tensor& bias,
-                          const BatchNormOptions& options) {
-  check_operands(x, {running_mean, running_var, weight, bias}, options);
-  const Axis axis = axis_of(x.shape(), 1);
-  const Tensor rows = reshape(widened(kBatchNorm, x), {axis.outer, axis.length, axis.inner});
-  Measured batch;
+Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& running,
+                                   const Tensor& weight, const Tensor& bias,
+                                   const BatchNormOptions& options) {
+  check_operands(x, {running.mean, running.variance, weight, bias}, options);
+  check_counter(running.batches);
+  if (!options.training && is_grad_enabled() &&
+      (running.mean.requires_grad() || running.variance.requires_grad())) {
+    return by_running_formula(x, running, weight, bias, options.eps);
+  }
+  BatchNormPass pass{.eps = options.eps,
+                     .x = array_of(kBatchNorm, x),
+                     .weight = optional_array_of(weight),
+                     .bias = optional_array_of(bias)};
+  ChannelNorm norm{options.eps};
   if (options.training) {
-    batch = measured(rows, options);
-    if (batch.count == 1) {
+    const std::shared_ptr<const Peers>& peers = Peers::of(options.across);
+    const Axis axis = axis_of(x.shape(), 1);
+    Peers::Tally batch{axis.outer * axis.inner, is_grad_enabled() && x.requires_grad()};
+    if (peers) batch = peers->count(Meeting(kBatchNorm).flag(batch.raised), batch.total);
+    if (batch.total == 1) {
       fail("{}: {} has one value a channel, and so no variance; call eval(), or use a larger batch",
            kBatchNorm, x.shape());
     }
-    if (running_mean.defined() && batch.count > 0) {
-      follow(batch, running_mean, running_var, options.momentum);
+    pass.count = static_cast<double>(batch.total);
+    if (batch.total > 0) {
+      peers ? measure_over_ranks(*peers, pass) : pass.sum();
+      if (batch.raised) norm = {options.eps, pass.count, peers, batch.call};
     }
   } else {
-    batch.z = rows - by_channel(running_mean, rows);
-    batch.variance = exact(running_var);
+    pass.origin = array_of(kBatchNorm, running.mean);
+    pass.variance = array_of(kBatchNorm, running.variance);
   }
 
-  Tensor gain = rsqrt(batch.variance + options.eps);
-  if (weight.defined()) gain = gain * exact(weight);
-  Tensor offset = options.training ? -batch.shift * gain : zeros_like(gain);
-  if (bias.defined()) offset = offset + exact(bias);
-  if (options.training) gain = gain * batch.unit;
-  const Tensor y = batch.z * by_channel(gain, rows) + by_channel(offset, rows);
-  return to(reshape(y, x.shape()), x.dtype());
+  const Array y = Array::empty(kBatchNorm, x.shape(), x.dtype(), x.device());
+  pass.statistics =
+      Array::empty(kBatchNorm, {x.size(1), BatchNormCall::kStatistics}, DType::Float64, x.device());
+  pass.finish({{{{}, y}}});
+  if (options.training) follow(pass, running, options.momentum);
+  return record_channel_norm(norm, y, pass.statistics, x, weight, bias);
+}
+
+Tensor no_adl::batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                          const Tensor& weight, const Tensor& bias,
+                          const BatchNormOptions& options) {
+  return counting_batch_norm(x, {running_mean, running_var}, weight, bias, options);
 }
 
 }  // namespace shardgrad

@@ -38,11 +38,36 @@ Tensor means(const Images& images, const Pooling& pooling, const Tensor& x) {
   return linear_pooling(images.op(), Pooler::Mean, pooling, x, pooled_shape(images, pooling));
 }
 
+/// The pixels that have won the positions. Taking them and handing values back to them are each
+/// other's derivative.
+Tensor winning_pixels(const char* op, const Pooling& pooling, const Tensor& x,
+                      const Tensor& winners) {
+  const Window& window = pooling.window;
+  const std::int64_t planes = window.images * window.channels;
+  const Tensor values = gather(x.detach().reshape({planes, window.pixels()}), 1,
+                               winners.reshape({planes, window.positions()}));
+  const auto derivative = [op, pooling](Step& s) {
+    const Tensor indices = s.saved(0);
+    GradientSum sum = s.open_sum(0);
+    launch(op,
+           {reading(array_of(op, indices)), reading(array_of(op, s.cotangent())),
+            reading(optional_array_of(sum.before)), writing(sum.after)},
+           [&](const Launch& call) {
+             call.backend.images().unpool(call.stream, pooling, call[0], call[1], call.total(2));
+           });
+    const Tensor term =
+        record(op, sum.after, {s.cotangent()}, {indices}, [op, pooling](Step& back) {
+          back.give(0, winning_pixels(op, pooling, back.cotangent(), back.saved(0)));
+        });
+    s.close_sum(0, std::move(sum), term);
+  };
+  return record(op, array_of(op, values).as(winners.shape()), {x}, {winners}, derivative);
+}
+
 TopK maxima(const Images& images, const Pooling& pooling, const Tensor& x) {
-  const Dims shape = pooled_shape(images, pooling);
-  const Tensor indices = wrap(pooled(images.op(), Pooler::Largest, pooling, x, shape));
-  const auto first_side = -static_cast<std::int64_t>(images.sides());
-  return {gather(x.flatten(first_side), -1, indices.flatten(first_side)).reshape(shape), indices};
+  const Tensor winners =
+      wrap(pooled(images.op(), Pooler::Largest, pooling, x, pooled_shape(images, pooling)));
+  return {winning_pixels(images.op(), pooling, x, winners), winners};
 }
 
 Window sliding(const Images& images, const Dims& kernel_size, const PoolOptions& options) {

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "shardgrad/kernels/cpu/images.h"
 
@@ -113,6 +115,32 @@ void CpuImages::pool(Stream /*stream*/, Pooler kind, const Pooling& pooling, Spa
                              return pooling.shares(values + plane * window.positions(), pixel);
                            });
     }
+  });
+}
+
+void CpuImages::unpool(Stream /*stream*/, const Pooling& pooling, Span winners, Span values,
+                       Total pixels) {
+  const Window& window = pooling.window;
+  const std::int64_t size = window.pixels();
+  const std::int64_t positions = window.positions();
+  with_real(values.dtype, [&]<class S>(S) {
+    parallel_for(window.images * window.channels, size + positions,
+                 [&](std::int64_t begin, std::int64_t end) {
+                   // One pixel may win any number of positions.
+                   std::vector<double> won(size);
+                   for (std::int64_t plane = begin; plane < end; ++plane) {
+                     for (std::int64_t i = plane * positions; i < (plane + 1) * positions; ++i) {
+                       won[winners.as<std::int64_t>()[i]] += values.as<S>()[i];
+                     }
+                     const S* before = pixels.before.data != nullptr
+                                           ? pixels.before.as<S>() + plane * size
+                                           : nullptr;
+                     S* after = pixels.after.as<S>() + plane * size;
+                     for (std::int64_t i = 0; i < size; ++i) {
+                       after[i] = S((before != nullptr ? before[i] : 0) + std::exchange(won[i], 0));
+                     }
+                   }
+                 });
   });
 }
 

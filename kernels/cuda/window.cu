@@ -96,6 +96,23 @@ struct PoolPlanes {
   }
 };
 
+/// One thread a pixel, which collects what it has won.
+template <class T>
+struct UnpoolPlanes {
+  Pooling pooling;
+  const std::int64_t* winners;
+  const T *values, *before;
+  T* after;
+
+  __device__ void operator()(std::int64_t i) const {
+    std::int64_t plane = i;
+    const Place pixel = pooling.window.peel(plane, &Side::size);
+    const std::int64_t first = plane * pooling.window.positions();
+    const double won = pooling.winnings(winners + first, values + first, pixel);
+    after[i] = convert<T>(before != nullptr ? convert<double>(before[i]) + won : won);
+  }
+};
+
 std::int64_t entries_of(const Window& window) {
   return window.channels * window.taps() * window.images * window.positions();
 }
@@ -140,6 +157,19 @@ void CudaImages::pool(Stream stream, Pooler kind, const Pooling& pooling, Span i
                   bytes_of(planes * places, {out})};
   with_floating(in.dtype, [&]<class T>(T) {
     launch(stream, planes * places, cost, PoolPlanes<T>{kind, pooling, in.as<T>(), out});
+  });
+}
+
+void CudaImages::unpool(Stream stream, const Pooling& pooling, Span winners, Span values,
+                        Total pixels) {
+  const Window& window = pooling.window;
+  const std::int64_t planes = window.images * window.channels;
+  const Cost cost{bytes_of(planes * window.positions(), {winners, values}) +
+                  bytes_of(planes * window.pixels(), {pixels.before, pixels.after})};
+  with_floating(values.dtype, [&]<class T>(T) {
+    launch(stream, planes * window.pixels(), cost,
+           UnpoolPlanes<T>{pooling, winners.as<std::int64_t>(), values.as<T>(),
+                           pixels.before.as<T>(), pixels.after.as<T>()});
   });
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/kernels/interface/backend.h"
+#include "shardgrad/kernels/interface/batch_norm.h"
 #include "shardgrad/kernels/portable/pooling.h"
 
 namespace shardgrad::detail {
@@ -17,8 +17,20 @@ class ImageKernels {
   virtual void unfold(Stream stream, const Window& window, Span images, Span columns) = 0;
   /// The transpose of `unfold`, on float32 or float64: adds each entry to the pixel it came from.
   virtual void fold(Stream stream, const Window& window, Span columns, Span images) = 0;
+
   /// From each plane's pixels to its positions, or for `Shares` the reverse. `Largest` gives int64.
   virtual void pool(Stream stream, Pooler kind, const Pooling& pooling, Span in, Span out) = 0;
+  /// Adds the value at each position to the pixel that `Largest` has named there.
+  virtual void unpool(Stream stream, const Pooling& pooling, Span winners, Span values,
+                      Total pixels) = 0;
+
+  /// Into how many parts `batch_norm_sums` cuts each channel. These kernels all take bfloat16.
+  virtual std::int64_t batch_norm_parts(Axis /*axis*/, DType /*dtype*/) const { return 1; }
+  /// Writes the call's `sums`, for which it needs x.
+  virtual void batch_norm_sums(Stream stream, const BatchNormCall& call) = 0;
+  /// Writes the call's results.
+  virtual void batch_norm(Stream stream, const BatchNormCall& call) = 0;
+  virtual void follow_batch(Stream stream, const RunningCall& call) = 0;
 };
 
 }  // namespace shardgrad::detail

@@ -48,6 +48,20 @@ struct Pooling {
     return sum;
   }
 
+  /// The transpose of taking the `largest`: the sum of the values at the positions a pixel has won.
+  template <class T>
+  SHARDGRAD_PORTABLE double winnings(const std::int64_t* winners, const T* values,
+                                     const Place& pixel) const {
+    const std::int64_t index = window.index_of(pixel, &Window::Side::size);
+    double sum = 0;
+    each_place({covering(0, pixel[0]), covering(1, pixel[1]), covering(2, pixel[2])},
+               [&](const Place& position) {
+                 const std::int64_t at = window.index_of(position, &Window::Side::out);
+                 if (winners[at] == index) sum += convert<double>(values[at]);
+               });
+    return sum;
+  }
+
  private:
   /// Along one side: `count` pixels from `first` on, a dilation apart.
   struct Pixels {
@@ -69,7 +83,7 @@ struct Pooling {
     if (adaptive) return part_of(side.out, pixel, side.size);
     const std::int64_t padded = pixel + side.padding;
     const std::int64_t end = padded / side.stride + 1;
-    return {padded < side.kernel ? 0 : (padded - side.kernel) / side.stride + 1,
+    return {padded < side.reach() ? 0 : (padded - side.reach()) / side.stride + 1,
             end < side.out ? end : side.out};
   }
 

@@ -10,6 +10,7 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/join.h"
+#include "shardgrad/autograd/ops/parts/peers.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/world.h"
@@ -25,11 +26,14 @@ Array on_device(const Array& array, Device device) {
 }
 
 /// Sharded or not, a collective's operand counts only by its shape and type.
-Meeting meeting_on(const char* kind, const Array& array) {
+Meeting meeting_on(Meeting meeting, const Array& array) {
   const Digest shape = Digest().add(array.shape).add(static_cast<std::uint64_t>(array.dtype()));
-  Meeting meeting(kind);
   meeting.with("elements", static_cast<double>(array.size())).with("shape and dtype", shape);
   return meeting;
+}
+
+Meeting meeting_on(const char* kind, const Array& array) {
+  return meeting_on(Meeting(kind), array);
 }
 
 /// Meets, and gives [ranks, elements] of every rank's values.
@@ -144,6 +148,39 @@ Tensor rows_of_ranks(const SharedShards& ranks, const Tensor& x) {
   return result;
 }
 
+class WorldPeers final : public Peers {
+ public:
+  explicit WorldPeers(SharedShards shards) : shards_(std::move(shards)) {}
+
+  Tally count(const Meeting& meeting, std::int64_t own) const override {
+    const auto [total, raised] = Run::receive([&] {
+      Array sum;
+      const bool any = shards_->all_or_none(
+          meeting, [&] { sum = Array::empty(meeting.kind(), 1, DType::Int64, Device::cpu()); });
+      Communicator& hosts = shards_->coordinator().ranks();
+      std::int64_t value = own;
+      hosts.start_merge(&value, sizeof value, [](const void* from, void* into) {
+        *static_cast<std::int64_t*>(into) += *static_cast<const std::int64_t*>(from);
+      });
+      hosts.wait([&] { return hosts.merged(); });
+      upload(sum, &value);
+      return Received(sum, any);
+    });
+    Tally tally{0, raised, shards_->coordinator().meetings()};
+    download(&tally.total, total);
+    return tally;
+  }
+
+  Tensor sum(const Meeting& meeting, const Tensor& own) const override {
+    const Meeting whole = meeting_on(meeting, array_of("all_reduce", own));
+    return on_all_ranks(*shards_, "the end of all_reduce",
+                        [&] { return all_reduce(shards_, whole, own, 1); });
+  }
+
+ private:
+  SharedShards shards_;
+};
+
 }  // namespace
 
 Received detail::reduce_over_ranks(Shards& world, const Meeting& meeting, const Array& values,
@@ -203,15 +240,7 @@ Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
   });
 }
 
-World::operator Ranks() const {
-  Ranks all;
-  all.sum_ = [shards = shards_](const Tensor& own) {
-    const Meeting meeting = meeting_on("all_reduce", array_of("all_reduce", own));
-    return on_all_ranks(*shards, "the end of all_reduce",
-                        [&] { return shardgrad::all_reduce(shards, meeting, own, 1); });
-  };
-  return all;
-}
+World::operator Ranks() const { return Peers::as_ranks(std::make_shared<WorldPeers>(shards_)); }
 
 Tensor World::all_gather(const Tensor& tensor) {
   Dims shape = array_of("all_gather", tensor).shape;

@@ -77,6 +77,80 @@ TEST_CASE("with statistics over all ranks, training equals that on the whole bat
   world().barrier();
 }
 
+TEST_CASE("over all ranks, three orders of derivatives are those of the whole batch", "[ranks]") {
+  // The ranks have weights of their own, and in the second case only rank 0's samples have a graph.
+  const bool all_need_x = GENERATE(true, false);
+  const int ranks = world().size();
+  const int rank = world().rank();
+  std::vector<Tensor> samples;
+  std::vector<Tensor> weights;
+  for (int i = 0; i < ranks; ++i) {
+    samples.push_back(seeded({i + 1, 2, 3}, i).requires_grad_(all_need_x || i == 0));
+    weights.push_back(seeded({2}, 10 + i).requires_grad_());
+  }
+  // Each order is the gradient of the sum of the sines of the one before.
+  const auto derivatives = [](const Tensor& y, std::vector<Tensor> inputs, int order) {
+    std::erase_if(inputs, [](const Tensor& input) { return !input.requires_grad(); });
+    std::vector<Tensor> terms{y};
+    for (int done = 1; done <= order; ++done) {
+      Tensor loss = sg::zeros({});
+      for (const Tensor& term : terms) loss = loss + term.sin().sum();
+      terms = sg::grad(loss, inputs, {.create_graph = done < order});
+    }
+    return terms;
+  };
+  for (const int order : {1, 2, 3}) {
+    const Tensor own = sg::batch_norm(samples[rank], {}, {}, weights[rank], {},
+                                      {.training = true, .across = world()});
+    const std::vector<Tensor> got = derivatives(own, {weights[rank], samples[rank]}, order);
+
+    std::vector<Tensor> gains;
+    std::vector<Tensor> inputs = weights;
+    for (int i = 0; i < ranks; ++i) {
+      gains.push_back(weights[i].reshape({1, 2, 1}).expand({i + 1, 2, 1}));
+      inputs.push_back(samples[i]);
+    }
+    const Tensor all = sg::cat(samples);
+    const Tensor centred = all - all.mean({0, 2}, true);
+    const Tensor whole = centred / (centred.square().mean({0, 2}, true) + 1e-5).sqrt();
+    const std::vector<Tensor> expected = derivatives(whole * sg::cat(gains), inputs, order);
+    CAPTURE(order);
+    CHECK(distance(got[0], expected[rank]) < 1e-9);
+    if (got.size() > 1) CHECK(distance(got[1], expected[ranks + rank]) < 1e-9);
+  }
+}
+
+TEST_CASE("a rank with no graph of its own still serves the others' batch norm", "[ranks]") {
+  const Tensor all = seeded({2 * world().size(), 3}, 1).requires_grad_();
+  const bool first = world().rank() == 0;
+  const Tensor x = all.slice(0, 2 * world().rank(), 2 * world().rank() + 2).detach();
+  x.requires_grad_(first);
+  const sg::BatchNormOptions shared{.training = true, .across = world()};
+  const auto loss = [&](const Tensor& in) {
+    return sg::batch_norm(in, {}, {}, {}, {}, shared).sin();
+  };
+  (GENERATE(false, true) ? sg::checkpoint(loss, x) : loss(x)).sum().backward();
+  const Tensor whole = sg::batch_norm(all, {}, {}, {}, {}, {.training = true}).sin().sum();
+  const Tensor expected = sg::grad(whole, {all})[0].slice(0, 0, 2);
+  CHECK((first ? distance(x.grad(), expected) < 1e-9 : !x.grad().defined()));
+}
+
+TEST_CASE("running statistics may be views, or be differentiated") {
+  const Tensor x = seeded({4, 3}, 1);
+  const Tensor both = sg::ones({3, 2});
+  sg::batch_norm(x, both.select(1, 0), both.select(1, 1), {}, {},
+                 {.training = true, .momentum = 1});
+  CHECK(distance(both, sg::stack({x.mean(0), sg::var(x, 0)}, 1)) < 1e-14);
+
+  const Tensor mean = seeded({3}, 2).requires_grad_();
+  const Tensor variance = (seeded({3}, 3).abs() + 1).requires_grad_();
+  const Tensor weight = seeded({3}, 4);
+  const Tensor got = sg::batch_norm(x, mean, variance, weight, weight).sin().sum();
+  const Tensor expected = ((x - mean) / (variance + 1e-5).sqrt() * weight + weight).sin().sum();
+  CHECK(distance(sg::cat(sg::grad(got, {mean, variance})),
+                 sg::cat(sg::grad(expected, {mean, variance}))) < 1e-13);
+}
+
 TEST_CASE("by default a rank has its own statistics, and needs no other rank", "[ranks]") {
   const nn::BatchNorm1d norm(2, {.momentum = 1});
   sg::shard(norm.parameters(), world());
@@ -90,9 +164,15 @@ TEST_CASE("batch norm keeps one tensor of its input's size") {
   const nn::BatchNorm1d norm(4);
   const Tensor x = seeded({64, 4, 64}, 1).requires_grad_();
   const std::size_t before = sg::memory_stats().allocated_bytes;
-  const Tensor y = norm(x).sum();
+  const Tensor y = norm(x + 1).sum();
   CHECK(sg::memory_stats().allocated_bytes - before <
         9 * static_cast<std::size_t>(x.numel()) + 32768);
+
+  // With constant statistics and weights, it needs none.
+  const Tensor ones = sg::ones(4);
+  const std::size_t between = sg::memory_stats().allocated_bytes;
+  const Tensor frozen = sg::batch_norm(x + 1, ones, ones, ones, ones).sum();
+  CHECK(sg::memory_stats().allocated_bytes - between < 32768);
 }
 
 TEST_CASE("batch norm names what it cannot work with, and then changes nothing") {

@@ -1,0 +1,198 @@
+// The derivatives of batch norm, in the letters of kernels/portable/batch_norm.h. The first two are
+// kernels. A second one that is itself recorded is made of ordinary ops, which give all the rest.
+
+#include "shardgrad/autograd/ops/parts/channel_norm.h"
+
+#include <cmath>
+
+#include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/reduce.h"
+#include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/kernels/calls/batch_norm.h"
+#include "shardgrad/kernels/calls/map.h"
+
+namespace shardgrad::detail {
+namespace {
+
+using ChannelDerivative = void (*)(const ChannelNorm&, Step&);
+
+/// With peers there is a node even if no input of this rank has a graph, since another rank's has.
+std::array<Tensor, 3> record_channels(const ChannelNorm& norm, ChannelDerivative derivative,
+                                      const std::array<Tensor, 3>& inputs,
+                                      std::initializer_list<Keep> keep,
+                                      std::initializer_list<Array> arrays) {
+  std::shared_ptr<Node> node = begin_node(kBatchNorm, inputs);
+  if (!node && norm.peers && is_grad_enabled()) {
+    node = Node::make(kBatchNorm);
+    for (const Tensor& input : inputs) node->inputs.push_back(Edge::to(input));
+  }
+  std::array<Tensor, 3> results;
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    results[i] = wrap(arrays.begin()[i]);
+    if (is_anomaly_enabled() && results[i].defined()) {
+      check_result(kBatchNorm, results[i], std::vector<Argument>(inputs.begin(), inputs.end()));
+    }
+    if (node) Node::attach(node, results[i]);
+  }
+  if (!node) return results;
+  node->meets = norm.peers != nullptr;
+  node->derivative = [norm, derivative](Step& s) { derivative(norm, s); };
+  for (const Keep& item : keep) node->save(*item.argument->tensor, item.needed_for);
+  return results;
+}
+
+Tensor over_ranks(const ChannelNorm& norm, const char* kind, const Tensor& own) {
+  if (!norm.peers) return own;
+  return norm.peers->sum(Meeting(kind).with("call", Digest().add(norm.call)), own);
+}
+
+void sum_channels(const ChannelNorm& norm, const char* kind, BatchNormPass& pass) {
+  pass.sum();
+  if (!norm.peers) return;
+  const NoGrad unrecorded;
+  pass.totals = array_of(kBatchNorm, over_ranks(norm, kind, wrap(pass.own_totals())));
+}
+
+/// The cotangent of the first result, or zeros like the input that has its shape.
+Tensor first_cotangent(const Step& s, std::size_t like) {
+  if (s.cotangent().defined()) return s.cotangent();
+  const Tensor model = s.saved(like);
+  return wrap(filled(model.shape(), 0, model.dtype(), model.device()));
+}
+
+Array vector_gradient(const Step& s, std::size_t input) {
+  if (!s.needs(input)) return {};
+  const Edge& edge = s.input(input);
+  return Array::empty(kBatchNorm, edge.shape, widened(edge.dtype), edge.device);
+}
+
+BatchNormPass::Result arrays_of(const GradientSum& sum) {
+  return {optional_array_of(sum.before), sum.after};
+}
+
+constexpr const char* kSecondMeeting = "second derivative of batch_norm";
+
+/// Gives the gradients of x, g and the weight.
+void second_by_kernel(const ChannelNorm& norm, Step& s) {
+  BatchNormPass pass{.order = 2,
+                     .count = norm.count,
+                     .eps = norm.eps,
+                     .x = optional_array_of(s.saved(0)),
+                     .g = array_of(kBatchNorm, s.saved(1)),
+                     .a = array_of(kBatchNorm, first_cotangent(s, 1)),
+                     .weight = optional_array_of(s.saved(2)),
+                     .u = optional_array_of(s.cotangent(1)),
+                     .bias = optional_array_of(s.cotangent(2)),
+                     .statistics = array_of(kBatchNorm, s.saved(3))};
+  if (norm.count > 0 || s.needs(2)) sum_channels(norm, kSecondMeeting, pass);
+  GradientSum dx = s.open_sum(0);
+  GradientSum dg = s.open_sum(1);
+  const Array dweight = vector_gradient(s, 2);
+  pass.finish({arrays_of(dx), arrays_of(dg)}, dweight);
+  s.close_sum(0, std::move(dx));
+  s.close_sum(1, std::move(dg));
+  s.give(2, wrap(dweight));
+}
+
+/// The same in ordinary ops. Every rank takes the same means, whatever it needs itself.
+void second_by_formula(const ChannelNorm& norm, Step& s) {
+  const Tensor cotangent = s.saved(1);
+  const Axis axis = axis_of(cotangent.shape(), 1);
+  const DType wide = widened(cotangent.dtype());
+  const auto rows = [&](const Tensor& t) {
+    return reshape(to(t, wide), {axis.outer, axis.length, axis.inner});
+  };
+  const auto column = [&](const Tensor& vector, double absent) {
+    return vector.defined() ? unsqueeze(to(vector, wide), 1)
+                            : wrap(filled({axis.length, 1}, absent, wide, cotangent.device()));
+  };
+  const auto mean = [&](const Tensor& t) {
+    return over_ranks(norm, kSecondMeeting, sum(t, {0, 2}, true)) / norm.count;
+  };
+
+  // The kernel's statistics are constants. They only bring x to where no square overflows.
+  const Tensor statistics = s.saved(3);
+  const Tensor unit = column(statistics.select(1, 2), 0);
+  const Tensor x =
+      s.saved(0).defined() ? s.saved(0) : wrap(filled(cotangent.shape(), 0, wide, unit.device()));
+  Tensor n =
+      (rows(x) - column(statistics.select(1, 0), 0) - column(statistics.select(1, 1), 0)) * unit;
+  Tensor scale = unit;
+  if (norm.count > 0) {
+    n = n - mean(n);
+    const Tensor rest = rsqrt(mean(square(n)) + square(unit * std::sqrt(norm.eps)));
+    n = n * rest;
+    scale = unit * rest;
+  }
+  const auto project = [&](const Tensor& t) {
+    if (norm.count == 0) return scale * t;
+    const Tensor centred = t - mean(t);
+    return scale * (centred - n * mean(t * n));
+  };
+
+  const Tensor g = rows(cotangent);
+  const Tensor a = rows(first_cotangent(s, 1));
+  const Tensor weight = column(s.saved(2), 1);
+  const Tensor u = column(s.cotangent(1), 0);
+  const Tensor pa = project(a);
+  if (norm.peers || s.needs(0)) {
+    Tensor dx = project(u * g);
+    if (norm.count > 0) {
+      const Tensor h = weight * g;
+      Tensor bend = n * mean(h * pa);
+      bend = bend + mean(h * n) * pa;
+      const Tensor ph = project(h);
+      dx = dx - scale * (bend + mean(a * n) * ph);
+    }
+    s.give(0, reshape(dx, cotangent.shape()));
+  }
+  s.give(1, [&] {
+    return reshape(weight * pa + u * n + column(s.cotangent(2), 0), cotangent.shape());
+  });
+  s.give(2, [&] { return sum(g * pa, {0, 2}); });
+}
+
+void second_of_channels(const ChannelNorm& norm, Step& s) {
+  Step::recording() ? second_by_formula(norm, s) : second_by_kernel(norm, s);
+}
+
+/// Gives the gradients of x, the weight and the bias.
+void first_of_channels(const ChannelNorm& of_value, Step& s) {
+  ChannelNorm norm = of_value;
+  const bool for_x = norm.peers || s.needs(0);
+  const Tensor x = norm.peers || s.needs(1) || (for_x && norm.count > 0) ? s.saved(0) : Tensor();
+  if (!x.defined()) norm.count = 0;
+  const Tensor weight = for_x ? s.saved(1) : Tensor();
+  const Tensor statistics = s.saved(2);
+  const Tensor g = first_cotangent(s, 0);
+  BatchNormPass pass{.order = 1,
+                     .count = norm.count,
+                     .eps = norm.eps,
+                     .x = optional_array_of(x),
+                     .g = array_of(kBatchNorm, g),
+                     .weight = optional_array_of(weight),
+                     .statistics = array_of(kBatchNorm, statistics)};
+  if (x.defined() || s.needs(2)) sum_channels(norm, "backward through batch_norm", pass);
+  GradientSum dx = s.open_sum(0);
+  const Array dweight = vector_gradient(s, 1);
+  const Array dbias = vector_gradient(s, 2);
+  pass.finish({arrays_of(dx)}, dweight, dbias);
+
+  const std::array terms = record_channels(norm, second_of_channels, {x, g, weight},
+                                           {x, g, weight, statistics}, {dx.after, dweight, dbias});
+  s.close_sum(0, std::move(dx), terms[0]);
+  s.give(1, terms[1]);
+  s.give(2, terms[2]);
+}
+
+}  // namespace
+
+Tensor record_channel_norm(const ChannelNorm& norm, const Array& y, const Array& statistics,
+                           const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const InputRange reads_x = norm.count > 0 ? InputRange{0, 1} : for_input(1);
+  return record_channels(norm, first_of_channels, {x, weight, bias},
+                         {{x, reads_x}, {weight, for_input(0)}, wrap(statistics)}, {y})[0];
+}
+
+}  // namespace shardgrad::detail
