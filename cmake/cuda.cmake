@@ -3,6 +3,7 @@
 
 set(SHARDGRAD_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO if it can be built")
 set(SHARDGRAD_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to compile kernels for")
+option(SHARDGRAD_CUDNN "Give convolutions on GPUs to cuDNN 9, if it is found" ON)
 option(SHARDGRAD_DEFER_CUDA "Build the CUDA back end with all targets, not with each program" OFF)
 mark_as_advanced(SHARDGRAD_DEFER_CUDA)
 set(SHARDGRAD_HAS_CUDA OFF)
@@ -49,10 +50,27 @@ if(NOT SHARDGRAD_HAS_CUDA)
   return()
 endif()
 
+set(SHARDGRAD_HAS_CUDNN OFF)
+if(SHARDGRAD_CUDNN)
+  # Older releases lack this header.
+  find_path(SHARDGRAD_CUDNN_INCLUDE cudnn_graph.h
+            HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
+  find_library(SHARDGRAD_CUDNN_LIBRARY NAMES libcudnn.so.9
+               HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+  if(SHARDGRAD_CUDNN_INCLUDE AND SHARDGRAD_CUDNN_LIBRARY)
+    set(SHARDGRAD_HAS_CUDNN ON)
+  else()
+    message(STATUS "shardgrad: convolving without cuDNN 9 (CUDNN_ROOT names its folder)")
+  endif()
+endif()
+
 # The module's host code. The tests link these same objects to their mocks of CUDA.
 file(GLOB sources CONFIGURE_DEPENDS
      ${PROJECT_SOURCE_DIR}/runtime/cuda/*.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/(absent|loader)\\.cpp$")
+if(NOT SHARDGRAD_HAS_CUDNN)
+  list(FILTER sources EXCLUDE REGEX "/cudnn[^/]*$")
+endif()
 add_library(shardgrad_cuda_host OBJECT ${sources})
 shardgrad_configure(shardgrad_cuda_host)
 set_target_properties(shardgrad_cuda_host PROPERTIES
@@ -82,6 +100,11 @@ target_compile_options(shardgrad_cuda PRIVATE --expt-relaxed-constexpr
 target_link_libraries(shardgrad_cuda PRIVATE
   shardgrad_cuda_host CUDA::cudart ${SHARDGRAD_CUBLAS_LIBRARY} ${SHARDGRAD_CUBLASLT_LIBRARY}
   ${SHARDGRAD_NCCL_LIBRARY})
+if(SHARDGRAD_HAS_CUDNN)
+  target_compile_definitions(shardgrad_cuda_host PUBLIC SHARDGRAD_HAS_CUDNN)
+  target_include_directories(shardgrad_cuda_host SYSTEM PUBLIC ${SHARDGRAD_CUDNN_INCLUDE})
+  target_link_libraries(shardgrad_cuda PRIVATE ${SHARDGRAD_CUDNN_LIBRARY})
+endif()
 # The version is in the name, since the module and the library share their private interfaces.
 set_target_properties(shardgrad_cuda PROPERTIES
   OUTPUT_NAME shardgrad_cuda-${PROJECT_VERSION} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda

@@ -95,7 +95,7 @@ Tensor convolved(const char* op, std::size_t sides, const Tensor& x, const Tenso
   const std::int64_t out = checked_filters(images, x, weight, bias, options.groups, false);
   const Window window = images.sliding(kernel_of(weight), options);
   const Tensor y =
-      third_factor({op, window, out, options.groups}, Convolution::Positions, {x, weight, {}},
+      third_factor({{window, out, options.groups}, op}, Convolution::Positions, {x, weight, {}},
                    images.shape_with(out, window, &Window::Side::out));
   return with_bias(y, bias, sides);
 }
@@ -121,7 +121,7 @@ Tensor transposed(const char* op, std::size_t sides, const Tensor& x, const Tens
     }
   }
   const Tensor y =
-      third_factor({op, window, images.channels(), options.groups}, Convolution::Pixels,
+      third_factor({{window, images.channels(), options.groups}, op}, Convolution::Pixels,
                    {Tensor(), weight, x}, images.shape_with(out, window, &Window::Side::size));
   return with_bias(y, bias, sides);
 }

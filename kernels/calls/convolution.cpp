@@ -6,7 +6,6 @@
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/calls/matmul.h"
 #include "shardgrad/kernels/calls/winograd.h"
-#include "shardgrad/kernels/interface/images.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -105,6 +104,59 @@ class Tile {
   Array positions_;
 };
 
+/// The factors that are read are dense.
+void convolve_in_tiles(const Convolution& whole, Convolution::Factor wanted,
+                       std::array<Array, 3> factors, bool fresh) {
+  using enum Convolution::Factor;
+  const Array out = factors[wanted];
+  const bool by_winograd = winograd::suits(whole, out);
+  if ((by_winograd || wanted != Positions) &&
+      out.dtype() != widened(out.dtype())) {  // tiles add up in float32
+    factors[wanted] = Array::empty(whole.op, out.shape, widened(out.dtype()), out.device());
+    convolve_in_tiles(whole, wanted, factors, true);
+    return accumulate(out, factors[wanted], fresh);
+  }
+
+  const auto& [window, filters, groups] = static_cast<const ConvolutionShape&>(whole);
+  const std::int64_t rows = window.channels * window.taps();
+  const auto& [d, h, w] = window.sides;
+  const std::array shapes{Dims{window.images, window.channels, window.pixels()},
+                          Dims{groups, filters / groups, rows / groups},
+                          Dims{window.images, filters, d.out, h.out, w.out}};
+  for (std::size_t i = 0; i < 3; ++i) factors[i] = factors[i].as(shapes[i]);
+
+  if ((by_winograd || wanted == Pixels) && fresh) assign(out, Scalar(0));
+  if (by_winograd) return winograd::add_factor(whole, wanted, factors);
+  const Box all{{{0, window.images}, {0, d.out}, {0, h.out}, {0, w.out}}};
+  cut(all, 0, tile_positions(std::max(rows, filters), out.device()), [&](const Box& box) {
+    const Tile tile(whole, factors, box);
+    if (wanted == Pixels) tile.add_to_pixels();
+    if (wanted == Filters) tile.add_to_filters(std::exchange(fresh, false));
+    if (wanted == Positions) tile.add_to_positions(fresh);
+  });
+}
+
+/// The same in one kernel of a library, if it has one.
+bool convolved_at_once(const Convolution& whole, Convolution::Factor wanted,
+                       std::array<Array, 3> factors, bool fresh) {
+  const Array out = factors[wanted];
+  const DType dtype = factors[(wanted + 1) % 3].dtype();
+  if (out.dtype() == dtype) {
+    const auto use = [&](std::size_t i) {
+      return i == wanted ? writing(out) : reading(factors[i]);
+    };
+    bool done = false;
+    launch(whole.op, {use(0), use(1), use(2)}, [&](const Launch& k) {
+      done = k.backend.images().convolve(k.stream, {whole, wanted, {k[0], k[1], k[2]}, !fresh});
+    });
+    if (done || fresh) return done;
+  }
+  factors[wanted] = Array::empty(whole.op, out.shape, dtype, out.device());
+  if (!convolved_at_once(whole, wanted, factors, true)) return false;
+  accumulate(out, factors[wanted], fresh);
+  return true;
+}
+
 }  // namespace
 
 void Convolution::compute(Factor wanted, std::array<Array, 3> factors, bool fresh) const {
@@ -113,37 +165,16 @@ void Convolution::compute(Factor wanted, std::array<Array, 3> factors, bool fres
     if (fresh) assign(out, Scalar(0));
     return;
   }
-  const bool by_winograd = winograd::suits(*this, out);
-  if ((by_winograd || wanted != Positions) &&
-      out.dtype() != widened(out.dtype())) {  // tiles add up in float32
-    factors[wanted] = Array::empty(op, out.shape, widened(out.dtype()), out.device());
-    compute(wanted, factors, true);
-    return accumulate(out, factors[wanted], fresh);
-  }
-
   // A sharded factor is gathered once, however many tiles there are.
   const Array first = factors[(wanted + 1) % 3];
   const Array second = factors[(wanted + 2) % 3];
   const Pins held(op, {reading(first), reading(second)});
-  const std::int64_t rows = window.channels * window.taps();
-  const auto& [d, h, w] = window.sides;
-  const std::array shapes{Dims{window.images, window.channels, window.pixels()},
-                          Dims{groups, filters / groups, rows / groups},
-                          Dims{window.images, filters, d.out, h.out, w.out}};
   for (std::size_t i = 0; i < 3; ++i) {
     if (i != wanted) factors[i] = densified(factors[i], kernel_dtype(factors[i]));
-    factors[i] = factors[i].as(shapes[i]);
   }
-
-  if ((by_winograd || wanted == Pixels) && fresh) assign(out, Scalar(0));
-  if (by_winograd) return winograd::add_factor(*this, wanted, factors);
-  const Box all{{{0, window.images}, {0, d.out}, {0, h.out}, {0, w.out}}};
-  cut(all, 0, tile_positions(std::max(rows, filters), out.device()), [&](const Box& box) {
-    const Tile tile(*this, factors, box);
-    if (wanted == Pixels) tile.add_to_pixels();
-    if (wanted == Filters) tile.add_to_filters(std::exchange(fresh, false));
-    if (wanted == Positions) tile.add_to_positions(fresh);
-  });
+  const bool by_library = backend(out.device()).images().convolves(out.device()) &&
+                          convolved_at_once(*this, wanted, factors, fresh);
+  if (!by_library) convolve_in_tiles(*this, wanted, std::move(factors), fresh);
 }
 
 }  // namespace shardgrad::detail

@@ -7,6 +7,10 @@ namespace shardgrad::detail::cuda {
 
 class CudaImages final : public ImageKernels {
  public:
+#ifdef SHARDGRAD_HAS_CUDNN
+  bool convolves(Device device) override;
+  bool convolve(Stream stream, const ConvolutionCall& call) override;
+#endif
   void unfold(Stream stream, const Window& window, Span images, Span columns) override;
   void fold(Stream stream, const Window& window, Span columns, Span images) override;
   void pool(Stream stream, Pooler kind, const Pooling& pooling, Span in, Span out) override;

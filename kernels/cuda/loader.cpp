@@ -1,5 +1,6 @@
 #include "shardgrad/kernels/cuda/module.h"
 #include "shardgrad/runtime/memory/allocator.h"
+#include "shardgrad/runtime/reporting/warn.h"
 #include "shardgrad/runtime/tf32.h"
 
 namespace shardgrad::detail {
@@ -14,7 +15,7 @@ std::shared_ptr<std::byte> allocate(Device device, std::size_t bytes) {
 
 Backend& cuda_backend() {
   static Backend* const loaded = reinterpret_cast<decltype(&cuda::shardgrad_cuda_backend)>(
-      cuda::find_in_module("shardgrad_cuda_backend"))({allocate, allow_tf32});
+      cuda::find_in_module("shardgrad_cuda_backend"))({allocate, allow_tf32, warn});
   return *loaded;
 }
 

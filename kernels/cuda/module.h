@@ -10,6 +10,7 @@ struct Library {
   /// Memory from the caching allocator. It may be dropped as soon as its kernels are enqueued.
   std::shared_ptr<std::byte> (*allocate)(Device device, std::size_t bytes);
   bool (*allow_tf32)();
+  void (*warn)(std::string_view cause, const std::string& message);
 };
 
 extern "C" [[gnu::visibility("default")]] Backend* shardgrad_cuda_backend(const Library& library);

@@ -8,10 +8,35 @@ namespace shardgrad::detail {
 /// What `ImageKernels::pool` computes: `Pooling`'s functions of these names.
 enum class Pooler : std::uint8_t { Largest, Mean, Shares };
 
+/// A convolution is a sum of products of three factors: a pixel, a tap of a filter, and what the
+/// result is multiplied by at a position. Any two factors give the third.
+struct ConvolutionShape {
+  enum Factor : std::uint8_t {
+    Pixels,     ///< [images, channels, the sides' sizes].
+    Filters,    ///< [filters, channels / groups, the sides' kernels].
+    Positions,  ///< [images, filters, the sides' outs].
+  };
+
+  Window window;
+  std::int64_t filters, groups;
+};
+
+/// Writes one of three factors of one dtype, or adds to it. None is empty.
+struct ConvolutionCall : ConvolutionShape {
+  Factor wanted;
+  std::array<Span, 3> factors;
+  bool adds;
+};
+
 /// A back end's kernels for images and volumes.
 class ImageKernels {
  public:
   virtual ~ImageKernels() = default;
+
+  /// Whether a library on this device does whole convolutions.
+  virtual bool convolves(Device /*device*/) { return false; }
+  /// Returns false, and does nothing, if that library has no kernel that suits.
+  virtual bool convolve(Stream /*stream*/, const ConvolutionCall& /*call*/) { return false; }
 
   /// Copies what lies under the taps to [channels, taps, images, positions]. Padding gives zeros.
   virtual void unfold(Stream stream, const Window& window, Span images, Span columns) = 0;

@@ -2,10 +2,13 @@ if(NOT SHARDGRAD_HAS_CUDA)
   return()
 endif()
 
-# The back end's own source, on mocks of CUDA, cuBLAS and NCCL.
+# The back end's own source, on mocks of CUDA, cuBLAS, cuDNN and NCCL.
 set(kernels ${CMAKE_CURRENT_BINARY_DIR}/emulated_kernels.cpp)
 file(CONFIGURE OUTPUT ${kernels} CONTENT "#include \"dialect.h\"\n${SHARDGRAD_CUDA_KERNELS}")
 file(GLOB mocks CONFIGURE_DEPENDS mocks/*.cpp)
+if(NOT SHARDGRAD_HAS_CUDNN)
+  list(FILTER mocks EXCLUDE REGEX "/cudnn[^/]*$")
+endif()
 add_library(cuda_emulated MODULE ${kernels} ${mocks})
 shardgrad_configure(cuda_emulated)
 target_include_directories(cuda_emulated PRIVATE mocks)

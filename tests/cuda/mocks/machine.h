@@ -31,6 +31,9 @@ namespace mocks {
 /// Held by every call.
 std::unique_lock<std::recursive_mutex> lock_machine();
 
+/// A number from the environment.
+int setting(const char* name, int otherwise);
+
 int device_count();
 int& current_device();
 unsigned seed();
