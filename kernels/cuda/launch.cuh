@@ -87,8 +87,9 @@ void launch_blocks(Stream stream, std::int64_t blocks, int threads, Cost cost,
     static_assert(kBytes <= kMostSharedBytes);
     config.dynamicSmemBytes = kBytes;
     const DeviceGuard guard(stream.device);
-    check(cudaFuncSetAttribute(run_block<Kernel>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               kBytes),
+    auto* const entry = &run_block<Kernel>;
+    check(cudaFuncSetAttribute(reinterpret_cast<const void*>(entry),
+                               cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes),
           "reserve a kernel's shared memory");
   }
   for (std::int64_t first = 0; first < blocks; first += kLargestGrid) {

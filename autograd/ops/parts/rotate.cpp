@@ -14,7 +14,7 @@ constexpr const char* kRotate = "rotate";
 
 /// The dimensions in the order in which the rows lie in memory.
 Dims order_of_rows(const Array& x) {
-  Dims order = x.shape;
+  std::vector<std::int64_t> order(x.rank());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end() - 1,
                    [&](std::int64_t a, std::int64_t b) { return x.strides[a] > x.strides[b]; });

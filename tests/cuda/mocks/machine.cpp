@@ -12,12 +12,13 @@
 #include <vector>
 
 namespace mocks {
-namespace {
 
-int setting(const char* name, int fallback) {
+int setting(const char* name, int otherwise) {
   const char* value = std::getenv(name);
-  return value != nullptr ? std::atoi(value) : fallback;
+  return value != nullptr ? std::atoi(value) : otherwise;
 }
+
+namespace {
 
 // A device pointer is the host's address under a tag that no processor accepts.
 constexpr std::uintptr_t kTag = std::uintptr_t{0xd7a5} << 48;

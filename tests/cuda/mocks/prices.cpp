@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <set>
 #include <string_view>
 
@@ -18,9 +17,9 @@ std::vector<MockLaunch>* launch_log = nullptr;
 
 /// Prints what is launched for the first time, if SHARDGRAD_MOCKS_NAMES is 1.
 void announce(const char* name) {
-  static const char* const wanted = std::getenv("SHARDGRAD_MOCKS_NAMES");
+  static const bool wanted = setting("SHARDGRAD_MOCKS_NAMES", 0) == 1;
   static auto* const known = new std::set<std::string_view>;
-  if (wanted == nullptr || *wanted != '1' || !known->insert(name).second) return;
+  if (!wanted || !known->insert(name).second) return;
   std::fprintf(stderr, "the mocks launch %s\n", name);
 }
 
