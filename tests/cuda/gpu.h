@@ -41,6 +41,21 @@ std::int64_t launches_of(Work work) {
   return mock_counts().launches - before;
 }
 
+/// How many times some work moves as many bytes as `x` has, to the nearest whole number.
+template <class Work>
+std::int64_t passes_over(const sg::Tensor& x, Work work) {
+  struct Log {
+    Log() { module_function<decltype(mocks_log_to)>("mocks_log_to")(&launches); }
+    ~Log() { module_function<decltype(mocks_log_to)>("mocks_log_to")(nullptr); }
+    std::vector<MockLaunch> launches;
+  } log;
+  work();
+  std::int64_t bytes = 0;
+  for (const MockLaunch& launched : log.launches) bytes += launched.bytes;
+  const std::int64_t size = x.numel() * static_cast<std::int64_t>(element_size(x.dtype()));
+  return (bytes + size / 2) / size;
+}
+
 /// As a host program's own call of cudaSetDevice.
 inline void set_current_gpu(int index) { module_function<int(int)>("cudaSetDevice")(index); }
 

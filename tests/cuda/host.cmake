@@ -18,6 +18,10 @@ endforeach()
 
 set(wrapper ${CMAKE_CURRENT_SOURCE_DIR}/estimates)
 emulated_test(estimates 1 0 cuda shardgrad_gpu_bench)
+set(wrapper ${CMAKE_CURRENT_SOURCE_DIR}/budgets)
+emulated_test(budgets 1 0 cuda shardgrad_gpu_bench)
+set_property(TEST emulated_budgets APPEND PROPERTY
+             ENVIRONMENT WITH_CUDNN=$<$<BOOL:${SHARDGRAD_HAS_CUDNN}>:1>)
 set(wrapper "")
 
 add_test(NAME emulated_packed_programs

@@ -83,19 +83,12 @@ TEST_CASE("each order of batch norm is two passes, and the host never waits", "[
   norm.to(last_gpu());
   const Tensor x = randn({4, 8, 32, 32}, {.device = last_gpu()}).requires_grad_();
   const Tensor g = randn_like(x).requires_grad_();
-  // How many times the work moves as many bytes as x has.
   const auto passes_of = [&](const auto& work) {
     work();
     const std::int64_t waits = mock_counts().host_waits;
-    std::vector<MockLaunch> log;
-    module_function<decltype(mocks_log_to)>("mocks_log_to")(&log);
-    work();
-    module_function<decltype(mocks_log_to)>("mocks_log_to")(nullptr);
+    CHECK(launches_of(work) <= 4);
     CHECK(mock_counts().host_waits == waits);
-    CHECK(log.size() <= 4);
-    std::int64_t bytes = 0;
-    for (const MockLaunch& launched : log) bytes += launched.bytes;
-    return bytes / (x.numel() * static_cast<std::int64_t>(element_size(x.dtype())));
+    return passes_over(x, work);
   };
   Tensor y;
   Tensor dx;
