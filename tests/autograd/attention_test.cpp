@@ -205,7 +205,7 @@ TEST_CASE("attention's result can be viewed by position, or with a mask as it is
 TEST_CASE("the gradients of a q, k and v that are cut from one tensor lie side by side too") {
   const Tensors x = leaves({{2, 5, 8, 3}});
   const auto cut = [](const Tensor& all) {
-    return all.transpose(1, 2).split_with_sizes({4, 2, 2}, 1);
+    return sg::split_with_sizes(all.transpose(1, 2), {4, 2, 2}, 1);
   };
   const sg::AttentionOptions options{.is_causal = true, .enable_gqa = true};
   const auto of_parts = [&](auto attend) {

@@ -14,7 +14,7 @@ Tensor leaf(const sg::Dims& shape, DType dtype = DType::BFloat16) {
 }
 
 TEST_CASE("on tensor cores nothing is copied or added beside the passes", "[mocks]") {
-  const Tensors x = leaf({2, 20, 8, 16}).transpose(1, 2).split_with_sizes({4, 2, 2}, 1);
+  const Tensors x = sg::split_with_sizes(leaf({2, 20, 8, 16}).transpose(1, 2), {4, 2, 2}, 1);
   const Tensor g = leaf({2, 20, 4 * 16}).detach();
   const sg::AttentionOptions options{.attn_mask = (sg::arange(20) < 17).to(last_gpu()),
                                      .dropout_p = 0.1,

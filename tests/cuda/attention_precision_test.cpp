@@ -109,7 +109,7 @@ TEST_CASE("tensor cores err no more than plain ops, on parts of one tensor", "[c
   check_errors({drawn({2, 37, skipped + 8 * 16})}, {.is_causal = true, .enable_gqa = true},
                [=](const Tensors& x) {
                  const Tensor heads = x[0].slice(2, skipped, INT64_MAX).reshape({2, 37, 8, 16});
-                 return heads.transpose(1, 2).split_with_sizes({4, 2, 2}, 1);
+                 return sg::split_with_sizes(heads.transpose(1, 2), {4, 2, 2}, 1);
                });
 }
 

@@ -65,7 +65,7 @@ TEST_CASE("cuDNN has kernels for a plain convolution", "[.][cudnn]") {
 }
 
 TEST_CASE("at every order, each convolution is one launch of cuDNN", "[.][cudnn][mocks]") {
-  const TensorOptions options{.device = last_gpu()};
+  const RandomOptions options{.device = last_gpu()};
   const Tensor x = randn({2, 4, 6, 6}, options).requires_grad_() * 1;
   const Tensor w = randn({4, 4, 3, 3}, options).requires_grad_() * 1;
   const Tensor g = randn_like(x);

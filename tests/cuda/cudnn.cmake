@@ -15,6 +15,6 @@ add_executable(test_real_cudnn real_cudnn.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda
 shardgrad_configure(test_real_cudnn)
 target_include_directories(test_real_cudnn SYSTEM PRIVATE
   ${CUDAToolkit_INCLUDE_DIRS} ${SHARDGRAD_CUDNN_INCLUDE})
-target_include_directories(test_real_cudnn PRIVATE ${PROJECT_BINARY_DIR}/include)
-target_link_libraries(test_real_cudnn PRIVATE ${SHARDGRAD_CUDNN_LIBRARY} Catch2::Catch2WithMain)
+target_link_libraries(test_real_cudnn PRIVATE ${SHARDGRAD_CUDNN_LIBRARY} shardgrad_test_support)
 add_test(NAME cuda_real_cudnn COMMAND test_real_cudnn)
+set_tests_properties(cuda_real_cudnn PROPERTIES ENVIRONMENT SHARDGRAD_DEVICE=cpu)

@@ -17,7 +17,7 @@ TEST_CASE("a step of GPT-2 takes no slow product, with a penalty or without", "[
     optimizer.zero_grad();
     sg::Tensor loss = model.loss(ids, ids);
     if (penalised) {
-      const sg::Tensor table = model.parameters().at("transformer.wpe.weight");
+      const sg::Tensor table = model.parameters()["transformer.wpe.weight"];
       loss = loss + sg::grad(loss, {table}, {.create_graph = true})[0].square().sum();
     }
     loss.backward();

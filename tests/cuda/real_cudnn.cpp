@@ -1,9 +1,7 @@
 // NVIDIA's own cuDNN checks our descriptions of convolutions. That much of it needs no GPU.
 
-#include <catch2/catch_test_macros.hpp>
-#include <catch2/generators/catch_generators.hpp>
-
 #include "shardgrad/kernels/cuda/cudnn_plan.h"
+#include "tests/support/testing.h"
 
 using namespace shardgrad;
 using namespace shardgrad::detail;
