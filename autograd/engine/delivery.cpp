@@ -7,7 +7,7 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/calls/elementwise.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -41,6 +41,13 @@ std::int64_t extent_of(const Dims& shape, const Dims& strides) {
 }
 
 bool exclusive(const Tensor& tensor) { return !tensor.requires_grad() && unshared(tensor); }
+
+Tensor record_sum(Array total, const Tensor& a, const Tensor& b) {
+  return record("add", std::move(total), {a, b}, {}, [](Step& s) {
+    s.give(0, s.cotangent());
+    s.give(1, s.cotangent());
+  });
+}
 
 void write_to_leaf(TensorImpl& leaf, Addend gradient) {
   const Array& array = leaf.array;
@@ -81,7 +88,9 @@ void Pass::deliver(const Route& route, const Edge& edge, Tensor gradient) {
   } else if (!options_.create_graph && exclusive(sum)) {
     accumulate(array_of("backward", sum), array_of("backward", gradient), false);
   } else {
-    sum = sum + to(gradient, edge.dtype);
+    const Array total = Array::empty("add", edge.shape, edge.dtype, edge.device);
+    map<functors::Add>("add", total, {array_of("add", sum), array_of("add", gradient)});
+    sum = record_sum(total, sum, gradient);
   }
 }
 
@@ -168,10 +177,7 @@ GradientSum Step::open_sum(std::size_t input, const Dims& strides, StoragePtr sp
 void Step::close_sum(std::size_t input, GradientSum sum, const Tensor& term) {
   if (!recording()) return give(input, wrap(std::move(sum.after)));
   if (!sum.before.defined()) return give(input, term);
-  give(input, record("add", std::move(sum.after), {sum.before, term}, {}, [](Step& s) {
-         s.give(0, s.cotangent());
-         s.give(1, s.cotangent());
-       }));
+  give(input, record_sum(std::move(sum.after), sum.before, term));
 }
 
 GradientSum Step::open_sum_in(std::size_t input, Array room) {

@@ -98,7 +98,7 @@ void multiply_onto(const char* op, const Array& a, const Array& b, const Array& 
   const DType dtype = kernel_dtype(c);
   const Array sum = dtype == c.dtype() ? c : Array::empty(op, c.shape, dtype, c.device());
   if (onto.defined() && bias.defined()) {
-    map<functors::Add>(op, sum, {onto, bias});
+    map<functors::Add>("add", sum, {onto, bias});
   } else {
     assign(sum, onto.defined() ? onto : bias);
   }

@@ -20,7 +20,12 @@ __device__ __forceinline__ float probability(float score, float shift, float log
 __device__ __forceinline__ PerRow times(PerRow a, PerRow b) { return {a[0] * b[0], a[1] * b[1]}; }
 __device__ __forceinline__ PerRow times(PerRow a, float b) { return times(a, {b, b}); }
 
-/// A softmax over the tiles so far. A query that sees no key has a shift of 0 and a sum of 1.
+/// A query that sees no key has a sum of weights of 0, for which 1 stands.
+__device__ __forceinline__ PerRow reciprocals(PerRow sums) {
+  return each_lane<2>([&](int r) { return sums[r] == 0 ? 1 : 1 / sums[r]; });
+}
+
+/// A softmax over the tiles so far. A query that sees no key has a shift of 0.
 class RunningSoftmax {
  public:
   /// Turns a tile's scores into exp(score − shift). The shift may have grown, so all that was
@@ -44,11 +49,10 @@ class RunningSoftmax {
   /// Writes the statistics, and gives the factor that turns the weights into probabilities.
   template <class S>
   __device__ __forceinline__ PerRow finish(const S& sweep) const {
-    const PerRow all = reduce_quad(sum_, Plus{});
-    const PerRow sum = each_lane<2>([&](int r) { return all[r] == 0 ? 1 : all[r]; });
+    const PerRow share = reciprocals(reduce_quad(sum_, Plus{}));
     sweep.write(Shift, shifts());
-    sweep.write(Log2Sum, {log2f(sum[0]), log2f(sum[1])});
-    return {1 / sum[0], 1 / sum[1]};
+    sweep.write(Log2Sum, {-log2f(share[0]), -log2f(share[1])});
+    return share;
   }
 
  private:
@@ -84,8 +88,12 @@ struct Output {
 };
 
 /// Owns {Q, G}, meets {K, V}, and gives dQ and the statistics up to D.
+///
+/// D comes from O, whose rounding would leave every dS of a row off to the same side. A mean of the
+/// keys would multiply that. Σ dS should be 0, so it tells what D lacks, and so much P K is taken
+/// off.
 struct FirstByQuery {
-  static constexpr Plan kPlan{Side::Queries, 2, 2, 3, 3, 32, 32};
+  static constexpr Plan kPlan{Side::Queries, 2, 2, 3, 4, 32, 16};
 
   template <class S>
   static __device__ __forceinline__ void run(const Job& job, S& sweep) {
@@ -94,26 +102,31 @@ struct FirstByQuery {
       d[r] += dot(sweep.load(job.own[1], r, column), sweep.load(job.call.out, r, column));
     });
     d = reduce_quad(d, Plus{});
-    typename S::Result dq;
+    typename S::Result dq, mean_key;
     RunningSoftmax softmax;
-    // Σ dS would be 0 if O had not been rounded, so it is what D lacks.
-    PerRow lack{};
+    PerRow lack{}, rounded_lack{};
     sweep.run([&] {
       auto p = sweep.scores();
       const PerRow shrink = softmax.advance(p);
       dq.scale(shrink);
+      mean_key.scale(shrink);
       lack = times(lack, shrink);
+      rounded_lack = times(rounded_lack, shrink);
       auto x = sweep.dots(1, 1);
       sweep.drop(x, sweep.draw());
       p.each([&](int r, int c) {
         x(r, c) = p(r, c) * (job.factor * x(r, c) - d[r]);
         lack[r] += x(r, c);
       });
+      x.add_rounded_to(rounded_lack);
       dq.add_mix(x, sweep.other(0));
+      mean_key.add_mix(p, sweep.other(0));
     });
     const PerRow share = softmax.finish(sweep);
     lack = times(reduce_quad(lack, Plus{}), share);
     sweep.write(SumD, {d[0] + lack[0], d[1] + lack[1]});
+    rounded_lack = times(reduce_quad(rounded_lack, Plus{}), share);
+    dq.each([&](int r, int c) { dq(r, c) -= rounded_lack[r] * mean_key(r, c); });
     sweep.store(0, dq, times(share, job.scale));
   }
 };
@@ -144,21 +157,25 @@ struct FirstByKey {
 };
 
 /// Owns {Q, A}, meets {K, V, B, C}, and gives Ḡ = (P∘W∘M) V + (P∘M) C − E∘O and all statistics.
+///
+/// A mean of the values is to cancel there. So it computes O again, unrounded, and sums the weights
+/// of both products as they were rounded.
 struct Tangent {
-  static constexpr Plan kPlan{Side::Queries, 2, 4, 5, 5, 32, 16};
+  static constexpr Plan kPlan{Side::Queries, 2, 4, 5, 6, 32, 16};
 
   template <class S>
   static __device__ __forceinline__ void run(const Job& job, S& sweep) {
-    typename S::Result tangent;
+    typename S::Result tangent, out;
     RunningSoftmax softmax;
-    // E∘O is to cancel a product of rounded weights, so its E is the sum of those.
-    PerRow e{}, rounded_e{};
+    PerRow e{}, rounded_e{}, rounded_sum{};
     sweep.run([&] {
       auto p = sweep.scores();
       const PerRow shrink = softmax.advance(p);
       tangent.scale(shrink);
+      out.scale(shrink);
       e = times(e, shrink);
       rounded_e = times(rounded_e, shrink);
+      rounded_sum = times(rounded_sum, shrink);
       auto w = sweep.dots(1, 0);
       sweep.add_dots(w, 0, 2);
       p.each([&](int r, int c) {
@@ -166,27 +183,30 @@ struct Tangent {
         e[r] += w(r, c);
       });
       w.add_rounded_to(rounded_e);
+      p.add_rounded_to(rounded_sum);
       const std::uint32_t kept = sweep.draw();
       sweep.drop(w, kept);
       sweep.drop(p, kept);
       tangent.add_mix(w, sweep.other(1));
       tangent.add_mix(p, sweep.other(3));
+      out.add_mix(p, sweep.other(1));
     });
-    const PerRow share = softmax.finish(sweep);
-    sweep.write(SumE, times(reduce_quad(e, Plus{}), share));
+    sweep.write(SumE, times(reduce_quad(e, Plus{}), softmax.finish(sweep)));
+    const PerRow share = reciprocals(reduce_quad(rounded_sum, Plus{}));
     rounded_e = times(reduce_quad(rounded_e, Plus{}), share);
-    tangent.scale(times(share, job.factor));
-    PerRow d{}, f{};
-    sweep.store(job.results[0], job.call.out.width, tangent, [&](int r, int column, auto& pack) {
-      const auto out = sweep.load(job.call.out, r, column);
-      pack = each_lane<kLanes<BFloat16>>([&](int i) { return pack[i] - rounded_e[r] * out[i]; });
-      if (job.statistics == nullptr) return;
-      const auto g = sweep.load(job.g, r, column);
-      d[r] += dot(g, out);
-      f[r] += dot(g, pack);
-    });
-    sweep.write(SumD, reduce_quad(d, Plus{}));
-    sweep.write(SumF, reduce_quad(f, Plus{}));
+    out.each([&](int r, int c) { tangent(r, c) -= rounded_e[r] * out(r, c); });
+
+    // Stores a result, and writes its rows' products with G's.
+    const auto finish = [&](const HeadTotal& total, typename S::Result& result, Statistic which) {
+      PerRow sums{};
+      result.scale(times(share, job.factor));
+      sweep.store(total, job.call.v.width, result, [&](int r, int column, const auto& pack) {
+        if (job.statistics != nullptr) sums[r] += dot(sweep.load(job.g, r, column), pack);
+      });
+      sweep.write(which, reduce_quad(sums, Plus{}));
+    };
+    finish(job.results[0], tangent, SumF);
+    finish(job.results[1], out, SumD);
   }
 };
 
@@ -391,10 +411,9 @@ void TensorCoreAttention::double_backward(Stream stream, const AttentionCall& ca
   const bool by_key = out.k || out.v;
   const auto statistics = statistics_of<Tangent>(stream, call, out.q || by_key);
   launch_pass<Tangent>(stream, {call, {call.q, steps.q}, keys, {dg}, statistics.data(), g});
-  const AttentionCall rest = without_output(call);
-  if (out.q) launch_pass<SecondByQuery>(stream, {rest, queries, keys, {out.q}, statistics.data()});
+  if (out.q) launch_pass<SecondByQuery>(stream, {call, queries, keys, {out.q}, statistics.data()});
   if (by_key) {
-    launch_pass<SecondByKey>(stream, {rest, keys, queries, {out.k, out.v}, statistics.data()});
+    launch_pass<SecondByKey>(stream, {call, keys, queries, {out.k, out.v}, statistics.data()});
   }
 }
 

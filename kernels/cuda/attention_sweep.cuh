@@ -254,8 +254,9 @@ class Sweep {
         x.span.as<BFloat16>() + x.offset(batch_, head_, row(r)) + column, x.width - column);
   }
 
-  /// Adds a result to its total, after `finish(r, column, pack)` has changed each pack of it. It
-  /// passes through shared memory, which the sweep no longer needs, to be written in whole packs.
+  /// Adds a result to its total, if it has one, and shows each pack to `finish(r, column, pack)`.
+  /// It passes through shared memory, which the sweep no longer needs, to be written in whole
+  /// packs.
   template <class Finish>
   __device__ __forceinline__ void store(const HeadTotal& total, std::int64_t width, Result& result,
                                         Finish finish) const {
@@ -267,7 +268,7 @@ class Sweep {
         [&](int r, int c) { rows[slab_row(r) * kPitch<Width> + slab_column(c)] = result(r, c); });
     __syncwarp();
     each_pack(width, [&](int r, int column) {
-      Pack pack =
+      const Pack pack =
           load_pack<kLanes<BFloat16>>(rows + slab_row(r) * kPitch<Width> + column, width - column);
       finish(r, column, pack);
       if (total.span.data == nullptr) return;
@@ -278,7 +279,7 @@ class Sweep {
   /// The same for one of the job's results, with a factor for each row.
   __device__ __forceinline__ void store(int i, Result& result, PerRow factors) const {
     result.scale(factors);
-    store(job_.results[i], job_.results[i].width, result, [](int, int, Pack&) {});
+    store(job_.results[i], job_.results[i].width, result, [](int, int, const Pack&) {});
   }
 
  private:

@@ -58,7 +58,7 @@ struct AttentionBlock {
 /// dropout(softmax(scale q kᵀ + mask)) v. The mask may be absent, bool or of any floating type.
 struct AttentionCall : AttentionShape {
   Heads q, k, v, mask;
-  /// What `forward` writes. The other kernels get it only where `reads_output`.
+  /// What `forward` writes. `backward` gets it where `reads_output`.
   Heads out;
 };
 
@@ -107,7 +107,7 @@ class AttentionKernels {
  public:
   virtual ~AttentionKernels() = default;
 
-  /// Whether the derivatives of this call need its output, which a graph must then keep.
+  /// Whether `backward` needs the output of this call, which a graph must then keep.
   virtual bool reads_output(const AttentionCall& /*call*/) const { return false; }
   /// How many queries a tile should have, in a derivative that has no kernel. There is room for
   /// about so many scores in a tile.

@@ -115,8 +115,8 @@ TEST_CASE("tensor cores err no more than plain ops, on parts of one tensor", "[c
 
 TEST_CASE("tensor cores err no more than plain ops, with large or shifted scores", "[cublas]") {
   // The deviation of q and k, their mean, and that of v.
-  const auto [deviation, mean, value_mean] = GENERATE(
-      table<double, double, double>({{3, 0, 0}, {8, 0, 0}, {1, 3, 0}, {1, 30, 0}, {1, 0, 10}}));
+  const auto [deviation, mean, value_mean] = GENERATE(table<double, double, double>(
+      {{3, 0, 0}, {8, 0, 0}, {1, 3, 0}, {1, 30, 0}, {1, 0, 10}, {1, 10, 10}}));
   const double dropout = GENERATE(0.0, 0.1);
   CAPTURE(deviation, mean, value_mean, dropout);
   sg::manual_seed(0);

@@ -84,7 +84,7 @@ TEST_CASE("each order of batch norm is two passes, and the host never waits", "[
   const Tensor x = randn({4, 8, 32, 32}, {.device = last_gpu()}).requires_grad_();
   const Tensor g = randn_like(x).requires_grad_();
   const auto passes_of = [&](const auto& work) {
-    work();
+    for (int i = 0; i < 2; ++i) work();  // fills the allocator's cache
     const std::int64_t waits = mock_counts().host_waits;
     CHECK(launches_of(work) <= 4);
     CHECK(mock_counts().host_waits == waits);

@@ -175,11 +175,11 @@ TEST_CASE("no rank saves weights after one of them has recomputed other values",
   sg::World world(kOnGpus);
   const sg::nn::Linear model{4, 4};
   // In groups of one, the first rank has all that there is to write.
-  sg::shard(model.parameters(), world, {.group_size = GENERATE(0, 1)});
+  sg::shard(model.parameters(), world, {.group_size = GENERATE(false, true) ? 1 : world.size()});
   sg::optim::SGD optimizer(model.parameters(), {.lr = 0.1});
+  const SharedScratch folder(world);
   go_astray(model, world);
   optimizer.step();
-  const Scratch folder;
   CHECK_ERROR(sg::save(model.parameters(), folder / "weights.safetensors"),
               "other values the second time, first in a tensor of shape [2, 4] that tanh needs");
   CHECK(!std::filesystem::exists(folder / "weights.safetensors"));

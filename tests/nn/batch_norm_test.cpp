@@ -99,7 +99,8 @@ TEST_CASE("over all ranks, three orders of derivatives are those of the whole ba
     }
     return terms;
   };
-  for (const int order : {1, 2, 3}) {
+  // At the third order, the ranks must all go back through the gradient of their samples.
+  for (int order = 1; order <= (all_need_x ? 3 : 2); ++order) {
     const Tensor own = sg::batch_norm(samples[rank], {}, {}, weights[rank], {},
                                       {.training = true, .across = world()});
     const std::vector<Tensor> got = derivatives(own, {weights[rank], samples[rank]}, order);

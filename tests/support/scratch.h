@@ -56,16 +56,17 @@ class Scratch {
 /// Rank 0's scratch folder, which lasts until every rank is done with it.
 class SharedScratch {
  public:
-  SharedScratch() {
+  explicit SharedScratch(sg::World& ranks = world()) : ranks_(ranks) {
     const sg::Tensor mine =
         sg::from_vector(std::vector<int>(own_.path().begin(), own_.path().end()));
-    for (const int c : world().broadcast(mine).to_vector<int>()) path_ += static_cast<char>(c);
+    for (const int c : ranks.broadcast(mine).to_vector<int>()) path_ += static_cast<char>(c);
   }
-  ~SharedScratch() { world().barrier(); }
+  ~SharedScratch() { ranks_.barrier(); }
 
   std::string operator/(const std::string& name) const { return path_ + "/" + name; }
 
  private:
+  sg::World& ranks_;
   Scratch own_;
   std::string path_;
 };

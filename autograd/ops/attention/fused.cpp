@@ -131,23 +131,6 @@ class PinnedHeads {
   std::vector<HeadTotal> totals_;
 };
 
-/// The output, which a node saves after its operands if its kernels read it.
-std::vector<Array> saved_output(const Step& s) {
-  const std::size_t slot = s.node().inputs.size();
-  if (s.node().saved.size() == slot) return {};
-  return {array_of(kAttention, s.saved(slot))};
-}
-
-/// Calls `kernel(heads)` for a derivative.
-template <class Kernel>
-void launch_derivative(const FusedAttention& op, const Step& s, const Tensors& operands,
-                       const std::vector<GradientSum>& sums, Kernel kernel) {
-  const std::vector<Array> output = saved_output(s);
-  const PinnedHeads heads(op.shape, operands, output.empty() ? Array() : output[0], sums);
-  const Computing computing("matmul", kAttention);
-  kernel(heads);
-}
-
 /// The derivative of the first derivative, which was taken for the operands in `first`.
 void second_derivative(const FusedAttention& op, const std::vector<bool>& first, Step& s) {
   const Device device = s.input(Q).device;
@@ -160,7 +143,9 @@ void second_derivative(const FusedAttention& op, const std::vector<bool>& first,
     Tensor& step = complete[FirstCotangent + std::size_t{i}];
     if (!step.defined()) step = wrap(filled(s.input(i).shape, 0, s.input(i).dtype, device));
   }
-  launch_derivative(op, s, complete, sums, [&](const PinnedHeads& heads) {
+  {
+    const PinnedHeads heads(op.shape, complete, {}, sums);
+    const Computing computing("matmul", kAttention);
     const auto step = [&](std::size_t i) { return heads.operand(FirstCotangent + i); };
     const HeadSteps steps{step(Q), step(K), step(V)};
     if (s.needs(Q) || s.needs(K) || s.needs(V)) {
@@ -169,7 +154,7 @@ void second_derivative(const FusedAttention& op, const std::vector<bool>& first,
     } else {
       heads.kernels().tangent(heads.stream(), heads.call, steps, heads.result(G));
     }
-  });
+  }
   close_sums(s, std::move(sums), operands,
              [second = tiling.derivative(needed_inputs(s))](Step& third) {
                second.differentiate(third, needed_inputs(third));
@@ -181,11 +166,15 @@ void first_derivative(const FusedAttention& op, Step& s) {
   if (s.needs(Mask)) return attention_tiling(op.shape, device).differentiate(s, needed_inputs(s));
   const Tensors operands = operands_and_cotangents(s);
   std::vector<GradientSum> sums = open_head_sums(op, s, operands);
-  launch_derivative(op, s, operands, sums, [](const PinnedHeads& heads) {
+  {
+    // The node has saved the output after its operands, if the kernel reads it.
+    const Tensor output = s.node().saved.size() > G ? s.saved(G) : Tensor();
+    const PinnedHeads heads(op.shape, operands, optional_array_of(output), sums);
+    const Computing computing("matmul", kAttention);
     heads.kernels().backward(heads.stream(), heads.call, heads.operand(G), heads.gradients());
-  });
-  close_sums(s, std::move(sums), operands, std::bind_front(second_derivative, op, needed_inputs(s)),
-             saved_output(s));
+  }
+  close_sums(s, std::move(sums), operands,
+             std::bind_front(second_derivative, op, needed_inputs(s)));
 }
 
 }  // namespace
