@@ -57,10 +57,6 @@ void check_errors(const Tensors& x, const sg::AttentionOptions& options,
     const auto size = [](const Tensor& t) { return t.norm().item<double>(); };
     INFO("result " << i << " of " << exact.size() << ", whose norm is " << size(exact[i]));
     CHECK(size(fused[i] - exact[i]) <= size(plain[i] - exact[i]));
-    if (getenv("SHOW"))
-      printf("%.4f/%.2f%s", size(fused[i] - exact[i]) / size(exact[i]),
-             size(fused[i] - exact[i]) / size(plain[i] - exact[i]),
-             i + 1 == exact.size() ? "\n" : " ");
   }
 }
 
