@@ -15,7 +15,6 @@ namespace {
 /// Undoes broadcasting.
 Tensor sum_to(const Tensor& gradient, const Dims& shape) {
   const Dims& from = gradient.shape();
-  if (from == shape) return gradient;
   const std::size_t added = from.size() - shape.size();
   Dims dims;
   for (std::size_t i = 0; i < from.size(); ++i) {
@@ -71,8 +70,8 @@ void Pass::add_captured(const Result& result, const Tensor& gradient) {
   found->second = found->second.defined() ? found->second + gradient : gradient;
 }
 
-void Pass::deliver(const Route& route, const Edge& edge, Tensor gradient) {
-  gradient = sum_to(gradient, edge.shape);
+void Pass::deliver(const Route& route, const Edge& edge, const Tensor& gradient) {
+  if (gradient.shape() != edge.shape) return deliver(route, edge, sum_to(gradient, edge.shape));
   if (route.mean != nullptr) {
     if (route.mean->mean != nullptr) route.mean->mean->add(*route.mean->index, gradient);
     return;
@@ -169,7 +168,7 @@ GradientSum Step::open_sum(std::size_t input, const Dims& strides, StoragePtr sp
     sum.before = std::exchange(*so_far, {});
     if (unseen(sum.before) && fills(sum.before)) spare = array_of(op, sum.before).storage;
   }
-  if (!spare) spare = Array::empty(op, extent, edge.dtype, edge.device).storage;
+  if (!spare) spare = std::make_shared<Storage>(extent, edge.dtype, edge.device);
   sum.after = {std::move(spare), edge.shape, layout};
   return sum;
 }

@@ -98,7 +98,7 @@ class Pass : Immovable {
 
   // delivery.cpp
   void add_captured(const Result& result, const Tensor& gradient);
-  void deliver(const Route& route, const Edge& edge, Tensor gradient);
+  void deliver(const Route& route, const Edge& edge, const Tensor& gradient);
   void write(const Route& route, const Edge& edge, Addend gradient);
 
   Options options_;

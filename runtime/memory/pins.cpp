@@ -71,6 +71,7 @@ Pins::Pins(const char* op, std::span<const Use> uses) : stream_{common_device(op
       held_[held_count_++] = use.array->storage->backing();
     }
     for (std::size_t i = 0; i < uses.size(); ++i) {
+      data_[i] = nullptr;
       if (!has_elements(uses[i])) continue;
       Storage& storage = *uses[i].array->storage;
       std::byte* base =

@@ -44,8 +44,9 @@ class Pins : Immovable {
   static void trace_origin(std::span<const Use> uses);
   void release() noexcept;
 
-  std::array<std::byte*, kCapacity> data_{};
-  std::array<Backing*, kCapacity> held_{};
+  // Only what is used is set: clearing these would be a third of a pin's time.
+  std::array<std::byte*, kCapacity> data_;
+  std::array<Backing*, kCapacity> held_;
   std::size_t held_count_ = 0;
   Stream stream_;
 };

@@ -10,6 +10,8 @@
 namespace shardgrad::detail {
 namespace {
 
+const Array kAbsent;
+
 /// [..., n] as [rows, n]. An undefined array stays so.
 Array rows_of(const Array& array) {
   if (!array.defined() || array.rank() == 2) return array;
@@ -18,17 +20,28 @@ Array rows_of(const Array& array) {
 
 /// out = x w + onto + bias, or the same with wᵀ, row by row.
 void project_into(const char* op, const Array& out, const Array& x, const Array& w, bool transposed,
-                  const Array& onto, const Array& bias = {}) {
-  const Array weight = w.dtype() == x.dtype() ? w : copied(w, x.dtype());
-  multiply_onto(op, rows_of(x), transposed ? weight.transposed(0, 1) : weight, rows_of(out),
-                rows_of(onto), bias);
+                  const Array& onto, const Array& bias) {
+  if (w.dtype() != x.dtype()) {
+    return project_into(op, out, x, copied(w, x.dtype()), transposed, onto, bias);
+  }
+  if (transposed) return project_into(op, out, x, w.transposed(0, 1), false, onto, bias);
+  if (x.rank() == 2) return multiply_onto(op, x, w, out, onto, bias);
+  multiply_onto(op, rows_of(x), w, rows_of(out), rows_of(onto), bias);
+}
+
+/// out = aᵀ b + onto, summed over all rows.
+void correlate_into(const char* op, const Array& out, const Array& a, const Array& b,
+                    const Array& onto) {
+  if (a.rank() != 2) return correlate_into(op, out, rows_of(a), rows_of(b), onto);
+  multiply_onto(op, a.transposed(0, 1), b, out, onto, kAbsent);
 }
 
 /// The distance between the rows of a matrix that has padded ones, and else 0. Its gradient gets
 /// them too.
 std::int64_t padded_stride(const Tensor& x) {
   const Array& array = array_of("linear", x);
-  return array.rank() == 2 && with_padding(array).shape != array.shape ? array.strides[0] : 0;
+  const bool gaps = array.rank() == 2 && array.strides[0] > array.shape[1];
+  return gaps && with_padding(array).shape != array.shape ? array.strides[0] : 0;
 }
 
 Tensor record_projection(const char* op, Array out, const Tensor& x, const Tensor& w,
@@ -43,7 +56,7 @@ void give_product(Step& s, std::size_t input, std::int64_t stride,
   const Edge& edge = s.input(input);
   if (!Step::recording() && edge.leaf) {
     return s.write(input,
-                   [&](const Array& sum, bool fresh) { compute(sum, fresh ? Array() : sum); });
+                   [&](const Array& sum, bool fresh) { compute(sum, fresh ? kAbsent : sum); });
   }
   if (!s.needs_values(input)) {
     return s.give(input, term(filled({}, 0, edge.dtype, edge.device).expanded(edge.shape)));
@@ -60,7 +73,7 @@ void give_projection(Step& s, std::size_t input, std::int64_t stride, const Tens
   give_product(
       s, input, stride,
       [&](const Array& out, const Array& onto) {
-        project_into(op, out, array_of(op, x), array_of(op, w), transposed, onto);
+        project_into(op, out, array_of(op, x), array_of(op, w), transposed, onto, kAbsent);
       },
       [&](Array values) { return record_projection(op, std::move(values), x, w, {transposed}); });
 }
@@ -71,8 +84,7 @@ void give_correlation(Step& s, std::size_t input, const Tensor& a, const Tensor&
   give_product(
       s, input, 0,
       [&](const Array& out, const Array& onto) {
-        multiply_onto(op, rows_of(array_of(op, a)).transposed(0, 1), rows_of(array_of(op, b)), out,
-                      onto, {});
+        correlate_into(op, out, array_of(op, a), array_of(op, b), onto);
       },
       [&](Array values) { return record_correlation(op, std::move(values), a, b); });
 }
@@ -87,16 +99,16 @@ void give_sum_of_rows(Step& s, std::size_t input, const Tensor& g) {
 
 Tensor record_projection(const char* op, Array out, const Tensor& x, const Tensor& w,
                          const ProjectOptions& options) {
+  const auto derivative = [transposed = options.transposed, stride = padded_stride(x)](Step& s) {
+    const Tensor& g = s.cotangent();
+    s.give(3, g);
+    if (s.needs(0)) give_projection(s, 0, stride, g, s.saved(1), !transposed);
+    if (s.needs(1) && transposed) give_correlation(s, 1, g, s.saved(0));
+    if (s.needs(1) && !transposed) give_correlation(s, 1, s.saved(0), g);
+    give_sum_of_rows(s, 2, g);
+  };
   return record(op, std::move(out), {x, w, options.bias, options.onto},
-                {{x, for_input(1)}, {w, for_input(0)}},
-                [transposed = options.transposed, stride = padded_stride(x)](Step& s) {
-                  const Tensor& g = s.cotangent();
-                  s.give(3, g);
-                  if (s.needs(0)) give_projection(s, 0, stride, g, s.saved(1), !transposed);
-                  if (s.needs(1) && transposed) give_correlation(s, 1, g, s.saved(0));
-                  if (s.needs(1) && !transposed) give_correlation(s, 1, s.saved(0), g);
-                  give_sum_of_rows(s, 2, g);
-                });
+                {{x, for_input(1)}, {w, for_input(0)}}, derivative);
 }
 
 Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tensor& b) {
