@@ -161,8 +161,7 @@ GradientSum Step::open_sum(std::size_t input, const Dims& strides, StoragePtr sp
     return array.offset == 0 && array.storage->size() == extent;
   };
   GradientSum sum;
-  // Anomaly mode checks each term apart from the sum.
-  Tensor* so_far = is_anomaly_enabled() ? nullptr : pass_.route(index_, input).sum;
+  Tensor* so_far = pass_.route(index_, input).sum;
   if (so_far != nullptr && so_far->defined() && array_of(op, *so_far).has_strides(layout) &&
       (extent == count(edge.shape) || fills(*so_far))) {
     sum.before = std::exchange(*so_far, {});
@@ -180,7 +179,7 @@ void Step::close_sum(std::size_t input, GradientSum sum, const Tensor& term) {
 }
 
 GradientSum Step::open_sum_in(std::size_t input, Array room) {
-  Tensor* so_far = is_anomaly_enabled() ? nullptr : pass_.route(index_, input).sum;
+  Tensor* so_far = pass_.route(index_, input).sum;
   const bool adds = so_far != nullptr && so_far->defined() &&
                     array_of(node_->name, *so_far).has_strides(room.strides);
   return {adds ? std::exchange(*so_far, {}) : Tensor(), std::move(room)};

@@ -28,22 +28,27 @@ Tensor record_joined(const Array& joined, const std::vector<Tensor>& tensors, st
   return result;
 }
 
-/// The array of which these are the parts, if they lie side by side and fill their storage.
-std::optional<Array> rejoined(const std::vector<Tensor>& parts, const Dims& shape,
-                              std::size_t along) {
-  const StoragePtr& storage = array_of("split", parts.front()).storage;
-  if (storage->size() != count(shape) || storage->backing() != nullptr) return std::nullopt;
-  const Array whole = Array::over(storage, shape);
+/// The array of which a node's cotangents are the parts, if they lie side by side and fill a
+/// storage that nothing else can see.
+std::optional<Array> rejoined(const Step& s, std::size_t along) {
+  if (!s.cotangent().defined()) return std::nullopt;
+  const StoragePtr& storage = array_of("split", s.cotangent()).storage;
+  const Dims& shape = s.input(0).shape;
+  if (storage->size() != count(shape) || storage->backing() != nullptr ||
+      std::cmp_not_equal(storage.use_count(), s.node().outputs)) {
+    return std::nullopt;
+  }
+  const Dims strides = dense_strides(shape);
   std::int64_t start = 0;
-  for (const Tensor& part : parts) {
-    const Array& array = array_of("split", part);
-    if (array.storage != storage || array.offset != start * whole.strides[along] ||
-        !array.has_strides(whole.strides)) {
+  for (std::size_t i = 0; i < s.node().outputs; ++i) {
+    const Array& part = optional_array_of(s.cotangent(i));
+    if (part.storage != storage || TensorAccess::impl(s.cotangent(i)).use_count() != 1 ||
+        part.offset != start * strides[along] || !part.has_strides(strides)) {
       return std::nullopt;
     }
-    start += array.shape[along];
+    start += part.shape[along];
   }
-  return whole;
+  return Array::over(storage, shape);
 }
 
 }  // namespace
@@ -136,6 +141,7 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int
     for (const Tensor& part : parts) Node::attach(node, part);
     node->derivative = [sizes, along, dim](Step& s) {
       const Edge& input = s.input(0);
+      const std::optional<Array> whole = rejoined(s, along);
       std::vector<Tensor> cotangents;
       for (std::size_t i = 0; i < sizes.size(); ++i) {
         Dims shape = input.shape;
@@ -144,7 +150,6 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int
                                  ? s.cotangent(i)
                                  : wrap(filled({}, 0, input.dtype, input.device).expanded(shape)));
       }
-      const std::optional<Array> whole = rejoined(cotangents, input.shape, along);
       s.give(0, whole ? record_joined(*whole, cotangents, along) : cat(cotangents, dim));
     };
   }

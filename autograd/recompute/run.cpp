@@ -26,7 +26,12 @@ void put_back(const Overwritten& state) {
 }  // namespace
 
 Run::Run(Kind kind, Transcript& transcript, NodeHook on_node)
-    : kind_(kind), transcript_(transcript), on_node_(on_node), outer_(innermost) {
+    : kind_(kind),
+      transcript_(transcript),
+      on_node_(on_node),
+      mode_(kind == Kind::First ? is_anomaly_enabled() : transcript.detects_anomalies),
+      outer_(innermost) {
+  transcript.detects_anomalies = is_anomaly_enabled();
   if (kind == Kind::Replay) {
     // Whatever can run out of memory comes before the first change.
     const std::vector<Overwritten>& written = transcript.overwritten;

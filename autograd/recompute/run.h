@@ -3,6 +3,7 @@
 #include <optional>
 #include <set>
 
+#include "shardgrad/autograd/anomaly.h"
 #include "shardgrad/autograd/engine/node.h"
 #include "shardgrad/kernels/portable/philox.h"
 #include "shardgrad/runtime/language/function_ref.h"
@@ -22,6 +23,8 @@ struct Overwritten {
 
 /// What a function took from outside itself in its first run, and what it did there.
 struct Transcript {
+  /// That mode may change how gradients are rounded.
+  bool detects_anomalies = false;
   std::vector<RandomKey> keys;
   std::vector<Received> received;
   std::vector<Overwritten> overwritten;
@@ -77,6 +80,7 @@ class Run : Immovable {
   Kind kind_;
   Transcript& transcript_;
   NodeHook on_node_;
+  DetectAnomaly mode_;
   std::uint64_t first_storage_ = Storage::next_serial();
   Run* outer_;
   std::size_t keys_read_ = 0;

@@ -40,8 +40,8 @@ MatmulCall call_of(const Pins& pins, const Array& a, Matrices left, const Array&
           .c = {{pins[2], c.dtype()}, c.dense() ? n : c.strides[0], m * n, false}};
 }
 
-/// `multiply_onto` in one kernel, if the back end has one. The operands are pinned in this order.
-bool multiplied_at_once(const Pins& pins, const Array& a, const Array& b, const Array& c,
+/// `multiply_onto` in one kernel, if the back end has one.
+bool multiplied_at_once(const char* op, const Array& a, const Array& b, const Array& c,
                         const Array& onto, const Array& bias) {
   const DType dtype = c.dtype();
   const auto left = layout_of(a);
@@ -51,6 +51,8 @@ bool multiplied_at_once(const Pins& pins, const Array& a, const Array& b, const 
       (bias.defined() && (bias.dtype() != dtype || !bias.dense()))) {
     return false;
   }
+  const Pins pins(op, {reading(a), reading(b), writing(c), reading(onto), reading(bias)});
+  const Computing computing("matmul", op);
   return backend(c.device())
       .affine(pins.stream(),
               {call_of(pins, a, *left, b, *right, c), {pins[3], dtype}, {pins[4], dtype}});
@@ -90,11 +92,12 @@ void multiply(const char* op, const Array& a, const Array& b, const Array& c, bo
 
 void multiply_onto(const char* op, const Array& a, const Array& b, const Array& c,
                    const Array& onto, const Array& bias) {
-  const bool in_place = onto.storage == c.storage;
-  if (!bias.defined() && (in_place || !onto.defined())) return multiply(op, a, b, c, in_place);
   if (c.size() == 0) return;
-  const Pins pins(op, {reading(a), reading(b), writing(c), reading(onto), reading(bias)});
-  if (multiplied_at_once(pins, a, b, c, onto, bias)) return;
+  if (!bias.defined() && !onto.defined()) return multiply(op, a, b, c, false);
+  // The same kernel serves in place or not, so the bits do not depend on who else holds `onto`.
+  if (backend(c.device()).has_affine() && multiplied_at_once(op, a, b, c, onto, bias)) return;
+  if (!bias.defined() && onto.storage == c.storage) return multiply(op, a, b, c, true);
+  const Pins together(op, {reading(a), reading(b), reading(onto), reading(bias)});
   const DType dtype = kernel_dtype(c);
   const Array sum = dtype == c.dtype() ? c : Array::empty(op, c.shape, dtype, c.device());
   if (onto.defined() && bias.defined()) {

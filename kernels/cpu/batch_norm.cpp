@@ -106,10 +106,10 @@ void blend_strip(const channels::Pass<T, Order>& pass, const ChannelStrip& strip
     const auto run_of = [first](Span elements) {
       return elements.data != nullptr ? elements.as<T>() + first : nullptr;
     };
-    const T* x = run_of(call.x);
     const T* g = run_of(call.g);
     const T* a = run_of(call.a);
     for (int i = 0; i < Pass::kResults; ++i) {
+      const T* x = pass.reads_x(i) ? run_of(call.x) : nullptr;
       const T* before = run_of(call.results[i].before);
       T* after = run_of(call.results[i].after);
       if (after == nullptr) continue;

@@ -309,10 +309,12 @@ Cost cost_of(const Job& job, const Plan& plan, int width, int tile) {
   cost.operations *= heads * plan.products * 2 * kSlabRows * tile * width;
 
   for (const Heads& x : job.own) cost.bytes += bytes_of(owned * x.width, {x.span});
-  for (const Heads& x : job.other)
+  for (const Heads& x : job.other) {
     cost.bytes += bytes_of((by_key ? queries : keys) * x.width, {x.span});
-  for (const HeadTotal& x : job.results)
+  }
+  for (const HeadTotal& x : job.results) {
     cost.bytes += bytes_of(owned * x.width, {x.span, x.before});
+  }
   cost.bytes += bytes_of(queries * call.v.width, {call.out.span, job.g.span});
   if (job.statistics != nullptr) cost.bytes += bytes_of<float>(plan.statistics * queries);
   const Heads& mask = call.mask;

@@ -21,6 +21,7 @@ class CudaBackend final : public Backend, public BatchedKernels {
   void dropout(Stream stream, const Recipe& recipe, std::int64_t count, Span x, Total y) override;
   void rotate(Stream stream, const RotateCall& call) override;
   void matmul(Stream stream, const MatmulCall& call) override;
+  bool has_affine() const override { return true; }
   bool affine(Stream stream, const AffineCall& call) override;
 
   void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) override;

@@ -127,14 +127,13 @@ struct ChannelBlends {
       const auto x = pack_or_zeros<T>(call.x, first, left);
       const auto g = pack_or_zeros<T, (Order >= 1)>(call.g, first, left);
       const auto a = pack_or_zeros<T, Order == 2>(call.a, first, left);
-      const Wide<T> scale = call.x.data != nullptr ? factors.scale : 0;
 #pragma unroll
       for (int i = 0; i < Pass::kResults; ++i) {
         const Total& result = call.results[i];
         if (result.after.data == nullptr) continue;
         const auto before = pack_or_zeros<T, (Order >= 1)>(result.before, first, left);
         store_pack<kLanes<T>>(result.after.as<T>() + first, left, [&](int lane) {
-          const Wide<T> z = (x[lane] - factors.origin) * scale;
+          const Wide<T> z = pass.reads_x(i) ? (x[lane] - factors.origin) * factors.scale : 0;
           return before[lane] + Pass::blended(factors.results[i], z, g[lane], a[lane]);
         });
       }

@@ -11,7 +11,8 @@ inline constexpr unsigned kWholeWarp = 0xffffffffU;
 template <class T>
 __device__ T shuffle(T value, unsigned source) {
   using Word = std::conditional_t<sizeof(T) % 8 == 0, unsigned long long, unsigned>;
-  std::array<Word, sizeof(T) / sizeof(Word)> words;
+  constexpr std::size_t kWordBytes = sizeof(Word);
+  std::array<Word, sizeof(T) / kWordBytes> words;
   std::memcpy(&words, &value, sizeof value);
   for (Word& word : words) word = __shfl_sync(kWholeWarp, word, static_cast<int>(source));
   std::memcpy(&value, &words, sizeof value);

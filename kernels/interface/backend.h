@@ -135,6 +135,7 @@ class Backend : Immovable {
   /// For any floating dtype.
   virtual void rotate(Stream stream, const RotateCall& call) = 0;
   virtual void matmul(Stream stream, const MatmulCall& call) = 0;
+  virtual bool has_affine() const { return false; }
   /// Returns false, and does nothing, if no one kernel suits these operands.
   virtual bool affine(Stream /*stream*/, const AffineCall& /*call*/) { return false; }
 

@@ -96,6 +96,12 @@ struct Pass {
     }
   }
 
+  /// Whether a result depends on x. If not, an infinity there must not reach it.
+  SHARDGRAD_PORTABLE bool reads_x(int result) const {
+    return call.x.data != nullptr &&
+           (Order == 0 || call.count > 0 || (result == 1 && call.u.data != nullptr));
+  }
+
   /// One element of a result, or a vector of them.
   template <class V>
   SHARDGRAD_PORTABLE static V blended(const Blend<V>& blend, V z, [[maybe_unused]] V g,
@@ -139,7 +145,7 @@ struct Pass {
       const Sums plain = means(channel, 1, 1, own);
       const double an = with_n(plain, 2);
       const auto times_pa = [&](const Sums& of) {
-        return s * (of[4] - plain[2] * of[0] - an * with_n(of, 0));
+        return s * (call.count == 0 ? of[4] : of[4] - plain[2] * of[0] - an * with_n(of, 0));
       };
       const Blend<double> pa = project({0, 0, 0, 1}, plain, 2);
       const Blend<double> ph = project({0, 0, weight, 0}, weighted, 0);

@@ -323,6 +323,21 @@ TEST_CASE("one cotangent may be filled again for each row of a checkpoint's Jaco
   });
 }
 
+TEST_CASE("anomaly mode may begin between a checkpoint's runs") {
+  const bool recorded = GENERATE(false, true);
+  const Tensor x = seeded({8, 32}, 1).to(DType::BFloat16).requires_grad_();
+  const Tensor w = (seeded({32, 32}, 2) / 4).to(DType::BFloat16).requires_grad_();
+  const Block block = [=](const Tensor& h) {
+    const Tensor y = h + sg::gelu(h) + sg::linear(sg::layer_norm(h, 32) + sg::linear(h, w), w);
+    const Tensors inner = sg::grad(y.sin().sum(), {h, w}, {.create_graph = recorded});
+    return (h * inner[0]).sin() + (w * inner[1]).sin().sum();
+  };
+  const Tensor expected = sg::grad(block(x * 1).sum(), {x})[0];
+  const Tensor loss = checkpointed(block, x * 1).sum();
+  const sg::DetectAnomaly watching;
+  CHECK(distance(sg::grad(loss, {x})[0], expected) == 0);
+}
+
 TEST_CASE("a tensor that a replay stores does not keep its activations") {
   Tensor stored;
   const Block f = [&](const Tensor& h) { return stored = sg::sin(sg::sin(sg::sin(h))).sum(); };

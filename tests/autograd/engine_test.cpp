@@ -65,6 +65,13 @@ TEST_CASE("backward accumulates, and never writes to a cotangent or to another l
   CHECK(distance(cotangent, sg::ones(3)) == 0);
 }
 
+TEST_CASE("the gradient of a split is no view of a tensor that the program holds") {
+  const sg::Tensor x = sg::ones({4, 3}).requires_grad_();
+  const sg::Tensor g = sg::ones({4, 3});
+  sg::grad(sg::cat(sg::chunk(x, 2, 0), 0), {x}, {.grad_outputs = {g}})[0].zero_();
+  CHECK(g.sum().item<double>() == 12);
+}
+
 TEST_CASE("a chain of 100,000 ops is walked and destroyed without recursion") {
   const Tensor x = sg::ones({}, {.device = sg::Device::cpu(), .requires_grad = true});
   Tensor y = x;

@@ -52,8 +52,6 @@ Bill bill_of(int order, DType dtype) {
   log_to(nullptr);
   Bill bill{log.size(), sg::memory_stats(last_gpu()).peak_allocated_bytes >> 20, 0};
   for (const MockLaunch& launch : log) bill.milliseconds_on_paper += 1e3 * launch.seconds_on_paper;
-  if (getenv("SHOW"))
-    printf("%zu %zu %f\n", bill.launches, bill.mebibytes, bill.milliseconds_on_paper);
   return bill;
 }
 

@@ -104,6 +104,17 @@ TEST_CASE("projections with a bias and a residual, to second order", "[cublas]")
       });
 }
 
+TEST_CASE("a product gives the same bits whether or not it is added in place", "[cublas]") {
+  const auto drawn_there = [](const Dims& shape) {
+    return sg::randn(shape, {.device = last_gpu()});
+  };
+  const Tensor x = drawn_there({8, 256});
+  const Tensor w = drawn_there({256, 8});
+  const Tensor kept = drawn_there({8, 8});
+  CHECK(distance(project("test", x, w, {.onto = kept}),
+                 project("test", x, w, {.onto = kept.clone()})) == 0);
+}
+
 TEST_CASE("dropout and rotations, to second order") {
   const DType dtype = GENERATE(floating());
   const std::int64_t half = GENERATE(1, 11, 32);

@@ -152,6 +152,15 @@ TEST_CASE("running statistics may be views, or be differentiated") {
                  sg::cat(sg::grad(expected, {mean, variance}))) < 1e-13);
 }
 
+TEST_CASE("in evaluation, an infinite sample leaves the samples' gradients finite") {
+  const Tensor x = sg::from_vector<double>({INFINITY, 1, 2, 3}, {4, 1}).requires_grad_();
+  const Tensor weight = sg::full(1, 3.0).requires_grad_();
+  const Tensor y = sg::batch_norm(x, sg::zeros(1), sg::full(1, 4.0), weight, {}, {.eps = 0});
+  const Tensor dx = sg::grad(y.sum(), {x, weight}, {.create_graph = true})[0];
+  CHECK(distance(dx, sg::full({4, 1}, 1.5)) == 0);
+  CHECK(sg::grad(dx.sum(), {weight})[0].item<double>() == 2);
+}
+
 TEST_CASE("by default a rank has its own statistics, and needs no other rank", "[ranks]") {
   const nn::BatchNorm1d norm(2, {.momentum = 1});
   sg::shard(norm.parameters(), world());

@@ -121,7 +121,7 @@ Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tens
 
 }  // namespace
 
-Tensor project(const char* op, const Tensor& x, const Tensor& w, ProjectOptions options) {
+Tensor project(const char* op, const Tensor& x, const Tensor& w, const ProjectOptions& options) {
   const Array& input = array_of(op, x);
   Dims shape = input.shape;
   shape.back() = w.size(options.transposed ? 0 : 1);
@@ -136,7 +136,7 @@ Tensor project(const char* op, const Tensor& x, const Tensor& w, ProjectOptions 
 }
 
 Tensor checked_projection(const char* op, const Tensor& x, const Tensor& w,
-                          ProjectOptions options) {
+                          const ProjectOptions& options) {
   const bool transposed = options.transposed;
   check_factor_types(op, x, w);
   if (w.dim() != 2 || x.dim() == 0 || x.size(-1) != w.size(transposed ? 1 : 0)) {
@@ -154,7 +154,7 @@ Tensor checked_projection(const char* op, const Tensor& x, const Tensor& w,
   };
   check_term("bias", options.bias, shape.back());
   check_term("residual", options.onto, shape);
-  return project(op, x, w, std::move(options));
+  return project(op, x, w, options);
 }
 
 void check_factor_types(const char* op, const Tensor& a, const Tensor& b) {

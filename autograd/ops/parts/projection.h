@@ -19,10 +19,11 @@ struct ProjectOptions {
 ///
 /// It is an op of its own in either orientation, so that at every order a weight's edge leads
 /// straight to the weight, and its gradient is summed in place.
-Tensor project(const char* op, const Tensor& x, const Tensor& w, ProjectOptions options);
+Tensor project(const char* op, const Tensor& x, const Tensor& w, const ProjectOptions& options);
 
 /// `project`, once it has checked that the operands fit and have one type.
-Tensor checked_projection(const char* op, const Tensor& x, const Tensor& w, ProjectOptions options);
+Tensor checked_projection(const char* op, const Tensor& x, const Tensor& w,
+                          const ProjectOptions& options);
 
 /// Throws, naming `op`, unless both are floating and of one type.
 void check_factor_types(const char* op, const Tensor& a, const Tensor& b);

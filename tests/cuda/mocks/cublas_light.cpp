@@ -182,7 +182,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
       {1, operation.compute, alpha, beta,
        factor_of(a, a_layout, operation.transposes_a != CUBLAS_OP_N),
        factor_of(b, b_layout, operation.transposes_b != CUBLAS_OP_N), factor_of(c, c_layout, false),
-       factor_of(d, d_layout, false), bias, static_cast<std::int64_t>(algorithm.workspace)});
+       factor_of(d, d_layout, false), bias, static_cast<std::int64_t>(algorithm.workspace), true});
 }
 
 }  // extern "C"

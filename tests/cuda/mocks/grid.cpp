@@ -176,8 +176,9 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* entry, const Wo
 }
 
 void join_warp(WarpInstruction wanted, void* operands) {
-  if (joined++ > 0 && wanted != instruction)
+  if (joined++ > 0 && wanted != instruction) {
     crash("the lanes of a warp reached different instructions");
+  }
   instruction = wanted;
   lane_operands[threadIdx.x % kWarp] = operands;
   pause(State::AtInstruction);

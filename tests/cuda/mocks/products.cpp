@@ -66,7 +66,8 @@ void multiply(int device, const Product& product, S alpha, S beta) {
     const std::vector<S> right = read(b, matrix, tf32);
     std::vector<S> sums(c.rows * c.columns);
     for (std::int64_t j = 0; j < c.columns; ++j) {
-      for (std::int64_t p = 0; p < a.columns; ++p) {
+      for (std::int64_t term = 0; term < a.columns; ++term) {
+        const std::int64_t p = product.backwards ? a.columns - 1 - term : term;
         const S factor = right[p + j * b.rows];
         for (std::int64_t i = 0; i < c.rows; ++i) {
           sums[i + j * c.rows] += left[i + p * a.rows] * factor;

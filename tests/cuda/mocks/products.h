@@ -28,6 +28,8 @@ struct Product {
   Factor a, b, c, d;
   const void* bias = nullptr;
   std::int64_t workspace_bytes = 0;
+  /// The two libraries need not add in one order.
+  bool backwards = false;
 };
 
 /// Checks the product and enqueues it.
