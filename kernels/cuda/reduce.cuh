@@ -41,6 +41,7 @@ struct ReduceShort {
 /// neighbouring elements whatever `inner` is.
 template <class Fold>
 struct ReduceChunks {
+  static constexpr int kMostThreads = kUsualBlock;
   using Value = typename Fold::Value;
 
   Fold fold;
