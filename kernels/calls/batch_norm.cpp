@@ -77,7 +77,7 @@ void BatchNormPass::sum() {
 }
 
 Array BatchNormPass::own_totals() const {
-  Array own = sums.shape[0] == 1 ? sums : reduced(kBatchNorm, Reducer::Sum, sums, DimSet(1));
+  Array own = sums.shape[0] == 1 ? sums : reduced(kBatchNorm, Reducer::Sum, sums, DimSet{1});
   if (order == 0) return own;
   const Array all = Array::empty(kBatchNorm, {order == 2 ? 3 : 1, own.shape[1], own.shape[2]},
                                  own.dtype(), own.device());
