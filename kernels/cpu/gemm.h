@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "shardgrad/kernels/portable/computed.h"
 #include "shardgrad/runtime/dtype.h"
 #include "shardgrad/runtime/numbers/bfloat16.h"
 #include "shardgrad/runtime/scoped.h"
@@ -25,7 +26,7 @@ struct Matrix {
 /// c = alpha a b, or c += alpha a b, for a of [m, k] and b of [k, n]. No size is 0.
 template <class T>
 struct Product {
-  using Result = std::conditional_t<std::is_same_v<T, BFloat16>, float, T>;
+  using Result = Computed<T>;
 
   std::int64_t m, n, k;
   Result alpha;

@@ -76,12 +76,12 @@ struct Scores {
 /// Overwrites the rows that are present with `values(i)`, as `T`, which may be narrower than what
 /// they hold. Only the thread that takes i may read element i on the way.
 template <class T, std::size_t N, class Values>
-__device__ void overwrite(std::array<Wide<T>*, N> rows, std::int64_t width, Values values) {
+__device__ void overwrite(std::array<Computed<T>*, N> rows, std::int64_t width, Values values) {
   for (std::int64_t i = threadIdx.x; i - threadIdx.x < width; i += blockDim.x) {
-    std::array<Wide<T>, N> made{};
+    std::array<Computed<T>, N> made{};
     if (i < width) made = values(i);
     // A narrow element lands on one that some other thread has to read first.
-    if constexpr (sizeof(T) < sizeof(Wide<T>)) __syncthreads();
+    if constexpr (sizeof(T) < sizeof(Computed<T>)) __syncthreads();
     for (std::size_t k = 0; k < N && i < width; ++k) {
       if (rows[k] != nullptr) reinterpret_cast<T*>(rows[k])[i] = convert<T>(made[k]);
     }
@@ -91,7 +91,7 @@ __device__ void overwrite(std::array<Wide<T>*, N> rows, std::int64_t width, Valu
 /// Turns the scores into weights.
 template <class T>
 struct Weigh {
-  Scores<Wide<T>> scores;
+  Scores<Computed<T>> scores;
 
   __device__ void operator()(std::int64_t row) const {
     const auto p = scores.softmax(row);
@@ -104,7 +104,7 @@ struct Weigh {
 /// m the dropout factors, weights = p m and x = m dweights: dscores = scale p (x − Σ p x).
 template <class T>
 struct WeighBackward {
-  using S = Wide<T>;
+  using S = Computed<T>;
   Scores<S> scores;
   S* dweights;
 
@@ -130,7 +130,7 @@ struct WeighBackward {
 template <class T>
 struct WeighTwice {
   static constexpr int kMostThreads = 512;
-  using S = Wide<T>;
+  using S = Computed<T>;
   Scores<S> scores;
   S* ws;
   S* xs;
@@ -254,11 +254,11 @@ class QueryBlocks {
   Regrouped<T> by_key(const Heads& x) const {
     return Regrouped<T>::keys(stream_, call_, {x}, false);
   }
-  Regrouped<T, Wide<T>> sum_by_key(const HeadTotal& x) const {
-    return Regrouped<T, Wide<T>>::keys(stream_, call_, x, true);
+  Regrouped<T, Computed<T>> sum_by_key(const HeadTotal& x) const {
+    return Regrouped<T, Computed<T>>::keys(stream_, call_, x, true);
   }
   /// Room for a matrix of any block's scores.
-  Scratch<Wide<T>> pairs() const {
+  Scratch<Computed<T>> pairs() const {
     const std::int64_t keys = std::min(call_.keys, queries_ + call_.behind + call_.ahead);
     return {stream_, call_.batch * call_.heads * queries_ * pitch_for(keys)};
   }
@@ -298,8 +298,8 @@ void bend_blocks(Stream stream, const AttentionCall& call, const Heads& g, const
   const auto dg = blocks.by_query(tangent);
   const auto p = blocks.pairs();
   const auto w = blocks.pairs();
-  const auto x = g ? blocks.pairs() : Scratch<Wide<T>>(stream, 0);
-  const auto y = g ? blocks.pairs() : Scratch<Wide<T>>(stream, 0);
+  const auto x = g ? blocks.pairs() : Scratch<Computed<T>>(stream, 0);
+  const auto y = g ? blocks.pairs() : Scratch<Computed<T>>(stream, 0);
   const Regroupings<T> copies{{q.regrouping(), k.regrouping(), v.regrouping(), a.regrouping(),
                                b.regrouping(), c.regrouping(), dy.regrouping()},
                               {dq.regrouping(), dg.regrouping()},

@@ -66,7 +66,7 @@ struct ChannelGrid {
 template <class T, bool Used = true>
 __device__ __forceinline__ auto pack_or_zeros(Span elements, std::int64_t first,
                                               std::int64_t left) {
-  if (!Used || elements.data == nullptr) return std::array<Wide<T>, kLanes<T>>{};
+  if (!Used || elements.data == nullptr) return std::array<Computed<T>, kLanes<T>>{};
   return load_pack<kLanes<T>>(elements.as<T>() + first, left);
 }
 
@@ -133,7 +133,7 @@ struct ChannelBlends {
         if (result.after.data == nullptr) continue;
         const auto before = pack_or_zeros<T, (Order >= 1)>(result.before, first, left);
         store_pack<kLanes<T>>(result.after.as<T>() + first, left, [&](int lane) {
-          const Wide<T> z = pass.reads_x(i) ? (x[lane] - factors.origin) * factors.scale : 0;
+          const Computed<T> z = pass.reads_x(i) ? (x[lane] - factors.origin) * factors.scale : 0;
           return before[lane] + Pass::blended(factors.results[i], z, g[lane], a[lane]);
         });
       }

@@ -6,7 +6,7 @@ namespace {
 template <class T>
 struct Copy {
   static constexpr int N = kLanes<T>;
-  Wide<T> factor;
+  Computed<T> factor;
 
   static std::int64_t bytes(const CopyPart& part) {
     return bytes_of<T>(part.count) * (1 + (part.from != nullptr) + part.adds);
@@ -14,7 +14,7 @@ struct Copy {
 
   __device__ void operator()(const CopyPart& part, std::int64_t first, std::int64_t left) const {
     T* to = reinterpret_cast<T*>(part.to) + first;
-    std::array<Wide<T>, N> from{}, before{};
+    std::array<Computed<T>, N> from{}, before{};
     if (part.from != nullptr) {
       from = load_pack<N>(reinterpret_cast<const T*>(part.from) + first, left);
     }
@@ -29,7 +29,8 @@ struct Copy {
 
 void CudaBackend::copy_parts(Stream stream, DType dtype, double factor,
                              std::span<const CopyPart> parts) {
-  with_floating(dtype, [&]<class T>(T) { launch_parts(stream, parts, Copy<T>{Wide<T>(factor)}); });
+  with_floating(dtype,
+                [&]<class T>(T) { launch_parts(stream, parts, Copy<T>{Computed<T>(factor)}); });
 }
 
 }  // namespace shardgrad::detail::cuda

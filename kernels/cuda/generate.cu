@@ -39,8 +39,9 @@ struct Dropout {
 
   __device__ void operator()(std::int64_t index) const {
     const std::int64_t first = index * N;
-    const auto quads = each_lane<N / 4>(
-        [&](int i) { return cook<Wide<T>>(recipe, static_cast<std::uint64_t>(first / 4 + i)); });
+    const auto quads = each_lane<N / 4>([&](int i) {
+      return cook<Computed<T>>(recipe, static_cast<std::uint64_t>(first / 4 + i));
+    });
     const auto values = load_pack<N>(x + first, count - first);
     const auto terms =
         each_lane<N>([&](int lane) { return values[lane] * quads[lane / 4].at[lane % 4]; });

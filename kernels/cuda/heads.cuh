@@ -11,7 +11,7 @@ namespace shardgrad::detail::cuda {
 template <class T>
 __device__ __forceinline__ void store_total(const HeadTotal& total, std::int64_t at,
                                             std::int64_t left,
-                                            std::array<Wide<T>, kLanes<T>> values) {
+                                            std::array<Computed<T>, kLanes<T>> values) {
   constexpr int N = kLanes<T>;
   if (total.before.data != nullptr) {
     const auto before = load_pack<N>(total.before.as<T>() + at, left);
@@ -60,7 +60,7 @@ struct Regrouping {
   }
   __device__ void clear(std::int64_t pack) const {
     visit(pack, [](std::int64_t /*at*/, Kept* copied, std::int64_t left) {
-      store_pack<N>(copied, left, [](int) { return Wide<T>(0); });
+      store_pack<N>(copied, left, [](int) { return Computed<T>(0); });
     });
   }
   __device__ void add_back(std::int64_t pack) const {
@@ -76,7 +76,7 @@ struct Regroupings {
   std::array<Regrouping<T>, 7> operands;
   std::array<Regrouping<T>, 2> results;
   /// Results that start at 0 and are added to.
-  std::array<Regrouping<T, Wide<T>>, 2> sums;
+  std::array<Regrouping<T, Computed<T>>, 2> sums;
   bool after = false;
 
   __device__ void operator()(std::int64_t pack) const {
@@ -107,7 +107,7 @@ struct Regroupings {
     count(operands, in);
     count(results, back);
     count(sums, back);
-    for (const auto& sum : sums) in.bytes += bytes_of<Wide<T>>(kLanes<T> * sum.packs());
+    for (const auto& sum : sums) in.bytes += bytes_of<Computed<T>>(kLanes<T> * sum.packs());
     launch(stream, most, in, *this);
     products();
     after = true;

@@ -6,6 +6,7 @@
 
 #include "shardgrad/kernels/cuda/backend.h"
 #include "shardgrad/kernels/interface/dispatch.h"
+#include "shardgrad/kernels/portable/computed.h"
 #include "shardgrad/runtime/cuda/gpu.h"
 
 /// A kernel is a struct of its operands, whose call operator does one element's or one block's
@@ -119,17 +120,13 @@ void launch(Stream stream, std::int64_t count, Cost cost, const Kernel& kernel) 
   launch_blocks(stream, divide_up(count, threads), threads, cost, Elements<Kernel>{kernel, count});
 }
 
-/// The type in which arithmetic on a `T` happens.
-template <class T>
-using Wide = std::conditional_t<std::is_same_v<T, BFloat16>, float, T>;
-
 /// The type of a sum that grows one term at a time, and its error with it.
 template <class T>
 using Running = std::conditional_t<std::is_integral_v<T>, T, double>;
 
 template <class T>
-__device__ Wide<T> widen(T value) {
-  return convert<Wide<T>>(value);
+__device__ Computed<T> widen(T value) {
+  return convert<Computed<T>>(value);
 }
 
 /// As `with_real`, and for bfloat16 too.

@@ -33,8 +33,8 @@ __device__ __forceinline__ bool moves_whole(const void* at, std::int64_t left) {
 
 /// `left` elements lie at `from` and after it. Any further lanes get `beyond`.
 template <int N, class T>
-__device__ __forceinline__ std::array<Wide<T>, N> load_pack(const T* from, std::int64_t left,
-                                                            Wide<T> beyond = 0) {
+__device__ __forceinline__ std::array<Computed<T>, N> load_pack(const T* from, std::int64_t left,
+                                                                Computed<T> beyond = 0) {
   if (!moves_whole<N>(from, left)) {
     return each_lane<N>([&](int lane) { return lane < left ? widen(from[lane]) : beyond; });
   }
@@ -71,11 +71,13 @@ struct Packs {
   __device__ std::int64_t count() const { return divide_up(width, N); }
   __device__ std::int64_t left(std::int64_t pack) const { return width - pack * N; }
 
-  __device__ __forceinline__ auto load(const T* row, std::int64_t pack, Wide<T> beyond = 0) const {
+  __device__ __forceinline__ auto load(const T* row, std::int64_t pack,
+                                       Computed<T> beyond = 0) const {
     return load_pack<N>(row + pack * N, left(pack), beyond);
   }
   /// For a row that may be absent, and then is all `instead`.
-  __device__ __forceinline__ auto load_or(const T* row, std::int64_t pack, Wide<T> instead) const {
+  __device__ __forceinline__ auto load_or(const T* row, std::int64_t pack,
+                                          Computed<T> instead) const {
     return row != nullptr ? load(row, pack) : each_lane<N>([=](int) { return instead; });
   }
   template <class F>

@@ -15,7 +15,7 @@ struct IntegerSum : Summing<std::int64_t> {
 /// Sum and Mean. The scaled sum is taken beside the plain one, in case that overflows.
 template <class T>
 struct Sum {
-  using S = Wide<T>;
+  using S = Computed<T>;
   using Value = Sums<S, 2>;
   static constexpr int N = kLanes<T>;
   S divisor;
@@ -35,7 +35,7 @@ struct Sum {
 /// Likewise with squares, which may need either scale.
 template <class T>
 struct Norm {
-  using S = Wide<T>;
+  using S = Computed<T>;
   using Value = Sums<S, 3>;
   static constexpr int N = kLanes<T>;
   const T* in;
@@ -76,7 +76,7 @@ struct Dot {
 template <class T>
 struct Extreme {
   struct Value {
-    Wide<T> number;
+    Computed<T> number;
     std::int64_t position;  ///< Negative for the identity.
   };
 
@@ -86,7 +86,7 @@ struct Extreme {
 
   __device__ Value identity() const { return {0, -1}; }
   __device__ Value load(Spot spot) const { return {widen(in[spot.at]), spot.position}; }
-  __device__ bool beats(Wide<T> a, Wide<T> b) const {
+  __device__ bool beats(Computed<T> a, Computed<T> b) const {
     // NOLINTNEXTLINE(misc-redundant-expression): the test for a NaN
     return b == b && (a != a || (kind == Reducer::Min ? a < b : a > b));
   }
@@ -99,7 +99,7 @@ struct Extreme {
     if (kind == Reducer::ArgMax) {
       reinterpret_cast<std::int64_t*>(out.data)[at] = best.position;
     } else {
-      reinterpret_cast<Wide<T>*>(out.data)[at] = best.number;
+      reinterpret_cast<Computed<T>*>(out.data)[at] = best.number;
     }
   }
 };
@@ -149,10 +149,10 @@ void CudaBackend::reduce(Stream stream, Reducer kind, Axis axis, Span in, Span o
     } else if constexpr (std::is_integral_v<T>) {
       launch_reduction(stream, axis, cost, IntegerSum{{}, in.as<T>(), out.as<T>()});
     } else if (kind == Reducer::Norm) {
-      sum_along(stream, axis, cost, Norm<T>{in.as<T>(), out.as<Wide<T>>()});
+      sum_along(stream, axis, cost, Norm<T>{in.as<T>(), out.as<Computed<T>>()});
     } else {
-      const auto divisor = Wide<T>(kind == Reducer::Mean ? axis.length : 1);
-      sum_along(stream, axis, cost, Sum<T>{divisor, in.as<T>(), out.as<Wide<T>>()});
+      const auto divisor = Computed<T>(kind == Reducer::Mean ? axis.length : 1);
+      sum_along(stream, axis, cost, Sum<T>{divisor, in.as<T>(), out.as<Computed<T>>()});
     }
   });
 }

@@ -27,7 +27,7 @@ struct BlockRow {
     constexpr int N = std::tuple_size_v<decltype(terms(at(0)))>;
     const auto of_pack = [&](std::int64_t pack) {
       const auto vectors = terms(at(pack));
-      return Sums<Wide<T>, N>{each_lane<N>([&](int i) { return at(pack).sum(vectors[i]); })};
+      return Sums<Computed<T>, N>{each_lane<N>([&](int i) { return at(pack).sum(vectors[i]); })};
     };
     return sum_row(divide_up(width, kLanes<T>), of_pack).of;
   }
@@ -47,7 +47,7 @@ struct RunRow {
 
 template <class T>
 struct ParameterGradients {
-  using S = Wide<T>;
+  using S = Computed<T>;
   using Value = Sums<S, 2>;
   static constexpr int N = kLanes<T>;
   NormColumns kernel;

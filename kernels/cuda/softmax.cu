@@ -6,14 +6,14 @@ namespace shardgrad::detail::cuda {
 namespace {
 
 template <class T>
-__device__ Normalizer<Wide<T>> normalizer_of_row(Packs<T> packs, const T* row) {
+__device__ Normalizer<Computed<T>> normalizer_of_row(Packs<T> packs, const T* row) {
   return normalizer_of(packs.count(),
-                       [&](std::int64_t i) { return packs.load(row, i, kLowest<Wide<T>>); });
+                       [&](std::int64_t i) { return packs.load(row, i, kLowest<Computed<T>>); });
 }
 
 template <class T>
 struct Softmax {
-  using S = Wide<T>;
+  using S = Computed<T>;
   Packs<T> packs;
   bool log;
   const T* x;
@@ -35,7 +35,7 @@ struct Softmax {
 
 template <class T>
 struct CrossEntropy {
-  using S = Wide<T>;
+  using S = Computed<T>;
   Bounds classes;
   std::int64_t stride, ignore_index;
   const T* logits;
@@ -72,7 +72,7 @@ void CudaBackend::cross_entropy(Stream stream, const CrossEntropyCall& call, Spa
          bytes_of(call.rows.count, {call.labels, call.log_sums, call.log_sums, losses})},
         CrossEntropy<T>{Bounds(stream, "cross_entropy", call.rows.width), call.stride(),
                         call.ignore_index, call.logits.as<T>(), call.labels.as<std::int64_t>(),
-                        call.log_sums.as<Wide<T>>(), losses.as<Wide<T>>()});
+                        call.log_sums.as<Computed<T>>(), losses.as<Computed<T>>()});
   });
 }
 

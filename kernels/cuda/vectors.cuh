@@ -35,7 +35,7 @@ struct Vector {
 template <class T>
 struct PackAt {
   static constexpr int N = kLanes<T>;
-  using V = Vector<Wide<T>, N>;
+  using V = Vector<Computed<T>, N>;
   std::int64_t first, left;
 
   template <class Element>
@@ -46,12 +46,12 @@ struct PackAt {
     store_pack<N>(row + first, left, [&](int lane) { return value.lanes[lane]; });
   }
   __device__ __forceinline__ V is(std::int64_t position) const {
-    return each_lane<N>([&](int lane) { return Wide<T>(position - first == lane); });
+    return each_lane<N>([&](int lane) { return Computed<T>(position - first == lane); });
   }
   /// The sum of the lanes that the row has.
-  __device__ __forceinline__ Wide<T> sum(const V& value) const {
+  __device__ __forceinline__ Computed<T> sum(const V& value) const {
     return sum_of_lanes(
-        each_lane<N>([&](int lane) { return lane < left ? value.lanes[lane] : Wide<T>{}; }));
+        each_lane<N>([&](int lane) { return lane < left ? value.lanes[lane] : Computed<T>{}; }));
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include "shardgrad/kernels/interface/batch_norm.h"
 #include "shardgrad/kernels/interface/dispatch.h"
+#include "shardgrad/kernels/portable/computed.h"
 #include "shardgrad/kernels/portable/math.h"
 
 /// The arithmetic of batch norm, one channel at a time, shared by CPU and CUDA.
@@ -70,7 +71,7 @@ struct Factors {
 /// One order of the call, on elements of type T.
 template <class T, int Order>
 struct Pass {
-  using S = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  using S = Computed<T>;
   static constexpr int kSums = BatchNormCall::sums_at(Order);
   static constexpr int kResults = Order == 2 ? 2 : 1;
   using Sums = std::array<double, kSums>;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "shardgrad/kernels/interface/rows.h"
+#include "shardgrad/kernels/portable/computed.h"
 #include "shardgrad/kernels/portable/math.h"
 
 /// A row kernel is an overload of `run_row<T>(kernel, row)`, for elements of type T. The back end's
@@ -15,10 +16,6 @@
 /// `is(position)`, which is 1 in that place of the row and 0 elsewhere. Vectors have the four
 /// operators, and those `math::` functions that the back end has declared by then.
 namespace shardgrad::detail {
-
-/// The type in which arithmetic on a `T` happens.
-template <class T>
-using Computed = std::conditional_t<std::is_same_v<T, BFloat16>, float, T>;
 
 /// An operand's elements from `first` on, or null if it is absent.
 template <class T>
