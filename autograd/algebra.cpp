@@ -1,13 +1,14 @@
 // Parameters as one long vector: copies and writes. Inner products are in inner_product.cpp.
 
+#include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/parameters.h"
 #include "shardgrad/autograd/state/keys.h"
 #include "shardgrad/autograd/state/leaves.h"
 #include "shardgrad/autograd/state/names.h"
 #include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
-#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad {
 
@@ -23,28 +24,42 @@ void check_floating(const char* op, const Parameters& targets) {
   }
 }
 
+void check_gradient_fits(const std::string& name, const Tensor& tensor, const Tensor& gradient) {
+  if (!gradient.defined()) return;
+  const TensorImpl& leaf = impl_of("set_grads", tensor);
+  if (!leaf.requires_grad || !is_own_leaf(leaf)) {
+    fail("set_grads: '{}' is frozen, a view or computed, and so keeps no gradient", name);
+  }
+  if (!is_floating(gradient.dtype()) || gradient.device() != tensor.device()) {
+    fail("set_grads: the gradient of '{}' is {} on {}, and must be floating and on {}", name,
+         gradient.dtype(), gradient.device(), tensor.device());
+  }
+}
+
 /// `kernel(out, operand)` on each target, where an undefined operand is the number 0.
 template <class Kernel>
 void write_each(const Meeting& meeting, const Parameters& targets, const Parameters* operands,
                 Kernel kernel) {
   const char* op = meeting.kind();
-  if (operands != nullptr) check_alike(op, targets, *operands);
   std::vector<Tensor> outs;
   std::vector<Tensor> ins;
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    const auto& [name, target] = targets.begin()[i];
-    const Tensor operand = operands != nullptr ? operands->begin()[i].second : Tensor();
-    if (!target.defined() && !operand.defined()) continue;
-    if (!target.defined()) fail("{}: '{}' is undefined; start from sg::zeros_like", op, name);
-    if (is_grad_enabled() && (!target.is_leaf() || (operand.defined() && !operand.is_leaf()))) {
-      fail(
-          "{}: '{}' has a graph, and an in-place write cannot be recorded; compute new tensors, "
-          "such as `w - lr * g`, or hold an sg::NoGrad",
-          op, name);
+  checked_by_all(op, targets.tensors(), [&] {
+    if (operands != nullptr) check_alike(op, targets, *operands);
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      const auto& [name, target] = targets.begin()[i];
+      const Tensor operand = operands != nullptr ? operands->begin()[i].second : Tensor();
+      if (!target.defined() && !operand.defined()) continue;
+      if (!target.defined()) fail("{}: '{}' is undefined; start from sg::zeros_like", op, name);
+      if (is_grad_enabled() && (!target.is_leaf() || (operand.defined() && !operand.is_leaf()))) {
+        fail(
+            "{}: '{}' has a graph, and an in-place write cannot be recorded; compute new tensors, "
+            "such as `w - lr * g`, or hold an sg::NoGrad",
+            op, name);
+      }
+      outs.push_back(target);
+      ins.push_back(operand);
     }
-    outs.push_back(target);
-    ins.push_back(operand);
-  }
+  });
   update(meeting, outs, ins, [&](const Array& out, const Array& operand) {
     kernel(out, operand.defined() ? Input(operand) : Input(Scalar(0)));
   });
@@ -64,7 +79,9 @@ Parameters Parameters::clone() const {
       const Array& copy = array_of("clone", copies[i]);
       // A view of a sharded tensor is gathered, and its copy is plain.
       assign(owners.local(copy), copy.storage->sharded() ? owners.local(source) : source);
-      impl_of("clone", copies[i]).parameter = impl_of("clone", from[i]).parameter;
+      impl_of("clone", copies[i]).parameter = impl_of("clone", from[i]).parameter.load();
+      if (!copy.storage->sharded()) copy.storage->set_origin(origin_of(source));
+      pass_on_statistic(from[i], copies[i]);
       copies[i].requires_grad_(from[i].is_leaf() && from[i].requires_grad());
     }
   });
@@ -72,19 +89,12 @@ Parameters Parameters::clone() const {
 }
 
 void Parameters::set_grads(const Parameters& gradients) const {
-  check_alike("set_grads", *this, gradients);
-  for (auto given = gradients.begin(); const auto& [name, tensor] : *this) {
-    const Tensor& gradient = given++->second;
-    if (!gradient.defined()) continue;
-    const TensorImpl& leaf = impl_of("set_grads", tensor);
-    if (!leaf.requires_grad || !is_own_leaf(leaf)) {
-      fail("set_grads: '{}' is frozen, a view or computed, and so keeps no gradient", name);
+  checked_by_all("set_grads", tensors(), [&] {
+    check_alike("set_grads", *this, gradients);
+    for (auto given = gradients.begin(); const auto& [name, tensor] : *this) {
+      check_gradient_fits(name, tensor, given++->second);
     }
-    if (!is_floating(gradient.dtype()) || gradient.device() != tensor.device()) {
-      fail("set_grads: the gradient of '{}' is {} on {}, and must be floating and on {}", name,
-           gradient.dtype(), gradient.device(), tensor.device());
-    }
-  }
+  });
   set_gradients(tensors(), gradients.tensors());
 }
 
@@ -94,11 +104,15 @@ void Parameters::copy_(const Parameters& source) const {
 
 void Parameters::add_(const Parameters& other, double alpha) const {
   check_floating("add_", *this);
-  for (const auto& [name, target] : *this) {
-    if (!target.defined() || !target.requires_grad() || target.is_sharded()) continue;
-    warn_of_unsharded_step("add_", text("'{}'", name));
-    break;
-  }
+  checked_by_all("add_", tensors(), [&] {
+    for (const auto& [name, target] : *this) {
+      if (!target.defined() || !target.requires_grad() || target.is_sharded()) continue;
+      const TensorImpl& impl = impl_of("add_", target);
+      if (impl.grad.defined() || impl.differentiated) {
+        refuse_unsharded_step("add_", text("'{}'", name));
+      }
+    }
+  });
   write_each(Meeting("add_").with("alpha", alpha), *this, &other, [&](const Array& out, Input x) {
     map<functors::AddScaled>("add_", out, {out, x, Scalar(alpha)});
   });

@@ -9,7 +9,10 @@ namespace {
 
 thread_local bool anomaly_enabled = false;
 
-std::int64_t count_nans(const Tensor& x) { return isnan(x).sum().item<std::int64_t>(); }
+std::int64_t count_nans(const Tensor& x) {
+  const Tensor nans = isnan(x);
+  return nans.any().item<bool>() ? nans.sum().item<std::int64_t>() : 0;  // a rule may not count
+}
 
 }  // namespace
 

@@ -1,11 +1,13 @@
 #include "shardgrad/autograd/elementwise.h"
 
 #include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/autograd/state/blocks.h"
 #include "shardgrad/autograd/state/names.h"
 #include "shardgrad/autograd/state/update.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -68,7 +70,17 @@ void no_adl::update_elementwise(const std::vector<Parameters>& targets,
   if (targets.empty() || !rule) fail("{}: it needs a rule, and a set of targets", kOp);
   std::vector<Parameters> sets = targets;
   sets.insert(sets.end(), operands.begin(), operands.end());
-  for (const Parameters& set : sets) check_alike(kOp, sets.front(), set);
+  checked_by_all(kOp, sets.front().tensors(), [&] {
+    for (const Parameters& set : sets) check_alike(kOp, sets.front(), set);
+    for (const Parameters& set : targets) {
+      Run::require_inside(kOp, set.tensors());
+      for (const auto& [name, tensor] : set) {
+        if (tensor.defined() && trains_alone(impl_of(kOp, tensor))) {
+          refuse_unsharded_step(kOp, text("'{}'", name));
+        }
+      }
+    }
+  });
   std::vector<Tensor> tensors;  // those of each name together
   for (std::size_t i = 0; i < sets.front().size(); ++i) {
     for (const Parameters& set : sets) tensors.push_back(set[i]);

@@ -19,7 +19,7 @@ namespace shardgrad::no_adl {
 /// It gathers nothing and records nothing. On sharded tensors it is a meeting. If the rule throws
 /// on any rank, nothing changes on any. For that it is first tried on copies of blocks, so it
 /// must do the same when it is called again. It throws if the rule uses a sharded tensor, writes to
-/// another tensor, or reduces a block to a number.
+/// another tensor, or is not elementwise.
 void update_elementwise(const std::vector<Parameters>& targets,
                         const std::vector<Parameters>& operands,
                         const std::function<void(const std::vector<Tensor>& block)>& rule);

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <set>
 
-#include "shardgrad/autograd/engine/detours.h"
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -49,41 +49,27 @@ std::vector<Tensor> cotangents_of(const Step& s, const Call& call) {
   return cotangents;
 }
 
-/// The gradient, with a graph that throws if a pass needs what was lost on the way to it.
-Tensor guarded(const char* op, const Tensor& gradient, const std::vector<Edge>& lost) {
-  if (!differentiable(gradient)) return gradient;
-  const std::shared_ptr<Node> node = Node::make(op);
-  node->inputs = {Edge::to(gradient)};
-  node->inputs.insert(node->inputs.end(), lost.begin(), lost.end());
-  Tensor result = wrap(array_of(op, gradient));
-  Node::attach(node, result);
-  node->derivative = [](Step& s) {
-    for (std::size_t i = 1; i < s.node().inputs.size(); ++i) {
-      if (!s.needs(i)) continue;
-      fail(
-          "{}: its backward takes values out of the graph, so a jvp or a second derivative through "
-          "it would be wrong; write it in ops, or wrap that part in a Function of its own, or if "
-          "those values count as constants, set .trust_backward",
-          s.node().name);
-    }
-    s.give(0, s.cotangent());
+/// Gives the results of a backward that is not trusted a graph, which throws if a pass needs it.
+void guard(const Step& s, std::vector<Tensor>& gradients) {
+  const std::shared_ptr<Node> node = Node::make(s.node().name);
+  node->inputs = s.node().inputs;
+  for (std::size_t i = 0; i < s.node().outputs; ++i) {
+    node->inputs.push_back(Edge::to(s.cotangent(i)));
+  }
+  for (std::size_t i = 0; i < s.node().saved.size(); ++i) {
+    node->inputs.push_back(Edge::to(s.saved(i)));
+  }
+  for (Tensor& gradient : gradients) {
+    gradient = wrap(optional_array_of(gradient));
+    Node::attach(node, gradient);
+  }
+  node->derivative = [](Step& next) {
+    fail(
+        "{}: this Function is differentiable only once, and a jvp or a second derivative goes "
+        "through it; if its backward is made of ops on the gradients and the saved tensors, set "
+        ".trust_backward = true",
+        next.node().name);
   };
-  return result;
-}
-
-/// The results of a backward in a recorded pass.
-std::vector<Tensor> watched(const Node& node, std::span<const Tensor> cotangents,
-                            std::span<const Tensor> saved,
-                            FunctionRef<std::vector<Tensor>()> backward) {
-  Detours detours(cotangents, saved);
-  std::vector<Tensor> gradients = backward();
-  const Detours::Loss loss = detours.lost(gradients);
-  std::vector<Edge> lost = loss.inputs ? node.inputs : std::vector<Edge>();
-  for (const Tensor& source : loss.sources) lost.push_back(Edge::to(source));
-  std::erase_if(lost, [](const Edge& edge) { return !edge; });
-  if (lost.empty()) return gradients;
-  for (Tensor& gradient : gradients) gradient = guarded(node.name, gradient, lost);
-  return gradients;
 }
 
 void give_checked(Step& s, const std::vector<Tensor>& gradients) {
@@ -124,10 +110,10 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
   for (const Tensor& input : inputs) {
     context.needed_.push_back(is_grad_enabled() && input.defined() && input.requires_grad());
   }
-  const std::vector<Tensor> computed = Detours::excusing(inputs, [&] {
+  const std::vector<Tensor> computed = [&] {
     const NoGrad unrecorded;
     return forward(context, inputs);
-  });
+  }();
 
   // New handles, since forward may return an input, or one tensor twice.
   std::vector<Tensor> results;
@@ -153,7 +139,8 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
     node->save(result < results.size() ? results[result] : tensor);
   }
   node->derivative = [call](Step& s) {
-    if (Step::recording() && call->intermediate) {
+    const bool differentiable_again = Step::recording() && call->function.trust_backward;
+    if (differentiable_again && call->intermediate) {
       fail(
           "{}: saved tensor {} is neither an input nor a result, so higher derivatives would take "
           "it for a constant; return it from forward too, or compute it again in backward",
@@ -163,11 +150,12 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
     kept.name_ = call->function.name;
     for (std::size_t i = 0; i < s.node().saved.size(); ++i) kept.saved_.push_back(s.saved(i));
     for (std::size_t i = 0; i < s.node().inputs.size(); ++i) kept.needed_.push_back(s.needs(i));
-    const std::vector<Tensor> cotangents = cotangents_of(s, *call);
-    const auto derivative = [&] { return call->function.backward(kept, cotangents); };
-    const bool watches = Step::recording() && !call->function.trust_backward;
-    give_checked(s,
-                 watches ? watched(s.node(), cotangents, kept.saved_, derivative) : derivative());
+    std::vector<Tensor> gradients = [&] {
+      const EnableGrad mode(differentiable_again);
+      return call->function.backward(kept, cotangents_of(s, *call));
+    }();
+    if (Step::recording() && !differentiable_again) guard(s, gradients);
+    give_checked(s, gradients);
   };
   return results;
 }

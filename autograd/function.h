@@ -12,7 +12,7 @@ class FunctionContext {
  public:
   /// Keeps tensors. They take claims and have their versions checked, like those of any op.
   ///
-  /// For higher derivatives, each floating one must be an input or a result itself. Any other
+  /// With `trust_backward`, each floating one must be an input or a result itself. Any other
   /// would pass for a constant, so a backward pass that is recorded throws.
   void save_for_backward(std::vector<Tensor> tensors) { saved_ = std::move(tensors); }
   /// A tensor that was kept.
@@ -39,12 +39,12 @@ class FunctionContext {
 ///         },
 ///         .backward = [](const sg::FunctionContext& context, const Tensors& g) {
 ///           return Tensors{3 * g[0] * sg::square(context.saved(0))};
-///         }};
+///         },
+///         .trust_backward = true};
 ///     sg::Tensor y = cube({x})[0];
 ///
-/// Tensors reach `backward` through the context, never through a capture. If it is made of
-/// ordinary ops it is differentiable in turn. If it computes on the host, to differentiate it
-/// throws.
+/// Tensors reach `backward` through the context, never through a capture. The op is differentiable
+/// once, unless it sets `trust_backward`.
 struct Function {
   /// What errors call it.
   std::string name;
@@ -52,8 +52,9 @@ struct Function {
   std::function<std::vector<Tensor>(FunctionContext&, const std::vector<Tensor>&)> forward;
   /// From the results' gradients, zeros for an unused one, to each input's, undefined for none.
   std::function<std::vector<Tensor>(const FunctionContext&, const std::vector<Tensor>&)> backward;
-  /// Says that what `backward` reads on the host does not change its derivative, as when it only
-  /// logs values or chooses a branch by them. Higher derivatives then never throw for that.
+  /// Says that `backward` computes its results by ops on the gradients and the saved tensors, and
+  /// not from numbers that passed through the host. Without it, a `jvp` or a second derivative
+  /// through the op throws.
   bool trust_backward = false;
 
   /// Runs `forward`, and records it as one op.

@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/join.h"
+#include "shardgrad/autograd/state/update.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -138,10 +139,12 @@ Tensor jvp(const Tensor& output, const Parameters& parameters, const Parameters&
 // would hold all of v on every rank.
 Parameters hvp(const Tensor& loss, const Parameters& parameters, const Parameters& v,
                FunctionalOptions options) {
-  if (floating_array_of("hvp", loss).size() != 1) {
-    fail("hvp: the loss has shape {}, not one element", loss.shape());
-  }
-  check_direction("hvp", v, parameters);
+  checked_by_all("hvp", parameters.tensors(), [&] {
+    if (floating_array_of("hvp", loss).size() != 1) {
+      fail("hvp: the loss has shape {}, not one element", loss.shape());
+    }
+    check_direction("hvp", v, parameters);
+  });
   const auto [slopes, cotangents] =
       paired(grad(loss, parameters, {.create_graph = true, .allow_unused = true}), v);
   Parameters product = grad(slopes, parameters,

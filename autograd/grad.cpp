@@ -1,14 +1,11 @@
 #include "shardgrad/autograd/grad.h"
 
 #include <algorithm>
-#include <unordered_map>
 
+#include "shardgrad/autograd/engine/averaged_inputs.h"
 #include "shardgrad/autograd/engine/pass.h"
-#include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
-#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad {
 
@@ -37,85 +34,46 @@ Tensor checked_cotangent(const char* op, const Tensor& output, const Tensor& cot
   fail("{}: the output has no graph; does an input require a gradient, and is NoGrad off?", op);
 }
 
-/// The sharded parameter that a tensor is a view or a function of, as far as its graph tells.
-std::string origin_of(const Tensor& tensor) {
-  Edge edge = Edge::to(tensor);
-  while (edge.node) {
-    const std::vector<Edge>& inputs = edge.node->inputs;
-    const auto leads_on =
-        std::find_if(inputs.begin(), inputs.end(), [](const Edge& e) { return bool(e); });
-    edge = leads_on != inputs.end() ? Edge(*leads_on) : Edge();
+void start(Pass& pass, const std::vector<Tensor>& outputs, const GradOptions& options) {
+  if (!options.grad_outputs.empty() && options.grad_outputs.size() != outputs.size()) {
+    fail("grad: {} grad_outputs were given for {} outputs", options.grad_outputs.size(),
+         outputs.size());
   }
-  return describe(edge.leaf ? edge.leaf->array : array_of("grad", tensor));
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor cotangent = options.grad_outputs.empty() ? Tensor() : options.grad_outputs[i];
+    pass.start_at(outputs[i], checked_cotangent("grad", outputs[i], cotangent));
+  }
 }
 
-// Such an input is the same on every rank, so the unsharded program would give it the mean.
-void warn_of_own_gradients(const std::vector<Tensor>& inputs) {
-  const auto suspect = std::find_if(inputs.begin(), inputs.end(), [](const Tensor& input) {
-    const TensorImpl& impl = impl_of("grad", input);
-    return impl.requires_grad && !impl.sharded_leaf && impl.array.storage->from_shards();
-  });
-  if (suspect == inputs.end() || !Membership::among_others()) return;
-  warn("own gradient",
-       text("grad: input {} is no sharded parameter, but a view or function of {}, so it "
-            "gets this rank's own gradient and not the ranks' mean; ask for the parameter's, or "
-            "all_reduce the result, or if you mean that, pass {{.reduce = false}}",
-            suspect - inputs.begin(), origin_of(*suspect)));
-}
-
-/// The gradients of the inputs that require one, and of the rest, undefined.
+/// The gradients of the inputs that require one. Those of the rest are undefined, if `frozen_too`.
 std::vector<Tensor> differentiate(const std::vector<Tensor>& outputs,
-                                  const std::vector<Tensor>& inputs, const GradOptions& options) {
-  if (options.reduce) warn_of_own_gradients(inputs);
-  std::vector<Array> models;
-  std::unordered_map<const TensorImpl*, std::size_t> sum_of;
-  for (const Tensor& input : inputs) {
-    const TensorImpl& impl = impl_of("grad", input);
-    if (options.reduce && impl.sharded_leaf && sum_of.try_emplace(&impl, models.size()).second) {
-      models.push_back(impl.array);
-    }
-  }
-
+                                  const std::vector<Tensor>& inputs, const GradOptions& options,
+                                  bool frozen_too) {
+  const AveragedInputs averaged(inputs, options.reduce);
   Pass pass({.retain_graph = options.retain_graph.value_or(options.create_graph),
-             .create_graph = options.create_graph});
-  const auto run = [&](RankMean* mean) {
-    if (!options.grad_outputs.empty() && options.grad_outputs.size() != outputs.size()) {
-      fail("grad: {} grad_outputs were given for {} outputs", options.grad_outputs.size(),
-           outputs.size());
+             .create_graph = options.create_graph,
+             .of_all_ranks = averaged.any()});
+  std::vector<Tensor> gradients = averaged.gradients(pass, options.create_graph, [&] {
+    for (std::size_t i = 0; i < inputs.size() && !frozen_too; ++i) {
+      if (inputs[i].requires_grad()) continue;
+      fail("grad: input {}, {}, requires no gradient; call requires_grad_() before it is used", i,
+           describe(array_of("grad", inputs[i])));
     }
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor cotangent = options.grad_outputs.empty() ? Tensor() : options.grad_outputs[i];
-      pass.start_at(outputs[i], checked_cotangent("grad", outputs[i], cotangent));
-    }
+    start(pass, outputs, options);
     // In a mean over ranks, a rank with nothing to differentiate adds zeros.
     const auto recorded = [](const Tensor& output) { return output.requires_grad(); };
-    if (mean == nullptr && !options.allow_unused &&
+    if (!averaged.any() && !options.allow_unused &&
         std::none_of(outputs.begin(), outputs.end(), recorded)) {
       fail_unrecorded("grad");
     }
-    for (const Tensor& input : inputs) {
-      const auto sum = sum_of.find(&impl_of("grad", input));
-      sum != sum_of.end() ? pass.send(input, *mean, sum->second) : pass.capture(input);
-    }
-    pass.run();
-  };
-  std::vector<Tensor> means;
-  if (models.empty()) {
-    run(nullptr);
-  } else {
-    means = RankMean::compute(Meeting("grad"), models, options.create_graph,
-                              [&](RankMean& mean) { run(&mean); });
-  }
-
-  std::vector<Tensor> gradients;
-  for (const Tensor& input : inputs) {
-    const auto sum = sum_of.find(&impl_of("grad", input));
-    Tensor gradient = sum != sum_of.end() ? means[sum->second] : pass.captured(input);
-    if (!gradient.defined() && input.requires_grad() && !options.allow_unused) {
+  });
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (gradients[i].defined()) {
+      impl_of("grad", inputs[i]).differentiated = true;
+    } else if (inputs[i].requires_grad() && !options.allow_unused) {
       fail("grad: no output depends on input {}, {}; to allow that, pass {{.allow_unused = true}}",
-           gradients.size(), describe(array_of("grad", input)));
+           i, describe(array_of("grad", inputs[i])));
     }
-    gradients.push_back(std::move(gradient));
   }
   return gradients;
 }
@@ -133,12 +91,7 @@ void Tensor::backward(const BackwardOptions& options) const {
 
 std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                          const GradOptions& options) {
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (impl_of("grad", inputs[i]).requires_grad) continue;
-    fail("grad: input {}, {}, requires no gradient; call requires_grad_() before it is used", i,
-         describe(array_of("grad", inputs[i])));
-  }
-  return differentiate(outputs, inputs, options);
+  return differentiate(outputs, inputs, options, false);
 }
 
 std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs,
@@ -148,7 +101,7 @@ std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs
 
 Parameters grad(const std::vector<Tensor>& outputs, const Parameters& parameters,
                 const GradOptions& options) {
-  return parameters.with_tensors(differentiate(outputs, parameters.tensors(), options));
+  return parameters.with_tensors(differentiate(outputs, parameters.tensors(), options, true));
 }
 
 Parameters grad(const Tensor& output, const Parameters& parameters, const GradOptions& options) {

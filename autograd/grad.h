@@ -14,10 +14,13 @@ struct GradOptions {
   bool create_graph = false;
   /// Gives an undefined tensor, and no error, for an input that no output depends on.
   bool allow_unused = false;
-  /// Whether a sharded parameter gets the mean over ranks, sharded, which makes the call a
-  /// meeting. If not, it gets this rank's own full-size gradient, as any other input does.
-  /// So does a view or function of sharded parameters, with a warning unless this is false.
-  bool reduce = true;
+  /// A sharded parameter gets the mean of the ranks' gradients, sharded, and the call is then a
+  /// meeting. So it is for a view or an elementwise function of such parameters, as `w.t()` and
+  /// `w - lr * g` are, whose mean comes whole. An activation gets this rank's own gradient.
+  ///
+  /// With false, every input gets its own. For a tensor that could be either kind, such as a weight
+  /// plus this rank's noise, `grad` throws unless this is given.
+  std::optional<bool> reduce{};
 };
 
 /// The gradient of the outputs with respect to each input. No `grad()` of a leaf changes.

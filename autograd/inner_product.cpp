@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/autograd/parameters.h"
 #include "shardgrad/autograd/state/names.h"
@@ -25,7 +26,8 @@ void add_dot(const Array& a, const Array& b, double scale, const Array& total) {
     return copy;
   };
   const Array left = scaled(a);
-  const Array right = scaled(b);
+  const Array right =
+      a.storage == b.storage && a.offset == b.offset && a.has_strides(b.strides) ? left : scaled(b);
   launch("dot", {reading(left), reading(right), writing(total)}, [&](const Launch& call) {
     call.backend.add_dot(call.stream, a.size(), call[0], call[1], call[2]);
   });
@@ -35,7 +37,7 @@ void add_dot(const Array& a, const Array& b, double scale, const Array& total) {
 class Products {
  public:
   Products(const char* op, const Parameters& a, const Parameters& b) : op_(op) {
-    check_alike(op, a, b);
+    checked_by_all(op, a.tensors(), [&] { check_alike(op, a, b); });
     for (auto left = a.begin(), right = b.begin(); left != a.end(); ++left, ++right) {
       if (!left->second.defined() || !right->second.defined()) continue;
       const Array& x = floating_array_of(op, left->second);
@@ -52,25 +54,50 @@ class Products {
   /// The type that suits the factors.
   DType dtype() const { return dtype_; }
 
-  /// Their sum in float64, with every factor scaled first.
-  Tensor sum(double scale = 1) const {
-    Tensor product = wrap(total(scale));
+  /// Their sum, in float64.
+  Tensor sum() const {
+    Tensor product = wrap(total(1));
     if (const std::shared_ptr<Node> node = begin_node(op_, factors_)) {
       Node::attach(node, product);
       for (std::uint32_t i = 0; i < factors_.size(); ++i) node->save(factors_[i ^ 1], for_input(i));
-      node->derivative = [scale](Step& s) {
-        const auto scaled = [scale](const Tensor& x) {
-          return scale == 1 ? x : x.to(DType::Float64) * scale;
-        };
+      node->derivative = [](Step& s) {
         for (std::size_t i = 0; i < s.node().inputs.size(); ++i) {
-          s.give(i, [&] { return scaled(scaled(s.saved(i)) * s.cotangent()); });
+          s.give(i, [&] { return s.saved(i) * s.cotangent(); });
         }
       };
     }
     return product;
   }
 
+  /// The square root of a sum of squares. Only those of float64 can leave its range.
+  Tensor root() const {
+    if (dtype_ != DType::Float64) return power_or_zero(sum(), 0.5).to(dtype_);
+    // These powers of two bring them back. The device chooses, so that the host need not wait.
+    const auto root_at = [this](double scale) { return sqrt(wrap(total(scale))) / scale; };
+    const Tensor plain = root_at(1);
+    const Tensor large = root_at(0x1p-600);
+    const Tensor small = root_at(0x1p600);
+    const Tensor norm = where(plain > 0x1p500, large, where(plain < 0x1p-450, small, plain));
+    std::vector<Tensor> vectors;
+    for (std::size_t i = 0; i < factors_.size(); i += 2) vectors.push_back(factors_[i]);
+    Tensor result = wrap(array_of(op_, norm));
+    if (const std::shared_ptr<Node> node = begin_node(op_, vectors)) {
+      Node::attach(node, result);
+      for (std::uint32_t i = 0; i < vectors.size(); ++i) node->save(vectors[i], for_input(i));
+      node->save(result);
+      node->derivative = [](Step& s) {
+        const Tensor length = s.saved(s.node().inputs.size());
+        const Tensor divisor = where(length == 0, INFINITY, length);  // every derivative is 0 there
+        for (std::size_t i = 0; i < s.node().inputs.size(); ++i) {
+          s.give(i, [&] { return s.saved(i).to(DType::Float64) / divisor * s.cotangent(); });
+        }
+      };
+    }
+    return result;
+  }
+
  private:
+  /// With every factor scaled first.
   Array total(double scale) const {
     Owners& all = meet_on(Meeting(op_), in_shards_);
     Array sum = filled({}, 0, DType::Float64,
@@ -92,22 +119,6 @@ class Products {
   std::vector<Tensor> factors_, in_shards_, whole_;
 };
 
-Tensor root_of(const Products& squares) {
-  Tensor sum = squares.sum();
-  // Only the squares of float64 can leave its range. These powers of two bring them back. A GPU
-  // goes without, since to look at the sum would stall it in every step.
-  if (squares.dtype() == DType::Float64 && sum.device() == Device::cpu()) {
-    const auto value = sum.item<double>();
-    const int shift = value > 0x1p1000 ? -600 : value < 0x1p-900 ? 600 : 0;
-    squares.owners().meet(Meeting("the range of norm"));
-    if (squares.owners().agree(shift) && shift != 0) {
-      const double scale = std::ldexp(1.0, shift);
-      return power_or_zero(squares.sum(scale), 0.5) / scale;
-    }
-  }
-  return power_or_zero(sum, 0.5).to(squares.dtype());
-}
-
 }  // namespace
 
 Tensor Parameters::dot(const Parameters& other) const {
@@ -121,7 +132,7 @@ Tensor Parameters::dot(const Parameters& other) const {
 Tensor Parameters::norm() const {
   const Products squares("norm", *this, *this);
   Tensor result;
-  squares.owners().all_or_none("the end of norm", [&] { result = root_of(squares); });
+  squares.owners().all_or_none("the end of norm", [&] { result = squares.root(); });
   return result;
 }
 

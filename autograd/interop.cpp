@@ -76,7 +76,7 @@ Tensor detail::converted_buffer(const char* op, const void* data, char kind, std
   while (outer > 0 && strides[outer - 1] == out.strides[outer - 1]) --outer;
   const std::int64_t run = count(subshape(shape, outer, shape.size()));
   {
-    const Pins pins(kUpload, {writing(out)});
+    const Pins pins("upload", {writing(out)});
     for (std::int64_t first = 0; first < out.size(); first += run) {
       std::int64_t offset = 0;
       for (std::size_t i = 0; i < outer; ++i) {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <unordered_map>
 
+#include "shardgrad/autograd/engine/averaged_inputs.h"
 #include "shardgrad/autograd/state/leaves.h"
 #include "shardgrad/autograd/state/names.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -89,7 +90,7 @@ void Parameters::add(std::string_view prefix, const Parameters& others) {
     MoreNames::own(*this).aliases.emplace_back(stem + alias, stem + first);
   }
   for (const Latent& latent : more.latent) {
-    MoreNames::own(*this).latent.push_back({stem + latent.prefix, latent.find});
+    MoreNames::own(*this).latent.push_back({stem + latent.prefix, latent.find, latent.owners});
   }
 }
 
@@ -142,6 +143,7 @@ Parameters Parameters::grads() const {
   for (Tensor& tensor : gradients) {
     if (!tensor.defined()) continue;
     const TensorImpl& impl = impl_of("grads", tensor);
+    check_gradient_is_own(impl);
     if (impl.sharded_leaf && &owners_of(impl.array) != settled) {
       gradient_owners_of(impl.array).settle();
       settled = &owners_of(impl.array);

@@ -17,7 +17,7 @@ PendingItem::PendingItem(const Tensor& tensor) {
     fail("PendingItem: the tensor has shape {}, not one element", array.shape);
   }
   const Array value = densified(array, DType::Float64);
-  const Pins pins(kDownload, {reading(value)});
+  const Pins pins("download", {reading(value)}, Work::Download);
   download_ = driver(value.device()).start_download(pins.stream(), pins[0], value.bytes());
 }
 

@@ -35,8 +35,11 @@ struct SaveOptions {
   std::map<std::string, std::string> metadata{};
 };
 
-/// Writes the defined tensors to `path`. Rank 0 does so, gathering one unit at a time. If none is
-/// sharded this is no meeting, and every rank that calls it writes its own values.
+/// Writes the defined tensors to `path`. If none is sharded, nor is the state of a sharded one,
+/// this is no meeting, and every rank that calls it writes its own values.
+///
+/// At a meeting, the ranks' running statistics are averaged by the batches that each saw. Any other
+/// plain tensor must be the same on all ranks, unless they hold a `PerRank`.
 ///
 /// However this ends, `path` loads as the checkpoint that was there or as the whole new one.
 void save(const Parameters& tensors, const std::string& path, const SaveOptions& options = {});

@@ -1,5 +1,6 @@
 #include "shardgrad/autograd/tensor.h"
 
+#include "shardgrad/autograd/engine/averaged_inputs.h"
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/kernels/calls/map.h"
@@ -70,6 +71,7 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
 
 Tensor Tensor::grad() const {
   const TensorImpl& impl = impl_of("grad", *this);
+  check_gradient_is_own(impl);
   if (!impl.sharded_leaf) return impl.grad;
   GradientOwners& owners = gradient_owners_of(impl.array);
   owners.settle();

@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/parts/batch_norm.h"
+#include "shardgrad/autograd/ops/parts/peers.h"
 #include "shardgrad/nn/init.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -11,6 +12,7 @@ namespace shardgrad::nn {
 BatchNormNd::BatchNormNd(std::int64_t sides, std::int64_t num_features,
                          const BatchNormNdOptions& options)
     : sides_(sides), options_(options) {
+  if (const auto& peers = detail::Peers::of(options.across)) layer_ = peers->number_layer();
   if (options.affine) {
     weight = init::constant_(parameter(num_features), 1);
     bias = parameter(num_features);
@@ -43,7 +45,8 @@ Tensor BatchNormNd::operator()(const Tensor& x) const {
        tracks && !options_.momentum},
       weight, bias,
       {is_training() || !running_mean.defined(), options_.momentum.value_or(0), options_.eps,
-       is_training() ? options_.across : Ranks()});
+       is_training() ? options_.across : Ranks()},
+      layer_);
 }
 
 }  // namespace shardgrad::nn

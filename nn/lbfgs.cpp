@@ -11,13 +11,14 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/autograd/state/undo.h"
 #include "shardgrad/nn/optim/line_search.h"
 #include "shardgrad/nn/optim/stored_curvature.h"
 #include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/numbers/classify.h"
+#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
-#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad::optim {
 
@@ -138,11 +139,13 @@ Parameters LBFGS::trained() const {
 
 Tensor LBFGS::step(const std::function<Tensor()>& closure) {
   const NoGrad unrecorded;
-  const Parameters moving = trained();
+  Parameters moving;
+  checked_by_all(kLbfgs, parameters_.tensors(), [&] {
+    moving = trained();
+    Run::require_inside(kLbfgs, moving.tensors());
+    if (!moving[0].is_sharded()) refuse_unsharded_step(kLbfgs, text("'{}'", moving.begin()->first));
+  });
   const std::vector<Tensor> tensors = moving.tensors();
-  if (!tensors.front().is_sharded()) {
-    warn_of_unsharded_step(kLbfgs, text("'{}'", moving.begin()->first));
-  }
   Owners& owners = meet_on(Meeting("LBFGS step").with("lr", options_.lr), tensors);
   // What was learned about the curvature with other parameters belongs to another problem.
   const auto same = [](const auto& a, const auto& b) { return a.first == b.first; };

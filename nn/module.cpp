@@ -53,7 +53,9 @@ std::string Visitor::join(std::string_view prefix, std::string_view name) {
 }
 
 void Visitor::operator()(std::string_view name, Tensor& parameter) {
-  if (on_tensor_ && parameter.defined()) on_tensor_(join(prefix_, name), parameter, false);
+  if (!on_tensor_ || !parameter.defined()) return;
+  impl_of("visit", parameter).parameter = true;
+  on_tensor_(join(prefix_, name), parameter, false);
 }
 
 void Visitor::buffer(std::string_view name, Tensor& buffer) {

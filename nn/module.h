@@ -36,7 +36,8 @@ class Visitor {
   void operator()(std::string_view name, std::vector<T>& list) {
     for (std::size_t i = 0; i < list.size(); ++i) (*this)(join(name, std::to_string(i)), list[i]);
   }
-  /// State that is stored and moved with the module, but is neither trained nor sharded.
+  /// State that is stored and moved with the module, but is not trained. It is each rank's own,
+  /// unless it is passed to `shard` too.
   void buffer(std::string_view name, Tensor& buffer);
 
  private:

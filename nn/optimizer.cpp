@@ -2,14 +2,15 @@
 
 #include <set>
 
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/autograd/state/blocks.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
 #include "shardgrad/nn/optim/state.h"
 #include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/memory/pins.h"
+#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
-#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad {
 
@@ -134,7 +135,7 @@ void Optimizer::prepare(Blocks& blocks) const {
     const Array& array = impl.array;
     if (!impl.sharded_leaf) {
       if (!impl.grad.defined()) continue;
-      warn_of_unsharded_step(kOptimizerStep, text("'{}'", state.name));
+      refuse_unsharded_step(kOptimizerStep, text("'{}'", state.name));
       secure_for_write(kOptimizerStep, array);
     }
     const std::int64_t length = owners_of(array).range(array).size();
@@ -199,7 +200,6 @@ void Optimizer::step() {
   if (parameters_.empty()) {
     fail("{}: there are no parameters; does visit() show them?", kOptimizerStep);
   }
-  check_trainable_together(kOptimizerStep, parameters_);
   Meeting meeting(kOptimizerStep);
   for (const Group& group : groups_) {
     meeting.with("lr", group.lr);
@@ -208,7 +208,11 @@ void Optimizer::step() {
   const std::vector<Tensor> parameters = parameters_.tensors();
   Owners& owners = common_owners(kOptimizerStep, parameters);
   Blocks blocks(kOptimizerStep);
-  owners.prepare(meeting, [&] { prepare(blocks); });
+  owners.prepare(meeting, [&] {
+    check_trainable_together(kOptimizerStep, parameters_);
+    Run::require_inside(kOptimizerStep, parameters);
+    prepare(blocks);
+  });
   meet_on(std::move(meeting), parameters);
 
   std::vector<Move> all = moves();
@@ -233,7 +237,8 @@ void Optimizer::step() {
 }
 
 Parameters Optimizer::state_dict() {
-  check_trainable_together("optimizer state", parameters_);
+  checked_by_all("optimizer state", parameters_.tensors(),
+                 [&] { check_trainable_together("optimizer state", parameters_); });
   return state_->state_dict();
 }
 

@@ -29,8 +29,6 @@ Warnings& warnings() {
   return *all;
 }
 
-thread_local bool per_rank = false;
-
 void print(const std::string& message) {
   std::fputs(text("shardgrad: warning: {}\n", message).c_str(), stderr);
 }
@@ -42,8 +40,6 @@ WarningHandler set_warning_handler(WarningHandler handler) {
   warnings().causes.clear();  // the new handler has heard of none
   return std::exchange(warnings().handler, std::move(handler));
 }
-
-PerRank::PerRank() : meant_(per_rank, true) {}
 
 void detail::warn(std::string_view cause, const std::string& message) {
   Warnings& all = warnings();
@@ -59,14 +55,6 @@ void detail::warn(std::string_view cause, const std::string& message) {
     all.held += std::string(cause) + '\0' + message + '\0';
   }
   all.causes.emplace(cause);
-}
-
-void detail::warn_of_unsharded_step(const char* op, std::string_view tensor) {
-  if (per_rank || !Membership::among_others()) return;
-  warn("unsharded step",
-       text("{}: {} trains but is not sharded, so each rank steps a copy of its own by its own "
-            "gradient; pass it to sg::shard, or if you mean that, hold an sg::PerRank",
-            op, tensor));
 }
 
 bool detail::holds_warnings() {

@@ -3,8 +3,6 @@
 #include <functional>
 #include <string>
 
-#include "shardgrad/runtime/scoped.h"
-
 /// \file
 /// Warnings of programs that are legal, but nearly always a mistake. By default each cause gets one
 /// line on standard error, from one rank.
@@ -20,16 +18,5 @@ using WarningHandler = std::function<void(const std::string& message)>;
 /// It is called once for each cause, on every rank that meets the cause. If it throws, the call
 /// that warned has changed nothing, and warns again the next time.
 WarningHandler set_warning_handler(WarningHandler handler);
-
-/// Says, on this thread and for as long as it lives, that unsharded tensors are meant to train on
-/// each rank's own data. Stepping them then gives no warning.
-class PerRank : detail::Immovable {
- public:
-  /// Starts the scope.
-  [[nodiscard]] PerRank();
-
- private:
-  detail::Scoped<bool> meant_;
-};
 
 }  // namespace shardgrad

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "shardgrad/autograd/engine/observer.h"
+#include "shardgrad/autograd/tensor.h"
 #include "shardgrad/runtime/ranks/owners.h"
 
 namespace shardgrad::detail {
@@ -13,6 +14,11 @@ class GradientOwners : public Owners {
  public:
   /// Who hears of the nodes that involve their tensors.
   virtual NodeObserver& observer() = 0;
+
+  /// Whether this thread may meet them, which it cannot once their World has ended.
+  virtual bool can_meet() const = 0;
+  /// The differentiable sum of the owners' plain tensors, at that meeting.
+  virtual Tensor all_reduce(const Meeting& meeting, const Tensor& own) = 0;
 
   /// Waits until every rank is reading or at a meeting, and all sums are complete. No meeting.
   virtual void settle() = 0;

@@ -87,6 +87,8 @@ class Node : Immovable {
   /// Whether the derivative is a meeting, which a rank attends even with nothing to give. It then
   /// needs all that the node saved.
   bool meets = false;
+  /// Whether it picks some elements of its one input, and adds to just those of the gradient.
+  bool picks = false;
   std::vector<Edge> inputs;
   std::vector<Saved> saved;
   std::function<void(Step&)> derivative;

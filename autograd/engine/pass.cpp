@@ -64,7 +64,6 @@ void Pass::capture(const Tensor& input) {
 
 void Pass::send(const Tensor& leaf, RankMean& mean, std::size_t i) {
   targets_[{TensorAccess::impl(leaf).get(), 0}] = {{}, i, &mean};
-  reduces_ = true;
 }
 
 Tensor Pass::captured(const Tensor& input) const {
@@ -116,7 +115,7 @@ void Pass::find_routes() {
   for (auto task = tasks_.rbegin(); task != tasks_.rend(); ++task) {
     const Node& node = **task->node;
     // Another rank may need what this one does not, so a pass of all ranks skips no meeting.
-    task->runs = node.meets && (options_.accumulate || reduces_);
+    task->runs = node.meets && (options_.accumulate || options_.of_all_ranks);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       routes_[task->first_route + i] = route_of(node.inputs[i]);
       task->runs = task->runs || routes_[task->first_route + i].needed();
@@ -212,8 +211,14 @@ void Pass::run() {
   start_->derivative = [this](Step& s) {
     for (std::size_t i = 0; i < cotangents_.size(); ++i) s.give(i, cotangents_[i]);
   };
+  // Nothing that is older than all the inputs leads to one.
+  if (floor_ == 0 && targets_.empty() && !captures_.empty()) {
+    floor_ = captures_.begin()->first.first;
+  }
   find_tasks();
   find_routes();
+  std::optional<Run::Aside> aside;
+  if (!options_.create_graph) aside.emplace();
   Observers observers;
   if (!options_.within_op) observers.pass_began(check_and_schedule());
   for (std::size_t index = 0; index < tasks_.size();) {

@@ -17,6 +17,8 @@ class Pass : Immovable {
     bool create_graph = false;
     /// Whether gradients go to every leaf's `grad()`. If not, they go where they were asked for.
     bool accumulate = false;
+    /// Whether every rank runs one at this point, as they must for a mean of their gradients.
+    bool of_all_ranks = false;
     /// Whether it is part of one op, which has pinned its operands and made the leaves itself.
     bool within_op = false;
     /// Whether the leaves' gradients are wanted only to be differentiated, and are never read.
@@ -102,7 +104,6 @@ class Pass : Immovable {
   void write(const Route& route, const Edge& edge, Addend gradient);
 
   Options options_;
-  bool reduces_ = false;
   /// The lowest sequence number that the pass goes down to.
   std::uint64_t floor_ = 0;
   std::map<Endpoint, Target> targets_;

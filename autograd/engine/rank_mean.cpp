@@ -2,17 +2,13 @@
 
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/kernels/calls/map.h"
-#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 
-std::vector<Tensor> RankMean::compute(Meeting entry, const std::vector<Array>& models,
-                                      bool create_graph, FunctionRef<void(RankMean&)> work) {
-  GradientOwners& owners = gradient_owners_of(models.front());
-  for (const Array& model : models) {
-    if (&owners_of(model) != &owners) fail("grad: its inputs are sharded in different Worlds");
-    entry.on(model);
-  }
+std::vector<Tensor> RankMean::compute(GradientOwners& owners, Meeting entry,
+                                      const std::vector<Array>& models, bool create_graph,
+                                      FunctionRef<void(RankMean&)> work) {
+  for (const Array& model : models) entry.on(model);
   owners.meet(entry.with("create_graph", create_graph ? 1 : 0));
   RankMean mean(owners, models);
   owners.all_or_none("the end of grad", [&] { work(mean); });
@@ -22,7 +18,7 @@ std::vector<Tensor> RankMean::compute(Meeting entry, const std::vector<Array>& m
   for (const Array& sum : mean.sums_) {
     means.push_back(owners.close_sum(sum) ? wrap_new(sum) : Tensor());
   }
-  if (create_graph) mean.record(models, means);
+  if (create_graph && !models.empty()) mean.record(models, means);
   return means;
 }
 
@@ -44,8 +40,8 @@ void RankMean::record(const std::vector<Array>& models, const std::vector<Tensor
   node->derivative = [models, sum_of_term = std::move(sum_of_term_),
                       call = owners_.identity(*sums_.front().storage)](Step& s) {
     const Meeting entry = Meeting("backward through grad").with("call", Digest().add(call));
-    const std::vector<Tensor> cotangents =
-        compute(entry, models, Step::recording(), [&](RankMean& mean) {
+    const std::vector<Tensor> cotangents = compute(
+        gradient_owners_of(models.front()), entry, models, Step::recording(), [&](RankMean& mean) {
           for (std::size_t i = 0; i < models.size(); ++i) {
             if (s.cotangent(i).defined()) mean.add(i, s.cotangent(i));
           }

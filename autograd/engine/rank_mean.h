@@ -9,8 +9,9 @@ class RankMean : Immovable {
  public:
   /// Meets, lets `work` add this rank's terms, and meets again. If `work` throws on any rank, all
   /// throw. Each result is aligned with its model, or undefined if no rank added to it.
-  static std::vector<Tensor> compute(Meeting entry, const std::vector<Array>& models,
-                                     bool create_graph, FunctionRef<void(RankMean&)> work);
+  static std::vector<Tensor> compute(GradientOwners& owners, Meeting entry,
+                                     const std::vector<Array>& models, bool create_graph,
+                                     FunctionRef<void(RankMean&)> work);
 
   void add(std::size_t i, const Tensor& term);
   /// Adds a term that has no graph.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "shardgrad/autograd/engine/origin.h"
+
 namespace shardgrad::detail {
 namespace {
 
@@ -25,6 +27,23 @@ std::shared_ptr<Node> begin_node(const char* op, std::initializer_list<Argument>
 
 std::shared_ptr<Node> begin_node(const char* op, std::span<const Tensor> inputs) {
   return node_for(op, inputs);
+}
+
+void note_origin(const Array& result, std::initializer_list<Argument> inputs,
+                 std::initializer_list<Keep> keep) {
+  const auto own = [](Argument operand) {
+    return operand.tensor->defined() && !may_have_origin(optional_array_of(*operand.tensor));
+  };
+  if (std::any_of(inputs.begin(), inputs.end(), own)) return;
+  std::vector<const Array*> operands;
+  const auto add = [&](Argument operand) {
+    if (operand.tensor->defined()) operands.push_back(&optional_array_of(*operand.tensor));
+  };
+  std::for_each(inputs.begin(), inputs.end(), add);
+  for (const Keep& item : keep) {  // such as indices
+    if (item.argument) add(*item.argument);
+  }
+  inherit_origin(result, operands);
 }
 
 void finish_node(const std::shared_ptr<Node>& node, const Tensor& result,

@@ -111,6 +111,10 @@ std::shared_ptr<Node> begin_node(const char* op, std::span<const Tensor> inputs)
 void finish_node(const std::shared_ptr<Node>& node, const Tensor& result,
                  std::initializer_list<Keep> keep);
 
+/// Gives an op's result its origin, from the tensors that went in.
+void note_origin(const Array& result, std::initializer_list<Argument> inputs,
+                 std::initializer_list<Keep> keep);
+
 /// Throws if an op of the program, not one of a derivative, gave a NaN. Only for anomaly mode.
 void check_result(const char* op, const Tensor& result, std::span<const Argument> inputs);
 /// Throws if a node's derivative gave a NaN. Only for anomaly mode.
@@ -125,6 +129,7 @@ Tensor record(const char* op, Array result, std::initializer_list<Argument> inpu
               std::initializer_list<Keep> keep, Derivative derivative) {
   static_assert(std::is_trivially_copy_constructible_v<Derivative>,
                 "a derivative gets its tensors from what was saved, never from its closure");
+  note_origin(result, inputs, keep);
   Tensor tensor = wrap(std::move(result));
   if (!is_floating(tensor.dtype())) return tensor;
   if (is_anomaly_enabled()) check_result(op, tensor, {inputs.begin(), inputs.size()});
@@ -133,6 +138,12 @@ Tensor record(const char* op, Array result, std::initializer_list<Argument> inpu
     finish_node(node, tensor, keep);
   }
   return tensor;
+}
+
+/// Marks the op that made a tensor as one that `picks`, if it was recorded.
+inline Tensor picked(Tensor result) {
+  if (Node* node = TensorAccess::impl(result)->node.get()) node->picks = true;
+  return result;
 }
 
 /// `record`, for an op of several results that saves all its operands and then `more`.

@@ -1,11 +1,22 @@
 #pragma once
 
+#include <atomic>
+
 #include "shardgrad/autograd/tensor.h"
 #include "shardgrad/runtime/memory/array.h"
 
 namespace shardgrad::detail {
 
 class Node;
+
+/// What is known of a running statistic, besides its values.
+struct Followed {
+  /// How many of this rank's batches went into it.
+  std::int64_t batches;
+  /// For a bfloat16 one, its values in float32, where small moves add up.
+  Array master;
+  std::uint64_t serial, version;  ///< Of the storage.
+};
 
 /// What copies of a `Tensor` share.
 struct TensorImpl {
@@ -18,8 +29,24 @@ struct TensorImpl {
   /// Whether this is the tensor that was sharded, or was made sharded, and not merely a view of
   /// it. Its gradient is then a mean over ranks, which its owners keep.
   bool sharded_leaf = false;
-  bool parameter = false;  ///< Whether it was made for a model, by `nn::parameter`.
-  Tensor grad;             ///< The gradient of any other leaf.
+  /// Whether it was made for a model, or a module has shown it as a parameter.
+  std::atomic<bool> parameter = false;
+  /// Whether `grad` has given it a gradient.
+  std::atomic<bool> differentiated = false;
+  Tensor grad;  ///< The gradient of a leaf that is not sharded.
+  std::unique_ptr<Followed> followed;
+
+  /// Null unless it is a running statistic, and nothing else has written to it since.
+  const Followed* statistic() const {
+    return followed && followed->version == array.storage->version() &&
+                   followed->serial == array.storage->serial()
+               ? followed.get()
+               : nullptr;
+  }
+  void note_statistic(std::int64_t batches, Array master = {}) {
+    followed = std::make_unique<Followed>(
+        Followed{batches, std::move(master), array.storage->serial(), array.storage->version()});
+  }
 };
 
 struct TensorAccess {

@@ -2,6 +2,7 @@
 
 #include <typeinfo>
 
+#include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/state/update.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -26,11 +27,24 @@ Parameters with_latent(const Parameters& tensors, Latent::Wanted wanted) {
   return all;
 }
 
-Owners& meet_over(const char* op, const Parameters& tensors, const std::string& path) {
+Owners& owners_of_set(const char* op, const Parameters& tensors) {
+  Owners& owners = common_owners(op, tensors.tensors());
+  if (&owners != &sole_owner()) return owners;
+  for (const Latent& latent : MoreNames::of(tensors).latent) {
+    const auto job = std::static_pointer_cast<GradientOwners>(latent.owners.lock());
+    if (job && job->can_meet()) return *job;
+  }
+  return owners;
+}
+
+void meet_over(Owners& owners, const char* op, const Parameters& tensors, const std::string& path) {
   Digest names;
-  for (const auto& [name, tensor] : tensors) names.add(name);
-  return meet_on(Meeting(op).with("names", names).with("path", Digest().add(path)),
-                 tensors.tensors());
+  Meeting meeting(op);
+  for (const auto& [name, tensor] : tensors) {
+    names.add(name);
+    if (tensor.defined() && tensor.is_sharded()) meeting.on(array_of(op, tensor));
+  }
+  owners.meet(meeting.with("names", names).with("path", Digest().add(path)));
 }
 
 std::optional<std::vector<std::uint64_t>> sum_checksums(Owners& owners,

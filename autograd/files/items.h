@@ -25,8 +25,12 @@ std::vector<Item> items_of(const char* op, const Parameters& tensors);
 /// is sharded has to be made.
 Parameters with_latent(const Parameters& tensors, Latent::Wanted wanted);
 
-/// Meets the owners of the sharded tensors, who must all name these tensors and this path.
-Owners& meet_over(const char* op, const Parameters& tensors, const std::string& path);
+/// Those who save or load a set together: the owners of its sharded tensors, or for an optimizer's
+/// state those of the parameters.
+Owners& owners_of_set(const char* op, const Parameters& tensors);
+
+/// Meets them. They must all name these tensors and this path.
+void meet_over(Owners& owners, const char* op, const Parameters& tensors, const std::string& path);
 
 /// The checksum of an owner's part of a tensor.
 struct PartSum {

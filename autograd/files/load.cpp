@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/files/delivery.h"
 #include "shardgrad/autograd/files/elements.h"
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/autograd/save.h"
 #include "shardgrad/autograd/state/update.h"
 #include "shardgrad/kernels/calls/recipe.h"
@@ -88,15 +89,19 @@ Tensor blank_for(const std::string& path, const std::string& name,
 LoadReport load(const Parameters& tensors, const std::string& path, const LoadOptions& options) {
   std::optional<CheckpointReader> opened;
   Renamed names;
-  meet_over("load", tensors, path).all_or_none("opening for load", [&] {
+  Owners& owners = owners_of_set("load", tensors);
+  meet_over(owners, "load", tensors, path);
+  owners.all_or_none("opening for load", [&] {
+    Run::require_inside("load", tensors.tensors());
     naming("load", [&] { names = renamed(opened.emplace(path), path, options); });
   });
   const CheckpointReader& checkpoint = *opened;
-  const Parameters all = with_latent(
-      tensors, [&](const std::string& name, bool /*exists*/) { return names.contains(name); });
+  Parameters all;
+  owners.prepare(Meeting("load"), [&] {
+    all = with_latent(
+        tensors, [&](const std::string& name, bool /*exists*/) { return names.contains(name); });
+  });
   const std::vector<Item> items = items_of("load", all);
-  Owners& owners = common_owners("load", all.tensors());
-
   LoadReport report;
   std::vector<Match> matches;
   std::vector<Delivery> deliveries;

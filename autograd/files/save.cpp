@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <set>
 
+#include "shardgrad/autograd/files/copies.h"
 #include "shardgrad/autograd/files/reader.h"
 #include "shardgrad/autograd/files/writer.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -130,17 +131,18 @@ std::uint64_t layout_of(std::span<const Item> items, const SaveOptions& options)
 }  // namespace
 
 void save(const Parameters& tensors, const std::string& path, const SaveOptions& options) {
-  const Parameters all =
-      with_latent(tensors, [](const std::string&, bool exists) { return exists; });
-  const std::vector<Item> items = items_of("save", all);
-  const std::uint64_t layout = layout_of(items, options);
-  Owners& owners = meet_over("save", all, path);
-  // A GPU reports errors late, and an owner that writes nothing may be the one to have met one.
+  Owners& owners = owners_of_set("save", tensors);
+  std::vector<Item> items;
   owners.all_or_none("the start of save", [&] {
+    const Parameters all =
+        with_latent(tensors, [](const std::string&, bool exists) { return exists; });
+    meet_over(owners, "save", all, path);
+    items = items_of("save", reconciled(owners, all));
+    // A GPU reports errors late, and an owner that writes nothing may be the one to have met one.
     for (const Item& item : items) synchronize(item.array.device());
   });
-  // Rank 0's options and plain tensors count. If others have different ones, they only serve it.
-  const bool together = owners.agree(layout);
+  // Rank 0's options count. If others have different ones, they only serve it.
+  const bool together = owners.agree(layout_of(items, options));
   try {
     owners.all_or_none("the end of save", [&] {
       if (!together && owners.rank() != 0) return;

@@ -4,6 +4,7 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/parts/channel_norm.h"
 #include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/autograd/state/update.h"
 #include "shardgrad/kernels/calls/batch_norm.h"
 #include "shardgrad/kernels/calls/map.h"
@@ -75,41 +76,17 @@ void measure_over_ranks(const Peers& peers, BatchNormPass& pass) {
   pass.totals = array_of(kBatchNorm, totals());
 }
 
-/// Lets a kernel update a tensor, or a copy of one that is not plain, dense and of that kind.
-void with_buffer(const Tensor& buffer, Device device, std::optional<DType> dtype,
-                 FunctionRef<void(const Array&)> kernel) {
-  if (!buffer.defined()) return kernel({});
-  const Array& array = array_of(kBatchNorm, buffer);
-  const DType type = dtype.value_or(array.dtype());
-  if (array.dense() && !buffer.is_sharded() && array.device() == device && array.dtype() == type) {
-    return update(Meeting(kBatchNorm), {&buffer, 1}, {},
-                  [&](const Array& out, const Array& /*operand*/) { kernel(out); });
+/// The ranks must be at the same layer, and not merely at one of the same width.
+Meeting meeting_at(std::int64_t layer, std::initializer_list<const Tensor*> tensors) {
+  Meeting meeting(kBatchNorm);
+  for (const Tensor* tensor : tensors) {
+    if (tensor->defined() && tensor->is_sharded()) return meeting.on(array_of(kBatchNorm, *tensor));
   }
-  Array copy = copied(array, type);
-  if (copy.device() != device) copy = moved(copy, device);
-  kernel(copy);
-  buffer.copy_(wrap(copy));
+  return meeting.with("layer", static_cast<double>(layer));
 }
 
-void follow(const BatchNormPass& pass, const RunningStatistics& running, double momentum) {
-  if (!running.mean.defined() && !running.batches.defined()) return;
-  const NoGrad unrecorded;
-  const Device device = pass.x.device();
-  const RunningCall call{pass.x.shape[1], pass.count, momentum, running.averages, {}, {}, {}, {}};
-  with_buffer(running.mean, device, {}, [&](const Array& mean) {
-    with_buffer(running.variance, device, {}, [&](const Array& variance) {
-      with_buffer(running.batches, device, DType::Int64, [&](const Array& batches) {
-        follow_batch(call, pass.statistics, mean, variance, batches);
-      });
-    });
-  });
-}
-
-}  // namespace
-
-Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& running,
-                                   const Tensor& weight, const Tensor& bias,
-                                   const BatchNormOptions& options) {
+Tensor normalise_batch(const Tensor& x, const RunningStatistics& running, const Tensor& weight,
+                       const Tensor& bias, const BatchNormOptions& options, std::int64_t layer) {
   check_operands(x, {running.mean, running.variance, weight, bias}, options);
   check_counter(running.batches);
   if (!options.training && is_grad_enabled() &&
@@ -121,11 +98,17 @@ Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& run
                      .weight = optional_array_of(weight),
                      .bias = optional_array_of(bias)};
   ChannelNorm norm{options.eps};
+  const Array y = Array::empty(kBatchNorm, x.shape(), x.dtype(), x.device());
+  pass.statistics =
+      Array::empty(kBatchNorm, {x.size(1), BatchNormCall::kStatistics}, DType::Float64, x.device());
+  const std::shared_ptr<const Peers>& peers = Peers::of(options.across);
   if (options.training) {
-    const std::shared_ptr<const Peers>& peers = Peers::of(options.across);
     const Axis axis = axis_of(x.shape(), 1);
     Peers::Tally batch{axis.outer * axis.inner, is_grad_enabled() && x.requires_grad()};
-    if (peers) batch = peers->count(Meeting(kBatchNorm).flag(batch.raised), batch.total);
+    if (peers) {
+      batch = peers->count(meeting_at(layer, {&weight, &bias, &running.mean}).flag(batch.raised),
+                           batch.total);
+    }
     if (batch.total == 1) {
       fail("{}: {} has one value a channel, and so no variance; call eval(), or use a larger batch",
            kBatchNorm, x.shape());
@@ -140,18 +123,33 @@ Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& run
     pass.variance = array_of(kBatchNorm, running.variance);
   }
 
-  const Array y = Array::empty(kBatchNorm, x.shape(), x.dtype(), x.device());
-  pass.statistics =
-      Array::empty(kBatchNorm, {x.size(1), BatchNormCall::kStatistics}, DType::Float64, x.device());
   pass.finish({{{{}, y}}});
-  if (options.training) follow(pass, running, options.momentum);
+  if (options.training) running.follow(pass, options.momentum, peers != nullptr);
   return record_channel_norm(norm, y, pass.statistics, x, weight, bias);
+}
+
+}  // namespace
+
+Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& running,
+                                   const Tensor& weight, const Tensor& bias,
+                                   const BatchNormOptions& options, std::int64_t layer) {
+  Tensor y;
+  const auto work = [&] { y = normalise_batch(x, running, weight, bias, options, layer); };
+  const std::shared_ptr<const Peers>& peers = Peers::of(options.across);
+  if (!options.training || Run::replays()) {
+    work();
+  } else if (peers) {
+    peers->owners().prepare(Meeting(kBatchNorm), work);
+  } else {
+    checked_by_all(kBatchNorm, {&running.mean, 1}, work);
+  }
+  return y;
 }
 
 Tensor no_adl::batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                           const Tensor& weight, const Tensor& bias,
                           const BatchNormOptions& options) {
-  return counting_batch_norm(x, {running_mean, running_var}, weight, bias, options);
+  return counting_batch_norm(x, {running_mean, running_var}, weight, bias, options, 0);
 }
 
 }  // namespace shardgrad

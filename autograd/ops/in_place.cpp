@@ -17,15 +17,17 @@ Tensor write(Meeting meeting, const char* instead, const Tensor& target, const O
   const char* op = meeting.kind();
   const std::optional<Scalar>& number = TensorAccess::number(operand);
   const Tensor& other = TensorAccess::tensor(operand);
-  const bool recorded =
-      impl_of(op, target).requires_grad ||
-      (!number && impl_of(op, other).requires_grad && is_floating(target.dtype()));
-  if (is_grad_enabled() && recorded) {
+  checked_by_all(op, {&target, 1}, [&] {
+    const bool recorded =
+        impl_of(op, target).requires_grad ||
+        (!number && impl_of(op, other).requires_grad && is_floating(target.dtype()));
+    if (!number) array_of(op, other);
+    if (!is_grad_enabled() || !recorded) return;
     fail(
         "{}: an in-place write to {} cannot be recorded; to change a parameter hold an "
         "sg::NoGrad, and inside a computation write `{}`",
         op, describe(array_of(op, target)), instead);
-  }
+  });
   if (number) meeting.with("value", number->as<double>());
   update(meeting, {&target, 1}, {&other, 1}, [&](const Array& out, const Array& values) {
     kernel(out, number ? Input(*number) : Input(values));
@@ -36,11 +38,13 @@ Tensor write(Meeting meeting, const char* instead, const Tensor& target, const O
 /// Refuses arithmetic whose result the target's type would truncate.
 void check_fits(const char* op, const Tensor& target, const Operand& operand) {
   const std::optional<Scalar>& number = TensorAccess::number(operand);
-  const DType from = number ? number->dtype() : array_of(op, TensorAccess::tensor(operand)).dtype();
-  const DType to = array_of(op, target).dtype();
-  if (!is_floating(to) && promote(from, to) != to) {
+  checked_by_all(op, {&target, 1}, [&] {
+    const DType from =
+        number ? number->dtype() : array_of(op, TensorAccess::tensor(operand)).dtype();
+    const DType to = array_of(op, target).dtype();
+    if (is_floating(to) || promote(from, to) == to) return;
     fail("{}: a {} result does not fit the {} tensor; use the out-of-place op", op, from, to);
-  }
+  });
 }
 
 template <class F>
@@ -54,12 +58,12 @@ Tensor combine(const char* op, const char* instead, const Tensor& target, const 
 }  // namespace
 
 Tensor Tensor::copy_(const Tensor& source) const {
-  const Meeting meeting("copy_");
   Tensor values = source;
-  if (array_of("copy_", source).device() != array_of("copy_", *this).device()) {
-    owners_of(impl_->array).prepare(meeting, [&] { values = source.to(device()); });
-  }
-  return write(meeting, "t = source.clone()", *this, values, assign);
+  checked_by_all("copy_", {this, 1}, [&] {
+    const Device own = array_of("copy_", *this).device();
+    if (array_of("copy_", source).device() != own) values = source.to(own);
+  });
+  return write(Meeting("copy_"), "t = source.clone()", *this, values, assign);
 }
 
 Tensor Tensor::fill_(Scalar value) const {

@@ -57,7 +57,7 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
         .take(pins.stream(), picking.call(table, indices, {pins[0], DType::Int64}),
               {pins[1], table.dtype()}, {pins[2], table.dtype()});
   }
-  return record(op, std::move(out), {x}, {index}, [picking](Step& s) {
+  return picked(record(op, std::move(out), {x}, {index}, [picking](Step& s) {
     if (Step::recording()) {
       const Tensor sum = s.take_sum(0);
       return s.give(0, put(picking, sum, array_of(picking.op, sum), s.saved(0), s.cotangent()));
@@ -67,7 +67,7 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
       add_picked(picking, sum, array_of(picking.op, s.saved(0)),
                  array_of(picking.op, s.cotangent()));
     });
-  });
+  }));
 }
 
 Tensor put(const Picking& picking, const Tensor& x, Array out, const Tensor& index,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/map.h"
@@ -14,6 +15,10 @@ using namespace detail;
 namespace {
 
 Tensor record_joined(const Array& joined, const std::vector<Tensor>& tensors, std::size_t along) {
+  std::vector<const Array*> operands;
+  operands.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) operands.push_back(&array_of("cat", tensor));
+  inherit_origin(joined, operands);
   Tensor result = wrap(joined);
   if (const std::shared_ptr<Node> node = begin_node("cat", tensors)) {
     Node::attach(node, result);

@@ -1,11 +1,17 @@
-// Products are trees of multiplications. Their derivatives then never divide, and so are exact at
-// zeros. In float64, no partial product of narrower numbers overflows soon or loses their digits.
+// Products are taken from the first factor on, in float64, so they overflow only if a running
+// product does. Their derivatives are recurrences too. Those never divide, and so are exact at
+// zeros.
 
-#include "shardgrad/autograd/engine/tensor_impl.h"
+#include <cmath>
+
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/view.h"
+#include "shardgrad/kernels/calls/launch.h"
 
 namespace shardgrad {
 
@@ -23,20 +29,34 @@ Tensor finished(const Tensor& y, const Tensor& x) {
   return y.dtype() == dtype ? clone(y) : to(y, dtype);
 }
 
-/// The products of neighbours along the second dimension. An odd last element is left out.
-Tensor pairs(const Tensor& rows) {
-  return slice(rows, 1, 0, -1, 2) * slice(rows, 1, 1, INT64_MAX, 2);
+/// Each element's predecessor along the second of three dimensions, and `first` before all.
+Tensor shifted(const Tensor& x, bool reversed, double first) {
+  const Tensor edge = full({x.size(0), 1, x.size(2)}, first, {x.dtype(), x.device()});
+  return reversed ? cat({slice(x, 1, 1), edge}, 1) : cat({edge, slice(x, 1, 0, -1)}, 1);
 }
 
-/// The running products along the second of three dimensions, from those of the pairs.
-Tensor running(const Tensor& rows) {
-  const std::int64_t length = rows.size(1);
-  if (length < 2) return rows;
-  const Tensor odd = running(pairs(rows));
-  const Tensor later = slice(rows, 1, 2, length, 2);
-  const Tensor even = cat({slice(rows, 1, 0, 1), slice(odd, 1, 0, later.size(1)) * later}, 1);
-  const std::int64_t half = length / 2;
-  return cat({flatten(stack({slice(even, 1, 0, half), odd}, 2), 1, 2), slice(even, 1, half)}, 1);
+/// yᵢ = factorsᵢ yᵢ₋₁ + termsᵢ along that dimension, or with no terms the running product.
+Tensor recurrence(const char* op, const Tensor& factors, const Tensor& terms, bool reversed) {
+  const Array& array = array_of(op, factors);
+  Array y = Array::empty(op, array.shape, array.dtype(), array.device());
+  launch(op, {reading(array), reading(optional_array_of(terms)), writing(y)}, [&](const Launch& k) {
+    k.backend.recur(k.stream, axis_of(array.shape, 1), reversed, k[0], k[1], k[2]);
+  });
+  const double start = terms.defined() ? 0 : 1;
+  return record(op, std::move(y), {factors, terms}, {factors, {kResult, for_input(0)}},
+                [op, reversed, start](Step& s) {
+                  const Tensor g =
+                      recurrence(op, shifted(s.saved(0), !reversed, 0), s.cotangent(), !reversed);
+                  s.give(1, g);
+                  s.give(0, [&] {
+                    // Beside an exact 0, the other side of a factor may well have overflowed.
+                    const Tensor before = shifted(s.saved(1), reversed, start);
+                    const auto unless_void = [](const Tensor& x, const Tensor& other) {
+                      return where(logical_and(other == 0, abs(x.detach()) == INFINITY), 0, x);
+                    };
+                    return unless_void(g, before) * unless_void(before, g);
+                  });
+                });
 }
 
 }  // namespace
@@ -52,18 +72,16 @@ Tensor no_adl::prod(const Tensor& x, const Dims& dims, bool keepdim) {
     }
   }
   const Dims result = reduced_shape(shape, set, keepdim);
-  Tensor rows = reshape(permute(widest(x), order), {count(result), -1});
-  while (rows.size(1) > 1) {
-    rows = rows.size(1) % 2 == 0 ? pairs(rows) : cat({pairs(rows), slice(rows, 1, -1)}, 1);
-  }
-  return finished(reshape(rows, result), x);
+  const Tensor rows = reshape(permute(widest(x), order), {count(result), -1, 1});
+  return finished(reshape(select(recurrence("prod", rows, {}, false), 1, -1), result), x);
 }
 
 Tensor no_adl::cumprod(const Tensor& x, std::int64_t dim) {
   const Dims& shape = array_of("cumprod", x).shape;
   const Axis axis = axis_of(shape, checked_dim("cumprod", dim, shape));
+  if (x.numel() == 0) return finished(x, x);
   const Tensor rows = reshape(widest(x), {axis.outer, axis.length, axis.inner});
-  return finished(reshape(running(rows), shape), x);
+  return finished(reshape(recurrence("cumprod", rows, {}, false), shape), x);
 }
 
 }  // namespace shardgrad

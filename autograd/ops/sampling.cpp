@@ -52,13 +52,11 @@ Tensor randperm(std::int64_t n, const RandomOptions& options) {
 }
 
 Tensor bernoulli(const Tensor& probabilities, Generator* generator) {
-  const Array& array = floating_array_of("bernoulli", probabilities);
+  floating_array_of("bernoulli", probabilities);
   const Tensor p = probabilities.detach();
-  if (array.size() > 0) {
+  if (!logical_and(p >= 0, p <= 1).all().item<bool>()) {
     const auto [low, high] = range_of(p);
-    if (!(low >= 0 && high <= 1)) {
-      fail("bernoulli: the probability {} is not between 0 and 1", low < 0 ? low : high);
-    }
+    fail("bernoulli: the probability {} is not between 0 and 1", low < 0 ? low : high);
   }
   const Tensor chance = rand_like(p, {.dtype = widened(p.dtype()), .generator = generator});
   return (chance < p).to(p.dtype());

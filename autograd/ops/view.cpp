@@ -49,13 +49,13 @@ Tensor add_to_part(const Tensor& sum, const Part& part, const Tensor& x) {
 }
 
 Tensor take_part(const Tensor& x, const Part& part) {
-  return record(part.op(), part.of(array_of(part.op(), x)), {x}, {}, [part](Step& s) {
+  return picked(record(part.op(), part.of(array_of(part.op(), x)), {x}, {}, [part](Step& s) {
     if (Step::recording()) return s.give(0, add_to_part(s.take_sum(0), part, s.cotangent()));
     s.write(0, [&](const Array& sum, bool fresh) {
       if (fresh) assign(sum, Scalar(0));
       accumulate(part.of(sum), array_of(part.op(), s.cotangent()), fresh);
     });
-  });
+  }));
 }
 
 std::size_t existing_dim(const char* op, const Tensor& x, std::int64_t dim) {

@@ -30,14 +30,13 @@ struct Pass::Derivative {
   std::vector<Start> starts;
   std::vector<Exit> exits;
   std::vector<Result> captures;
-  bool reduces = false;
+  bool of_all_ranks = false;
 
   /// The gradient of each exit that is no mean, and then of each capture.
   std::vector<Tensor> operator()() {
     const std::vector<std::shared_ptr<Node>> twins = region->twins_of(originals);
-    Pass pass({.retain_graph = true, .create_graph = true});
+    Pass pass({.retain_graph = true, .create_graph = true, .of_all_ranks = of_all_ranks});
     pass.floor_ = twins.back()->sequence;
-    pass.reduces_ = reduces;
     for (const auto& [node, output, cotangent] : starts) {
       Edge& root = pass.roots_.emplace_back(Edge::to(cotangent));
       root.node = twins[node];
@@ -77,17 +76,23 @@ void Pass::recompute(std::size_t index) {
 }
 
 std::size_t Pass::record_region(std::size_t first) {
-  Derivative derivative{(*tasks_[first].node)->region, {}, {}, {}, {}, reduces_};
-  std::unordered_set<const Node*> inside;
+  Derivative derivative{(*tasks_[first].node)->region, {}, {}, {}, {}, options_.of_all_ranks};
   std::size_t end = first;
-  for (; end < tasks_.size() && (*tasks_[end].node)->region == derivative.region; ++end) {
-    inside.insert(tasks_[end].node->get());
+  while (end < tasks_.size() && (*tasks_[end].node)->region == derivative.region) ++end;
+  // A node that picks from an outer tensor stays out, or each region would make a whole gradient.
+  std::unordered_set<const Node*> inside;
+  for (std::size_t index = end; index-- > first;) {
+    const Node& node = **tasks_[index].node;
+    if (!node.picks || lacks_values(index) || inside.contains(node.inputs.front().node.get())) {
+      inside.insert(&node);
+    }
   }
 
   std::set<Endpoint> known_exits;
   std::vector<Route> exit_routes;
   for (std::size_t index = first; index < end; ++index) {
     const Node& node = **tasks_[index].node;
+    if (!inside.contains(&node)) continue;
     derivative.originals.emplace_back(*tasks_[index].node);
     for (std::uint32_t output = 0; output < node.outputs; ++output) {
       Tensor cotangent = std::move(sums_[tasks_[index].first_sum + output]);
@@ -96,7 +101,8 @@ std::size_t Pass::record_region(std::size_t first) {
         cotangent = cotangent.clone();
       }
       if (cotangent.defined() || node.meets) {
-        derivative.starts.push_back({index - first, output, std::move(cotangent)});
+        derivative.starts.push_back(
+            {derivative.originals.size() - 1, output, std::move(cotangent)});
       }
       if (captures_.contains({node.identity, output})) {
         derivative.captures.emplace_back(node.identity, output);
@@ -118,14 +124,17 @@ std::size_t Pass::record_region(std::size_t first) {
 
   if (!derivative.starts.empty()) {
     const Scoped order(recording_order(), derivative.region->order() + 1);
-    const std::vector<Tensor> gradients = Region::run(derivative);
+    const std::vector<Tensor> gradients =
+        Region::run([shared = std::make_shared<Derivative>(derivative)] { return (*shared)(); });
     auto gradient = gradients.begin();
     for (std::size_t i = 0; i < exit_routes.size(); ++i, ++gradient) {
       if (gradient->defined()) deliver(exit_routes[i], derivative.exits[i].edge, *gradient);
     }
     for (const Result& result : captures) add_captured(result, *gradient++);
   }
-  for (std::size_t index = first; index < end; ++index) finish_task(index);
+  for (std::size_t index = first; index < end; ++index) {
+    inside.contains(tasks_[index].node->get()) ? finish_task(index) : run_task(index);
+  }
   return end;
 }
 

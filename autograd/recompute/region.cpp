@@ -6,6 +6,8 @@
 
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/kernels/calls/fingerprint.h"
+#include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/memory/external.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -28,6 +30,9 @@ void fingerprint(std::vector<Saved*> slots) {
 std::vector<Saved*> own_values(const Nodes& nodes, const Run& run) {
   std::vector<Saved*> own;
   for (const std::shared_ptr<Node>& node : nodes) {
+    // A recorded pass runs such a node by itself, so it keeps its indices.
+    const Node* source = node->picks ? node->inputs.front().node.get() : nullptr;
+    if (node->picks && (source == nullptr || source->sequence < nodes.front()->sequence)) continue;
     for (Saved& slot : node->saved) {
       // An edge keeps a leaf's values anyway, and a sharded tensor's belong to its owners.
       if (!slot.array.defined() || slot.leaf || slot.claim) continue;
@@ -94,6 +99,12 @@ void compare(std::span<const Original> originals, const Nodes& twins) {
   });
 }
 
+/// Borrowed memory may belong to the copy of the function that ran, which is about to go.
+void own_copy(Saved& slot) {
+  slot.array = copied(slot.array, slot.array.dtype());
+  slot.version = slot.array.storage->version();
+}
+
 /// Makes each twin a copy of its original in all but the recomputed values.
 void rewire(std::span<const Original> originals, const Nodes& twins) {
   std::unordered_map<const Node*, std::size_t> index_of;
@@ -117,6 +128,7 @@ void rewire(std::span<const Original> originals, const Nodes& twins) {
       if (slot.dropped()) {
         slot.array = std::move(twin.saved[k].array);
         slot.version = twin.saved[k].version;
+        if (slot.array.defined() && is_external(*slot.array.storage)) own_copy(slot);
       }
       twin.saved[k] = std::move(slot);
     }
@@ -129,7 +141,7 @@ class Region::DependencyFinder final : public PinWatcher {
  public:
   DependencyFinder(Region& region, const Run& run) : region_(region), run_(run) {}
 
-  void pinning(std::string_view /*op*/, std::span<const Use> uses) override {
+  void pinning(std::string_view /*op*/, std::span<const Use> uses, Work /*work*/) override {
     for (const Use& use : uses) {
       const StoragePtr& storage = use.array->storage;
       if (!run_.outside(*storage)) continue;
@@ -175,7 +187,7 @@ std::vector<Tensor> Region::run(Function function) {
   const auto on_node = [&](const std::shared_ptr<Node>& node) { recorded.push_back(node); };
   const Run run(Run::Kind::First, region->transcript_, on_node);
   DependencyFinder finder(*region, run);
-  std::vector<Tensor> results = region->function_();
+  std::vector<Tensor> results = Function(region->function_)();
 
   Nodes nodes;
   for (const std::weak_ptr<Node>& node : recorded) {
@@ -220,11 +232,12 @@ Nodes Region::twins_of(std::span<const Original> originals) {
       twins[found->second] = node;
     }
   };
+  const Function function = function_;
   {
     const EnableGrad recorded;
     const Scoped order(recording_order(), order_);
     const Run replay(Run::Kind::Replay, transcript_, on_node);
-    function_();
+    function();
   }
   if (place != nodes_) fail_other_ops();
   compare(originals, twins);

@@ -52,7 +52,8 @@ class Region : Immovable {
 
   explicit Region(Function function) : function_(std::move(function)) {}
 
-  Function function_;
+  /// Only copies of it are called. It could otherwise store a tensor that leads back to this.
+  const Function function_;
   std::uint32_t order_ = recording_order();
   Transcript transcript_;
   std::size_t nodes_ = 0;

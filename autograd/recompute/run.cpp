@@ -4,13 +4,15 @@
 
 #include "shardgrad/kernels/calls/fingerprint.h"
 #include "shardgrad/kernels/calls/map.h"
-#include "shardgrad/runtime/error.h"
 #include "shardgrad/runtime/memory/external.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {
 
 thread_local Run* innermost = nullptr;
+/// The innermost of the runs that hear of no node.
+thread_local const Run* deaf = nullptr;
 
 Overwritten present_state(const Array& target) {
   return {target, target.storage->sharded() ? Array() : copied(target, target.dtype()),
@@ -50,6 +52,8 @@ Run::~Run() {
   }
 }
 
+Run::Aside::Aside() : deaf_(deaf, innermost) {}
+
 bool Run::any() { return innermost != nullptr; }
 
 bool Run::replays() {
@@ -60,7 +64,7 @@ bool Run::replays() {
 }
 
 void Run::note_node(const std::shared_ptr<Node>& node) {
-  for (const Run* run = innermost; run != nullptr; run = run->outer_) run->on_node_(node);
+  for (const Run* run = innermost; run != deaf; run = run->outer_) run->on_node_(node);
 }
 
 template <class T>
@@ -86,7 +90,9 @@ void Run::note_write(const Array& target) {
   std::optional<Overwritten> state;
   for (Run* run = innermost; run != nullptr && run->outside(*target.storage); run = run->outer_) {
     if (!state) state = present_state(target);
-    (run->kind_ == Kind::First ? run->transcript_.overwritten : run->to_undo_).push_back(*state);
+    // A replay undoes its writes, so the runs around it never see them.
+    if (run->kind_ == Kind::Replay) return run->to_undo_.push_back(*state);
+    run->transcript_.overwritten.push_back(*state);
   }
 }
 
@@ -112,6 +118,17 @@ bool Run::admits_write(const Array& target) {
     if (run->kind_ == Kind::Replay && run->outside(*target.storage)) return false;
   }
   return true;
+}
+
+void Run::require_inside(const char* op, std::span<const Tensor> targets) {
+  for (const Tensor& target : targets) {
+    const Array& array = optional_array_of(target);
+    if (innermost == nullptr || !array.defined() || !innermost->outside(*array.storage)) continue;
+    fail(
+        "{}: inside a checkpoint this would change {} again in the backward pass; call it outside "
+        "the function",
+        op, describe(array));
+  }
 }
 
 bool Run::admits_gradient(const std::shared_ptr<TensorImpl>& leaf) {

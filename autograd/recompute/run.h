@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <set>
+#include <span>
 
 #include "shardgrad/autograd/anomaly.h"
 #include "shardgrad/autograd/engine/node.h"
@@ -30,7 +31,7 @@ struct Transcript {
   std::vector<Overwritten> overwritten;
   /// The fingerprint of each write to the host's memory.
   std::vector<std::uint64_t> host_writes;
-  /// The leaves that its own calls of `backward` added to.
+  /// The leaves whose gradients it changed.
   std::set<std::weak_ptr<TensorImpl>, std::owner_less<>> leaves;
 };
 
@@ -48,6 +49,16 @@ class Run : Immovable {
   Run(Kind kind, Transcript& transcript, NodeHook on_node);
   ~Run();
 
+  /// While this lives, the open runs hear of no node. It is for work that leaves no graph, and that
+  /// a replay may skip.
+  class Aside : Immovable {
+   public:
+    Aside();
+
+   private:
+    Scoped<const Run*> deaf_;
+  };
+
   /// Whether the storage was there before the run began.
   bool outside(const Storage& storage) const { return storage.serial() < first_storage_; }
 
@@ -64,7 +75,10 @@ class Run : Immovable {
   static void write(const Array& target, FunctionRef<void()> kernel);
   /// Whether to make one to a sharded tensor. That could not be undone, so a replay skips it.
   static bool admits_write(const Array& target);
-  /// Whether `backward` is to add to a leaf's gradient.
+  /// For a change that can be neither undone nor skipped: throws unless a replay would make it to a
+  /// tensor of its own.
+  static void require_inside(const char* op, std::span<const Tensor> targets);
+  /// Whether to change a leaf's gradient.
   static bool admits_gradient(const std::shared_ptr<TensorImpl>& leaf);
   /// @}
 

@@ -140,8 +140,9 @@ void Tiling::add_tile(const Tile& tile, const Array& value, const std::vector<Ar
   }
   pass.run();
   for (std::size_t i = 0; i < sums.size(); ++i) {
-    if (!sums[i].defined() || sums[i].dense() || !leaves[i].grad().defined()) continue;
-    accumulate(sums[i], array_of(op_, leaves[i].grad()), false);
+    if (!sums[i].defined() || sums[i].dense()) continue;
+    const Tensor& gradient = impl_of(op_, leaves[i]).grad;
+    if (gradient.defined()) accumulate(sums[i], array_of(op_, gradient), false);
   }
 }
 

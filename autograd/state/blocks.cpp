@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "shardgrad/autograd/grad_mode.h"
-#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/autograd/state/rule_watcher.h"
 #include "shardgrad/autograd/state/update.h"
+#include "shardgrad/kernels/calls/fingerprint.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/threads.h"
-#include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -25,55 +25,6 @@ std::int64_t block_length(const Blocks::Rows& rows) {
 
 Range all_of(const Blocks::Rows& rows) { return {0, rows.arrays.front().size()}; }
 
-/// Refuses the ops that would make a result depend on how the elements are split, or that would
-/// take effect in the rehearsal too.
-class RuleWatcher : public PinWatcher {
- public:
-  RuleWatcher(const char* op, std::span<const Array> block) : op_(op), block_(block) {}
-
-  void pinning(std::string_view op, std::span<const Use> uses) override {
-    bool reads_block = false;
-    const auto reads = [](const Use& use) { return use.access == Access::Read; };
-    if (std::all_of(uses.begin(), uses.end(), reads)) depends_on_values = true;
-    for (const Use& use : uses) {
-      const Array& array = *use.array;
-      if (array.dtype() == DType::Int64) depends_on_values = true;
-      if (array.storage->sharded()) {
-        fail(
-            "{}: the rule uses {}, which is sharded; it may use only the tensors that it is given, "
-            "and plain constants",
-            op_, describe(array));
-      }
-      if (use.access == Access::Read) {
-        reads_block = reads_block || array.size() == block_.front().size();
-      } else if (!is_own(*array.storage)) {
-        fail("{}: the rule writes to {}, which it was not given", op_, describe(array));
-      } else if (reads_block && op != "any" && op != "all" &&
-                 array.size() < block_.front().size()) {
-        fail(
-            "{}: the rule calls {}, but it sees only a block of a tensor; compute that before, "
-            "from the whole tensor",
-            op_, op);
-      }
-    }
-  }
-
-  /// Whether the rule could fail for some values and not for others: it has read one on the host,
-  /// or used an integer, which may be an index.
-  bool depends_on_values = false;
-
- private:
-  bool is_own(const Storage& storage) const {
-    return storage.serial() >= first_made_ ||
-           std::any_of(block_.begin(), block_.end(),
-                       [&](const Array& given) { return given.storage.get() == &storage; });
-  }
-
-  const char* op_;
-  std::span<const Array> block_;
-  std::uint64_t first_made_ = Storage::next_serial();
-};
-
 }  // namespace
 
 void Blocks::Rows::are_of(const Array& tensor) {
@@ -82,17 +33,18 @@ void Blocks::Rows::are_of(const Array& tensor) {
 }
 
 void Blocks::rehearse(const Rows& rows, Rule rule) {
-  if (Run::any()) fail("{}: a rule cannot run inside a checkpoint", op_);
-  const RngState generators = get_rng_state();
   const std::int64_t length = rows.arrays.front().size();
   const std::int64_t most = block_length(rows);
-  const Scoped drawing(stand_in_generator(), rows.replicated_at ? &rehearsed_ : nullptr);
+  Generator own;
+  Generator& generator = rows.replicated_at ? rehearsed_ : own;
+  const Scoped drawing(stand_in_generator(), &generator);
   bool depends_on_values = false;
   const auto try_on = [&](Range elements) {
     each_block(rows, elements, most, 0, [&](std::span<const Array> block) {
       RuleWatcher watcher(op_, block);
       rule(block);
-      depends_on_values = depends_on_values || watcher.depends_on_values;
+      watcher.finish();
+      depends_on_values = depends_on_values || watcher.depends_on_values();
     });
   };
   // Unless the values matter, one block stands for all of its length.
@@ -101,7 +53,32 @@ void Blocks::rehearse(const Rows& rows, Rule rule) {
   try_on({0, first_end});
   try_on({last_begin, length});
   if (depends_on_values) try_on({first_end, last_begin});
-  set_rng_state(generators);
+  if (length > 1 && generator.draws == 0 && !std::exchange(lengths_compared_, true)) {
+    compare_lengths(rows, rule);
+  }
+}
+
+// No op shows that a rule has used the length of its block, or has counted its calls.
+void Blocks::compare_lengths(const Rows& rows, Rule rule) {
+  const std::int64_t some = std::min<std::int64_t>(rows.arrays.front().size() / 2, 16);
+  std::vector<Array> results;
+  for (const std::int64_t length : {some, 2 * some}) {
+    each_block(rows, {0, length}, length, 0, [&](std::span<const Array> block) {
+      rule(block);
+      for (const Array& target : block.first(rows.targets)) {
+        results.push_back(target.sliced(0, 0, some));
+      }
+    });
+  }
+  const std::vector<Fingerprint> all = start_fingerprints(results);
+  std::vector<std::pair<Fingerprint, Fingerprint>> pairs;
+  for (std::size_t i = 0; i < rows.targets; ++i) pairs.emplace_back(all[i], all[rows.targets + i]);
+  require_equal(std::move(pairs), [op = op_](std::size_t /*target*/) {
+    fail(
+        "{}: the rule gave an element another value in a block of another length; it must not use "
+        "that length, or count its calls",
+        op);
+  });
 }
 
 void Blocks::rehearse_all(Owners& owners, const char* kind, FunctionRef<void()> rehearsals) {

@@ -44,6 +44,7 @@ class Blocks : Immovable {
   void perform_trusted(const Rows& rows, Rule rule);
 
  private:
+  void compare_lengths(const Rows& rows, Rule rule);
   /// Takes `most` elements at a time, and copies the block of each row but the first `in_place`.
   void each_block(const Rows& rows, Range elements, std::int64_t most, std::size_t in_place,
                   Rule rule);
@@ -54,6 +55,7 @@ class Blocks : Immovable {
   /// owners make up a seed together, which then counts the replicated rows.
   Generator rehearsed_;
   std::uint64_t common_seed_ = 0;
+  bool lengths_compared_ = false;
 };
 
 }  // namespace shardgrad::detail

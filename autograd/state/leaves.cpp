@@ -4,6 +4,7 @@
 
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/kernels/calls/map.h"
 
 namespace shardgrad::detail {
@@ -15,8 +16,8 @@ void average(std::span<const Tensor> leaves, std::span<const Tensor> values,
   const NoGrad unrecorded;
   std::vector<Array> models;
   for (const std::size_t i : chosen) models.push_back(optional_array_of(leaves[i]));
-  const std::vector<Tensor> means =
-      RankMean::compute(Meeting("set_grads"), models, false, [&](RankMean& mean) {
+  const std::vector<Tensor> means = RankMean::compute(
+      gradient_owners_of(models.front()), Meeting("set_grads"), models, false, [&](RankMean& mean) {
         for (std::size_t n = 0; n < chosen.size(); ++n) {
           if (values[chosen[n]].defined()) mean.add(n, values[chosen[n]]);
         }
@@ -27,6 +28,15 @@ void average(std::span<const Tensor> leaves, std::span<const Tensor> values,
   }
 }
 
+/// The leaves, but undefined for those whose gradients a checkpoint's first run has dealt with.
+std::vector<Tensor> once(std::span<const Tensor> leaves) {
+  std::vector<Tensor> admitted(leaves.begin(), leaves.end());
+  for (Tensor& leaf : admitted) {
+    if (leaf.defined() && !Run::admits_gradient(TensorAccess::impl(leaf))) leaf = {};
+  }
+  return admitted;
+}
+
 }  // namespace
 
 Array settled_gradient(const TensorImpl& leaf) {
@@ -34,7 +44,8 @@ Array settled_gradient(const TensorImpl& leaf) {
                            : optional_array_of(leaf.grad);
 }
 
-void clear_gradients(std::span<const Tensor> leaves) {
+void clear_gradients(std::span<const Tensor> all) {
+  const std::vector<Tensor> leaves = once(all);
   common_owners("zero_grad", leaves);
   std::vector<Array> shards;
   for (const Tensor& leaf : leaves) {
@@ -48,7 +59,8 @@ void clear_gradients(std::span<const Tensor> leaves) {
   }
 }
 
-void set_gradients(std::span<const Tensor> leaves, std::span<const Tensor> values) {
+void set_gradients(std::span<const Tensor> all, std::span<const Tensor> values) {
+  const std::vector<Tensor> leaves = once(all);
   constexpr const char* op = "set_grads";
   Owners& owners = common_owners(op, leaves);
   Meeting meeting(op);
@@ -69,7 +81,9 @@ void set_gradients(std::span<const Tensor> leaves, std::span<const Tensor> value
   const bool any_term = owners.meet(meeting);
   owners.all_or_none(op, [&] {
     for (std::size_t i = 0; i < leaves.size(); ++i) {
-      if (!values[i].defined() || std::binary_search(averaged.begin(), averaged.end(), i)) continue;
+      if (!leaves[i].defined() || !values[i].defined() ||
+          std::binary_search(averaged.begin(), averaged.end(), i))
+        continue;
       const Array& value = array_of(op, values[i]);
       parts[i] =
           copied(leaves[i].is_sharded() ? owners.local(value) : value, widened(leaves[i].dtype()));

@@ -15,10 +15,10 @@ inline bool is_own_leaf(const TensorImpl& impl) {
 Array settled_gradient(const TensorImpl& leaf);
 
 /// Makes each leaf's gradient undefined. A meeting if any is sharded.
-void clear_gradients(std::span<const Tensor> leaves);
+void clear_gradients(std::span<const Tensor> all);
 
 /// Replaces each leaf's gradient by a value of its shape, which may be undefined. A value that is
 /// not sharded like its sharded leaf is this rank's term of a mean.
-void set_gradients(std::span<const Tensor> leaves, std::span<const Tensor> values);
+void set_gradients(std::span<const Tensor> all, std::span<const Tensor> values);
 
 }  // namespace shardgrad::detail

@@ -4,6 +4,7 @@
 
 #include "shardgrad/autograd/parameters.h"
 #include "shardgrad/runtime/language/function_ref.h"
+#include "shardgrad/runtime/ranks/owners.h"
 
 /// The names of a `Parameters`, beyond those of its entries.
 namespace shardgrad::detail {
@@ -17,6 +18,8 @@ struct Latent {
   std::string prefix;
   /// Gives those that are wanted. A meeting if a sharded one has to be made.
   std::function<Parameters(Wanted)> find;
+  /// Those of the parameters that they belong to, who save and load the set together.
+  std::weak_ptr<Owners> owners;
 };
 
 struct MoreNames {

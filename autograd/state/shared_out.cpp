@@ -54,9 +54,11 @@ std::vector<Tensor> compute_shared_out(const char* op, std::vector<Tensor> tenso
     // The other ranks add zeros to a mean.
     for (const std::size_t i : own) wholes[i] = function(i, wholes[i]).mul_(owners.size());
   });
-  return RankMean::compute(Meeting(op), models, false, [&](RankMean& mean) {
-    for (const std::size_t i : own) mean.add(i, std::exchange(wholes[i], {}));
-  });
+  return RankMean::compute(gradient_owners_of(models.front()), Meeting(op), models, false,
+                           [&](RankMean& mean) {
+                             for (const std::size_t i : own)
+                               mean.add(i, std::exchange(wholes[i], {}));
+                           });
 }
 
 }  // namespace shardgrad::detail

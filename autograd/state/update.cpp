@@ -3,6 +3,7 @@
 #include <bit>
 #include <unordered_set>
 
+#include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/autograd/state/undo.h"
 #include "shardgrad/kernels/calls/fingerprint.h"
@@ -11,7 +12,6 @@
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
-#include "shardgrad/runtime/reporting/warn.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -54,18 +54,18 @@ struct Change {
   bool by_shards() const { return sharded_alike(target, operand.defined() ? operand : target); }
 };
 
-// A leaf with a gradient may also be an input that is being optimised, such as an adversarial one.
-bool looks_like_a_weight(const TensorImpl& impl) {
-  return impl.requires_grad && impl.grad.defined() && !impl.array.storage->sharded() &&
-         (impl.parameter || !Membership::shards_anything());
-}
-
 void write_plain(const Change& change, Write write) {
   const Array& target = change.target;
   const Array& operand = change.operand;
+  const std::array operands{&target, &operand};
+  OriginPtr origin =
+      target.size() == target.storage->size()
+          ? elementwise_origin(target.shape, std::span(operands).first(operand.defined() ? 2 : 1))
+          : origin_of(Array::over(target.storage, target.storage->size()));
   Run::write(target, [&] {
     write(target, operand.storage == target.storage ? copied(operand, operand.dtype()) : operand);
   });
+  target.storage->set_origin(std::move(origin));
 }
 
 void write_by_shards(Owners& owners, const Change& change, Write write) {
@@ -170,6 +170,16 @@ Owners& common_owners(const char* op, std::span<const Tensor> tensors) {
   return *common;
 }
 
+bool trains_alone(const TensorImpl& impl) {
+  return impl.parameter && impl.requires_grad && (impl.grad.defined() || impl.differentiated) &&
+         !impl.array.storage->sharded();
+}
+
+void checked_by_all(const char* op, std::span<const Tensor> tensors, FunctionRef<void()> checks) {
+  Owners& owners = common_owners(op, tensors);
+  &owners == &sole_owner() ? checks() : owners.prepare(Meeting(op), checks);
+}
+
 Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors) {
   Owners& owners = common_owners(meeting.kind(), tensors);
   for (const Tensor& tensor : tensors) {
@@ -216,26 +226,37 @@ void update(const Meeting& meeting, std::span<const Tensor> targets,
   const Tensor none;
   std::vector<Change> changes;
   std::vector<Tensor> in_shards;
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    const TensorImpl& impl = impl_of(op, targets[i]);
-    const Change change{impl.array, optional_array_of(operands.empty() ? none : operands[i])};
-    check_writable(op, change.target, change.operand);
-    if (looks_like_a_weight(impl)) warn_of_unsharded_step(op, describe(impl.array));
-    if (sharded(change.target)) {
-      if (!Run::admits_write(change.target)) continue;
-      in_shards.push_back(targets[i]);
+  checked_by_all(op, targets, [&] {
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      const TensorImpl& impl = impl_of(op, targets[i]);
+      const Change change{impl.array, optional_array_of(operands.empty() ? none : operands[i])};
+      check_writable(op, change.target, change.operand);
+      if (trains_alone(impl)) refuse_unsharded_step(op, describe(impl.array));
+      if (sharded(change.target)) {
+        if (!Run::admits_write(change.target)) continue;
+        in_shards.push_back(targets[i]);
+      }
+      changes.push_back(change);
     }
-    changes.push_back(change);
+  });
+  if (in_shards.empty()) {
+    // Initial values are computed before the first write, since that takes memory.
+    for (std::size_t i = 1; i < changes.size(); ++i) {
+      secure_for_write(op, changes[i].target);
+      if (!sharded(changes[i].operand)) const Pins computed(op, {reading(changes[i].operand)});
+    }
+    for (const Change& change : changes) write_plain(change, write);
+  } else {
+    update_sharded(common_owners(op, in_shards), meeting, changes, write);
   }
-  if (!in_shards.empty()) {
-    return update_sharded(common_owners(op, in_shards), meeting, changes, write);
+  for (std::size_t i = 0; i < operands.size(); ++i) pass_on_statistic(operands[i], targets[i]);
+}
+
+void pass_on_statistic(const Tensor& from, const Tensor& to) {
+  const Followed* followed = from.defined() ? TensorAccess::impl(from)->statistic() : nullptr;
+  if (followed != nullptr && !Run::replays()) {
+    TensorAccess::impl(to)->note_statistic(followed->batches);
   }
-  // Initial values are computed before the first write, since that takes memory.
-  for (std::size_t i = 1; i < changes.size(); ++i) {
-    secure_for_write(op, changes[i].target);
-    if (!sharded(changes[i].operand)) const Pins computed(op, {reading(changes[i].operand)});
-  }
-  for (const Change& change : changes) write_plain(change, write);
 }
 
 void initialise(const char* op, const Tensor& tensor, const Recipe& recipe) {
@@ -243,6 +264,7 @@ void initialise(const char* op, const Tensor& tensor, const Recipe& recipe) {
   check_writable(op, target, {});
   Owners& owners = owners_of(target);
   if (sharded(target) && target.whole()) {
+    if (!Run::admits_write(target)) return;
     Array values;
     owners.all_or_none(meeting_on(op, {&recipe, 1}).on(target), [&] {
       const Range range = owners.range(target);
@@ -253,7 +275,7 @@ void initialise(const char* op, const Tensor& tensor, const Recipe& recipe) {
       assign(owners.local(target), values);
       owners.written(target);
     });
-  } else if (target.whole() && source_of(*target.storage) != nullptr) {
+  } else if (target.whole() && source_of(*target.storage) != nullptr && !Run::any()) {
     defer(*target.storage, following(recipe));
   } else {
     const Tensor values =

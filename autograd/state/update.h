@@ -12,7 +12,14 @@ namespace shardgrad::detail {
 /// The owners of the sharded tensors among these, or the sole owner if there are none.
 Owners& common_owners(const char* op, std::span<const Tensor> tensors);
 
-/// The same, after meeting them on those tensors.
+/// Whether it is a model's parameter that is not sharded, and has had a gradient. Any other leaf
+/// may be an input that is being optimised, such as an adversarial one.
+bool trains_alone(const TensorImpl& impl);
+
+/// Checks the arguments of a meeting on these tensors. If that throws, the other ranks throw too.
+void checked_by_all(const char* op, std::span<const Tensor> tensors, FunctionRef<void()> checks);
+
+/// `common_owners`, after meeting them on those tensors.
 Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors);
 
 /// The sums of the owners' numbers, modulo 2^64. A meeting.
@@ -39,6 +46,9 @@ using Write = FunctionRef<void(const Array& out, const Array& operand)>;
 /// every rank takes its part from the whole operand, once all agree on that.
 void update(const Meeting& meeting, std::span<const Tensor> targets,
             std::span<const Tensor> operands, Write write);
+
+/// A copy or an average of a running statistic is one too. It follows the write to `to`.
+void pass_on_statistic(const Tensor& from, const Tensor& to);
 
 /// Makes a tensor's elements follow a recipe. Nothing is recorded.
 void initialise(const char* op, const Tensor& tensor, const Recipe& recipe);

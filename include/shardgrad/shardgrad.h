@@ -86,6 +86,7 @@
 #include "shardgrad/nn/sgd.h"
 #include "shardgrad/runtime/error.h"
 #include "shardgrad/runtime/memory.h"
+#include "shardgrad/runtime/per_rank.h"
 #include "shardgrad/runtime/tf32.h"
 #include "shardgrad/runtime/warnings.h"
 #include "shardgrad/sharding/world.h"

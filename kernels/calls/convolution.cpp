@@ -109,7 +109,7 @@ void convolve_in_tiles(const Convolution& whole, Convolution::Factor wanted,
                        std::array<Array, 3> factors, bool fresh) {
   using enum Convolution::Factor;
   const Array out = factors[wanted];
-  const bool by_winograd = winograd::suits(whole, out);
+  const bool by_winograd = winograd::suits(whole, wanted, factors);
   if ((by_winograd || wanted != Positions) &&
       out.dtype() != widened(out.dtype())) {  // tiles add up in float32
     factors[wanted] = Array::empty(whole.op, out.shape, widened(out.dtype()), out.device());

@@ -69,7 +69,7 @@ void map(const char* op, int functor, DType compute, const Array& out,
   uses[used++] = writing(out);
   merge_dimensions(arrays, call);
 
-  const Pins pins(op, std::span(uses.data(), used));
+  const Pins pins(op, std::span(uses.data(), used), Work::Elementwise);
   const Computing computing("kernel", op);
   call.operands[0].span = {pins[used - 1], out.dtype()};
   for (int i = 1, pin = 0; i <= call.inputs; ++i) {

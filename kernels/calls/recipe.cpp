@@ -39,9 +39,10 @@ void generate(const Recipe& recipe, std::int64_t first, const Array& out) {
   const DType dtype = natural_dtype(recipe, out.dtype());
   const bool direct = dtype == out.dtype() && out.dense();
   const Array values = direct ? out : Array::empty("random", out.shape, dtype, out.device());
-  launch("random", {writing(values)}, [&](const Launch& call) {
-    call.backend.generate(call.stream, recipe, first, values.size(), call[0]);
-  });
+  launch(recipe.kind == Recipe::Kind::Index ? "arange" : "random", {writing(values)},
+         [&](const Launch& call) {
+           call.backend.generate(call.stream, recipe, first, values.size(), call[0]);
+         });
   if (!direct) assign(out, values);
 }
 

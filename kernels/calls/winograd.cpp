@@ -78,9 +78,30 @@ void cut(const Window& window, std::int64_t most_patches,
   }
 }
 
+/// The transforms add neighbours before they multiply, so a result errs as the largest of them
+/// does. And an infinity is taken from itself.
+bool keeps_digits(const char* op, Convolution::Factor wanted, const std::array<Array, 3>& factors) {
+  constexpr double kMostSpread = 14;
+  constexpr double kMostExponent = 48;  // no sum of products overflows below that
+  for (std::size_t i = 0; i < factors.size(); ++i) {
+    if (i == wanted) continue;
+    const Pins pins(op, {reading(factors[i])});
+    const Magnitudes sizes =
+        magnitudes_of(reinterpret_cast<const float*>(pins[0]), factors[i].size());
+    // A tap of 0, as in a stencil, is there to keep a pixel out.
+    if (sizes.largest > std::min(sizes.typical + kMostSpread, kMostExponent) ||
+        (i == Convolution::Filters && sizes.any_zero)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
-bool suits(const Convolution& convolution, const Array& out) {
+bool suits(const Convolution& convolution, Convolution::Factor wanted,
+           const std::array<Array, 3>& factors) {
+  const Array& out = factors[wanted];
   const Window& window = convolution.window;
   const auto& [d, h, w] = window.sides;
   const auto plain = [](const Window::Side& side) {
@@ -94,7 +115,8 @@ bool suits(const Convolution& convolution, const Array& out) {
   const auto [fewer, more] = std::minmax(window.channels, convolution.filters);
   const std::int64_t patches = window.images * patches_along(h) * patches_along(w);
   return std::min(fewer, patches) >= kLeastSide &&
-         std::max(fewer, patches_along(w)) <= most_rows(more);
+         std::max(fewer, patches_along(w)) <= most_rows(more) &&
+         keeps_digits(convolution.op, wanted, factors);
 }
 
 void add_factor(const Convolution& convolution, Convolution::Factor wanted,

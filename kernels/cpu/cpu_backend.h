@@ -22,6 +22,7 @@ class CpuBackend final : public Backend {
   void matmul(Stream, const MatmulCall& call) override;
   void reduce(Stream, Reducer kind, Axis axis, Span in, Span out) override;
   void cumsum(Stream, Axis axis, bool reversed, Span in, Span out) override;
+  void recur(Stream, Axis axis, bool reversed, Span factors, Span terms, Span y) override;
   void add_dot(Stream, std::int64_t count, Span a, Span b, Span total) override;
   void hash(Stream, std::int64_t count, Span in, Span total) override;
   void take(Stream, const IndexCall& call, Span table, Span picked) override;

@@ -1,6 +1,7 @@
 #include "shardgrad/kernels/cpu/cpu_backend.h"
 #include "shardgrad/kernels/cpu/sums.h"
 #include "shardgrad/kernels/portable/range.h"
+#include "shardgrad/kernels/portable/recurrence.h"
 #include "shardgrad/runtime/numbers/classify.h"
 
 namespace shardgrad::detail::cpu {
@@ -121,6 +122,16 @@ void CpuBackend::cumsum(Stream /*stream*/, Axis axis, bool reversed, Span in, Sp
         sum += in.as<S>()[at];
         out.as<S>()[at] = static_cast<S>(sum);
       }
+    });
+  });
+}
+
+void CpuBackend::recur(Stream /*stream*/, Axis axis, bool reversed, Span factors, Span terms,
+                       Span y) {
+  with_one_of<double, std::int64_t>(y.dtype, [&]<class S>(S) {
+    using T = Wrapping<S>;
+    each_line(axis, [&](std::int64_t /*line*/, std::int64_t offset) {
+      recur_line<T>(axis, reversed, offset, factors.as<T>(), terms.as<T>(), y.as<T>());
     });
   });
 }

@@ -3,6 +3,8 @@
 
 #include "shardgrad/kernels/interface/winograd.h"
 
+#include <bit>
+#include <span>
 #include <vector>
 
 #include "shardgrad/kernels/cpu/parallel.h"
@@ -153,6 +155,28 @@ class Band {
 };
 
 }  // namespace
+
+Magnitudes magnitudes_of(const float* numbers, std::int64_t count) {
+  constexpr std::int64_t kRun = 1 << 16;  // whose exponents fit a sum of 32 bits
+  constexpr double kBias = 127;
+  std::int32_t largest = 0;
+  std::int64_t total = 0;
+  std::int64_t zeros = 0;
+  for (std::int64_t first = 0; first < count; first += kRun) {
+    std::int32_t sum = 0;
+    std::int32_t none = 0;
+    for (const float number : std::span(numbers + first, std::min(kRun, count - first))) {
+      const std::int32_t exponent = std::bit_cast<std::int32_t>(number) >> 23 & 0xFF;
+      largest = std::max(largest, exponent);
+      sum += exponent;
+      none += exponent == 0 ? 1 : 0;
+    }
+    total += sum;
+    zeros += none;
+  }
+  const auto others = static_cast<double>(std::max<std::int64_t>(count - zeros, 1));
+  return {largest - kBias, static_cast<double>(total) / others - kBias, zeros > 0};
+}
 
 void transform_patches(const Patches& patches, const float* images, float* transformed) {
   constexpr std::array by_width{&Band::transform<2>, &Band::transform<3>, &Band::transform<4>};

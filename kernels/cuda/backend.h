@@ -26,6 +26,7 @@ class CudaBackend final : public Backend, public BatchedKernels {
 
   void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) override;
   void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) override;
+  void recur(Stream stream, Axis axis, bool reversed, Span factors, Span terms, Span y) override;
   void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) override;
   void hash(Stream stream, std::int64_t count, Span in, Span total) override;
 

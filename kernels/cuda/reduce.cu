@@ -1,5 +1,6 @@
 #include "shardgrad/kernels/cuda/sums.cuh"
 #include "shardgrad/kernels/portable/range.h"
+#include "shardgrad/kernels/portable/recurrence.h"
 
 namespace shardgrad::detail::cuda {
 namespace {
@@ -138,6 +139,21 @@ struct Cumsum {
   }
 };
 
+/// A thread takes a line. Products of runs, which a parallel scan needs, could overflow.
+template <class T>
+struct Recur {
+  Axis axis;
+  bool reversed;
+  const T* factors;
+  const T* terms;
+  T* y;
+
+  __device__ void operator()(std::int64_t line) const {
+    recur_line(axis, reversed, line / axis.inner * axis.length * axis.inner + line % axis.inner,
+               factors, terms, y);
+  }
+};
+
 }  // namespace
 
 void CudaBackend::reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) {
@@ -163,6 +179,15 @@ void CudaBackend::cumsum(Stream stream, Axis axis, bool reversed, Span in, Span 
     launch_blocks(stream, axis.outer * divide_up(axis.inner, columns), kWarp,
                   {bytes_of(axis.outer * axis.length * axis.inner, {in, out})},
                   Cumsum<T>{axis, reversed, columns, in.as<T>(), out.as<T>()});
+  });
+}
+
+void CudaBackend::recur(Stream stream, Axis axis, bool reversed, Span factors, Span terms, Span y) {
+  with_one_of<double, std::int64_t>(y.dtype, [&]<class S>(S) {
+    using T = Wrapping<S>;
+    launch(stream, axis.outer * axis.inner,
+           {bytes_of(axis.outer * axis.length * axis.inner, {factors, terms, y})},
+           Recur<T>{axis, reversed, factors.as<T>(), terms.as<T>(), y.as<T>()});
   });
 }
 

@@ -145,6 +145,9 @@ class Backend : Immovable {
   virtual void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) = 0;
   /// Running sums along the axis, floating or int64, from its end if `reversed`.
   virtual void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) = 0;
+  /// yᵢ = factorsᵢ yᵢ₋₁ + termsᵢ along the axis, from its end if `reversed`, in float64 or int64.
+  /// With no terms, y is the running product.
+  virtual void recur(Stream stream, Axis axis, bool reversed, Span factors, Span terms, Span y) = 0;
   /// Adds the sum of a × b, for float32 or float64 operands, to the float64 at `total`.
   virtual void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) = 0;
   /// Writes the sum of `hash_term` over elements of any dtype to the int64 at `total`.

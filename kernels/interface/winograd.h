@@ -27,6 +27,15 @@ struct Patches {
   std::int64_t stride() const { return count() * channels + 16; }
 };
 
+/// The sizes of some float32 numbers, as their exponents of 2.
+struct Magnitudes {
+  double largest = 0;  ///< 128 if any is an infinity or a NaN.
+  double typical = 0;  ///< The mean of those that are not 0.
+  bool any_zero = false;
+};
+
+Magnitudes magnitudes_of(const float* numbers, std::int64_t count);
+
 void transform_patches(const Patches& patches, const float* images, float* transformed);
 /// The transpose of that, which adds to the images.
 void add_patches(const Patches& patches, const float* transformed, float* images);

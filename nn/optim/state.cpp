@@ -81,14 +81,15 @@ Parameters OptimizerState::named(std::span<const std::size_t> wanted) {
   return tensors;
 }
 
-void OptimizerState::meet_and_make(std::span<const std::size_t> wanted) {
+Owners& OptimizerState::meet_and_make(std::span<const std::size_t> wanted) {
   Digest digest;
   for (const std::size_t i : wanted) digest.add(i);
   std::vector<Tensor> parameters;
   parameters.reserve(all.size());
   for (const ParameterState& state : all) parameters.push_back(state.parameter);
-  meet_on(Meeting(kOptimizerState).with("trainable set", digest), parameters);
+  Owners& owners = meet_on(Meeting(kOptimizerState).with("trainable set", digest), parameters);
   make(wanted);
+  return owners;
 }
 
 Parameters OptimizerState::state_dict() {
@@ -96,13 +97,13 @@ Parameters OptimizerState::state_dict() {
   for (std::size_t i = 0; i < all.size(); ++i) {
     if (all[i].made() || all[i].parameter.requires_grad()) listed.push_back(i);
   }
-  meet_and_make(listed);
+  Owners& owners = meet_and_make(listed);
   Parameters tensors = named(listed);
   const auto find = [self = weak_from_this(), listed](Latent::Wanted wanted) {
     const std::shared_ptr<OptimizerState> states = self.lock();
     return states ? states->unlisted(listed, wanted) : Parameters();
   };
-  MoreNames::own(tensors).latent.push_back({"", find});
+  MoreNames::own(tensors).latent.push_back({"", find, owners.weak_from_this()});
   return tensors;
 }
 

@@ -48,7 +48,7 @@ class OptimizerState : Immovable, public std::enable_shared_from_this<OptimizerS
   std::vector<ParameterState> all;
 
  private:
-  void meet_and_make(std::span<const std::size_t> wanted);
+  Owners& meet_and_make(std::span<const std::size_t> wanted);
   Parameters named(std::span<const std::size_t> wanted);
   Parameters unlisted(std::span<const std::size_t> listed, Latent::Wanted wanted);
 };

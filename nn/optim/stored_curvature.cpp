@@ -48,7 +48,8 @@ Parameters StoredCurvature::state_dict() {
     const std::shared_ptr<StoredCurvature> store = self.lock();
     return store ? store->find(wanted) : Parameters();
   };
-  MoreNames::own(listed).latent.push_back({"", latent});
+  MoreNames::own(listed).latent.push_back(
+      {"", latent, common_owners(kLbfgsState, parameters_.tensors()).weak_from_this()});
   return listed;
 }
 

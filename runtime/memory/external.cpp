@@ -6,7 +6,8 @@
 namespace shardgrad::detail {
 
 ExternalBytes ExternalBacking::share(const StoragePtr& storage) {
-  std::byte* data = Pins(kDownload, {reading(Array::over(storage, storage->size()))})[0];
+  std::byte* data =
+      Pins("to_dlpack", {reading(Array::over(storage, storage->size()))}, Work::Download)[0];
   if (const auto* external = dynamic_cast<const ExternalBacking*>(storage->backing())) {
     return external->bytes_;
   }

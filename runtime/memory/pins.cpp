@@ -33,7 +33,7 @@ void Pins::check_count(const char* op, std::size_t operands) {
   }
 }
 
-void Pins::show_watchers(const char* op, std::span<const Use> uses) {
+void Pins::show_watchers(const char* op, std::span<const Use> uses, Work work) {
   if (watchers == nullptr) return;
   std::array<Use, kCapacity> shown;
   const auto* end = std::copy_if(uses.begin(), uses.end(), shown.data(), [](const Use& use) {
@@ -41,29 +41,15 @@ void Pins::show_watchers(const char* op, std::span<const Use> uses) {
   });
   for (PinWatcher* watcher = watchers; watcher != nullptr;
        watcher = watcher->innermost_.previous()) {
-    watcher->pinning(op, std::span<const Use>(shown.data(), end));
+    watcher->pinning(op, std::span<const Use>(shown.data(), end), work);
   }
 }
 
-void Pins::trace_origin(std::span<const Use> uses) {
-  std::optional<bool> from_shards;
-  for (const Use& use : uses) {
-    if (!use.array->defined() || use.access == Access::Write) continue;
-    from_shards = from_shards.value_or(true) && use.array->storage->from_shards();
-  }
-  for (const Use& use : uses) {
-    if (!use.array->defined() || use.access == Access::Read) continue;
-    Storage& storage = *use.array->storage;
-    storage.from_shards_ =
-        from_shards.value_or(false) && (storage.version() == 0 || storage.from_shards_);
-  }
-}
-
-Pins::Pins(const char* op, std::span<const Use> uses) : stream_{common_device(op, uses)} {
+Pins::Pins(const char* op, std::span<const Use> uses, Work work)
+    : stream_{common_device(op, uses)} {
   check_count(op, uses.size());
   Progress::advance();
-  show_watchers(op, uses);
-  trace_origin(uses);
+  show_watchers(op, uses, work);
   try {
     for (const Use& use : uses) {
       if (!has_elements(use) || use.array->storage->backing() == nullptr) continue;
@@ -100,12 +86,12 @@ void secure_for_write(const char* op, const Array& plain) {
 }
 
 void upload(const Array& to, const void* from) {
-  const Pins pins(kUpload, {writing(to)});
+  const Pins pins("upload", {writing(to)});
   if (pins[0] != nullptr) driver(to.device()).upload(pins.stream(), pins[0], from, to.bytes());
 }
 
 void download(void* to, const Array& from) {
-  const Pins pins(kDownload, {reading(from)});
+  const Pins pins("download", {reading(from)}, Work::Download);
   if (pins[0] != nullptr) driver(from.device()).download(pins.stream(), to, pins[0], from.bytes());
 }
 

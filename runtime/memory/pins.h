@@ -18,6 +18,13 @@ struct Use {
 inline Use reading(const Array& array) { return {&array, Access::Read}; }
 inline Use writing(const Array& array) { return {&array, Access::Write}; }
 
+/// What is done with pinned bytes, as far as a watcher needs to know.
+enum class Work : std::uint8_t {
+  Other,
+  Elementwise,  ///< Each element of the result comes from the operands' at the same position.
+  Download,     ///< The program gets to see them.
+};
+
 /// The bytes of an op's operands, for as long as this lives. There is no other way to them.
 ///
 /// Pinning a sharded operand gathers it if need be, and pinning for a write bumps the version.
@@ -29,9 +36,9 @@ class Pins : Immovable {
   static void check_count(const char* op, std::size_t operands);
 
   /// Throws, naming `op`, if the operands are too many, or are on different devices.
-  Pins(const char* op, std::span<const Use> uses);
-  Pins(const char* op, std::initializer_list<Use> uses)
-      : Pins(op, std::span(uses.begin(), uses.size())) {}
+  Pins(const char* op, std::span<const Use> uses, Work work = Work::Other);
+  Pins(const char* op, std::initializer_list<Use> uses, Work work = Work::Other)
+      : Pins(op, std::span(uses.begin(), uses.size()), work) {}
   ~Pins() { release(); }
 
   /// The first element of operand `i`, or null if it is absent or empty.
@@ -40,8 +47,7 @@ class Pins : Immovable {
   Stream stream() const { return stream_; }
 
  private:
-  static void show_watchers(const char* op, std::span<const Use> uses);
-  static void trace_origin(std::span<const Use> uses);
+  static void show_watchers(const char* op, std::span<const Use> uses, Work work);
   void release() noexcept;
 
   // Only what is used is set: clearing these would be a third of a pin's time.
@@ -59,7 +65,7 @@ class PinWatcher : Immovable {
   virtual ~PinWatcher() = default;
 
   /// Called before the operands are pinned, with those that are defined.
-  virtual void pinning(std::string_view op, std::span<const Use> uses) = 0;
+  virtual void pinning(std::string_view op, std::span<const Use> uses, Work work) = 0;
 
  private:
   friend class Pins;
@@ -68,10 +74,6 @@ class PinWatcher : Immovable {
 
 /// Does all of a pin for a write that can fail, and changes nothing. A later one allocates nothing.
 void secure_for_write(const char* op, const Array& plain);
-
-/// The names that watchers see when elements come from the program's own memory, and go there.
-inline constexpr const char* kUpload = "upload";
-inline constexpr const char* kDownload = "download";
 
 /// Fills a dense array from the host's memory.
 void upload(const Array& to, const void* from);

@@ -12,6 +12,7 @@
 namespace shardgrad::detail {
 
 class Owners;
+struct Origin;
 
 /// What a pin is for. A write may also read.
 enum class Access : std::uint8_t { Read, Write };
@@ -72,8 +73,14 @@ class Storage : Immovable {
   Backing* backing() const { return backing_.get(); }
   /// Whether the elements are split among ranks.
   bool sharded() const { return backing_ && backing_->owners() != nullptr; }
-  /// Whether they are sharded, or were computed from sharded ones alone.
-  bool from_shards() const { return from_shards_ || sharded(); }
+
+  /// What the ops know of how the present elements came from sharded ones. Null for most storages.
+  const Origin* origin() const { return origin_version_ == version_ ? origin_.get() : nullptr; }
+  void set_origin(std::shared_ptr<const Origin> origin) {
+    origin_ = std::move(origin);
+    origin_version_ = version_;
+  }
+
   /// Frees the present bytes and takes them from `backing` from now on. Every view follows.
   void attach(std::unique_ptr<Backing> backing) {
     backing_ = std::move(backing);
@@ -98,7 +105,8 @@ class Storage : Immovable {
   Device device_;
   std::uint64_t version_ = 0;
   bool internal_ = false;
-  bool from_shards_ = false;
+  std::shared_ptr<const Origin> origin_;
+  std::uint64_t origin_version_ = 0;
   Buffer buffer_;
   std::unique_ptr<Backing> backing_;
 };

@@ -4,8 +4,13 @@
 #include <mutex>
 #include <vector>
 
+#include "shardgrad/runtime/per_rank.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
 namespace shardgrad::detail {
 namespace {
+
+thread_local bool per_rank = false;
 
 struct Memberships {
   std::mutex mutex;
@@ -44,10 +49,6 @@ bool Membership::among_others() {
   return any_is([](const Membership* one) { return one->size_ > 1; });
 }
 
-bool Membership::shards_anything() {
-  return any_is([](const Membership* one) { return one->shards_.load(); });
-}
-
 bool Membership::leads() {
   return !any_is([](const Membership* one) { return one->rank_ != 0; });
 }
@@ -56,4 +57,16 @@ bool Membership::on_another_thread() {
   return any_is([](const Membership* one) { return one->thread_ != std::this_thread::get_id(); });
 }
 
+bool is_per_rank() { return per_rank; }
+
+void refuse_unsharded_step(const char* op, std::string_view tensor) {
+  if (per_rank || !Membership::among_others()) return;
+  fail(
+      "{}: {} trains but is not sharded, so the ranks' copies would drift apart; pass it to "
+      "sg::shard, or if you mean that, hold an sg::PerRank",
+      op, tensor);
+}
+
 }  // namespace shardgrad::detail
+
+shardgrad::PerRank::PerRank() : meant_(detail::per_rank, true) {}

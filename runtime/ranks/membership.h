@@ -1,6 +1,6 @@
 #pragma once
 
-#include <atomic>
+#include <string_view>
 #include <thread>
 
 #include "shardgrad/runtime/scoped.h"
@@ -13,14 +13,10 @@ class Membership : Immovable {
   Membership(int rank, int size);
   ~Membership();
 
-  void note_sharding() { shards_ = true; }
-
   /// Whether any World lives.
   static bool any();
   /// Whether one of several ranks does.
   static bool among_others();
-  /// Whether anything was sharded in one.
-  static bool shards_anything();
   /// Whether the process is rank 0 in all that do.
   static bool leads();
   /// Whether another thread than this made one.
@@ -29,8 +25,14 @@ class Membership : Immovable {
  private:
   int rank_;
   int size_;
-  std::atomic<bool> shards_ = false;
   std::thread::id thread_ = std::this_thread::get_id();
 };
+
+/// Whether this thread holds a `PerRank`.
+bool is_per_rank();
+
+/// Throws, since `op` would train an unsharded tensor, if a World of several ranks lives and this
+/// thread holds no `PerRank`.
+void refuse_unsharded_step(const char* op, std::string_view tensor);
 
 }  // namespace shardgrad::detail

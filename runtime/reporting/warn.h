@@ -9,9 +9,6 @@ namespace shardgrad::detail {
 /// Warns, unless this process has already warned of `cause`. The host's handler may throw.
 void warn(std::string_view cause, const std::string& message);
 
-/// Warns that `op` trains an unsharded tensor, if a World of several ranks lives and no `PerRank`.
-void warn_of_unsharded_step(const char* op, std::string_view tensor);
-
 /// \name One line for a whole job
 /// Only rank 0 prints. Any other rank holds its warnings until the next meeting hands them over.
 /// @{

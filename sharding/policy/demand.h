@@ -73,11 +73,15 @@ struct Demand {
   /// Of the identities of meetings, which agree if these are equal.
   std::uint64_t lowest_meeting = UINT64_MAX;
   std::uint64_t highest_meeting = 0;
-  /// The same of digests of the transfers that the ranks ask for.
+  /// The most backward passes that a waiting rank has added to gradients, since all were level.
+  std::uint64_t passes = 0;
+  /// The lowest and highest digests of the transfers that the ranks ask for.
   std::uint64_t lowest_wish = UINT64_MAX;
   std::uint64_t highest_wish = 0;
 
   bool any(std::uint64_t of) const { return (flags & of) != 0; }
+  /// For a merged demand: some rank is at a meeting.
+  bool meets() const { return lowest_meeting <= highest_meeting; }
   bool asks() const { return !gathers.empty() || !reductions.empty(); }
   /// For a merged demand: every rank asks for the very same.
   bool unanimous() const { return lowest_wish == highest_wish; }

@@ -107,13 +107,16 @@ void Coordinator::pass_began(const Schedule& schedule) {
     reads.push_back({event.step, unit->id, event.descending, event.replayed});
   }
   std::vector<PassPlan::Event> contributions;
+  bool adds_to_gradients = false;
   for (const Schedule::Event& event : schedule.contributions) {
     const Unit* unit = own_unit(event);
     if (unit == nullptr) continue;
+    adds_to_gradients = adds_to_gradients || unit->role == Unit::Role::Values;
     contributions.push_back({event.step, reducing_.sums_for(*unit).id, event.descending});
   }
   passes_.begin({std::move(reads), contributions});
   if (passes_.depth() == 1) {
+    if (adds_to_gradients) meetings_.note_pass();
     order_.begin_pass();
     reducing_.pass_began(contributions);
   }

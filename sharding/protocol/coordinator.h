@@ -32,7 +32,6 @@ class Coordinator final : public NodeObserver, Immovable {
   /// Runs collectives on a plain buffer to their end. Every rank calls it, right after a meeting.
   void transfer(std::initializer_list<Collective> collectives);
   Rounds& rounds() { return rounds_; }
-  Membership& membership() { return *membership_; }
   Units& units() { return units_; }
   Residency& residency() { return residency_; }
   Gathering& gathering() { return gathering_; }
@@ -41,6 +40,7 @@ class Coordinator final : public NodeObserver, Immovable {
   WorldStats stats() const;
   void reset_stats();
   bool on_own_thread() const { return std::this_thread::get_id() == thread_; }
+  bool usable() const { return on_own_thread() && !closed_; }
   /// Throws on another thread, or after the shutdown.
   void check_usable(const Unit* unit = nullptr) const;
 

@@ -11,6 +11,7 @@ namespace shardgrad::detail {
 Demand Meetings::wait_for_all(Demand mine, bool reads_gradients,
                               FunctionRef<std::string()> waiting_for) {
   mine.standing = Standing::last();
+  mine.passes = passes_;
   if (reads_gradients) mine.flags |= Demand::Using;
   while (true) {
     // In the middle of a pass a gradient is what has been added so far, as it is without sharding.
@@ -27,7 +28,20 @@ void Meetings::settle() {
   rounds_.conclude();
   Demand mine;
   mine.flags = Demand::Reading;
-  wait_for_all(mine, true, [] { return std::string("the other ranks, to read a gradient"); });
+  const Demand merged =
+      wait_for_all(mine, true, [] { return std::string("the other ranks, to read a gradient"); });
+  const bool behind = merged.passes > passes_;
+  // Ranks that all read have come to one place in the program, however many batches each had.
+  // Unless this one goes on to more passes and another read: then theirs was that later one.
+  if (!merged.meets()) {
+    read_behind_ = read_behind_ || behind;
+    passes_ = 0;
+  } else if (behind || (read_behind_ && passes_ > 0)) {
+    fail(
+        "grad(): another rank has gone on to more backward passes than this one had run when it "
+        "read a gradient, which may so include later batches; read it on every rank, or call "
+        "world.barrier() on every rank before and after the read");
+  }
 }
 
 Meetings::Outcome Meetings::attend(const Meeting& meeting, Purpose purpose) {
@@ -51,6 +65,8 @@ Meetings::Outcome Meetings::attend(const Meeting& meeting, Purpose purpose) {
   if (merged.any(Demand::NoRoom)) residency_.drop_unpinned();
   order_.meet();
   ++count_;
+  passes_ = 0;
+  read_behind_ = false;
   if (!merged.any(Demand::HoldsAll)) retire();
   if (merged.any(Demand::Warning)) {
     const std::vector<std::string> warnings = ranks_.gather_texts(take_held_warnings());

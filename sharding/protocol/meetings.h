@@ -42,7 +42,10 @@ class Meetings : Immovable {
   /// gradients only if the meeting is on tensors.
   Outcome attend(const Meeting& meeting, Purpose purpose);
   /// Waits until every rank is reading or at a meeting, and every sum is complete. No meeting.
+  /// Throws if the gradients may hold passes that the program has after this read.
   void settle();
+  /// A backward pass begins that adds to gradients.
+  void note_pass() { ++passes_; }
   /// How many meetings there have been, which is the same on every rank.
   std::uint64_t count() const { return count_; }
 
@@ -59,6 +62,10 @@ class Meetings : Immovable {
   Residency& residency_;
   Sums& sums_;
   std::uint64_t count_ = 0;
+  /// Since the last meeting, or the last read that all ranks made.
+  std::uint64_t passes_ = 0;
+  /// Whether another rank had run more passes at such a read.
+  bool read_behind_ = false;
 };
 
 }  // namespace shardgrad::detail

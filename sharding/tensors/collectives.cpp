@@ -152,6 +152,9 @@ class WorldPeers final : public Peers {
  public:
   explicit WorldPeers(SharedShards shards) : shards_(std::move(shards)) {}
 
+  Owners& owners() const override { return *shards_; }
+  std::int64_t number_layer() const override { return shards_->number_layer(); }
+
   Tally count(const Meeting& meeting, std::int64_t own) const override {
     const auto [total, raised] = Run::receive([&] {
       Array sum;
@@ -172,9 +175,7 @@ class WorldPeers final : public Peers {
   }
 
   Tensor sum(const Meeting& meeting, const Tensor& own) const override {
-    const Meeting whole = meeting_on(meeting, array_of("all_reduce", own));
-    return on_all_ranks(*shards_, "the end of all_reduce",
-                        [&] { return all_reduce(shards_, whole, own, 1); });
+    return shards_->all_reduce(meeting, own);
   }
 
  private:
@@ -206,15 +207,22 @@ Received detail::reduce_over_ranks(Shards& world, const Meeting& meeting, const 
           raised};
 }
 
+Tensor Shards::all_reduce(const Meeting& meeting, const Tensor& own) {
+  return on_all_ranks(*this, "the end of all_reduce", [&] {
+    return shardgrad::all_reduce(std::static_pointer_cast<Shards>(shared_from_this()),
+                                 meeting_on(meeting, array_of("all_reduce", own)), own, 1);
+  });
+}
+
 void World::barrier() {
   Run::receive([&] { return Received({}, shards_->meet(Meeting("barrier"))); });
   shards_->coordinator().residency().drop_idle();
 }
 
 Tensor World::broadcast(const Tensor& tensor, int root) {
-  const Array& array = array_of("broadcast", tensor);
-  if (root < 0 || root >= size()) fail("broadcast: there is no rank {} among {}", root, size());
   const auto from_root = [&] {
+    const Array& array = array_of("broadcast", tensor);
+    if (root < 0 || root >= size()) fail("broadcast: there is no rank {} among {}", root, size());
     Array bytes;
     shards_->all_or_none(meeting_on("broadcast", array).with("root", root), [&] {
       bytes = rank() == root ? on_device(copied(array, array.dtype()), Device::cpu())
@@ -229,9 +237,9 @@ Tensor World::broadcast(const Tensor& tensor, int root) {
 }
 
 Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
-  const Array& array = op == ReduceOp::Mean ? floating_array_of("all_reduce", tensor)
-                                            : array_of("all_reduce", tensor);
   return on_all_ranks(*shards_, "the end of all_reduce", [&] {
+    const Array& array = op == ReduceOp::Mean ? floating_array_of("all_reduce", tensor)
+                                              : array_of("all_reduce", tensor);
     if (op == ReduceOp::Max || op == ReduceOp::Min) {
       return extreme(shards_, tensor, op == ReduceOp::Min);
     }
@@ -243,10 +251,11 @@ Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
 World::operator Ranks() const { return Peers::as_ranks(std::make_shared<WorldPeers>(shards_)); }
 
 Tensor World::all_gather(const Tensor& tensor) {
-  Dims shape = array_of("all_gather", tensor).shape;
-  shape.insert(checked_new_dim("all_gather", 0, shape), size());
-  return on_all_ranks(*shards_, "the end of all_gather",
-                      [&] { return rows_of_ranks(shards_, tensor).reshape(shape); });
+  return on_all_ranks(*shards_, "the end of all_gather", [&] {
+    Dims shape = array_of("all_gather", tensor).shape;
+    shape.insert(checked_new_dim("all_gather", 0, shape), size());
+    return rows_of_ranks(shards_, tensor).reshape(shape);
+  });
 }
 
 }  // namespace shardgrad

@@ -20,6 +20,7 @@ class Shards final : public GradientOwners {
         coordinator_(std::move(ranks), device, trace_path) {}
 
   Coordinator& coordinator() { return coordinator_; }
+  std::int64_t number_layer() { return ++layers_; }
   /// Makes `storage` stand for a member of a unit.
   void bind(const StoragePtr& storage, const std::shared_ptr<Unit>& unit, std::size_t member);
 
@@ -40,6 +41,8 @@ class Shards final : public GradientOwners {
                                    std::optional<DType> dtype) override;
 
   NodeObserver& observer() override { return coordinator_; }
+  bool can_meet() const override { return coordinator_.usable(); }
+  Tensor all_reduce(const Meeting& meeting, const Tensor& own) override;  // in collectives.cpp
   void settle() override { coordinator_.settle(); }
   Array gradient(const Array& parameter) override;
   void clear_gradients(std::span<const Array> parameters) override;
@@ -59,6 +62,7 @@ class Shards final : public GradientOwners {
   int rank_;
   int size_;
   Coordinator coordinator_;
+  std::atomic<std::int64_t> layers_ = 0;
   /// The last exception that every rank has thrown, or has been told of.
   std::exception_ptr shared_failure_;
 };

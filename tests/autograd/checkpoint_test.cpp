@@ -408,3 +408,66 @@ TEST_CASE("jvp and hvp save memory through checkpoints", "[cpu][large]") {
     CHECK(with[i].second < without[i].second / 3);
   }
 }
+
+TEST_CASE("zero_grad and manual_seed inside a checkpoint count once") {
+  const auto run = [](const Call& call) {
+    sg::manual_seed(0);
+    const Tensor w = leaf(3, 1);
+    const Block block = [w](const Tensor& h) {
+      const Tensor probe = h.detach().requires_grad_();
+      (probe * w).tanh().sum().backward();
+      sg::Parameters{{"w", w}}.zero_grad();
+      sg::manual_seed(5);
+      return sg::dropout((h + 0.01 * sg::sign(probe.grad())) * w, 0.3).tanh();
+    };
+    (call(block, sg::ones(3)) * w * sg::rand(3)).sum().backward();
+    return sg::cat({w.grad(), sg::rand(3)});
+  };
+  CHECK(distance(run(checkpointed), run(plain)) == 0);
+}
+
+TEST_CASE("inside a checkpoint a step is refused, unless its parameters are made there") {
+  const auto descend = [](const Tensor& u, const Tensor& h) {
+    const sg::Parameters inner{{"u", u}};
+    inner.set_grads(sg::grad((u * h.detach()).sum(), inner));
+    sg::optim::SGD(inner, {.lr = 0.1}).step();
+    return (h * u.detach()).tanh().sin();
+  };
+  const Tensor outer = leaf(3, 1);
+  CHECK_ERROR(checkpointed(std::bind_front(descend, outer), leaf(3, 2)), "inside a checkpoint");
+  CHECK(distance(outer, seeded(3, 1)) == 0);
+  const auto slope = [&](const Call& call) {
+    const Tensor x = leaf(3, 2);
+    return sg::grad(call([&](const Tensor& h) { return descend(leaf(3, 1), h); }, x).sum(), {x})[0];
+  };
+  CHECK(distance(slope(checkpointed), slope(plain)) == 0);
+}
+
+TEST_CASE("a checkpointed function may go back through an earlier one, or draw into a buffer") {
+  const auto slope = [](const Call& call) {
+    const Tensor x = leaf(3, 1);
+    const Block inner = [](const Tensor& t) {
+      t.square().sum().backward({.retain_graph = true});
+      return t.tanh().sin();
+    };
+    call(inner, call([](const Tensor& t) { return t.sin().exp(); }, x)).sum().backward();
+    return x.grad();
+  };
+  CHECK(distance(slope(checkpointed), slope(plain)) < 1e-12);
+  check_program(2, [](const Call& call, const Tensors& in) {
+    const Tensor noise = sg::zeros(3);
+    return call([=](const Tensor& t) { return (t * sg::nn::init::normal_(noise)).tanh().sin(); },
+                in[0]);
+  });
+}
+
+TEST_CASE("a function that keeps an activation in itself does not leak") {
+  const Tensor x = leaf({10, 10}, 1);
+  const Block keeps = [kept = Tensor()](const Tensor& h) mutable {
+    kept = sg::softmax(h, -1);
+    return (kept * h).tanh();
+  };
+  const std::size_t before = sg::memory_stats().allocated_bytes;
+  checkpointed(keeps, x);
+  CHECK(sg::memory_stats().allocated_bytes == before);
+}

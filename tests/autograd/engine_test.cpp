@@ -24,7 +24,8 @@ sg::Function cube(const std::function<Tensor(const Tensor&, const Tensor&)>& slo
                 return Tensors{x[0] * x[0] * x[0]};
               },
           .backward = [slope](const sg::FunctionContext& context,
-                              const Tensors& g) { return Tensors{slope(g[0], context.saved(0))}; }};
+                              const Tensors& g) { return Tensors{slope(g[0], context.saved(0))}; },
+          .trust_backward = true};
 }
 
 Tensor right_slope(const Tensor& g, const Tensor& x) { return 3 * g * x * x; }

@@ -133,3 +133,14 @@ TEST_CASE("bad images, windows and margins") {
   CHECK_ERROR(sg::circular_pad(line, {0, 5}), "a width of 5 needs a size of 5");
   CHECK_ERROR(sg::replication_pad(zeros(0), {1, 0}), "needs a size of 1");
 }
+
+TEST_CASE("a huge or infinite pixel spoils no result that does not use it", "[cpu]") {
+  const Tensor x = sg::ones({1, 32, 16, 16}, {sg::DType::Float32});
+  const Tensor identity = zeros({32, 32, 3, 3}, {sg::DType::Float32});
+  x[0][0][8][8].fill_(-INFINITY);
+  CHECK_FALSE(sg::isnan(sg::conv2d(x, identity + 0.1, {}, {.padding = 1})).any().item<bool>());
+  x[0][0][8][8].fill_(1e9);
+  CHECK(sg::conv2d(x, identity + 0.125, {}, {.padding = 1})[0][0][10][10].item<double>() == 36);
+  identity[0][0][1][1].fill_(1);
+  CHECK(sg::conv2d(x, identity, {}, {.padding = 1})[0][0][8][9].item<double>() == 1);
+}

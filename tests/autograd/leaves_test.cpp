@@ -41,6 +41,7 @@ TEST_CASE("set_grads replaces gradients by copies, to which backward then adds",
 
   p.set_grads(p.with_tensors({given["a"], {}}));
   CHECK(!p["b"].grad().defined());
+  const sg::PerRank if_plain;
   sg::optim::SGD(p, {.lr = 0.5}).step();
   CHECK(distance(p["a"], values(0)["a"] - values(1)["a"]) < 1e-15);
   CHECK(distance(p["b"], values(0)["b"]) == 0);

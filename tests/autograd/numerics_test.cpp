@@ -356,3 +356,24 @@ TEST_CASE("a variance loses no digits to a large mean") {
   CHECK(distance(plain_gradient(f, close), sg::from_vector<double>({-1, -1, 2}) / 3) < 1e-6);
   CHECK(std::isnan(sg::var(sg::ones(1)).item<double>()));
 }
+
+TEST_CASE("products overflow only if a running product does") {
+  const sg::Tensor path = sg::cat({sg::zeros(1), sg::full(4095, 1.5)}).requires_grad_();
+  CHECK(sg::prod(path).item<double>() == 0);
+  CHECK(testing::distance(sg::cumprod(path, 0), sg::zeros(4096)) == 0);
+  CHECK(testing::distance(sg::grad(sg::prod(path), {path})[0].slice(0, 1), sg::zeros(4095)) == 0);
+  const sg::Tensor swings = sg::from_vector<double>({0x1p-900, 0x1p900, 0x1p900, 0x1p-900});
+  CHECK(sg::prod(swings).item<double>() == 1);
+}
+
+TEST_CASE("the norm of a set holds where its squares leave the range") {
+  for (const auto& [dtype, scale] : {std::pair(sg::DType::Float64, 0x1p700),
+                                     {sg::DType::Float64, 0x1p-700},
+                                     {sg::DType::Float32, 0x1p100},
+                                     {sg::DType::Float32, 0x1p-100}}) {
+    const sg::Parameters p{{"a", sg::full(9, scale, {dtype})}, {"b", sg::full(16, scale, {dtype})}};
+    p.requires_grad_();
+    CHECK(p.norm().item<double>() == 5 * scale);
+    CHECK(testing::distance(sg::grad(p.norm(), p)["a"], sg::full(9, 0.2)) < 1e-7);
+  }
+}

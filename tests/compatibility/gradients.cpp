@@ -50,7 +50,8 @@ void use_own_derivative() {
                             [slope](const sg::FunctionContext& context, const Tensors& g) {
                               EXPECT(context.needs_input_grad(0));
                               return Tensors{slope * g[0] * context.saved(0)};
-                            }};
+                            },
+                        .trust_backward = true};
   };
   const auto check = [](const sg::Function& f) {
     sg::gradcheck([&](const Tensors& x) { return f(x)[0]; }, {reals({1, 2}).requires_grad_()},

@@ -50,8 +50,8 @@ shardgrad_add_failing_job(absent "timed out after 2 s waiting for all 3 ranks" "
 shardgrad_add_failing_job(thread_level "MPI's thread level is MPI_THREAD_FUNNELED")
 
 # A warning is one line for the whole job, whichever ranks meet its cause.
-set(warning "shardgrad: warning: optimizer step: 'weight' trains but is not sharded")
-foreach(how all_forget some_forget)
+set(warning "shardgrad: warning: something is slow")
+foreach(how all_warn some_warn)
   shardgrad_add_mpi_test(job_${how} 3 $<TARGET_FILE:hosted_job> ${how})
   set_tests_properties(job_${how} PROPERTIES ENVIRONMENT SHARDGRAD_DEVICE=cpu
     PASS_REGULAR_EXPRESSION ${warning} FAIL_REGULAR_EXPRESSION "warning:.*warning:")

@@ -8,18 +8,17 @@
 #include <string_view>
 #include <thread>
 
+#include "shardgrad/runtime/reporting/warn.h"
+
 namespace sg = shardgrad;
 
 namespace {
 
-/// Ranks from `first` on step a model that they forgot to shard.
-void forget_to_shard(int first) {
+/// Ranks from `first` on meet the cause of a warning, again and again.
+void warn_from(int first) {
   sg::World world;
-  const sg::nn::Linear model(2, 2);
-  sg::optim::SGD optimizer(model.parameters());
   for (int step = 0; step < 3; ++step) {
-    model(sg::randn({1, 2})).sum().backward();
-    if (world.rank() >= first) optimizer.step();
+    if (world.rank() >= first) sg::detail::warn("a cause", "something is slow");
     world.barrier();
   }
 }
@@ -38,7 +37,7 @@ int main(int argc, char** argv) {
   if (how == "absent" && rank == 1) pause();
   if (how == "absent") const sg::World world({.timeout_seconds = 2});
   if (how == "thread_level") std::thread([] { const sg::World world; }).join();
-  if (how == "all_forget") forget_to_shard(0);
-  if (how == "some_forget") forget_to_shard(1);
+  if (how == "all_warn") warn_from(0);
+  if (how == "some_warn") warn_from(1);
   MPI_Finalize();
 }

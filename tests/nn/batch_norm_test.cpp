@@ -1,4 +1,4 @@
-#include "tests/support/testing.h"
+#include "tests/support/scratch.h"
 
 namespace {
 
@@ -192,4 +192,55 @@ TEST_CASE("batch norm names what it cannot work with, and then changes nothing")
   CHECK_ERROR(norm(sg::ones({2, 3, 1, 1})), "BatchNorm1d: [2, 3, 1, 1]");
   CHECK_ERROR(sg::batch_norm(sg::ones({2, 3}), {}, {}), "a running statistic is undefined");
   CHECK(distance(norm.state_dict(), nn::BatchNorm1d(3).state_dict()) == 0);
+}
+
+TEST_CASE("ranks that are at different layers of one width throw", "[ranks]") {
+  if (world().size() == 1) return;
+  const bool affine = GENERATE(false, true);
+  const nn::BatchNorm1d first(3, {.affine = affine, .across = world()});
+  const nn::BatchNorm1d second(3, {.affine = affine, .across = world()});
+  sg::Parameters all;
+  all.add("first", first.parameters());
+  all.add("second", second.parameters());
+  if (affine) sg::shard(all, world());
+  CHECK_ERROR((world().rank() == 0 ? first : second)(seeded({4, 3}, 1)), "different meetings");
+  CHECK(distance(first.running_mean + second.running_mean, sg::zeros(3)) == 0);
+  world().barrier();
+}
+
+TEST_CASE("a save weighs the ranks' running statistics by their batches", "[ranks]") {
+  const testing::SharedScratch folder;
+  const nn::BatchNorm1d expert(3, {.momentum = 1});
+  sg::shard(expert.parameters(), world());
+  const Tensor x = seeded({4, 3}, 1);
+  const int rank = world().rank();
+  const int last = world().size() - 1;
+  if (last == 0) return;
+  for (int batch = 0; batch < rank; ++batch) expert(x + rank);
+  sg::save(expert.state_dict(), folder / "m");
+  sg::load(expert.state_dict(), folder / "m");
+  CHECK(distance(expert.running_mean, x.mean(0) + (2 * last + 1) / 3.0) < 1e-12);
+}
+
+TEST_CASE("sharded running statistics move by the mean of the ranks' moves", "[ranks]") {
+  const bool across = GENERATE(false, true);
+  const nn::BatchNorm1d norm(20, {.momentum = 0.5, .across = across ? world() : sg::Ranks()});
+  sg::shard(norm.state_dict(), world());
+  const Tensor x = seeded({4, 20}, 1);
+  for (int batch = 0; batch < 2; ++batch) norm(x + world().rank());
+  CHECK(norm.running_mean.is_sharded());
+  CHECK(distance(norm.running_mean, 0.75 * (x.mean(0) + (world().size() - 1) / 2.0)) < 1e-12);
+  world().barrier();
+}
+
+TEST_CASE("bfloat16 running statistics reach those of the data") {
+  const Tensor x = sg::from_vector<float>({8, 9, 10, 10, 11, 12}, {6, 1}).to(sg::DType::BFloat16);
+  nn::BatchNorm1d norm(1, {.momentum = 0.03});
+  norm.to(sg::DType::BFloat16);
+  for (int batch = 0; batch < 300; ++batch) norm(x);
+  CHECK(norm.running_mean.item<double>() == 10);
+  CHECK(norm.running_var.item<double>() == 2);
+  norm.running_mean.fill_(-100);
+  norm(x);
+  CHECK(norm.running_mean.item<double>() == -96.5);
 }

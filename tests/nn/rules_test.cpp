@@ -1,6 +1,8 @@
 // Rules on a rank's own elements: the optimizers', and those of update_elementwise.
 
 #include <memory>
+#include <set>
+#include <thread>
 
 #include "shardgrad/runtime/memory/pins.h"
 #include "tests/support/scratch.h"
@@ -78,7 +80,8 @@ void descend(optim::Optimizer& optimizer, const Parameters& p, int first, int en
 }
 
 struct ProductCounter : sg::detail::PinWatcher {
-  void pinning(std::string_view op, std::span<const sg::detail::Use> uses) override {
+  void pinning(std::string_view op, std::span<const sg::detail::Use> uses,
+               sg::detail::Work /*work*/) override {
     if (op == "matmul" && uses.size() > 2) ++products;
   }
   int products = 0;
@@ -200,6 +203,21 @@ TEST_CASE("a rule that is not elementwise is refused", "[ranks]") {
               "it sees only a block of a tensor");
   CHECK_ERROR(step_by([](const Own::Update& u) { u.weight.div_((u.gradient > 0).sum()); }),
               "the rule calls sum");
+  const std::vector<std::function<Tensor(const Tensor&)>> mixing{
+      [](const Tensor& g) { return g / g.to_vector<double>().front(); },
+      [](const Tensor& g) { return sg::sort(g).values; },
+      [](const Tensor& g) { return sg::softmax(g, 0); },
+      [](const Tensor& g) { return sg::cumsum(g, 0); },
+      [](const Tensor& g) { return g - g[0]; },
+      [](const Tensor& g) { return g * sg::arange(g.numel()); },
+      [](const Tensor& g) { return g / g.numel(); },
+      [](const Tensor& g) { return sg::where((g.abs() > 900).any(), 0, g); },
+      [](const Tensor& g) { return (g != 0).any().item<bool>() ? g : -g; }};
+  const Parameters before = p.clone();
+  for (const auto& rule : mixing) {
+    CHECK_ERROR(step_by([&](const Own::Update& u) { u.weight.sub_(rule(u.gradient)); }), "block");
+  }
+  CHECK(distance(p, before) == 0);
   CHECK_ERROR(step_by([&](const Own::Update& u) { u.weight.add_(p[0][0][0]); }),
               "which is sharded");
   CHECK_ERROR(step_by([&](const Own::Update&) { outside.add_(1); }), "which it was not given");
@@ -225,4 +243,29 @@ TEST_CASE("update_elementwise changes its targets alone", "[ranks]") {
   CHECK_ERROR(sg::update_elementwise({p.grads()}, {}, nothing), "is undefined");
   CHECK_ERROR(sg::update_elementwise({p}, {{{"w", p[0]}}}, nothing), "update_elementwise: ");
   world().barrier();
+}
+
+TEST_CASE("a rule may draw, fill and look up, for parameters of any length", "[ranks]") {
+  const Parameters p{{"one", sg::zeros(1)}, {"some", sg::zeros(17)}, {"many", sg::zeros(300)}};
+  sg::shard(p, world());
+  const Tensor table = sg::from_vector<double>({5, 7});
+  sg::update_elementwise({p}, {}, [&](const Tensors& t) {
+    const Tensor always = sg::bernoulli(sg::ones_like(t[0])) * (sg::rand_like(t[0]) < 2);
+    t[0].add_(sg::index_select(table, 0, always.to(DType::Int64)) + sg::full_like(t[0], 2));
+  });
+  for (const auto& [name, w] : p) CHECK(distance(w, sg::full(w.shape(), 9.0)) == 0);
+  world().barrier();
+}
+
+TEST_CASE("a step takes back no draw of another thread") {
+  const Parameters p = matrices(DType::Float64, false);
+  std::vector<double> draws;
+  const auto draw = [&] { draws.push_back(sg::rand({}).item<double>()); };
+  const sg::PerRank meant;
+  sg::update_elementwise({p}, {}, [&](const Tensors& t) {
+    std::thread(draw).join();
+    t[0].mul_(0.5);
+  });
+  draw();
+  CHECK(std::set(draws.begin(), draws.end()).size() == draws.size());
 }

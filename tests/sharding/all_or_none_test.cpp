@@ -225,3 +225,45 @@ TEST_CASE("a number that a sharded integer cannot hold is an error, and no torn 
   CHECK(distance(counts, sg::arange(100)) == 0);
   world().barrier();
 }
+
+TEST_CASE("saving and loading any optimizer's state fails on all ranks or on none", "[ranks]") {
+  const SharedScratch folder;
+  Scene s(true);
+  sg::optim::SGD stateless(s.p, {.lr = 0.1});
+  for (const sg::Parameters& state :
+       {stateless.state_dict(), s.sgd.state_dict(), s.adam.state_dict(), s.lion.state_dict(),
+        s.muon.state_dict(), s.lbfgs.state_dict()}) {
+    sg::save(state, folder / "state");
+    sg::load(state, folder / "state");
+    if (world().size() == 1) continue;
+    const std::string path = folder / (world().rank() == 0 ? "absent/state" : "state");
+    CHECK_THROWS_AS(sg::save(state, path), sg::Error);
+    CHECK_THROWS_AS(sg::load(state, path), sg::Error);
+    CHECK_NOTHROW(world().barrier());
+  }
+}
+
+TEST_CASE("an argument that is wrong on one rank fails the meeting on all", "[ranks]") {
+  if (world().size() == 1) return;
+  Scene s(true);
+  const bool odd = world().rank() == 1;
+  const sg::Parameters operand = odd ? sg::Parameters{{"x", sg::ones(1)}} : s.other;
+  const sg::Tensor tensor = odd ? sg::Tensor() : s.unsharded["a"].detach();
+  const sg::NoGrad unrecorded;
+  const std::vector<std::function<void()>> meetings{
+      [&] { s.p.add_(operand); },
+      [&] { s.p.dot(operand); },
+      [&] { s.p.set_grads(operand); },
+      [&] { sg::update_elementwise({s.p}, {operand}, [](const auto&) {}); },
+      [&] { s.p["a"].add_(odd ? sg::ones(2) : tensor); },
+      [&] { s.p["a"].copy_(tensor); },
+      [&] { sg::nn::clip_grad_norm_(s.p, odd ? -1 : 1); },
+      [&] { s.keep(world().all_reduce(tensor)); },
+      [&] { s.keep(world().all_gather(tensor)); },
+      [&] { s.keep(world().broadcast(s.own, odd ? -1 : 0)); }};
+  for (std::size_t i = 0; i < meetings.size(); ++i) {
+    CAPTURE(i);
+    CHECK_THROWS_AS(meetings[i](), sg::Error);
+    CHECK_NOTHROW(world().barrier());
+  }
+}

@@ -19,7 +19,14 @@ namespace {
 struct Model {
   RandomNet net;
   sg::optim::SGD optimizer;
+  /// It has only buffers, which may be sharded.
+  sg::nn::BatchNorm1d norm;
 };
+
+/// A loss of a weight and of random numbers.
+sg::Tensor probe(Dice& dice, const sg::Tensor& w) {
+  return mean_square(sg::tanh(w * seeded(w.shape(), dice.seed())) - 1);
+}
 
 /// What one rank keeps from one action to a later one.
 struct Keepsakes {
@@ -52,7 +59,9 @@ class Program {
                                       &Program::all_reduce,     &Program::disagree,
                                       &Program::failing_grad,   &Program::write_in_turn,
                                       &Program::step_by_hand,   &Program::step_in_backward,
-                                      &Program::save_and_load,  &Program::run_out_of_memory};
+                                      &Program::save_and_load,  &Program::run_out_of_memory,
+                                      &Program::fast_weights,   &Program::grad_of_view,
+                                      &Program::follow_batch};
     add_model();
     for (int left = 6 + dice_.below(8); left > 0; --left) {
       std::rotate(models_.begin(), models_.begin() + dice_.below(models_.size()), models_.end());
@@ -132,9 +141,17 @@ class Program {
     ++shards_;
     largest_unit_ =
         std::max(largest_unit_, unit_sizes(made.parameters(), *options_.unit_bytes).front());
+    const sg::nn::BatchNorm1d norm(
+        width_, {.affine = false, .across = stage_.sharded() ? world() : sg::Ranks()});
+    if (dice_.one_in(2)) {
+      stage_.shard(norm.state_dict());
+      ++shards_;
+    }
     // With weight decay, a gradient of zeros moves a parameter and an absent one does not.
-    models_.push_back({made, sg::optim::SGD(made.parameters(),
-                                            {.lr = 0.05, .momentum = 0.5, .weight_decay = 0.1})});
+    models_.push_back(
+        {made,
+         sg::optim::SGD(made.parameters(), {.lr = 0.05, .momentum = 0.5, .weight_decay = 0.1}),
+         norm});
   }
 
   void work() {
@@ -247,6 +264,7 @@ class Program {
   void save_and_load() {
     sg::Parameters state = parameters();
     state.add("optimizer", models_.front().optimizer.state_dict());
+    state.add("norm", models_.front().norm.state_dict());
     const sg::SaveOptions options{.max_file_bytes = dice_.among<std::size_t>({4000, kUnlimited})};
     sg::save(state, path_, options);
     freeze();
@@ -273,6 +291,7 @@ class Program {
   void read_gradients() {
     if (dice_.one_in(2)) return stage_.note("gradient", parameters().grads());
     // Only some ranks read, so they are sure of what they see only if the others wait.
+    world().barrier();
     stage_.each_rank([this, dealt = deal()](int rank) {
       Dice dice = dealt(rank);
       if (dice.one_in(2)) return;
@@ -297,6 +316,58 @@ class Program {
     const sg::Tensor square = slopes.dot(slopes);
     const sg::Tensor again = stage_.objective([&](int rank) { return sg::sin(square + rank); });
     if (again.requires_grad()) again.backward();
+  }
+
+  /// Unrolled steps on two weights, and the metagradient through them.
+  void fast_weights() {
+    std::vector<sg::Tensor> fast{dice_.among(parameters().tensors()),
+                                 dice_.among(parameters().tensors())};
+    if (!fast[0].requires_grad() || !fast[1].requires_grad()) return;
+    const auto loss = [&] {
+      return stage_.objective([&, dealt = deal()](int rank) {
+        Dice dice = dealt(rank);
+        const sg::Tensor first = probe(dice, fast[0]);
+        return dice.one_in(3) ? first : sg::sin(first + probe(dice, fast[1]));
+      });
+    };
+    for (int left = 1 + dice_.below(3); left > 0; --left) {
+      const auto slopes = sg::grad(loss(), fast, {.create_graph = true, .allow_unused = true});
+      for (std::size_t i = 0; i < fast.size(); ++i) {
+        stage_.note("fast gradient", slopes[i]);
+        if (slopes[i].defined()) fast[i] = fast[i] - 0.1 * slopes[i];
+      }
+    }
+    loss().backward();
+  }
+
+  void grad_of_view() {
+    const sg::Tensor w = dice_.among(parameters().tensors());
+    if (!w.requires_grad() || w.dim() == 0) return;
+    const auto view = dice_.among<sg::Tensor>(
+        {w[1], w.transpose(0, -1), w.slice(-1, 1), w.flatten(), w.detach().requires_grad_()});
+    const sg::Tensor loss = stage_.objective([&, dealt = deal()](int rank) {
+      Dice dice = dealt(rank);
+      return rank > 0 && dice.one_in(3) ? sg::zeros({}) : probe(dice, view);
+    });
+    const bool again = dice_.one_in(2) && !view.is_leaf();
+    const sg::Tensor slope = sg::grad(loss, {view}, {.create_graph = again})[0];
+    stage_.note("gradient of a view", slope);
+    if (again)
+      stage_.objective([&](int rank) { return sg::sin(mean_square(slope) + rank); }).backward();
+  }
+
+  /// Batch norm over the samples of all ranks, of which some have none.
+  void follow_batch() {
+    const sg::nn::BatchNorm1d& norm = models_.front().norm;
+    std::vector<sg::Tensor> rows;
+    stage_.each_rank([&, dealt = deal()](int rank) {
+      Dice dice = dealt(rank);
+      const sg::NoGrad unrecorded;
+      const sg::Tensor h = net().forward(dice, net().input(dice));
+      rows.push_back(rank > 0 && dice.one_in(3) ? h.slice(0, 0, 0) : h);
+    });
+    norm(sg::cat(rows));
+    stage_.note("buffer", norm.state_dict());
   }
 
   void failing_grad() {
@@ -356,7 +427,10 @@ class Program {
 
 std::string compare_runs(std::uint64_t seed, const SharedScratch& folder) {
   Program unsharded(seed, false, folder / std::to_string(world().rank()));
-  unsharded.run();
+  {
+    const sg::PerRank plays_all_ranks;
+    unsharded.run();
+  }
   world().reset_stats();
   Program sharded(seed, true, folder / "sharded");
   sharded.run();

@@ -87,6 +87,7 @@ TEST_CASE("rank 0's options and plain tensors count, if the others' differ", "[r
   const int difference = GENERATE(0, 1, 2);
   if (difference == 1 && rank > 0) options.precision = sg::Precision::Float16;
   model.add("buffer", sg::full(difference == 2 ? 1 + rank : 1, rank + 7.0));
+  const sg::PerRank meant;
   sg::save(model, folder / "m", options);
   CHECK(sg::read_header(folder / "m").metadata.at("note") == "x");
   const sg::Parameters read = sg::read_tensors(folder / "m");

@@ -58,8 +58,6 @@ sg::World& testing::world() {
 
 int main(int argc, char** argv) {
   setenv("SHARDGRAD_TIMEOUT", "120", 0);
-  // Most cases train an unsharded copy beside the World. Those that test warnings ask for them.
-  sg::set_warning_handler([](const std::string& /*message*/) {});
   // The tests run on the CPU unless they are told otherwise, and then every one of them does.
   setenv("SHARDGRAD_DEVICE", "cpu", 0);
   if (std::string(std::getenv("SHARDGRAD_DEVICE")) != "cpu" ||

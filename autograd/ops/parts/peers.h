@@ -1,7 +1,7 @@
 #pragma once
 
 #include "shardgrad/autograd/ranks.h"
-#include "shardgrad/runtime/ranks/meeting.h"
+#include "shardgrad/runtime/ranks/owners.h"
 
 namespace shardgrad::detail {
 
@@ -25,6 +25,10 @@ class Peers : Immovable {
     ranks.peers_ = std::move(peers);
     return ranks;
   }
+
+  virtual Owners& owners() const = 0;
+  /// A number for a new layer, which is the same on ranks that build the same layers. No meeting.
+  virtual std::int64_t number_layer() const = 0;
 
   /// Adds up the ranks' numbers. Only the hosts take part, so it waits for no device.
   virtual Tally count(const Meeting& meeting, std::int64_t own) const = 0;

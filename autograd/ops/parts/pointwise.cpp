@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -30,7 +31,9 @@ DType promoted(const char* op, std::span<const Argument> operands) {
 
 Array pointwise(const char* op, int functor, std::initializer_list<Argument> operands,
                 Yields yields, std::size_t untyped) {
-  const Array* first = nullptr;
+  std::array<const Array*, 3> arrays{};
+  std::size_t array_count = 0;
+  bool has_origin = false;
   Dims shape;
   std::array<Input, 3> inputs{Scalar(), Scalar(), Scalar()};
   std::size_t count = 0;
@@ -40,8 +43,9 @@ Array pointwise(const char* op, int functor, std::initializer_list<Argument> ope
       continue;
     }
     const Array& array = array_of(op, *operand.tensor);
-    if (first == nullptr) {
-      first = &array;
+    has_origin = has_origin || may_have_origin(array);
+    arrays[array_count++] = &array;
+    if (array_count == 1) {
       shape = array.shape;
     } else if (shape != array.shape) {
       shape = broadcast_shapes(op, shape, array.shape);
@@ -51,8 +55,9 @@ Array pointwise(const char* op, int functor, std::initializer_list<Argument> ope
   DType dtype = promoted(op, std::span(operands.begin(), count).subspan(untyped));
   if (yields == Yields::Floating && !is_floating(dtype)) dtype = default_dtype();
   Array out = Array::empty(op, shape, yields == Yields::Truth ? DType::Bool : dtype,
-                           first != nullptr ? first->device() : default_device());
+                           array_count > 0 ? arrays[0]->device() : default_device());
   map(op, functor, compute_dtype(dtype), out, std::span(inputs.data(), count));
+  if (has_origin) out.storage->set_origin(elementwise_origin(shape, {arrays.data(), array_count}));
   return out;
 }
 

@@ -38,7 +38,8 @@ Settings read_config(const fs::path& folder, const Kind& kind) {
 
 void write(const char* op, const fs::path& folder, const Kind& kind, const Kind& other,
            const Parameters& tensors, const Files& files) {
-  Owners& owners = meet_over(op, tensors, folder);
+  Owners& owners = owners_of_set(op, tensors);
+  meet_over(owners, op, tensors, folder);
   const auto on_first_owner = [&](FunctionRef<void()> work) {
     owners.all_or_none(op, [&] {
       if (owners.rank() == 0) naming(op, work);

@@ -33,7 +33,8 @@ Tensor by_hand(const Tensor& x, const Tensor& y) {
             const Tensor& b = context.saved(0);
             const Tensor& product = context.saved(1);
             return Tensors{(g[0] * b + g[1]) * b, 2 * g[0] * product + g[1] * product / b};
-          }};
+          },
+      .trust_backward = true};
   return function({x.expand(y.shape()), y})[0];
 }
 

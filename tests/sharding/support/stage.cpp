@@ -72,6 +72,8 @@ sg::Tensor Stage::all_reduce(const std::function<sg::Tensor(int)>& term) {
 
 void Stage::train(const sg::Parameters& parameters, int steps,
                   const std::function<void(int, int)>& work) {
+  std::optional<sg::PerRank> plays_all_ranks;
+  if (!sharded()) plays_all_ranks.emplace();
   sg::optim::AdamW optimizer(parameters, {.lr = 1e-2, .eps = 1e-6});
   for (int step = 0; step < steps; ++step) {
     optimizer.zero_grad();
@@ -155,7 +157,10 @@ bool equal_on_all_ranks(const sg::Parameters& tensors) {
 
 void check_at_every_budget(const std::function<void(Stage&)>& program) {
   Stage unsharded;
-  program(unsharded);
+  {
+    const sg::PerRank plays_all_ranks;
+    program(unsharded);
+  }
 
   struct Traffic {
     std::int64_t gathers;
@@ -209,7 +214,8 @@ sg::Tensor hooked(const sg::Tensor& x, const std::function<void()>& hook) {
           [hook](const sg::FunctionContext&, const Tensors& cotangents) {
             hook();
             return cotangents;
-          }};
+          },
+      .trust_backward = true};
   return function({x})[0];
 }
 
