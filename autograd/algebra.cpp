@@ -82,6 +82,7 @@ Parameters Parameters::clone() const {
       impl_of("clone", copies[i]).parameter = impl_of("clone", from[i]).parameter.load();
       if (!copy.storage->sharded()) copy.storage->set_origin(origin_of(source));
       pass_on_statistic(from[i], copies[i]);
+      impl_of("clone", copies[i]).unfrozen = impl_of("clone", from[i]).unfrozen;
       copies[i].requires_grad_(from[i].is_leaf() && from[i].requires_grad());
     }
   });

@@ -66,6 +66,7 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
          describe(impl_->array));
   }
   impl_->requires_grad = requires_grad;
+  impl_->unfrozen = impl_->unfrozen || requires_grad;
   return *this;
 }
 

@@ -108,7 +108,8 @@ namespace shardgrad::detail {
 void rebind(nn::Module& copy, const Parameters& parameters, const nn::Module* original) {
   const Parameters own = copy.state_dict();
   std::unordered_map<const TensorImpl*, Tensor> replacements;
-  for (const auto& [name, tensor] : parameters) {
+  for (const auto& [given, tensor] : parameters) {
+    const std::string name = copy.name_inside(given);
     if (!own.contains(name)) fail("with_parameters: the module has no parameter '{}'", name);
     if (array_of("with_parameters", tensor).shape != own[name].shape()) {
       fail("with_parameters: '{}' has shape {}, not {}", name, own[name].shape(), tensor.shape());

@@ -103,6 +103,8 @@ class Module {
   friend class Visitor;
   friend void detail::rebind(Module& copy, const Parameters& parameters, const Module* original);
 
+  /// What `visit` calls a tensor that `with_parameters` is given under this name.
+  virtual std::string name_inside(const std::string& name) const { return name; }
   Parameters collect(bool buffers) const;
   void each_tensor(Visitor::OnTensor on_tensor) const;
 

@@ -31,6 +31,8 @@ struct TensorImpl {
   bool sharded_leaf = false;
   /// Whether it was made for a model, or a module has shown it as a parameter.
   std::atomic<bool> parameter = false;
+  /// Whether it has required a gradient since an adapter last froze it, and so may have trained.
+  bool unfrozen = false;
   /// Whether `grad` has given it a gradient.
   std::atomic<bool> differentiated = false;
   Tensor grad;  ///< The gradient of a leaf that is not sharded.

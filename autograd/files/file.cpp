@@ -5,10 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <sys/xattr.h>
+#include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <filesystem>
 #include <random>
 #include <system_error>
+#include <vector>
 
 #include "shardgrad/runtime/ranks/digest.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -85,7 +89,26 @@ bool has_copy(const Descriptor& file, const Invitation& invitation, int copy) {
          found == invitation.password;
 }
 
+bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+/// A file that will take another's permissions is its owner's alone until then.
+unsigned first_mode(bool has_model) { return has_model ? 0600 : 0666; }
+
 }  // namespace
+
+// Some file systems have no permissions, and refuse all of this.
+void copy_access(const std::string& model, const std::string& path) {
+  struct stat status {};
+  if (::stat(model.c_str(), &status) != 0) return;
+  // With an access control list, the group's bits are only a limit on that list's entries.
+  constexpr const char* kList = "system.posix_acl_access";
+  std::vector<char> list(1 << 16);
+  const ssize_t size = ::getxattr(model.c_str(), kList, list.data(), list.size());
+  ::removexattr(path.c_str(), kList);
+  const bool same_group = ::chown(path.c_str(), static_cast<uid_t>(-1), status.st_gid) == 0 &&
+                          (size <= 0 || ::setxattr(path.c_str(), kList, list.data(), size, 0) == 0);
+  ::chmod(path.c_str(), status.st_mode & (same_group ? 0777 : 0707));
+}
 
 void Descriptor::reset(int value) {
   if (value_ >= 0) ::close(value_);
@@ -138,21 +161,25 @@ std::string InputFile::read(std::uint64_t offset, std::size_t bytes) const {
   return out;
 }
 
-LockedFile::LockedFile(std::string target, const char* suffix)
+LockedFile::LockedFile(std::string target, const char* suffix, bool waits, unsigned mode)
     : target_(std::move(target)), path_(target_ + suffix) {
   struct stat status {};
   if (::stat(target_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     fail("cannot write '{}': it exists, and is not a regular file", target_);
   }
-  lock();
+  lock(waits, mode);
 }
 
 // The writer that held the lock before has renamed or removed the file that it locked.
-void LockedFile::lock() {
+void LockedFile::lock(bool waits, unsigned mode) {
   do {
-    descriptor_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+    descriptor_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, mode));
     if (descriptor_.get() < 0) fail_writing(target_, errno);
-    retried([&] { return ::flock(descriptor_.get(), LOCK_EX); });  // Some file systems cannot.
+    const int how = waits ? LOCK_EX : LOCK_EX | LOCK_NB;
+    // Any other error comes from a file system that has no locks.
+    if (retried([&] { return ::flock(descriptor_.get(), how); }) != 0 && errno == EWOULDBLOCK) {
+      return descriptor_.reset(-1);
+    }
   } while (!is_named(descriptor_, path_));
 }
 
@@ -161,10 +188,13 @@ LockedFile::~LockedFile() {
 }
 
 // What a killed writer left is removed and not emptied, since its guests may still be writing.
-AtomicFile::AtomicFile(std::string path) : LockedFile(std::move(path), kPartial) {
+AtomicFile::AtomicFile(const std::string& path, const std::string& kin)
+    : LockedFile(path, kPartial, true, first_mode(exists(path) || exists(kin))),
+      model_(exists(path) ? path : kin) {
+  if (exists(model_)) ::fchmod(descriptor_.get(), first_mode(true));
   while (::lseek(descriptor_.get(), 0, SEEK_END) > 0) {
     if (::unlink(path_.c_str()) != 0) fail_writing(target_, errno);
-    lock();
+    lock(true, first_mode(exists(model_)));
   }
 }
 
@@ -193,6 +223,7 @@ void AtomicFile::commit() {
   if (invitation_ && ::ftruncate(descriptor_.get(), static_cast<off_t>(invitation_->size)) != 0) {
     fail_writing(target_, errno);
   }
+  copy_access(model_, path_);
   flush_to_disk(descriptor_, target_);
   if (::rename(path_.c_str(), target_.c_str()) != 0) fail_writing(target_, errno);
   descriptor_.reset(-1);
@@ -218,6 +249,19 @@ void GuestFile::write(std::uint64_t offset, std::span<const std::byte> bytes) {
 void GuestFile::finish() {
   write_copy(descriptor_, target_, invitation_, guest_);
   descriptor_.reset(-1);
+}
+
+void GuestFile::reopen() {
+  descriptor_.reset(::open((target_ + kPartial).c_str(), O_RDONLY | O_CLOEXEC));
+  ::posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_DONTNEED);
+}
+
+bool GuestFile::holds(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  std::vector<std::byte> found(bytes.size());
+  const ssize_t got = retried([&] {
+    return ::pread(descriptor_.get(), found.data(), found.size(), static_cast<off_t>(offset));
+  });
+  return got == std::ssize(bytes) && std::memcmp(found.data(), bytes.data(), bytes.size()) == 0;
 }
 
 }  // namespace shardgrad::detail

@@ -58,13 +58,17 @@ class InputFile : Immovable {
 /// Its name is fixed, so the next writer takes over what a killed one has left.
 class LockedFile : Immovable {
  public:
-  /// Waits for its turn. The file is `target` with a suffix, and errors name `target`.
-  LockedFile(std::string target, const char* suffix);
+  /// The file is `target` with a suffix, and errors name `target`. It waits for its turn if
+  /// `waits`.
+  LockedFile(std::string target, const char* suffix, bool waits = true, unsigned mode = 0666);
   /// Removes the file, unless it was renamed.
   ~LockedFile();
 
+  /// False if it did not wait, and another writer has the file.
+  bool held() const { return descriptor_.get() >= 0; }
+
  protected:
-  void lock();
+  void lock(bool waits, unsigned mode);
 
   std::string target_;
   std::string path_;
@@ -80,9 +84,12 @@ struct Invitation {
 
 /// A file that takes the place of `path` in one step, once all of it is on disk. Until then it is
 /// PATH.partial.
+///
+/// It is open to no one to whom the file that it replaces was closed. If there is none, `kin`
+/// stands for it.
 class AtomicFile : LockedFile {
  public:
-  explicit AtomicFile(std::string path);
+  explicit AtomicFile(const std::string& path, const std::string& kin = {});
 
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
   void write(std::uint64_t offset, std::string_view text) {
@@ -95,8 +102,12 @@ class AtomicFile : LockedFile {
   void commit();
 
  private:
+  std::string model_;  // the file whose permissions it takes, if any
   std::optional<Invitation> invitation_;
 };
+
+/// Gives a file the permissions and the group of `model`, if that exists.
+void copy_access(const std::string& model, const std::string& path);
 
 /// An `AtomicFile` of another process, to which this one writes some ranges.
 class GuestFile : Immovable {
@@ -108,6 +119,10 @@ class GuestFile : Immovable {
   void write(std::uint64_t offset, std::span<const std::byte> bytes);
   /// Puts all that it wrote on disk with a receipt, and closes the file.
   void finish();
+  /// Once all guests have finished: opens the file again, and drops what this host has cached.
+  void reopen();
+  /// After that, whether these bytes are there.
+  bool holds(std::uint64_t offset, std::span<const std::byte> bytes) const;
 
  private:
   std::string target_;

@@ -41,6 +41,19 @@ safetensors::Index read_index(const InputFile& file) {
   return about(path, [&] { return safetensors::parse_index(json); });
 }
 
+std::set<std::string> part_files(const std::string& path) {
+  std::set<std::string> names;
+  if (std::error_code ignored; !fs::exists(index_path(path), ignored)) return names;
+  const std::string stem = fs::path(path).stem().string() + "-";
+  try {
+    for (const auto& [tensor, name] : read_index(InputFile(index_path(path))).files) {
+      if (name.starts_with(stem) && name.find("-of-") != std::string::npos) names.insert(name);
+    }
+  } catch (const Error&) {
+  }
+  return names;
+}
+
 CheckpointReader::CheckpointReader(const std::string& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) {

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "shardgrad/autograd/files/file.h"
@@ -22,6 +23,10 @@ inline std::string index_path(const std::string& path) { return path + ".index.j
 std::string without_index_suffix(const std::string& path);
 
 safetensors::Index read_index(const InputFile& file);
+
+/// The files that the index of `path` lists now, under names that `save` gives. Any others are not
+/// ours to remove. A damaged index lists none.
+std::set<std::string> part_files(const std::string& path);
 
 /// The open files of one checkpoint, single or split, with their headers checked.
 class CheckpointReader : Immovable {

@@ -35,28 +35,10 @@ std::vector<std::span<const Item>> parts_of(std::span<const Item> items,
   return parts;
 }
 
-/// The files that the index of `path` lists now. A damaged index lists none.
-std::set<std::string> listed_files(const std::string& path) {
-  std::set<std::string> names;
-  if (std::error_code ignored; !fs::exists(index_path(path), ignored)) return names;
-  try {
-    for (const auto& [tensor, name] : read_index(InputFile(index_path(path))).files) {
-      names.insert(name);
-    }
-  } catch (const Error&) {
-  }
-  return names;
-}
-
 /// As transformers names them, or with a "b" more: new parts must not replace those in force.
 std::string part_name(const fs::path& path, std::size_t i, std::size_t count, bool alternate) {
   return text("{}-{:05}-of-{:05}{}{}", path.stem().string(), i + 1, count, alternate ? "b" : "",
               path.extension().string());
-}
-
-/// Whether `part_name` gives such a name. An index may list other files, which are not ours.
-bool is_part_name(const fs::path& path, const std::string& name) {
-  return name.starts_with(path.stem().string() + "-") && name.find("-of-") != std::string::npos;
 }
 
 void remove_beside(const fs::path& path, const std::string& name) {
@@ -66,19 +48,20 @@ void remove_beside(const fs::path& path, const std::string& name) {
 
 void write_split(Owners& writers, const std::string& path,
                  const std::vector<std::span<const Item>>& parts,
-                 const std::set<std::string>& in_force, const SaveOptions& options) {
+                 const std::set<std::string>& in_force, const SaveOptions& options,
+                 const std::string& kin) {
   const bool alternate =
       writers.meet(Meeting("naming the files to save")
                        .flag(in_force.contains(part_name(path, 0, parts.size(), false))));
   std::optional<AtomicFile> index_file;
-  on_first_writer(writers, "opening the index", [&] { index_file.emplace(index_path(path)); });
+  on_first_writer(writers, "opening the index", [&] { index_file.emplace(index_path(path), kin); });
   safetensors::Index index;
   std::uint64_t total = 0;
   try {
     for (std::size_t i = 0; i < parts.size(); ++i) {
       const std::string name = part_name(path, i, parts.size(), alternate);
       index.digests[name] =
-          write_file(writers, fs::path(path).replace_filename(name), parts[i], options);
+          write_file(writers, fs::path(path).replace_filename(name), parts[i], options, kin);
       for (const Item& item : parts[i]) {
         index.files[item.name] = name;
         total += written_bytes(item, options);
@@ -104,19 +87,19 @@ void write_checkpoint(Owners& writers, const std::string& path, std::span<const 
   std::set<std::string> old_parts;
   on_first_writer(writers, "taking a turn to save", [&] {
     turn.emplace(path, ".shardgrad-lock");
-    old_parts = listed_files(path);
+    old_parts = part_files(path);
   });
+  const std::string kin =
+      old_parts.empty() ? path : fs::path(path).replace_filename(*old_parts.begin()).string();
   const std::vector<std::span<const Item>> parts = parts_of(items, options);
   const bool split = parts.size() > 1;
-  split ? write_split(writers, path, parts, old_parts, options)
-        : void(write_file(writers, path, items, options));
+  split ? write_split(writers, path, parts, old_parts, options, kin)
+        : void(write_file(writers, path, items, options, kin));
   if (!turn) return;
   std::error_code error;
   fs::remove(split ? path : index_path(path), error);
   if (split && error) fail("save: cannot remove the older '{}': {}", path, error.message());
-  for (const std::string& name : old_parts) {
-    if (is_part_name(path, name)) remove_beside(path, name);
-  }
+  for (const std::string& name : old_parts) remove_beside(path, name);
 }
 
 /// Equal on ranks that would put every item in the same place.

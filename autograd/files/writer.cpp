@@ -87,10 +87,10 @@ class Writing {
           const SaveOptions& options)
       : writers_(writers), path_(path), items_(items), options_(options) {}
 
-  std::string run() {
+  std::string run(const std::string& kin) {
     on_first_writer(writers_, "opening for save", [&] {
       start_ = format_sealed(header_, seal_).size();  // which no digest changes
-      file_.emplace(path_);
+      file_.emplace(path_, kin);
     });
     if (std::any_of(items_.begin(), items_.end(), [&](const Item& one) { return in_parts(one); })) {
       write_parts();
@@ -126,29 +126,58 @@ class Writing {
     std::vector<std::uint64_t> sums(items_.size());
     naming("save", [&] {
       for (std::size_t i = 0; i < items_.size(); ++i) {
-        if (in_parts(items_[i])) sums[i] = write_part(file, items_[i]);
+        if (in_parts(items_[i])) sums[i] = write_part(file, items_[i], share_of(items_[i]));
       }
       file.finish();
     });
     sums = sum_words(writers_, sums);
     for (std::size_t i = 0; i < items_.size(); ++i) seal_.of_tensor[items_[i].name] = sums[i];
+    file.reopen();
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      damaged_[i] = in_parts(items_[i]) && !ends_survive(file, items_[i]) ? 1 : 0;
+    }
+    damaged_ = sum_words(writers_, damaged_);
   }
 
-  // Replicas divide their part between them.
-  std::uint64_t write_part(GuestFile& file, const Item& item) const {
-    const Range own = writers_.range(item.array);
+  /// Which of its own elements this writer writes. Replicas divide their part between them.
+  Range share_of(const Item& item) const {
+    const std::int64_t size = writers_.range(item.array).size();
     const auto [index, count] = writers_.replica(item.array);
-    const Range share{own.size() * index / count, own.size() * (index + 1) / count};
+    return {size * index / count, size * (index + 1) / count};
+  }
+
+  template <class File>
+  std::uint64_t write_part(File& file, const Item& item, Range share) const {
     return write_elements(file, offset_of(item), item,
                           writers_.local(item.array).sliced(0, share.begin, share.size()),
-                          own.begin + share.begin, written_as(item, options_));
+                          writers_.range(item.array).begin + share.begin,
+                          written_as(item, options_));
+  }
+
+  /// A host that caches writes may write back a whole page, over what its neighbour put there.
+  bool ends_survive(const GuestFile& file, const Item& item) const {
+    constexpr std::size_t kLargestPage = 2 << 20;
+    struct {
+      void write(std::uint64_t offset, std::span<const std::byte> bytes) {
+        same = same && file.holds(offset, bytes);
+      }
+      const GuestFile& file;
+      bool same = true;
+    } comparison{file};
+    const Range share = share_of(item);
+    const auto page =
+        static_cast<std::int64_t>(kLargestPage / element_size(written_as(item, options_)));
+    const std::int64_t inner = std::min(share.begin + page, share.end);
+    write_part(comparison, item, {share.begin, inner});
+    write_part(comparison, item, {std::max(inner, share.end - page), share.end});
+    return comparison.same;
   }
 
   void write_wholes() {
     const bool has_parts = file_->has_receipts();
     std::vector<const Item*> left;
-    for (const Item& item : items_) {
-      if (!has_parts || !in_parts(item)) left.push_back(&item);
+    for (std::size_t i = 0; i < items_.size(); ++i) {
+      if (!has_parts || !in_parts(items_[i]) || damaged_[i] > 0) left.push_back(&items_[i]);
     }
     for (const std::vector<const Item*>& unit : by_unit(left)) {
       // This keeps the unit gathered, whatever the budget, until all its tensors are written.
@@ -168,6 +197,8 @@ class Writing {
   Seal seal_;
   std::uint64_t start_ = 0;  // of the data
   std::optional<AtomicFile> file_;
+  /// For each item, how many writers found their part of it overwritten.
+  std::vector<std::uint64_t> damaged_ = std::vector<std::uint64_t>(items_.size());
 };
 
 }  // namespace
@@ -183,8 +214,8 @@ void on_first_writer(Owners& writers, const char* step, FunctionRef<void()> work
 }
 
 std::string write_file(Owners& writers, const std::string& path, std::span<const Item> items,
-                       const SaveOptions& options) {
-  return Writing(writers, path, items, options).run();
+                       const SaveOptions& options, const std::string& kin) {
+  return Writing(writers, path, items, options).run(kin);
 }
 
 }  // namespace shardgrad::detail

@@ -16,8 +16,8 @@ void on_first_writer(Owners& writers, const char* step, FunctionRef<void()> work
 /// writer calls it, inside `all_or_none`, with items of the same sizes.
 ///
 /// If they all see one file system, each writes its own part of the sharded tensors. The first
-/// writes all else, which it gathers if need be. Its metadata counts.
+/// writes all else, which it gathers if need be. Its metadata counts. `kin` is as for `AtomicFile`.
 std::string write_file(Owners& writers, const std::string& path, std::span<const Item> items,
-                       const SaveOptions& options);
+                       const SaveOptions& options, const std::string& kin);
 
 }  // namespace shardgrad::detail

@@ -1,7 +1,8 @@
 #include "shardgrad/nn/models/causal_lm.h"
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
-#include "shardgrad/autograd/ops/matmul.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/nn/models/generation/generate.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -31,7 +32,7 @@ Tensor CausalLM::operator()(const Tensor& input, const Tensor& attention_mask) c
   constexpr const char* kOp = "CausalLM";
   const Decoder& layers = decoder(network());
   const Tensor x = layers.embeddings_of(kOp, input);
-  return linear(layers.hidden(x, Network::visible_keys(kOp, attention_mask, x), {}), layers.head());
+  return layers.head()(layers.hidden(x, Network::visible_keys(kOp, attention_mask, x), {}));
 }
 
 Tensor CausalLM::loss(const Tensor& input, const Tensor& labels,
@@ -47,11 +48,17 @@ Tensor CausalLM::loss(const Tensor& input, const Tensor& labels,
     fail("{}: the input has {} positions, and predicting one takes 2", kOp, labels.size(1));
   }
   Tensor keys = Network::visible_keys(kOp, options.attention_mask, input);
-  if (keys.defined()) keys = keys.slice(3, 0, -1);
+  Tensor next = labels.slice(1, 1);
+  if (keys.defined()) {
+    // Padding does not predict the first token of a text.
+    next = where(arange(next.size(1), {.device = keys.device()}) < Network::leading_padding(keys),
+                 -100, next);
+    keys = keys.slice(3, 0, -1);
+  }
   const Decoder& layers = decoder(network());
   const Tensor hidden = layers.hidden(layers.embeddings_of(kOp, input.slice(1, 0, -1)), keys, {});
-  return linear_cross_entropy(hidden, layers.head(), labels.slice(1, 1),
-                              {.reduction = options.reduction});
+  const auto [rows, weight] = layers.head().as_one_product(hidden);
+  return linear_cross_entropy(rows, weight, next, {.reduction = options.reduction});
 }
 
 std::vector<std::int64_t> CausalLM::generate(const std::vector<std::int64_t>& prompt,

@@ -25,12 +25,15 @@ struct GenerateOptions {
   std::int64_t top_k = 0;
   /// Then draws only from the fewest likeliest tokens whose probabilities add up to this.
   double top_p = 1;
-  /// Decides the draws.
-  std::uint64_t seed = 0;
+  /// Decides the draws. By default they come from the rank's generator, and differ on each call.
+  std::optional<std::uint64_t> seed{};
   /// The tokens that end the text, and are not part of it; by default the model's own.
   std::optional<std::vector<std::int64_t>> eos_token_ids{};
   /// Is told each token as soon as it is drawn.
   std::function<void(std::int64_t id)> on_token{};
+  /// Whether a text may outgrow the context. The model then sees only the end of a long prompt, and
+  /// forgets the older half of the context whenever that is full.
+  bool forget_oldest = false;
 };
 
 /// A model that predicts each token from those before it: gpt2, llama, mistral, qwen2 or qwen3.
@@ -61,8 +64,8 @@ class CausalLM : public Model {
 
   /// The tokens that follow a prompt, which must have one at least. Any one rank may call this.
   ///
-  /// It caches attention's keys and values, and never applies dropout. It sees no more of a prompt
-  /// than fits the context, and whenever that is full, it forgets the older half.
+  /// It caches attention's keys and values, and never applies dropout. It throws if the text
+  /// outgrows the context, unless `forget_oldest` is set.
   std::vector<std::int64_t> generate(const std::vector<std::int64_t>& prompt,
                                      const GenerateOptions& options = {}) const;
 

@@ -70,8 +70,9 @@ void Model::save_adapter(const std::string& folder) const {
 
 void Model::merge_adapter() {
   require_adapter("merge_adapter", *network_);
-  for (Projection* layer : network_->projections()) layer->merge();
-  network_->adapter.reset();
+  detail::merge_adapter(*network_);
 }
+
+std::string Model::name_inside(const std::string& name) const { return name_in_network(name); }
 
 }  // namespace shardgrad::models

@@ -27,16 +27,17 @@ struct ModelOptions {
 
 /// A model's shape, under the names that transformers has for all architectures.
 struct ModelConfig {
-  std::string model_type;                    ///< The architecture, such as "llama".
-  std::int64_t vocab_size = 0;               ///< How many tokens have a vector.
-  std::int64_t max_position_embeddings = 0;  ///< The most tokens in a sequence.
-  std::int64_t num_hidden_layers = 0;        ///< Blocks.
-  std::int64_t hidden_size = 0;              ///< The width between blocks.
-  std::int64_t intermediate_size = 0;        ///< The width inside each MLP.
-  std::int64_t num_attention_heads = 0;      ///< Of queries.
-  std::int64_t num_key_value_heads = 0;      ///< Of keys and values.
-  std::int64_t head_dim = 0;                 ///< The width of a head.
-  std::vector<std::int64_t> eos_token_ids;   ///< The tokens that end a text.
+  std::string model_type;       ///< The architecture, such as "llama".
+  std::int64_t vocab_size = 0;  ///< How many tokens have a vector.
+  std::int64_t max_position_embeddings =
+      0;                                 ///< The most tokens, once rotary scaling has stretched it.
+  std::int64_t num_hidden_layers = 0;    ///< Blocks.
+  std::int64_t hidden_size = 0;          ///< The width between blocks.
+  std::int64_t intermediate_size = 0;    ///< The width inside each MLP.
+  std::int64_t num_attention_heads = 0;  ///< Of queries.
+  std::int64_t num_key_value_heads = 0;  ///< Of keys and values.
+  std::int64_t head_dim = 0;             ///< The width of a head.
+  std::vector<std::int64_t> eos_token_ids;  ///< The tokens that end a text.
 };
 
 /// Options of `Model::add_adapter`, with the names that PEFT gives them.
@@ -76,13 +77,15 @@ class Model : public nn::Module {
   void add_adapter(const LoraOptions& options = {});
   /// The same with the adapter of a PEFT folder.
   void load_adapter(const std::string& folder);
-  /// The adapter's parameters, under the names that its file has; none if there is no adapter.
+  /// The adapter's parameters, under the names that its file has; none if there is no adapter. They
+  /// include any weights of the base that were unfrozen, or that came from that file.
   Parameters adapter_parameters() const;
   /// Writes a folder that PEFT and `load_adapter` load. With sharded parameters it is a meeting,
   /// which gathers only the adapter.
   void save_adapter(const std::string& folder) const;
   /// Adds the adapter's updates to the weights, which stay frozen, and removes it. With sharded
-  /// parameters it is a meeting.
+  /// parameters it is a meeting. A copy of the model, or a set of its parameters, keeps the old
+  /// weights.
   void merge_adapter();
 
  protected:
@@ -97,6 +100,8 @@ class Model : public nn::Module {
   detail::Network& network() const { return *network_; }
 
  private:
+  std::string name_inside(const std::string& name) const override;
+
   std::unique_ptr<detail::Network> network_;
 };
 

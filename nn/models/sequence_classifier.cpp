@@ -50,11 +50,13 @@ void SequenceClassifier::new_head(const std::vector<std::string>& labels) {
 }
 
 Tensor SequenceClassifier::operator()(const Tensor& input, const Tensor& attention_mask) const {
-  return classify(embedding_output(input), attention_mask);
+  return classify(embedding_output(input, attention_mask), attention_mask);
 }
 
-Tensor SequenceClassifier::embedding_output(const Tensor& input) const {
-  return encoder(network()).embedding_output(network().embeddings_of(kOp, input));
+Tensor SequenceClassifier::embedding_output(const Tensor& input,
+                                            const Tensor& attention_mask) const {
+  const Tensor x = network().embeddings_of(kOp, input);
+  return encoder(network()).embedding_output(x, Network::visible_keys(kOp, attention_mask, x));
 }
 
 Tensor SequenceClassifier::classify(const Tensor& embedding_output,

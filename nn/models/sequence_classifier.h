@@ -4,7 +4,7 @@
 
 namespace shardgrad::models {
 
-/// DistilBERT, with a head that classifies a text by its first position.
+/// DistilBERT, with a head that classifies a text by its first token.
 ///
 /// An `input` is either int64 ids of [batch, positions], or input embeddings of
 /// [batch, positions, hidden_size]. An `attention_mask` of [batch, positions] is false or 0 at
@@ -22,10 +22,11 @@ class SequenceClassifier : public Model {
   /// Gives the model a head with random weights for these classes, in place of any that it has.
   void new_head(const std::vector<std::string>& labels);
 
-  /// The logits: [batch, classes]. It is `classify(embedding_output(input), attention_mask)`.
+  /// The logits: [batch, classes]. It is `classify` of `embedding_output`.
   Tensor operator()(const Tensor& input, const Tensor& attention_mask = {}) const;
-  /// What the first block gets: the input embeddings with their positions, normalised.
-  Tensor embedding_output(const Tensor& input) const;
+  /// What the first block gets: the input embeddings with their positions, normalised. It needs
+  /// the mask only if there is padding before a text.
+  Tensor embedding_output(const Tensor& input, const Tensor& attention_mask = {}) const;
   /// From that to the logits.
   Tensor classify(const Tensor& embedding_output, const Tensor& attention_mask = {}) const;
 

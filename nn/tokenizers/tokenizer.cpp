@@ -1,8 +1,6 @@
 #include "shardgrad/nn/tokenizers/tokenizer.h"
 
-#include <filesystem>
-
-#include "shardgrad/autograd/files/file.h"
+#include "shardgrad/autograd/files/replacement.h"
 #include "shardgrad/nn/tokenizers/decoding/decoder.h"
 #include "shardgrad/nn/tokenizers/encoding/encoder.h"
 #include "shardgrad/nn/tokenizers/reading/file_names.h"
@@ -23,20 +21,12 @@ Tokenizer Tokenizer::bytes() {
 }
 
 void Tokenizer::save_pretrained(const std::string& folder) const {
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) detail::fail("cannot make the folder {}: {}", folder, error.message());
-  for (const auto& [name, content] : files()) {
-    detail::AtomicFile file(std::filesystem::path(folder) / name);
-    file.write(0, content);
-    file.commit();
-  }
+  const detail::Replacement replacement(folder);
   // What another tokenizer left there would be read as part of this one.
-  for (const char* name : detail::kTokenizerFiles) {
-    const std::filesystem::path path = std::filesystem::path(folder) / name;
-    if (!files().contains(name)) std::filesystem::remove(path, error);
-    if (error) detail::fail("cannot remove {}: {}", path.string(), error.message());
-  }
+  const std::vector<std::string> names = detail::tokenizer_file_names();
+  if (detail::read_files(folder, names) == files()) return;
+  replacement.begin(files());
+  replacement.commit(names);
 }
 
 const std::map<std::string, std::string>& Tokenizer::files() const { return pipeline_->files; }

@@ -31,14 +31,14 @@ Communicator* Watchdog::driven() { return latest != nullptr ? &latest->ranks_ : 
 void Watchdog::note(const char* doing) {
   const std::lock_guard lock(mutex_);
   doing_ = doing;
-  if (doing != nullptr) since_ = std::chrono::steady_clock::now();
+  if (doing != nullptr) in_call_ = {};
 }
 
 // The lock keeps a call that returns at last from going on into MPI while the job is being ended.
 void Watchdog::run() {
   std::unique_lock lock(mutex_);
   while (!woken_.wait_for(lock, kInterval, [this] { return ending_; })) {
-    if (doing_ == nullptr || std::chrono::steady_clock::now() - since_ < ranks_.timeout) continue;
+    if (doing_ == nullptr || in_call_.read() < ranks_.timeout) continue;
     ranks_.end_job(text("timed out after {} s in a call to {} (SHARDGRAD_TIMEOUT sets the limit)",
                         ranks_.timeout.count(), doing_));
   }

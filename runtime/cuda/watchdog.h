@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "shardgrad/runtime/ranks/communicator.h"
+#include "shardgrad/runtime/ranks/stopwatch.h"
 
 namespace shardgrad::detail::cuda {
 
@@ -30,7 +31,7 @@ class Watchdog : Immovable {
   std::mutex mutex_;
   std::condition_variable woken_;
   const char* doing_ = nullptr;
-  std::chrono::steady_clock::time_point since_;
+  Stopwatch in_call_;
   bool ending_ = false;
   std::thread thread_{[this] { run(); }};
 };

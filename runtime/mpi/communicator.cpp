@@ -6,6 +6,7 @@
 
 #include "shardgrad/runtime/mpi/merger.h"
 #include "shardgrad/runtime/ranks/progress.h"
+#include "shardgrad/runtime/ranks/stopwatch.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -123,9 +124,9 @@ class MpiRanks final : public Communicator {
     const auto doing = [&] {
       return "waiting for " + (waiting_for != nullptr ? (*waiting_for)() : "the other ranks");
     };
-    const auto start = Clock::now();
+    Stopwatch watch;
     while (!poll()) {
-      const auto waited = Clock::now() - start;
+      const auto waited = watch.read();
       if (waited < kYieldTime) {
         std::this_thread::yield();
         continue;
@@ -164,11 +165,11 @@ class MpiRanks final : public Communicator {
   void join(MPI_Comm given) {
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Comm_idup(given, &comm_, &request);
-    const auto start = Clock::now();
+    Stopwatch watch;
     // Rank 0 speaks for the job, unless it is among the missing.
     const auto limit = timeout + std::chrono::seconds(rank_ == 0 ? 0 : 2);
     for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && done == 0;) {
-      const auto waited = Clock::now() - start;
+      const auto waited = watch.read();
       if (waited > limit) {
         abort_job(given, text("\n  rank {}: timed out after {} s waiting for all {} ranks of the "
                               "communicator to make their World (SHARDGRAD_TIMEOUT sets the limit)",

@@ -1,10 +1,13 @@
 // MPI starts only once in a process. So if this library starts it, it stays up for any later World,
 // and is finalised when the process exits.
 
+#include <dlfcn.h>
+#include <array>
 #include <cstdlib>
 #include <thread>
 
 #include "shardgrad/runtime/mpi/mpi_api.h"
+#include "shardgrad/runtime/mpi/versions.h"
 #include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/runtime/reporting/warn.h"
@@ -51,6 +54,19 @@ bool may_call_mpi() {
   MPI_Query_thread(&level);
   MPI_Is_thread_main(&main_thread);
   return level >= MPI_THREAD_SERIALIZED || main_thread != 0;
+}
+
+bool threads_may_take_turns() {
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  if (level != MPI_THREAD_SERIALIZED) return level == MPI_THREAD_MULTIPLE;
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> library{};
+  int length = 0;
+  MPI_Get_library_version(library.data(), &length);
+  // Open MPI unloads the components that it does not use.
+  void* const ucx = dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD);
+  if (ucx != nullptr) dlclose(ucx);
+  return ucx == nullptr || !keeps_ucx_to_one_thread(library.data());
 }
 
 void check_thread_level() {

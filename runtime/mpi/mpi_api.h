@@ -30,6 +30,9 @@ bool mpi_finalized();
 /// Whether MPI's thread level lets this thread call it.
 bool may_call_mpi();
 
+/// Whether several threads may call MPI, one at a time.
+bool threads_may_take_turns();
+
 /// Throws if MPI's thread level forbids this thread to drive a World, and warns if it may.
 void check_thread_level();
 

@@ -117,11 +117,7 @@ class MpiTransport final : public Transport {
   bool needs_polling() const override { return !flights_.empty(); }
 
   // Within a host the ranks' own cores do the copying, so there is nothing to overlap.
-  bool wants_poller() const override {
-    int level = MPI_THREAD_SINGLE;
-    MPI_Query_thread(&level);
-    return spans_hosts() && level >= MPI_THREAD_SERIALIZED;
-  }
+  bool wants_poller() const override { return spans_hosts() && threads_may_take_turns(); }
 
  private:
   struct Routes {

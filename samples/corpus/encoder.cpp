@@ -8,7 +8,7 @@ Encoder::Encoder(const LanguageModel& language, const std::string& file, bool js
                  TokenWriter& writer)
     : language_(language), writer_(writer), file_(file) {
   if (!json_lines) {
-    plain_.emplace(language.tokenizer);
+    plain_.emplace(language.tokenizer, kBare);
     return;
   }
   records_.emplace(file, [this](const Record& record) {
@@ -17,17 +17,31 @@ Encoder::Encoder(const LanguageModel& language, const std::string& file, bool js
 }
 
 void Encoder::feed(std::string_view piece) {
-  records_ ? records_->feed(piece) : writer_.add_text(plain_->feed(piece));
+  records_ ? records_->feed(piece) : add_plain(plain_->feed(piece));
 }
 
 void Encoder::finish() {
-  if (plain_) writer_.add_text(plain_->finish());
+  if (!plain_) return;
+  add_plain(plain_->finish());
+  if (!last_.empty()) writer_.add_text(language_.framing.closing_after(last_));
+}
+
+void Encoder::add_plain(Ids ids) {
+  constexpr std::ptrdiff_t kRemembered = 256;
+  if (ids.empty()) return;
+  if (last_.empty()) ids = language_.framing.opened(ids);
+  require_vectors(ids, language_.model, language_.tokenizer, file_);
+  writer_.add_text(ids);
+  last_.insert(last_.end(), ids.end() - std::min(kRemembered, std::ssize(ids)), ids.end());
+  last_.erase(last_.begin(), last_.end() - std::min(kRemembered, std::ssize(last_)));
 }
 
 void Encoder::add_text(const Record& record) {
   if (record.text.empty()) return;
-  Ids ids = language_.tokenizer.encode(record.text);
+  Ids ids = language_.framing.encode(record.text);
   if (!language_.is_ended(ids)) ids.push_back(language_.separator());
+  require_vectors(ids, language_.model, language_.tokenizer,
+                  fmt::format("{}, line {}", file_, record.line));
   writer_.add_text(ids);
 }
 
@@ -42,6 +56,8 @@ void Encoder::add_example(const Record& record) {
   if (!language_.model.config().eos_token_ids.empty() && !language_.is_ended(ids)) {
     ids.push_back(language_.separator());
   }
+  require_vectors(ids, language_.model, language_.tokenizer,
+                  fmt::format("{}, line {}", file_, record.line));
   writer_.add_example(ids, std::ssize(prompt), record.line);
 }
 

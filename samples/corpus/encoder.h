@@ -21,6 +21,7 @@ class Encoder {
   void finish();
 
  private:
+  void add_plain(Ids ids);
   void add_text(const Record& record);
   void add_example(const Record& record);
 
@@ -29,6 +30,8 @@ class Encoder {
   std::string file_;
   std::optional<RecordReader> records_;
   std::optional<sg::models::EncodeStream> plain_;
+  /// The last ids of a plain text so far.
+  Ids last_;
 };
 
 }  // namespace samples

@@ -4,11 +4,10 @@
 #include <filesystem>
 
 #include "job/refuse.h"
+#include "text/plumbing.h"
 
 namespace samples {
 namespace {
-
-constexpr sg::models::EncodeOptions kBare{.add_special_tokens = false};
 
 Ids joined(Ids first, const Ids& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -21,22 +20,18 @@ Ids after(const Ids& start, const Ids& whole) {
   return left == start.end() ? Ids(rest, whole.end()) : Ids();
 }
 
-/// The tokens that the tokenizer puts before every text.
-Ids opening_of(const sg::models::Tokenizer& tokenizer) {
-  const Ids framed = tokenizer.encode("a");
-  const Ids bare = tokenizer.encode("a", kBare);
-  return {framed.begin(), std::search(framed.begin(), framed.end(), bare.begin(), bare.end())};
-}
-
 }  // namespace
 
-sg::models::Tokenizer tokenizer_of(const sg::models::Model& model, const std::string& folder) {
-  auto tokenizer = sg::models::Tokenizer::from_pretrained(folder);
-  if (tokenizer.vocab_size() > model.config().vocab_size) {
-    refuse("{}: the tokenizer has {} tokens and the model only {}; they do not belong together",
-           folder, tokenizer.vocab_size(), model.config().vocab_size);
+void require_vectors(const Ids& ids, const sg::models::Model& model,
+                     const sg::models::Tokenizer& tokenizer, const std::string& place) {
+  const std::int64_t count = model.config().vocab_size;
+  for (const std::int64_t id : ids) {
+    if (id < count) continue;
+    refuse(
+        "{}: the token '{:.40}' has the id {}, and the model only {} tokens; remove it, or use the "
+        "model's own tokenizer",
+        place, tokenizer.decode({id}), id, count);
   }
-  return tokenizer;
 }
 
 std::size_t block_bytes(const sg::models::Model& model) {
@@ -65,12 +60,15 @@ LanguageModel LanguageModel::from_pretrained(const std::string& folder,
         folder);
   }
   const auto model = sg::models::CausalLM::from_pretrained(folder, options);
-  return {model, tokenizer_of(model, folder)};
+  return {model, sg::models::Tokenizer::from_pretrained(folder)};
 }
 
 bool LanguageModel::is_ended(const Ids& ids) const {
   const Ids& ends = model.config().eos_token_ids;
-  return !ids.empty() && std::count(ends.begin(), ends.end(), ids.back()) > 0;
+  const auto ends_in_one = [&](const Ids& text) {
+    return !text.empty() && std::count(ends.begin(), ends.end(), text.back()) > 0;
+  };
+  return ends_in_one(ids) || (!framing.repeats() && ends_in_one(framing.without_last_space(ids)));
 }
 
 std::int64_t LanguageModel::separator() const {
@@ -81,7 +79,7 @@ std::int64_t LanguageModel::separator() const {
 }
 
 Ids LanguageModel::encode_prompt(std::string_view prompt) const {
-  Ids ids = joined(opening_of(tokenizer), tokenizer.encode(prompt, kBare));
+  Ids ids = framing.opened(tokenizer.encode(prompt, kBare));
   if (ids.empty()) ids.push_back(separator());
   return ids;
 }
@@ -106,11 +104,17 @@ Ids LanguageModel::encode_completion(const std::string& prompt,
 void LanguageModel::continue_text(const Ids& prompt, sg::models::GenerateOptions options,
                                   const std::function<void(std::string_view)>& take) const {
   sg::models::DecodeStream stream(tokenizer);
-  std::size_t of_prompt = tokenizer.decode(prompt).size();
+  const std::string prompt_text = tokenizer.decode(prompt);
+  std::string_view of_prompt = prompt_text;
   const auto pass_on = [&](std::string_view text) {
-    const std::size_t passed = std::min(of_prompt, text.size());
-    of_prompt -= passed;
-    if (passed < text.size()) take(text.substr(passed));
+    while (!of_prompt.empty() && !text.empty()) {
+      const std::string_view from = text;
+      pop_code_point(text);
+      const std::string_view character = from.substr(0, from.size() - text.size());
+      // A broken character after the prompt's last can turn each of that one's bytes into U+FFFD.
+      of_prompt.remove_prefix(of_prompt.starts_with(character) ? character.size() : 1);
+    }
+    if (!text.empty()) take(text);
   };
   options.on_token = [&](std::int64_t id) { pass_on(stream.feed(id)); };
   for (const std::int64_t id : prompt) options.on_token(id);

@@ -7,17 +7,14 @@
 #include <string_view>
 #include <vector>
 
+#include "corpus/framing.h"
 #include "job/flags.h"
 
 namespace samples {
 
-namespace sg = shardgrad;
-
-/// Token ids, as the library takes them.
-using Ids = std::vector<std::int64_t>;
-
-/// The tokenizer of a model's folder. Refuses one with more tokens than the model has vectors.
-sg::models::Tokenizer tokenizer_of(const sg::models::Model& model, const std::string& folder);
+/// Refuses an id for which the model has no vector. `place` says where its text is.
+void require_vectors(const Ids& ids, const sg::models::Model& model,
+                     const sg::models::Tokenizer& tokenizer, const std::string& place);
 
 /// The size of one block's parameters, which makes a good unit.
 std::size_t block_bytes(const sg::models::Model& model);
@@ -29,6 +26,7 @@ std::int64_t fit_to_context(const Flags& flags, std::int64_t seq_len, std::int64
 struct LanguageModel {
   sg::models::CausalLM model;
   sg::models::Tokenizer tokenizer;
+  Framing framing{tokenizer};
 
   /// Those of a Hugging Face folder.
   static LanguageModel from_pretrained(const std::string& folder,
@@ -36,7 +34,7 @@ struct LanguageModel {
 
   /// Whether the tokens are the bytes.
   bool is_bytewise() const { return tokenizer.vocab_size() == 256; }
-  /// Whether the last id is an end-of-text token.
+  /// Whether the last id, or the last before white space, is an end-of-text token.
   bool is_ended(const Ids& ids) const;
   /// What stands between two texts: the end-of-text token or, for want of one, a newline.
   std::int64_t separator() const;

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <fcntl.h>
 #include <cerrno>
 #include <cstring>
 #include <functional>
@@ -16,6 +17,10 @@ namespace {
 template <class T>
 std::string_view bytes_of(const T* items, std::size_t count) {
   return {reinterpret_cast<const char*>(items), count * sizeof(T)};
+}
+
+File owned(std::FILE* file) {
+  return file == nullptr ? nullptr : File(file, [](std::FILE* open) { std::fclose(open); });
 }
 
 /// Gives `take` the file from `offset` on, until it returns false. Returns whether all was taken.
@@ -32,13 +37,13 @@ bool read_blocks(const File& file, off_t offset,
 }  // namespace
 
 File open_file(const std::filesystem::path& path, const char* mode) {
-  std::FILE* file = std::fopen(path.c_str(), mode);
-  return file == nullptr ? nullptr : File(file, [](std::FILE* open) { std::fclose(open); });
+  return owned(std::fopen(path.c_str(), mode));
 }
 
 TokenWriter::TokenWriter(File file, std::string name)
     : file_(std::move(file)), name_(std::move(name)) {
-  require(std::fseek(file_.get(), sizeof header_, SEEK_SET) == 0);
+  require(ftruncate(fileno(file_.get()), 0) == 0 &&
+          std::fseek(file_.get(), sizeof header_, SEEK_SET) == 0);
 }
 
 void TokenWriter::add_text(std::span<const std::int64_t> ids) {
@@ -116,22 +121,21 @@ bool TokenFile::is_intact() const {
   return read_blocks(file_, sizeof header_, add) && content.value == header_.content.value;
 }
 
+bool TokenFile::copy_to(const File& other) const {
+  off_t offset = 0;
+  return read_blocks(file_, 0, [&](std::string_view block) {
+    offset += std::ssize(block);
+    errno = ENOSPC;  // which a short write does not set
+    return pwrite(fileno(other.get()), block.data(), block.size(), offset - std::ssize(block)) ==
+           std::ssize(block);
+  });
+}
+
 void TokenFile::keep_as(const std::filesystem::path& path) const {
-  struct stat own {
-  }, there{};
-  if (fstat(fileno(file_.get()), &own) == 0 && stat(path.c_str(), &there) == 0 &&
-      own.st_dev == there.st_dev && own.st_ino == there.st_ino) {
-    return;
-  }
   const std::string partial = path.string() + ".partial";
-  const File copy = open_file(partial, "wb");
-  const auto write = [&](std::string_view block) {
-    return std::fwrite(block.data(), block.size(), 1, copy.get()) == 1;
-  };
-  if (copy && read_blocks(file_, 0, write) && std::fflush(copy.get()) == 0 &&
-      std::rename(partial.c_str(), path.c_str()) == 0) {
-    return;
-  }
+  const int made = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  const File copy = made < 0 ? nullptr : owned(fdopen(made, "wb"));
+  if (copy && copy_to(copy) && std::rename(partial.c_str(), path.c_str()) == 0) return;
   const int cause = errno;
   unlink(partial.c_str());
   refuse("cannot write {}: {}", path.string(), std::strerror(cause));

@@ -39,7 +39,7 @@ struct TokenHeader {
   std::int64_t tokens = 0, examples = 0;
 };
 
-/// Fills an empty token file, and holds only the list of examples meanwhile.
+/// Fills a token file anew, and holds only the list of examples meanwhile.
 class TokenWriter {
  public:
   /// `name` is what messages call the file.
@@ -75,7 +75,9 @@ class TokenFile {
 
   /// Whether the content fits its checksum. It reads the file, and leaves none of it resident.
   bool is_intact() const;
-  /// Puts a copy at `path`, unless that is this file. Throws if it cannot, and leaves no part.
+  /// Writes it over another file. Returns whether there was room.
+  bool copy_to(const File& other) const;
+  /// Puts a copy at `path`, which only this user can read. Throws if it cannot, and leaves no part.
   void keep_as(const std::filesystem::path& path) const;
 
  private:

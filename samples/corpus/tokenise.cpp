@@ -86,6 +86,7 @@ Checksum read_data(const std::string& data, DataFormat format, const LanguageMod
   Checksum source;
   for (const auto& [name, bytes] : language.tokenizer.files()) source.add(name).add(bytes);
   source.add(fmt::format("{}", language.model.config().eos_token_ids));
+  if (!language.framing.repeats()) source.add("special tokens once");
   std::optional<bool> json_lines;
   std::optional<Encoder> encoder;
   const auto take = [&](std::string_view piece) {
@@ -117,17 +118,18 @@ bool all_alike(const std::optional<TokenFile>& file, sg::World& world) {
 TokenFile tokenise(const std::string& data, DataFormat format, const LanguageModel& language,
                    const fs::path& kept, sg::World& world) {
   const HostFile host = open_host_file(world);
-  std::optional<TokenFile> file;
-  // A pipe cannot be read a second time.
-  if (std::error_code absent; fs::is_regular_file(data, absent)) {
-    file = TokenFile::map(open_file(kept, "rb"));
-  }
   Heartbeat checking(data, world);
-  if (file && host.own) {
-    const Checksum source = read_data(data, format, language, nullptr, checking);
-    if (source.value != file->header().source.value || !file->is_intact()) file.reset();
+  // A pipe cannot be read a second time.
+  if (std::error_code absent; host.own && fs::is_regular_file(data, absent)) {
+    const std::optional<TokenFile> old = TokenFile::map(open_file(kept, "rb"));
+    if (old &&
+        read_data(data, format, language, nullptr, checking).value == old->header().source.value &&
+        old->is_intact()) {
+      old->copy_to(host.file);
+    }
   }
   checking.wait();
+  std::optional<TokenFile> file = TokenFile::map(host.file);
   if (all_alike(file, world)) {
     say(world, "the tokens of {} are taken from {}", data, kept.string());
     return *file;

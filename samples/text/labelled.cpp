@@ -35,6 +35,25 @@ void check_repeats(const std::vector<LabelledRow>& rows, const Classes& classes,
       kUnlessTrusted);
 }
 
+/// Refuses texts that are ids or file names: single words of ASCII, most of them with a digit.
+void check_texts(const std::vector<LabelledRow>& rows, const std::string& file) {
+  const auto is_word = [](const LabelledRow& row) {
+    return std::all_of(row.text.begin(), row.text.end(),
+                       [](char c) { return c > ' ' && c <= '~'; });
+  };
+  const auto has_digit = [](const LabelledRow& row) {
+    return row.text.find_first_of("0123456789") != std::string::npos;
+  };
+  if (rows.size() < 5 || !std::all_of(rows.begin(), rows.end(), is_word) ||
+      2 * std::count_if(rows.begin(), rows.end(), has_digit) <= std::ssize(rows)) {
+    return;
+  }
+  refuse(
+      "{} seems to have no texts, only ids such as '{:.40}'; add a column called 'text', or give "
+      "--trust-labels if these are the texts",
+      file, rows[0].text);
+}
+
 /// Refuses a first row that may be a header with unknown names.
 void check_first_row(const std::vector<LabelledRow>& rows, const Classes& classes,
                      const std::string& file) {
@@ -175,6 +194,7 @@ LabelledTexts read_labelled(const std::filesystem::path& path, Doubtful doubtful
   }
   if (doubtful == Doubtful::Refuse) {
     check_repeats(rows, classes, path);
+    check_texts(rows, path);
     check_missing(classes, path);
     check_last_row(rows.back(), classes, path);
     if (!named_columns) check_first_row(rows, classes, path);

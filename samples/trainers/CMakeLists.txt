@@ -2,7 +2,7 @@
 
 add_library(samples_trainer STATIC
   classifier_loss.cpp evaluation.cpp folder_files.cpp hold_out.cpp lora.cpp memory_plan.cpp
-  replacement.cpp run_folder.cpp trainer.cpp)
+  run_folder.cpp run_identity.cpp trainer.cpp)
 shardgrad_configure(samples_trainer)
 target_link_libraries(samples_trainer PUBLIC samples_corpus)
 

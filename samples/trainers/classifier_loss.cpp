@@ -11,7 +11,8 @@ sg::Tensor classifier_loss(const sg::models::SequenceClassifier& model, const La
                                           logits.select(1, 1), batch.labels.to(logits.dtype()));
   if (options.penalty == 0) return loss;
   const sg::Tensor x = batch.scales.reshape({-1, 1, 1}) * embedded;
-  const sg::Tensor slope = sg::grad(model(x).sum(), {x}, {.create_graph = true})[0];
+  const sg::Tensor slope = sg::grad(model(x).slice(1, options.spares_logit_0 ? 1 : 0).sum(), {x},
+                                    {.create_graph = true})[0];
   return loss + options.penalty * (slope.norm(2, 1) - 1).square().mean();
 }
 

@@ -16,8 +16,9 @@ struct LabelledBatch {
 
 /// How `classifier_loss` is made up.
 struct ClassifierLossOptions {
-  double penalty = 0;    ///< The weight of the gradient penalty.
-  bool softmax = false;  ///< Cross entropy over all logits, in place of BCE on logit 1.
+  double penalty = 0;           ///< The weight of the gradient penalty.
+  bool softmax = false;         ///< Cross entropy over all logits, in place of BCE on logit 1.
+  bool spares_logit_0 = false;  ///< Whether the penalty leaves it out, so that nothing trains it.
 };
 
 /// The mean loss of a batch, plus penalty × mean((‖∂ Σ logits / ∂x‖ − 1)²).

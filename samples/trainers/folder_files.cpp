@@ -1,5 +1,6 @@
 #include "trainers/folder_files.h"
 
+#include <shardgrad/autograd/files/reader.h>
 #include <shardgrad/nn/tokenizers/reading/file_names.h>
 
 namespace samples {
@@ -7,9 +8,17 @@ namespace samples {
 namespace fs = std::filesystem;
 
 std::vector<std::string> small_file_names() {
-  using shardgrad::detail::kTokenizerFiles;
-  std::vector<std::string> names(kTokenizerFiles.begin(), kTokenizerFiles.end());
-  names.insert(names.end(), {kConfigFile, "generation_config.json", kAdapterConfigFile});
+  std::vector<std::string> names = shardgrad::detail::tokenizer_file_names();
+  names.insert(names.end(), {kConfigFile, shardgrad::detail::kGenerationFile, kAdapterConfigFile,
+                             shardgrad::detail::kAdapterLabelsFile});
+  return names;
+}
+
+std::vector<std::string> model_file_names(const fs::path& folder) {
+  std::vector<std::string> names{kAdapterWeightsFile, kWeightsFile, kWeightsIndexFile};
+  for (const std::string& part : shardgrad::detail::part_files(folder / kWeightsFile))
+    names.push_back(part);
+  for (const std::string& name : small_file_names()) names.push_back(name);
   return names;
 }
 

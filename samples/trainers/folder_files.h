@@ -1,7 +1,8 @@
 #pragma once
 
+#include <shardgrad/autograd/files/replacement.h>
+#include <shardgrad/nn/models/folder/file_names.h>
 #include <filesystem>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -9,18 +10,20 @@
 
 namespace samples {
 
-/// Small files by name, with their bytes.
-using Files = std::map<std::string, std::string>;
+using shardgrad::detail::Files;
+using shardgrad::detail::kAdapterConfigFile;
+using shardgrad::detail::kAdapterWeightsFile;
+using shardgrad::detail::kConfigFile;
+using shardgrad::detail::kWeightsFile;
 
-/// The names that transformers and PEFT give.
-constexpr const char* kConfigFile = "config.json";
-constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
-constexpr const char* kAdapterConfigFile = "adapter_config.json";
-constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+/// Where a stopped run of train_gpt keeps its tokens.
+constexpr const char* kTokensFile = "shardgrad-tokens.bin";
 
 /// Every name that a file beside the weights can have.
 std::vector<std::string> small_file_names();
+/// Those, after the names of all weights in the folder.
+std::vector<std::string> model_file_names(const std::filesystem::path& folder);
 
 /// The path from which a folder's weights load: a model's, single or split, or else an adapter's.
 /// Empty if it has neither.

@@ -2,10 +2,12 @@
 
 #include <cerrno>
 #include <cstring>
+#include <random>
 
 #include "corpus/language_model.h"
 #include "job/job.h"
 #include "job/refuse.h"
+#include "text/plumbing.h"
 
 namespace samples {
 namespace {
@@ -15,12 +17,25 @@ struct Settings {
   std::int64_t tokens = 100, top_k = 0, seed = 0;
   double temperature = 0.8, top_p = 1;
   std::optional<std::size_t> gather_budget;
+  bool forget_oldest = false;
 };
 
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     refuse("cannot write the text: {}", std::strerror(errno));
   }
+}
+
+/// The default --tokens is cut to what fits the context, and a given one must fit.
+std::int64_t tokens_to_add(const Flags& flags, const Settings& s, std::int64_t prompt,
+                           std::int64_t context) {
+  const std::int64_t room = context + 1 - prompt;  // The last token is not read again.
+  if (s.forget_oldest || s.tokens <= room) return s.tokens;
+  if (room > 0 && !flags.given("--tokens")) return room;
+  refuse(
+      "a prompt of {} tokens and {} new ones do not fit the model's context of {}; shorten the "
+      "prompt, lower --tokens, or give --forget-oldest",
+      prompt, s.tokens, context);
 }
 
 void generate(const Flags& flags, const Settings& s, sg::World& world) {
@@ -30,26 +45,27 @@ void generate(const Flags& flags, const Settings& s, sg::World& world) {
   LanguageModel language = LanguageModel::from_pretrained(s.model, {.dtype = dtype});
   sg::models::CausalLM& model = language.model;
   if (!s.adapter.empty()) model.load_adapter(s.adapter);
+  if (utf8_prefix(s.prompt) < s.prompt.size()) refuse("--prompt is not valid UTF-8");
   const Ids prompt = language.encode_prompt(s.prompt);
+  require_vectors(prompt, model, language.tokenizer, "--prompt");
+  const std::int64_t tokens =
+      tokens_to_add(flags, s, std::ssize(prompt), model.config().max_position_embeddings);
   const auto bytes = static_cast<double>(model.parameters().numel() * sg::element_size(dtype));
   require_memory(bytes / world.size(), "run it on more hosts", world);
   sg::shard(model.parameters(), world,
             {.unit_bytes = block_bytes(model), .gather_budget = s.gather_budget});
   if (world.rank() != 0) return;  // The others serve its gathers until the job ends.
 
-  if (const std::int64_t context = model.config().max_position_embeddings;
-      std::ssize(prompt) > context) {
-    fmt::print(stderr, "the model sees the last {} of the prompt's {} tokens\n", context,
-               prompt.size());
-  }
   print(s.prompt);
-  language.continue_text(prompt,
-                         {.max_new_tokens = s.tokens,
-                          .temperature = s.temperature,
-                          .top_k = s.top_k,
-                          .top_p = s.top_p,
-                          .seed = static_cast<std::uint64_t>(s.seed)},
-                         print);
+  language.continue_text(
+      prompt,
+      {.max_new_tokens = tokens,
+       .temperature = s.temperature,
+       .top_k = s.top_k,
+       .top_p = s.top_p,
+       .seed = flags.given("--seed") ? static_cast<std::uint64_t>(s.seed) : std::random_device()(),
+       .forget_oldest = s.forget_oldest},
+      print);
   std::fputc('\n', stderr);
 }
 
@@ -68,7 +84,9 @@ int main(int argc, char** argv) {
   flags.integer("--top-k", s.top_k, "Draw from this many of the likeliest tokens; 0 for all", 0);
   flags.number("--top-p", s.top_p, "Draw from the likeliest tokens that add up to this", 0, 1);
   flags.choice("--dtype", s.dtype, "The type of the model's weights", {"float32", "bf16"});
-  flags.integer("--seed", s.seed, "Decides the draws", 0);
+  flags.integer("--seed", s.seed, "Decides the draws, which otherwise differ on each run", 0);
+  flags.toggle("--forget-oldest", s.forget_oldest,
+               "Let the text outgrow the context, of which the model then forgets the older half");
   flags.bytes("--gather-budget", s.gather_budget, "Gathered parameters to keep, such as 1GiB");
   return samples::run_job(argc, argv, flags,
                           [&](auto& world) { samples::generate(flags, s, world); });

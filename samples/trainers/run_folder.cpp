@@ -1,7 +1,5 @@
 #include "trainers/run_folder.h"
 
-#include <dirent.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,25 +7,25 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
+#include <regex>
 #include <utility>
 
 #include "job/refuse.h"
-#include "text/plumbing.h"
-#include "trainers/replacement.h"
 
 namespace samples {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kStepKey = "step";
+using sg::detail::Replacement;
+
 constexpr const char* kOptimizerKey = "optimizer";
 
+// Loaders take every *.safetensors for weights, so only older runs have that ending.
 bool is_state_file(const std::string& name) {
-  // A save that was killed leaves the last two.
-  return name.starts_with("optimizer-step-") &&
-         (name.ends_with(".safetensors") || name.ends_with(".safetensors.partial") ||
-          name.ends_with(".safetensors.shardgrad-lock"));
+  static const std::regex pattern(
+      R"(optimizer-step-\d+b?\.(state|safetensors)(\.partial|\.shardgrad-lock)?)");
+  return name.size() < 100 && std::regex_match(name, pattern);
 }
 
 /// The optimizer's file that the folder's weights name, if any; nothing if they cannot be read.
@@ -41,16 +39,6 @@ std::optional<std::string> state_in_force(const fs::path& folder) {
 
 }  // namespace
 
-RunIdentity saved_identity(const fs::path& folder) {
-  for (const fs::path& place : places_of_weights(folder)) {
-    if (!has_weights(place)) continue;
-    RunIdentity notes = sg::read_header(weights_in(place)).metadata;
-    if (notes.contains(kStepKey)) return notes;
-    break;
-  }
-  return {};
-}
-
 RunFolder::RunFolder(fs::path path, IfTaken if_taken, Files files, RunIdentity identity,
                      sg::World& world)
     : path_(std::move(path)),
@@ -58,10 +46,7 @@ RunFolder::RunFolder(fs::path path, IfTaken if_taken, Files files, RunIdentity i
       identity_(std::move(identity)),
       world_(world) {
   world.barrier();  // No rank is in `saved_identity` while files move.
-  if (world.rank() == 0) {
-    lock();
-    settle_replacement(path_);
-  }
+  if (world.rank() == 0) take();
   world.barrier();
   if (if_taken == IfTaken::Resume && has_weights(path_)) {
     resume_from(sg::read_header(weights_in(path_)).metadata);
@@ -78,6 +63,11 @@ RunFolder::RunFolder(fs::path path, IfTaken if_taken, Files files, RunIdentity i
            path_.string(), name);
   }
   remove_stale_states();
+  // No copy of a corpus may take the room for a checkpoint, or be left beside a finished model.
+  for (const char* ending : {"", ".partial"}) {
+    if (std::error_code ignored; world.rank() == 0)
+      fs::remove(path_ / (kTokensFile + std::string(ending)), ignored);
+  }
   world.barrier();
 }
 
@@ -85,19 +75,20 @@ const char* RunFolder::weights_name() const {
   return files_.contains(kAdapterConfigFile) ? kAdapterWeightsFile : kWeightsFile;
 }
 
-void RunFolder::lock() {
+void RunFolder::take() {
   std::error_code error;
   fs::create_directories(path_, error);
-  DIR* folder = error || access(path_.c_str(), W_OK) != 0 ? nullptr : opendir(path_.c_str());
-  if (folder == nullptr) {
+  if (error || access(path_.c_str(), W_OK) != 0) {
     refuse("cannot use {} as the folder for --out: {}", path_.string(),
            error ? error.message() : std::strerror(errno));
   }
-  lock_ = std::shared_ptr<DIR>(folder, closedir);
-  // The lock goes with the process, however that ends. Some file systems have none.
-  if (flock(dirfd(folder), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  // Hosts share the lock of a file, and not that of a folder.
+  if (!lock_.emplace(path_ / "run", ".shardgrad-lock", false).held()) {
     refuse("another run is writing to {}; stop it, or choose another --out", path_.string());
   }
+  // A run stores its weights last, so with those its replacement is whole.
+  const bool whole = saved_identity(Replacement::stored_in(path_)).contains(kStepKey);
+  const Replacement last(path_, whole ? model_file_names(path_) : std::vector<std::string>());
 }
 
 void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) {
@@ -112,25 +103,16 @@ void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) 
     refuse("{} holds a model, but no run to resume; fine-tune it with --model and another --out",
            path_.string());
   }
-  const auto shown = [](const std::string& value) { return value.empty() ? "the default" : value; };
-  std::string differences;
-  for (const auto& [key, value] : identity_) {
-    if (noted(key) != value) {
-      differences +=
-          fmt::format("\n  {} was {}, and is {} now", key, shown(noted(key)), shown(value));
-    }
-  }
-  if (!differences.empty()) {
+  if (const std::string lines = differences(path_, metadata, identity_); !lines.empty()) {
     refuse("{} holds another run; resume it with its own settings, or choose another --out:{}",
-           path_.string(), differences);
+           path_.string(), lines);
   }
   saved_step_ = step;
 }
 
 std::string RunFolder::foreign_file() const {
-  for (const std::string& name : small_file_names()) {
-    if (!fs::exists(path_ / name)) continue;
-    if (!files_.contains(name) || files_.at(name) != read_bytes(path_ / name)) return name;
+  for (const auto& [name, bytes] : sg::detail::read_files(path_, small_file_names())) {
+    if (!files_.contains(name) || files_.at(name) != bytes) return name;
   }
   return "";
 }
@@ -139,13 +121,6 @@ bool RunFolder::holds_another_model() const {
   const auto is_there = [&](const auto& file) { return fs::exists(path_ / file.first); };
   return !foreign_file().empty() ||
          (has_weights(path_) && !std::all_of(files_.begin(), files_.end(), is_there));
-}
-
-void RunFolder::write_files(const fs::path& folder) const {
-  fs::create_directory(folder);
-  for (const auto& [name, bytes] : files_) {
-    if (!fs::exists(folder / name)) sg::save_bytes(bytes, folder / name);
-  }
 }
 
 void RunFolder::remove_stale_states() const {
@@ -170,24 +145,29 @@ void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
     refuse("the weights are not finite after step {}, and were not saved; lower --lr", step);
   }
   remove_stale_states();
-  std::string name = fmt::format("optimizer-step-{}.safetensors", step);
-  if (name == optimizer_file_) name = fmt::format("optimizer-step-{}b.safetensors", step);
+  std::string name = fmt::format("optimizer-step-{}.state", step);
+  if (name == optimizer_file_) name = fmt::format("optimizer-step-{}b.state", step);
   sg::SaveOptions options{.metadata = identity_};
   std::erase_if(options.metadata, [](const auto& note) { return note.second.empty(); });
   options.metadata[kStepKey] = std::to_string(step);
   options.metadata[kOptimizerKey] = name;
-  const fs::path folder = replacing_ ? replacement_of(path_) : path_;
+  const fs::path folder = replacing_ ? Replacement::stored_in(path_) : path_;
+  std::optional<Replacement> replacement;
   try {
     world_.together([&] {
-      if (world_.rank() == 0) write_files(folder);
+      if (world_.rank() != 0) return;
+      if (replacing_) return replacement.emplace(path_).begin(files_);
+      sg::detail::write_missing(path_, files_);
+      // The state has a new name, and is as private as the last, or else as the weights.
+      const fs::path last = path_ / optimizer_file_;
+      sg::detail::AtomicFile(path_ / name, fs::is_regular_file(last) ? last : weights_in(path_))
+          .commit();
     });
-    // Every rank writes a state that has nothing sharded, and must be done before any clearing up.
     world_.together([&] {
       sg::save(optimizer.state_dict(), folder / name);
       sg::save(parameters, folder / weights_name(), options);
     });
   } catch (const sg::Error& error) {
-    if (world_.rank() == 0) settle_replacement(path_);
     remove_stale_states();
     if (saved_step_) {
       refuse("{}; the checkpoint of step {} is intact, and --resume goes on from it", error.what(),
@@ -196,7 +176,8 @@ void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
     if (!has_weights(path_)) throw;
     refuse("{}; the model that was in {} is intact", error.what(), path_.string());
   }
-  if (std::exchange(replacing_, false) && world_.rank() == 0) settle_replacement(path_);
+  if (replacement) replacement->commit(model_file_names(path_));
+  replacing_ = false;
   saved_step_ = step;
   optimizer_file_ = name;
   remove_stale_states();

@@ -2,21 +2,14 @@
 
 #include <filesystem>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 
 #include "job/job.h"
 #include "trainers/folder_files.h"
+#include "trainers/run_identity.h"
 
 namespace samples {
-
-/// What a run is, as its checkpoints record it: for each flag that decides the result, its value.
-/// An empty value stands for a flag that was not given, and is not recorded.
-using RunIdentity = std::map<std::string, std::string>;
-
-/// The identity of the run in a folder, among other notes. Empty if there is no run to resume.
-RunIdentity saved_identity(const std::filesystem::path& folder);
 
 /// What to do with a folder that holds a model already.
 enum class IfTaken : std::uint8_t { Refuse, Resume, Overwrite };
@@ -26,7 +19,7 @@ enum class IfTaken : std::uint8_t { Refuse, Resume, Overwrite };
 ///
 /// The weights are replaced last and in one step, and their metadata gives the step and the name
 /// of the optimizer's file. So the folder holds one whole checkpoint at every moment. Another
-/// model that is there stays whole until the run has stored its own: see replacement.h.
+/// model that is there stays whole until the run has stored its own, as a `Replacement`.
 class RunFolder {
  public:
   /// Takes the folder for this job alone. `files` are those of the model that never change.
@@ -43,20 +36,21 @@ class RunFolder {
  private:
   /// The name of the file that the run saves its weights in.
   const char* weights_name() const;
-  void lock();
+  /// Locks the folder, and finishes what a killed run has left there.
+  void take();
   void resume_from(const std::map<std::string, std::string>& metadata);
   /// A file that is there and is not the run's own, or nothing.
   std::string foreign_file() const;
   /// Whether the folder has another model, which new weights alone would not replace.
   bool holds_another_model() const;
-  void write_files(const std::filesystem::path& folder) const;
+
   void remove_stale_states() const;
 
   std::filesystem::path path_;
   Files files_;
   RunIdentity identity_;
   sg::World& world_;
-  std::shared_ptr<void> lock_;
+  std::optional<sg::detail::LockedFile> lock_;
   std::optional<std::int64_t> saved_step_;
   std::string optimizer_file_;  // That of the weights in the folder, whichever run's they are.
   bool replacing_ = false;      // Whether the next save replaces another model.

@@ -28,6 +28,8 @@ constexpr const char* kByClassKey = "held out by class";
 
 struct Settings : TrainingSettings {
   bool softmax = false, trust_labels = false;
+  /// Whether logit 0 stays 0, so that a softmax of the logits is the sigmoid of logit 1.
+  bool pinned = false;
 };
 
 void declare(Flags& flags, Settings& s) {
@@ -74,6 +76,16 @@ bool adopt_classes(LabelledTexts& data, const std::vector<std::string>& classes)
   return true;
 }
 
+/// Makes logit 0 of two classes 0. A head that is read `by_softmax` keeps its predictions.
+void pin_logit_0(const SequenceClassifier& model, bool by_softmax) {
+  const sg::NoGrad unrecorded;
+  for (const char* name : {"classifier.weight", "classifier.bias"}) {
+    const sg::Tensor rows = model.parameters()[name];
+    if (by_softmax) rows[1].sub_(rows[0]);
+    rows[0].zero_();
+  }
+}
+
 struct Corpus {
   std::vector<Example> training, held_out;
   std::int64_t longest = 0;  ///< The most tokens of an example.
@@ -81,12 +93,12 @@ struct Corpus {
 };
 
 /// Cuts each text to `length` tokens, and holds out a tenth.
-Corpus tokenise(const LabelledTexts& data, const sg::models::Tokenizer& tokenizer,
+Corpus tokenise(const LabelledTexts& data, const std::function<Ids(const std::string&)>& encode,
                 std::int64_t length, HoldOut rule) {
   const std::vector<bool> held = held_out(data.labels, rule);
   Corpus corpus;
   for (std::size_t i = 0; i < data.texts.size(); ++i) {
-    const Ids ids = tokenizer.encode(data.texts[i]);
+    const Ids ids = encode(data.texts[i]);
     Example example{{ids.begin(), ids.begin() + std::min(length, std::ssize(ids))}, data.labels[i]};
     if (std::ssize(ids) > length) {
       example.ids.back() = static_cast<std::int32_t>(ids.back());  // [SEP]
@@ -150,7 +162,8 @@ BatchLoss draw_batch(const SequenceClassifier& model, std::span<const Example> e
   return [&model, &s, all = std::move(all), length, padding, scales](Share rows) {
     LabelledBatch batch = padded(Rows(all).subspan(rows.first, rows.count), length, padding);
     batch.scales = scales.slice(0, rows.first, rows.first + rows.count).to(s.parameter_dtype());
-    return classifier_loss(model, batch, {s.grad_penalty, s.softmax}).to(sg::DType::Float32) *
+    return classifier_loss(model, batch, {s.grad_penalty, s.softmax, s.pinned})
+               .to(sg::DType::Float32) *
            rows.count;
   };
 }
@@ -184,7 +197,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   if (flags.given("--dropout")) options.dropout = s.dropout;
   sg::manual_seed(s.seed);
   auto model = SequenceClassifier::from_pretrained(s.model, options);
-  const sg::models::Tokenizer tokenizer = tokenizer_of(model, s.model);
+  const auto tokenizer = sg::models::Tokenizer::from_pretrained(s.model);
   s.seq_len = fit_to_context(flags, s.seq_len, model.config().max_position_embeddings);
   // A run goes on with the classes and the split that it began with.
   const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
@@ -199,7 +212,16 @@ void run(const Flags& flags, Settings s, sg::World& world) {
 
   HoldOut rule = begun.contains(kByClassKey) ? HoldOut::ByClass : HoldOut::EveryTenth;
   if (begun.empty()) rule = fair_hold_out(data.labels);
-  const Corpus corpus = tokenise(data, tokenizer, s.seq_len, rule);
+  s.pinned = !s.softmax && has_current_rules(begun);
+  if (s.pinned && begun.empty())
+    pin_logit_0(model, has_classifier && saved_identity(s.model)["--softmax"] != "off");
+  const Framing framing(tokenizer, !has_current_rules(begun));
+  const auto encode = [&](const std::string& text) {
+    Ids ids = framing.encode(text);
+    require_vectors(ids, model, tokenizer, s.data);
+    return ids;
+  };
+  const Corpus corpus = tokenise(data, encode, s.seq_len, rule);
   if (!flags.given("--steps")) {
     s.steps = (kEpochs * std::ssize(corpus.training) - 1) / s.global_batch + 1;
   }
@@ -210,12 +232,14 @@ void run(const Flags& flags, Settings s, sg::World& world) {
       fmt::to_string(fmt::join(data.classes, ", ")));
 
   Shuffled order(std::ssize(corpus.training), s.seed);
-  const std::int64_t padding = tokenizer.token_to_id("[PAD]").value_or(0);
+  std::int64_t padding = tokenizer.token_to_id("[PAD]").value_or(0);
+  if (padding >= model.config().vocab_size) padding = 0;
   RunIdentity identity{
       {"--data", identity_of(corpus, data.classes)},
       {"--softmax", s.softmax ? "on" : "off"},
       {"--dropout", flags.given("--dropout") ? fmt::format("{}", s.dropout) : "the model's"}};
   if (rule == HoldOut::ByClass) identity[kByClassKey] = "yes";
+  if (has_current_rules(begun)) identity[kRulesKey] = "2";
   Files files = model.files();
   files.insert(tokenizer.files().begin(), tokenizer.files().end());
   const Task task{

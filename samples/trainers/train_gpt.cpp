@@ -14,8 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Where in --out an unfinished run keeps its tokens.
-constexpr const char* kTokensFile = "shardgrad-tokens.bin";
 constexpr double kDefaultHoldOut = 0.1;
 
 struct Settings : TrainingSettings {
@@ -61,10 +59,11 @@ LanguageModel choose_model(const Flags& flags, Settings& s) {
   return language;
 }
 
-TokenFile read_tokens(const LanguageModel& language, const Settings& s, sg::World& world) {
+TokenFile read_tokens(const LanguageModel& language, const RunIdentity& begun, const Settings& s,
+                      sg::World& world) {
   DataFormat format = s.reading.data_format();
   // A run that began on a file as plain text goes on so, whatever the file looks like.
-  const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
+
   if (format == DataFormat::Detect && !begun.empty() && !begun.contains("--data-format")) {
     format = DataFormat::Text;
   }
@@ -88,22 +87,20 @@ void require_enough(const Corpus& training, const Corpus& held_out, const Settin
 RunIdentity identity_of(const sg::models::CausalLM& model, const TokenHeader& data,
                         const Settings& s, sg::World& world) {
   const sg::models::ModelConfig& config = model.config();
-  std::string base;
-  if (s.lora.rank > 0) {
-    if (!s.out.empty() && !s.dry_run) base = base_identity(s.model, world);
-  } else if (config.model_type != "gpt2") {  // The checkpoint has all of the weights.
-    base = fmt::format("{} with the configuration {}", config.model_type,
-                       Checksum().add(model.files().at(kConfigFile)).text());
-  }
-  return {{"--data", fmt::format("{} tokens {}", data.tokens, data.content.text())},
-          {"--data-format", data.json_lines != 0 ? "jsonl" : ""},
-          {"--long-examples", s.reading.long_examples == "refuse" ? "" : s.reading.long_examples},
-          {"--hold-out", s.hold_out == kDefaultHoldOut ? "" : fmt::format("{}", s.hold_out)},
-          {"--model", base},
-          {"--layers", std::to_string(config.num_hidden_layers)},
-          {"--width", std::to_string(config.hidden_size)},
-          {"--heads", std::to_string(config.num_attention_heads)},
-          {"--dropout", fmt::format("{}", s.dropout)}};
+  RunIdentity identity{
+      {"--data", fmt::format("{} tokens {}", data.tokens, data.content.text())},
+      {"--data-format", data.json_lines != 0 ? "jsonl" : ""},
+      {"--long-examples", s.reading.long_examples == "refuse" ? "" : s.reading.long_examples},
+      {"--hold-out", s.hold_out == kDefaultHoldOut ? "" : fmt::format("{}", s.hold_out)},
+
+      {"--layers", std::to_string(config.num_hidden_layers)},
+      {"--width", std::to_string(config.hidden_size)},
+      {"--heads", std::to_string(config.num_attention_heads)},
+      {"--dropout", fmt::format("{}", s.dropout)}};
+  // Any other run's checkpoint has all of the weights.
+  if (s.lora.rank > 0 && !s.out.empty() && !s.dry_run)
+    identity["--model"] = base_identity(s.model, world);
+  return identity;
 }
 
 BatchLoss draw_batch(const sg::models::CausalLM& model, Corpus& corpus, std::int64_t step,
@@ -133,10 +130,12 @@ std::string sample(const LanguageModel& language, const Corpus& corpus, std::uin
     prompt.assign(corpus[0].ids.begin(), corpus[0].ids.begin() + corpus[0].given);
     text = language.tokenizer.decode(prompt);
   }
-  language.continue_text(
-      prompt,
-      {.max_new_tokens = language.is_bytewise() ? 300 : 40, .temperature = 0.8, .seed = seed + 1},
-      [&](std::string_view more) { text += more; });
+  language.continue_text(prompt,
+                         {.max_new_tokens = language.is_bytewise() ? 300 : 40,
+                          .temperature = 0.8,
+                          .seed = seed + 1,
+                          .forget_oldest = true},
+                         [&](std::string_view more) { text += more; });
   const auto is_control = [](unsigned char c) {
     return (c < ' ' && c != '\n' && c != '\t') || c == 0x7f;
   };
@@ -182,8 +181,14 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   sg::models::CausalLM& model = language.model;
   if (adapter) model.add_adapter(*adapter);
 
-  const TokenFile tokens = read_tokens(language, s, world);
+  const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
+  language.framing = Framing(language.tokenizer, !has_current_rules(begun));
+  const TokenFile tokens = read_tokens(language, begun, s, world);
   s.seq_len = sequence_length(flags, s.seq_len, tokens, model.config());
+  // An older run took the context without its rotary scaling.
+  if (!has_current_rules(begun) && !flags.given("--seq-len") && begun.contains("--seq-len")) {
+    s.seq_len = std::clamp<std::int64_t>(std::atoll(begun.at("--seq-len").c_str()), 1, s.seq_len);
+  }
   Corpus training = corpus_of(tokens, s.data, s.seq_len, s.reading, world);
   const Corpus held_out = training.hold_out(s.hold_out);
   require_enough(training, held_out, s);
@@ -197,7 +202,8 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   if (!adapter) files.insert(language.tokenizer.files().begin(), language.tokenizer.files().end());
   RunIdentity identity = identity_of(model, tokens.header(), s, world);
   identity.merge(samples::identity_of(adapter));
-  const fs::path kept = s.out / fs::path(kTokensFile);
+  if (has_current_rules(begun)) identity[kRulesKey] = "2";
+
   const HeldOut tests{.rows = held_out.size(),
                       .score = [&](auto rows) { return score(model, held_out, rows); }};
   const Task task{.model = model,
@@ -210,16 +216,14 @@ void run(const Flags& flags, Settings s, sg::World& world) {
                   .activations = activations_of(model.config(), training.longest(), s, world),
                   .batch = [&](std::int64_t step) { return draw_batch(model, training, step, s); },
                   .held_out = tests,
-                  .begin =
-                      [&](bool /*resumed*/) {
-                        if (world.rank() == 0 && !s.out.empty()) keep_tokens(tokens, kept);
+                  .stopped =
+                      [&] {
+                        if (world.rank() == 0) keep_tokens(tokens, s.out / fs::path(kTokensFile));
                       },
                   .finish =
                       [&] {
-                        if (world.rank() != 0) return;
-                        // A finished model is for sharing, and the data is not part of it.
-                        if (std::error_code ignored; !s.out.empty()) fs::remove(kept, ignored);
-                        say(world, "sample:\n{}", sample(language, training, s.seed));
+                        if (world.rank() == 0)
+                          say(world, "sample:\n{}", sample(language, training, s.seed));
                       }};
   train(task, s, world);
 }

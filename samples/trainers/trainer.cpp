@@ -1,6 +1,7 @@
 #include "trainers/trainer.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "corpus/language_model.h"
 #include "job/late_reader.h"
@@ -27,6 +28,7 @@ RunIdentity identity_of(const Task& task, const TrainingSettings& s) {
                    {"--lr", fmt::format("{}", s.lr)},
                    {"--clip", fmt::format("{}", s.clip)},
                    {"--grad-penalty", fmt::format("{}", s.grad_penalty)}});
+  if (task.files.contains(kConfigFile)) identity[kConfigKey] = task.files.at(kConfigFile);
   return identity;
 }
 
@@ -67,8 +69,10 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
   std::optional<StopSignals> signals;
   if (folder != nullptr) signals.emplace();
   Progress progress(world, done, s.steps, task.items, task.unit);
-  LateReader losses, stop_requests;
+  LateReader losses, requests;
   bool stopping = false;
+  bool due = false;
+  auto last_save = std::chrono::steady_clock::now();
   while (done < last && !stopping) {
     const sg::Tensor loss = accumulate(task, done, s, world);
     if (s.clip > 0) sg::nn::clip_grad_norm_(task.trained, s.clip);
@@ -89,20 +93,31 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
       progress.restart_step();
     }
     if (folder == nullptr) continue;
-    if (s.save_every > 0 && done % s.save_every == 0) {
+    // A signal may have reached only some ranks, and counts 1. Rank 0's clock counts a half.
+    const std::chrono::duration<double, std::ratio<60>> unsaved =
+        std::chrono::steady_clock::now() - last_save;
+    const bool overdue =
+        world.rank() == 0 && s.save_minutes > 0 && unsaved.count() >= s.save_minutes;
+    if (overdue) last_save = std::chrono::steady_clock::now();
+
+    const double own = StopSignals::requested() ? 1 : overdue ? 0.5 : 0;
+    requests.read(world.all_reduce(sg::full({}, own)), [&](double total) {
+      stopping = stopping || total >= 1;
+      due = due || total > 0;
+    });
+    if (std::exchange(due, false) || (s.save_every > 0 && done % s.save_every == 0)) {
       losses.catch_up();
       folder->save(done, task.trained, optimizer);
+      last_save = std::chrono::steady_clock::now();
       progress.restart_step();
     }
-    // A signal may have reached only some ranks.
-    stop_requests.read(world.all_reduce(sg::full({}, StopSignals::requested() ? 1 : 0)),
-                       [&](double ranks) { stopping = stopping || ranks > 0; });
   }
   losses.catch_up();
-  stop_requests.catch_up();
+  requests.catch_up();
   if (folder != nullptr && folder->saved_step() != done) {
     folder->save(done, task.trained, optimizer);
   }
+  if (done < s.steps && task.stopped) world.together(task.stopped);
   if (stopping) {
     refuse("stopped by a signal, with step {} saved in {}; --resume goes on", done, s.out);
   }
@@ -131,7 +146,9 @@ void TrainingSettings::declare(Flags& flags) {
                 0);
   flags.text("--metrics", metrics, "A file for a JSON line each step");
   flags.text("--out", out, "A folder for the checkpoint, which transformers or PEFT can load");
-  flags.integer("--save-every", save_every, "Steps between saves; 0 saves only on stopping", 0);
+  flags.integer("--save-every", save_every, "Also save after every so many steps", 0);
+  flags.number("--save-minutes", save_minutes,
+               "Minutes of training between saves; 0 for no such saves");
   flags.integer("--stop-after", stop_after, "Save and stop after this step of the schedule", 0);
   flags.toggle("--resume", resume, "Go on from the checkpoint in --out, if there is one");
   flags.toggle("--overwrite", overwrite, "Replace a model that is in --out");

@@ -25,7 +25,7 @@ struct TrainingSettings {
   std::string out, metrics, dtype = "float32";
   std::int64_t global_batch = 12, steps = 2000, warm_up = 100, accum = 1, seed = 0;
   std::int64_t save_every = 0, stop_after = 0, eval_every = 0, eval_limit = 0, group_size = 0;
-  double lr = 1e-3, clip = 1;
+  double lr = 1e-3, clip = 1, save_minutes = 5;
   std::optional<std::size_t> gather_budget;
   bool recompute = false, resume = false, overwrite = false, dry_run = false;
 
@@ -68,6 +68,8 @@ struct Task {
 
   /// If set, every rank calls it once the run has taken --out, before its first step.
   std::function<void(bool resumed)> begin{};
+  /// If set, every rank calls it after the last save of a run that stops before its end.
+  std::function<void()> stopped{};
   /// If set, every rank calls it after the last step and its evaluation.
   std::function<void()> finish{};
 };

@@ -149,3 +149,18 @@ TEST_CASE("a Llama block keeps only the inputs of its norms, attention, gate and
   CHECK(kept(3, false) - kept(2, false) <= block);
   CHECK(kept(3, true) - kept(2, true) <= 4 * kTokens * (kWidth + 1));
 }
+
+TEST_CASE("padding before a text changes nothing") {
+  const sg::Tensor text = some_ids().slice(0, 0, 1);
+  const sg::Tensor padded = sg::cat({sg::pad(text, {3, 0}), sg::pad(text, {1, 2})});
+  const sg::Tensor mask = padded != 0;
+  for (const char* name : {"gpt2", "mistral"}) {
+    const auto model = CausalLM::from_pretrained(fixture(name), kDouble);
+    CHECK(distance(model(padded, mask)[0].slice(0, 3), model(text)[0]) < 1e-5);
+    CHECK(distance(model.loss(padded, sg::where(mask, padded, -100), {.attention_mask = mask}),
+                   model.loss(text, text)) < 1e-5);
+  }
+  auto classifier = SequenceClassifier::from_pretrained(fixture("distilbert"), kDouble);
+  classifier.new_head({"a", "b"});
+  CHECK(distance(classifier(padded, mask), classifier(text).expand({2, 2})) < 1e-12);
+}

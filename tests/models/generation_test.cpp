@@ -30,8 +30,9 @@ TEST_CASE("the cache gives the tokens of whole forward passes, also past the con
       CausalLM::from_pretrained(fixture(name), {.dtype = sg::DType::Float64, .dropout = 0.5});
   Ids seen = sg::randint(0, 360, GENERATE(1, 9, 60)).to_vector<std::int64_t>();
   model.train();
-  const Ids drawn =
-      model.generate(seen, {.max_new_tokens = 52, .temperature = 0, .eos_token_ids = Ids{}});
+  const Ids drawn = model.generate(
+      seen,
+      {.max_new_tokens = 52, .temperature = 0, .eos_token_ids = Ids{}, .forget_oldest = true});
   CHECK(model.is_training());
   model.eval();
   REQUIRE(drawn.size() == 52);
@@ -80,6 +81,10 @@ TEST_CASE("generation refuses what it cannot do") {
   const auto model = CausalLM::from_pretrained(fixture("gpt2"));
   CHECK_ERROR(model.generate({}), "the prompt has no tokens");
   CHECK_ERROR(model.generate({360}), "the id 360");
+  CHECK_ERROR(model.generate(Ids(49, 1)), "do not fit the model's context of 48");
+  CHECK_ERROR(model.generate(Ids(47, 1), {.max_new_tokens = 3, .eos_token_ids = Ids{}}),
+              "forget_oldest");
+  CHECK(model.generate(Ids(47, 1), {.max_new_tokens = 2, .eos_token_ids = Ids{}}).size() == 2);
   CHECK_ERROR(model.generate({1}, {.max_new_tokens = -1}), "max_new_tokens is -1");
   CHECK_ERROR(model.generate({1}, {.temperature = NAN}), "the temperature is");
   CHECK_ERROR(model.generate({1}, {.top_k = -1}), "top_k is -1");
@@ -91,8 +96,20 @@ TEST_CASE("generation refuses what it cannot do") {
 TEST_CASE("one rank generates from a sharded model while the others wait", "[ranks]") {
   const auto model = CausalLM::from_pretrained(fixture("qwen2"));
   const Ids expected =
-      CausalLM::from_pretrained(fixture("qwen2")).generate({4}, {.max_new_tokens = 5});
+      CausalLM::from_pretrained(fixture("qwen2")).generate({4}, {.max_new_tokens = 5, .seed = 0});
   sg::shard(model.parameters(), world());
-  if (world().rank() == 0) CHECK(model.generate({4}, {.max_new_tokens = 5}) == expected);
+  if (world().rank() == 0) CHECK(model.generate({4}, {.max_new_tokens = 5, .seed = 0}) == expected);
   world().barrier();
+}
+
+TEST_CASE("with no seed each call draws anew, from the default generator") {
+  const auto model = CausalLM::from_pretrained(fixture("gpt2"));
+  const auto draw = [&] {
+    return model.generate({5}, {.max_new_tokens = 10, .eos_token_ids = Ids{}});
+  };
+  sg::manual_seed(7);
+  const Ids first = draw();
+  CHECK(draw() != first);
+  sg::manual_seed(7);
+  CHECK(draw() == first);
 }

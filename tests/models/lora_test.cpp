@@ -1,3 +1,4 @@
+#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "tests/models/support/folders.h"
 
 using namespace testing;
@@ -61,6 +62,7 @@ TEST_CASE("merging keeps the function, and gives a model that can be saved", "[r
   CHECK(model.adapter_parameters().empty());
   CHECK(distance(model(some_ids()), logits) < 1e-12);
   CHECK(distance(copy(some_ids()), logits) < 1e-12);
+  CHECK(distance(sg::clone(copy)(some_ids()), logits) < 1e-12);
   model.save_pretrained(out / "");
   CHECK(distance(CausalLM::from_pretrained(out / "", kDouble)(some_ids()), logits) < 1e-12);
 }
@@ -121,12 +123,12 @@ TEST_CASE("an adapter that would not be followed is refused, and changes nothing
   CHECK_ERROR(with("layers_to_transform", "0"), "layers_to_transform is 0");
   CHECK_ERROR(with("lora_bias", "true"), "lora_bias is true");
   CHECK_ERROR(with("bias", R"("all")"), R"(bias is "all")");
-  CHECK_ERROR(with("modules_to_save", R"(["lm_head"])"), "modules_to_save is");
-  CHECK_ERROR(with("init_lora_weights", R"("pissa")"), R"(init_lora_weights is "pissa")");
+  CHECK_ERROR(with("modules_to_save", R"(["lm_head"])"), "1 missing: 'lm_head.weight'");
+  CHECK_ERROR(with("init_lora_weights", R"("corda")"), R"(init_lora_weights is "corda")");
   CHECK_ERROR(with("r", "3"), "is [2, 16] in the file and [3, 16] here");
   CHECK_ERROR(with("target_modules", R"(["q_proj"])"), "24 unexpected");
   CHECK_ERROR(with("target_modules", R"("(")"), "target_modules is");
-  CHECK_ERROR(model.load_adapter(fixture("gpt2") / "adapter"), "blocks are q_proj, k_proj");
+  CHECK_ERROR(model.load_adapter(fixture("gpt2") / "adapter"), "model are q_proj, k_proj");
   CHECK_ERROR(model.load_adapter(fixture("llama")), "holds a whole model, not an adapter");
   CHECK_ERROR(model.add_adapter({.target_modules = {"q_proj", "proj"}}), "is called 'proj'");
   CHECK_ERROR(model.add_adapter({.r = 0}), "the rank r is 0");
@@ -146,4 +148,70 @@ TEST_CASE("a model and an adapter never share a folder") {
   CHECK_ERROR(CausalLM::from_pretrained(adapter.path()), "load its base model, llama,");
   base.write("adapter_config.json", "{}");
   CHECK_ERROR(CausalLM::from_pretrained(base.path()), "holds both a model and an adapter");
+}
+
+TEST_CASE("merging takes no copy of weights that nothing else holds") {
+  CausalLM model = adapted("llama");
+  model(some_ids());
+  const auto storage = [&] {
+    return sg::detail::array_of("", model.parameters()["model.layers.0.mlp.up_proj.weight"])
+        .storage->serial();
+  };
+  const std::uint64_t before = storage();
+  model.merge_adapter();
+  CHECK(storage() == before);
+}
+
+TEST_CASE("an adapter on a tied head trains, is saved, and merges into a head of its own",
+          "[ranks]") {
+  auto model = CausalLM::from_pretrained(fixture("llama"), kDouble);
+  model.add_adapter({.target_modules = {"lm_head", "v_proj"}});
+  sg::shard(model.parameters(), world());
+  model.adapter_parameters().add_(sg::randn_like(model.adapter_parameters()), 0.1);
+  const sg::Tensor logits = model(some_ids());
+  const sg::Tensor direct =
+      sg::cross_entropy(logits.slice(1, 0, -1).flatten(0, 1), some_ids().slice(1, 1).flatten());
+  CHECK(distance(sg::grad(model.loss(some_ids(), some_ids()), model.adapter_parameters()),
+                 sg::grad(direct, model.adapter_parameters())) < 1e-12);
+  const SharedScratch out;
+  model.save_adapter(out / "adapter");
+  auto again = CausalLM::from_pretrained(fixture("llama"), kDouble);
+  again.load_adapter(out / "adapter");
+  CHECK(distance(again(some_ids()), logits) < 1e-12);
+  model.merge_adapter();
+  model.save_pretrained(out / "merged");
+  CHECK(distance(CausalLM::from_pretrained(out / "merged", kDouble)(some_ids()), logits) < 1e-12);
+}
+
+TEST_CASE("an adapter's file has every weight that was unfrozen, even if it is frozen again") {
+  CausalLM model = adapted("llama");
+  const std::size_t plain = model.adapter_parameters().size();
+  for (const char* name : {"model.embed_tokens.weight", "model.layers.0.self_attn.q_proj.bias"}) {
+    const sg::Tensor weight = model.parameters()[name].requires_grad_();
+    model.loss(some_ids(), some_ids()).backward();
+    const sg::PerRank alone;
+    sg::optim::SGD({{name, weight}}, {.lr = 1}).step();
+    weight.requires_grad_(false);
+  }
+  CHECK(model.adapter_parameters().size() == plain + 2);
+  CHECK(model.adapter_parameters().contains(
+      "base_model.model.model.layers.0.self_attn.q_proj.base_layer.bias"));
+  const auto base = CausalLM::from_pretrained(fixture("llama"), kDouble);
+  const sg::Tensor base_logits = base(some_ids());
+  CausalLM last = model;
+  for (int round = 0; round < 2; ++round) {
+    const Scratch out;
+    last.save_adapter(out.path());
+    last = base;
+    last.load_adapter(out.path());
+    CHECK(distance(last(some_ids()), model(some_ids())) == 0);
+  }
+  CHECK(distance(base(some_ids()), base_logits) == 0);
+}
+
+TEST_CASE("with_parameters takes an adapter's parameters") {
+  const CausalLM model = adapted("llama");
+  const auto base = CausalLM::from_pretrained(fixture("llama"), kDouble);
+  CHECK(distance(sg::with_parameters(model, sg::zeros_like(model.adapter_parameters()))(some_ids()),
+                 base(some_ids())) == 0);
 }

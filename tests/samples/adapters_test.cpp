@@ -44,7 +44,7 @@ TEST_CASE("an adapter's run saves only the adapter, and resumes with the same bi
   place.run(command + "--out parts --resume", 2);
   CHECK(place.said("resuming after step 3"));
   CHECK(place.names("parts") ==
-        Names{"adapter_config.json", "adapter_model.safetensors", "optimizer-step-6.safetensors"});
+        Names{"adapter_config.json", "adapter_model.safetensors", "optimizer-step-6.state"});
   for (const std::string& file : place.names("parts")) {
     CHECK((place.read("parts/" + file) == place.read("whole/" + file)));
   }
@@ -108,7 +108,7 @@ TEST_CASE("an adapter resumes only on its own base, data and shape") {
   CHECK(!place.names("run").contains("adapter_model.safetensors"));
   place.run(kLora + "--steps 1 --out run --overwrite");
   CHECK(place.names("run") ==
-        Names{"adapter_config.json", "adapter_model.safetensors", "optimizer-step-1.safetensors"});
+        Names{"adapter_config.json", "adapter_model.safetensors", "optimizer-step-1.state"});
 }
 
 TEST_CASE("generate shows what an adapter has learnt, and follows --top-k and --top-p") {

@@ -107,9 +107,8 @@ TEST_CASE("a run never replaces another's folder unasked") {
   place.check_refused(kBytes + "--out theirs --resume", "another model's tokenizer.json");
 
   place.run(kBytes + "--steps 1 --out run --overwrite");
-  CHECK(place.names("run") == Names{"config.json", "model.safetensors",
-                                    "optimizer-step-1b.safetensors", "tokenizer.json",
-                                    "tokenizer_config.json"});
+  CHECK(place.names("run") == Names{"config.json", "model.safetensors", "optimizer-step-1b.state",
+                                    "tokenizer.json", "tokenizer_config.json"});
   place.run("generate --model run --prompt é --tokens 0");
   CHECK(place.read("out") == "é");
 }

@@ -1,6 +1,7 @@
 #include "shardgrad/nn/models/folder/folder.h"
 
 #include "shardgrad/autograd/files/items.h"
+#include "shardgrad/autograd/files/reader.h"
 #include "shardgrad/autograd/save.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -45,27 +46,37 @@ void write(const char* op, const fs::path& folder, const Kind& kind, const Kind&
       if (owners.rank() == 0) naming(op, work);
     });
   };
+  const std::vector<std::string> small{kind.config, kind.optional};
+  std::optional<Replacement> replacement;
+  bool in_place = false;  // if only the weights change, which one rename does
   on_first_owner([&] {
+    replacement.emplace(folder);
     // transformers applies an adapter that it finds beside a model, even one that was merged.
     if (other.is_in(folder)) {
       fail("{} holds {}; give {} a folder of its own", folder.string(), other.name, kind.name);
     }
-    std::error_code error;
-    fs::create_directories(folder, error);
-    if (error) fail("cannot make the folder '{}': {}", folder.string(), error.message());
+    in_place = read_files(folder, small) == files;
+    if (!in_place) replacement->begin(files);
   });
-  save(tensors, folder / kind.weights);
+  if (owners.meet(Meeting(op).flag(in_place))) return save(tensors, folder / kind.weights);
+  save(tensors, Replacement::stored_in(folder) / kind.weights);
   on_first_owner([&] {
-    for (const auto& [name, bytes] : files) save_bytes(bytes, folder / name);
-    std::error_code error;
-    if (!files.contains(kind.optional)) fs::remove(folder / kind.optional, error);
-    if (error) fail("cannot remove the older {}: {}", kind.optional, error.message());
+    std::vector<std::string> old = weight_file_names(folder, kind.weights);
+    old.insert(old.end(), small.begin(), small.end());
+    replacement->commit(old);
   });
 }
 
 }  // namespace
 
+std::vector<std::string> weight_file_names(const fs::path& folder, const char* name) {
+  std::vector<std::string> names{name, index_path(name)};
+  for (const std::string& part : part_files(folder / name)) names.push_back(part);
+  return names;
+}
+
 Settings read_model_config(const fs::path& folder) {
+  Replacement::finish(folder);
   if (kAdapter.is_in(folder) && kModel.is_in(folder)) {
     fail(
         "{} holds both a model and an adapter, which may or may not be merged into it; move the "
@@ -81,6 +92,7 @@ Settings read_model_config(const fs::path& folder) {
 }
 
 Settings read_adapter_config(const fs::path& folder) {
+  Replacement::finish(folder);
   if (kModel.is_in(folder) && !kAdapter.is_in(folder)) {
     fail("{} holds a whole model, not an adapter", folder.string());
   }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "shardgrad/autograd/files/replacement.h"
 #include "shardgrad/autograd/parameters.h"
 #include "shardgrad/nn/models/folder/file_names.h"
 #include "shardgrad/nn/models/folder/settings.h"
@@ -9,8 +10,8 @@
 /// A Hugging Face folder, which holds a model or an adapter.
 namespace shardgrad::detail {
 
-/// Each file's text, by its name.
-using Files = std::map<std::string, std::string>;
+/// The names of all files that hold the weights of this name: the file, or an index and its parts.
+std::vector<std::string> weight_file_names(const std::filesystem::path& folder, const char* name);
 
 /// The config.json of a model's folder. Any other folder gets an error that says what it is.
 Settings read_model_config(const std::filesystem::path& folder);

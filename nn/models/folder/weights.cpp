@@ -6,19 +6,7 @@
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
-namespace {
-
 namespace fs = std::filesystem;
-
-const CheckpointReader::Stored* find(const CheckpointReader& checkpoint,
-                                     const Weights::Rename& rename, const std::string& wanted) {
-  for (const auto& [name, stored] : checkpoint.tensors()) {
-    if (rename(name) == wanted) return &stored;
-  }
-  return nullptr;
-}
-
-}  // namespace
 
 bool has_checkpoint(const fs::path& file) {
   std::error_code ignored;
@@ -36,17 +24,18 @@ Weights::Weights(const fs::path& file, const char* pickle, Rename rename)
         folder, pickle, name);
   }
   checkpoint_ = std::make_shared<const CheckpointReader>(path_);
+  for (const auto& [name, stored] : checkpoint_->tensors()) stored_.emplace(rename_(name), name);
 }
 
 std::optional<std::vector<std::int64_t>> Weights::shape_of(const std::string& name) const {
-  const CheckpointReader::Stored* stored = find(*checkpoint_, rename_, name);
-  return stored != nullptr ? std::optional(stored->entry.shape) : std::nullopt;
+  if (!has(name)) return std::nullopt;
+  return checkpoint_->tensors().at(stored_.at(name)).entry.shape;
 }
 
 bool Weights::differ(const std::string& one, const std::string& other) const {
-  const CheckpointReader::Stored* a = find(*checkpoint_, rename_, one);
-  const CheckpointReader::Stored* b = find(*checkpoint_, rename_, other);
-  if (a == nullptr || b == nullptr) return false;
+  if (!has(one) || !has(other)) return false;
+  const CheckpointReader::Stored* a = &checkpoint_->tensors().at(stored_.at(one));
+  const CheckpointReader::Stored* b = &checkpoint_->tensors().at(stored_.at(other));
   if (a->entry.shape != b->entry.shape || a->entry.dtype != b->entry.dtype) return true;
   return encoding_named(a->entry.dtype) && read_checksum(*a) != read_checksum(*b);
 }

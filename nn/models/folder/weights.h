@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -23,6 +24,7 @@ class Weights {
   /// Reads the header. `pickle` is the file that older folders have in this one's place.
   Weights(const std::filesystem::path& file, const char* pickle, Rename rename);
 
+  bool has(const std::string& name) const { return stored_.contains(name); }
   std::optional<std::vector<std::int64_t>> shape_of(const std::string& name) const;
   /// Whether the file has both, and they are not copies of each other. It reads them to tell.
   bool differ(const std::string& one, const std::string& other) const;
@@ -33,6 +35,8 @@ class Weights {
   std::string path_;
   std::shared_ptr<const CheckpointReader> checkpoint_;
   Rename rename_;
+  /// The name in the file of each that the model has.
+  std::map<std::string, std::string> stored_;
 };
 
 }  // namespace shardgrad::detail

@@ -4,7 +4,6 @@
 
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/ops/matmul.h"
 #include "shardgrad/nn/models/generation/sampler.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -18,7 +17,7 @@ Tensor next_logits(const Decoder& decoder, const Ids& ids, std::span<KvCache> ca
   const NoGrad unrecorded;
   const Tensor input = from_vector(ids, {1, std::ssize(ids)}, {.device = decoder.device()});
   const Tensor hidden = decoder.hidden(decoder.embed(input), {}, caches);
-  return linear(hidden.select(1, -1), decoder.head())[0];
+  return decoder.head()(hidden.select(1, -1))[0];
 }
 
 }  // namespace
@@ -40,6 +39,12 @@ Ids generate(const Decoder& decoder, const Ids& prompt, const models::GenerateOp
   std::vector<KvCache> caches(config.num_hidden_layers);
   std::int64_t unseen = std::min<std::int64_t>(std::ssize(ids), context);
   for (std::int64_t i = 0; i < options.max_new_tokens; ++i, unseen = 1) {
+    if (std::ssize(ids) > context && !options.forget_oldest) {
+      fail(
+          "generate: a prompt of {} tokens and {} new ones do not fit the model's context of {}; "
+          "shorten the prompt, lower max_new_tokens, or set forget_oldest",
+          prompt.size(), options.max_new_tokens, context);
+    }
     if (caches[0].length() == context) {  // Keys hold their positions, so they cannot move up.
       caches.assign(caches.size(), {});
       unseen = (context + 1) / 2;

@@ -10,10 +10,8 @@
 namespace shardgrad::detail {
 
 Sampler::Sampler(const models::GenerateOptions& options)
-    : temperature_(options.temperature),
-      top_k_(options.top_k),
-      top_p_(options.top_p),
-      generator_{options.seed} {
+    : temperature_(options.temperature), top_k_(options.top_k), top_p_(options.top_p) {
+  if (options.seed) generator_ = Generator{*options.seed};
   if (!is_finite(temperature_) || temperature_ < 0) {
     fail("generate: the temperature is {}, and must be 0 or more", temperature_);
   }
@@ -28,7 +26,8 @@ std::int64_t Sampler::draw(const Tensor& logits) {
   if (!isfinite(wide.sum()).item<bool>()) fail("generate: the model's logits are not finite");
   if (temperature_ == 0) return wide.argmax().item<std::int64_t>();
   // Adding Gumbel noise makes the largest logit a draw from their softmax.
-  const Tensor noise = -log(-log(rand_like(wide, {.generator = &generator_})));
+  const Tensor noise =
+      -log(-log(rand_like(wide, {.generator = generator_ ? &*generator_ : nullptr})));
   const Tensor scores = wide + temperature_ * noise;
   if (top_k_ == 0 && top_p_ == 1) return scores.argmax().item<std::int64_t>();
   const Tensor kept = candidates(wide);

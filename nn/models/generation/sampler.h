@@ -21,7 +21,7 @@ class Sampler {
   double temperature_;
   std::int64_t top_k_;
   double top_p_;
-  Generator generator_;
+  std::optional<Generator> generator_;
 };
 
 }  // namespace shardgrad::detail

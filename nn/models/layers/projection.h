@@ -27,14 +27,25 @@ class Projection : public nn::Module {
   };
 
   Projection(std::int64_t in, std::int64_t out, const Options& options);
+  /// With this weight of [out, in], and no bias.
+  explicit Projection(Tensor weight);
+
   void visit(nn::Visitor& visitor) override;
   Tensor operator()(const Tensor& x, const Residual& residual = {}) const;
 
+  /// For a layer of that kind: the two operands of a `linear` that gives its output.
+  std::pair<Tensor, Tensor> as_one_product(const Tensor& x) const;
+
   const Tensor& weight() const { return weight_; }
+  /// Gives it another weight of that shape, which unties it from whatever shared the old.
+  void set_weight(Tensor weight) { weight_ = std::move(weight); }
+  bool is_adapted() const { return update_.has_value(); }
   Order order() const { return order_; }
 
   /// Adds scale × B A dropout(x) to the output, for new parameters A and B that make this 0.
   void adapt(std::int64_t rank, double scale, double dropout);
+  /// Doubles the update's rank, and makes it subtract b a too.
+  void subtract(const Tensor& b, const Tensor& a);
   /// Adds the update, if there is one, to the weight, and drops it. A meeting if that is sharded.
   void merge();
 
@@ -44,12 +55,10 @@ class Projection : public nn::Module {
     Tensor b;  ///< [out, rank].
     double scale;
     double dropout;
-    /// Copies share this. One that shares the weight too would otherwise count the update twice.
-    std::shared_ptr<std::vector<std::weak_ptr<const TensorImpl>>> merged_into;
   };
 
-  /// The update, unless a copy has added it to the weight already.
-  const Update* pending() const;
+  /// What B is applied to.
+  Tensor low_rank(const Tensor& x) const;
 
   Order order_;
   Tensor weight_, bias_;

@@ -11,6 +11,44 @@
 namespace shardgrad::detail {
 namespace {
 
+std::vector<float> plain_frequencies(double theta, std::int64_t width) {
+  std::vector<float> frequencies;
+  for (std::int64_t i = 0; i < width; i += 2) {
+    const float exponent = static_cast<float>(i) / static_cast<float>(width);
+    frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
+  }
+  return frequencies;
+}
+
+/// YaRN slows the waves that made few turns in the first context, by a ramp over their index.
+void stretch_by_ramp(std::vector<float>& frequencies, const Settings& rope, double theta,
+                     double context, double factor) {
+  const auto pairs = static_cast<double>(frequencies.size());
+  const auto index_with = [&](const char* key, double usual) {
+    const double turns = rope.number(key, 0) == 0 ? usual : rope.positive(key, usual);
+    return pairs * std::log(context / (2 * std::numbers::pi * turns)) / std::log(theta);
+  };
+  const double fast = index_with("beta_fast", 32);
+  const double slow = index_with("beta_slow", 1);
+  const bool whole = rope.flag("truncate", true);
+  const double low = std::max(whole ? std::floor(fast) : fast, 0.0);
+  const double high = std::min(whole ? std::ceil(slow) : slow, 2 * pairs - 1);
+  for (double index = 0; float& frequency : frequencies) {
+    const double slowed = std::clamp((index++ - low) / (high == low ? 1e-3 : high - low), 0.0, 1.0);
+    frequency = static_cast<float>(frequency * (slowed / factor + 1 - slowed));
+  }
+}
+
+double yarn_gain(const Settings& rope, double factor) {
+  const auto gain = [=](double weight) {
+    return 1 + weight * std::log(std::max(factor, 1.0)) / 10;
+  };
+  const double upper = rope.number("mscale", 0);
+  const double lower = rope.number("mscale_all_dim", 0);
+  return rope.positive("attention_factor",
+                       upper != 0 && lower != 0 ? gain(upper) / gain(lower) : gain(1));
+}
+
 /// Llama 3 slows the waves that were longer than its first context, and leaves short ones alone.
 void stretch_long_waves(std::vector<float>& frequencies, const Settings& rope, double context) {
   const double factor = rope.positive("factor", 0);
@@ -26,7 +64,8 @@ void stretch_long_waves(std::vector<float>& frequencies, const Settings& rope, d
 
 }  // namespace
 
-Rotary::Rotary(const Settings& settings, std::int64_t width, std::int64_t context) {
+Rotary::Rotary(const Settings& settings, std::int64_t width, std::int64_t stated_context)
+    : width_(width), stated_context_(stated_context), context_(stated_context) {
   if (width % 2 != 0) {
     fail("{}: the heads are {} wide, and rotary positions need pairs", settings.source(), width);
   }
@@ -35,28 +74,49 @@ Rotary::Rotary(const Settings& settings, std::int64_t width, std::int64_t contex
   for (const Settings& place : {settings, rope}) place.require("partial_rotary_factor", 1.0);
   for (const char* kind : {"full_attention", "sliding_attention"}) rope.require(kind, nullptr);
 
-  const double theta = rope.positive("rope_theta", settings.positive("rope_theta", 10'000));
-  for (std::int64_t i = 0; i < width; i += 2) {
-    const float exponent = static_cast<float>(i) / static_cast<float>(width);
-    frequencies_.push_back(1 / std::pow(static_cast<float>(theta), exponent));
+  theta_ = rope.positive("rope_theta", settings.positive("rope_theta", 10'000));
+  frequencies_ = plain_frequencies(theta_, width);
+
+  const std::string type = rope.one_of(rope.has("rope_type") ? "rope_type" : "type",
+                                       {"default", "linear", "dynamic", "yarn", "llama3"});
+  if (type == "default") return;
+  constexpr const char* kFirst = "original_max_position_embeddings";
+  const auto stated = static_cast<double>(stated_context);
+  const auto first = static_cast<double>(settings.size(kFirst, rope.size(kFirst, stated_context)));
+  if (type == "llama3") {
+    stretch_long_waves(frequencies_, rope, first);
+    return;
   }
-  const std::string type =
-      rope.one_of(rope.has("rope_type") ? "rope_type" : "type", {"default", "linear", "llama3"});
+  const double factor = rope.positive("factor", type == "yarn" ? stated / first : 0);
   if (type == "linear") {
-    const auto factor = static_cast<float>(rope.positive("factor", 0));
-    for (float& frequency : frequencies_) frequency /= factor;
-  } else if (type == "llama3") {
-    constexpr const char* kFirst = "original_max_position_embeddings";
-    const std::int64_t first = settings.size(kFirst, rope.size(kFirst, context));
-    stretch_long_waves(frequencies_, rope, static_cast<double>(first));
+    for (float& frequency : frequencies_) frequency /= static_cast<float>(factor);
+  } else if (type == "dynamic") {
+    dynamic_factor_ = factor;
+  } else {
+    stretch_by_ramp(frequencies_, rope, theta_, first, factor);
+    gain_ = yarn_gain(rope, factor);
   }
+  const double stretched = factor * (type == "yarn" ? first : stated);
+  context_ = static_cast<std::int64_t>(std::clamp<double>(stretched, stated, kMostSize));
 }
 
 Rotary::Angles Rotary::angles(const Tensor& x, std::int64_t first) const {
+  const std::int64_t end = first + x.size(1);
+  std::vector<float> frequencies = frequencies_;
+  if (dynamic_factor_ && end > stated_context_) {
+    const double excess =
+        static_cast<double>(end - stated_context_) / static_cast<double>(stated_context_);
+    const auto width = static_cast<double>(width_);
+    frequencies = plain_frequencies(
+        theta_ * std::pow(1 + *dynamic_factor_ * excess, width / (width - 2)), width_);
+  }
   const TensorOptions single{.dtype = DType::Float32, .device = x.device()};
-  const Tensor angles = arange(first, first + x.size(1), 1, single).unsqueeze(1) *
-                        from_vector(frequencies_, frequencies_.size(), single);
-  return {angles.cos().to(x.dtype()), angles.sin().to(x.dtype())};
+  const Tensor angles = arange(first, end, 1, single).unsqueeze(1) *
+                        from_vector(frequencies, frequencies.size(), single);
+  const auto finished = [&](const Tensor& wave) {
+    return (gain_ == 1 ? wave : wave * gain_).to(x.dtype());
+  };
+  return {finished(angles.cos()), finished(angles.sin())};
 }
 
 }  // namespace shardgrad::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include "shardgrad/autograd/tensor.h"
 #include "shardgrad/nn/models/folder/settings.h"
 
@@ -13,15 +14,23 @@ class Rotary {
     Tensor cosines, sines;
   };
 
-  /// From a config.json, for heads of this width.
-  Rotary(const Settings& settings, std::int64_t width, std::int64_t context);
+  /// From a config.json, for heads of this width and its `max_position_embeddings`.
+  Rotary(const Settings& settings, std::int64_t width, std::int64_t stated_context);
 
+  /// The most positions, once scaling has stretched the context.
+  std::int64_t context() const { return context_; }
   /// For x of [batch, positions, ...], whose positions start at `first`. Like transformers, it
   /// computes the angles in float32.
   Angles angles(const Tensor& x, std::int64_t first) const;
 
  private:
+  std::int64_t width_, stated_context_, context_;
+  double theta_ = 0;
   std::vector<float> frequencies_;
+  /// Dynamic scaling slows the waves as the text grows past the stated context.
+  std::optional<double> dynamic_factor_;
+  /// YaRN makes the queries and the keys longer by this.
+  double gain_ = 1;
 };
 
 }  // namespace shardgrad::detail

@@ -4,21 +4,28 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 #include <unordered_map>
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/autograd/state/names.h"
+#include "shardgrad/autograd/state/update.h"
 #include "shardgrad/nn/models/folder/labels.h"
 #include "shardgrad/nn/models/folder/weights.h"
+#include "shardgrad/nn/models/lora/residual.h"
 
 namespace shardgrad::detail {
 namespace {
 
 const std::string kPrefix = "base_model.model.";
+/// PEFT wraps a layer that it adapts, which puts this before the names of its weight and bias.
+const std::string kWrapped = ".base_layer";
 
 using Layers = std::vector<std::pair<std::string, Projection*>>;
 
-/// The layers that can be adapted, under their dotted names.
-Layers layers_of(Network& network) {
+/// The linear layers of the blocks, under their dotted names.
+Layers block_layers_of(Network& network) {
   std::unordered_map<const TensorImpl*, std::string> names;
   for (const auto& [name, tensor] : network.parameters()) {
     names.emplace(TensorAccess::impl(tensor).get(), name.substr(0, name.rfind('.')));
@@ -27,6 +34,13 @@ Layers layers_of(Network& network) {
   for (Projection* layer : network.projections()) {
     layers.emplace_back(names.at(TensorAccess::impl(layer->weight()).get()), layer);
   }
+  return layers;
+}
+
+/// All that can be adapted.
+Layers layers_of(Network& network) {
+  Layers layers = block_layers_of(network);
+  if (Projection* head = network.output_layer()) layers.emplace_back(kHead, head);
   return layers;
 }
 
@@ -47,8 +61,47 @@ void adapt(Network& network, const Layers& layers, const Adapter& adapter) {
   network.adapter = adapter;
 }
 
-bool is_in_adapter(const std::string& name, const Parameters& classifier) {
-  return name.find(".lora_") != std::string::npos || classifier.contains(name);
+bool is_update(const std::string& name) { return name.find(".lora_") != std::string::npos; }
+
+/// Those of the parameters that are the adapter's, with the other names of tied ones.
+Parameters own_parameters(const Network& network) {
+  const Parameters all = network.parameters();
+  const Parameters classifier = network.classifier();
+  Parameters own;
+  for (const auto& [name, tensor] : all) {
+    if (is_update(name) || classifier.contains(name) || network.adapter->replaced.contains(name))
+      own.add(name, tensor);
+  }
+  for (const auto& [alias, first] : MoreNames::of(all).aliases) {
+    if (own.contains(first)) own.add(alias, own[first]);
+  }
+  return own;
+}
+
+/// Gives the network new tensors for the base's parameters that the adapter's file has too.
+void replace_stored(Network& network, const Weights& weights) {
+  Adapter& adapter = *network.adapter;
+  const std::string head = text("{}.weight", kHead);
+  if (Parameters all = network.parameters();
+      !adapter.keeps_ties && network.output_layer() != nullptr && !all.contains(head) &&
+      (adapter.copies(head) || adapter.copies(all.begin()->first))) {
+    network.output_layer()->set_weight(all[0].detach());
+  }
+  const Parameters all = network.parameters();
+  const Parameters classifier = network.classifier();
+  Parameters fresh;
+  const auto consider = [&](const std::string& stored, const std::string& name) {
+    if (is_update(name) || classifier.contains(name) ||
+        (!weights.has(stored) && !adapter.copies(stored)))
+      return;
+    if (!adapter.replaced.insert(name).second) return;
+    fresh.add(name, nn::parameter(all[name].shape(), all[name].dtype()));
+  };
+  for (const auto& [name, tensor] : all) consider(name, name);
+  for (const auto& [alias, first] : MoreNames::of(all).aliases) consider(alias, first);
+  const Device device = network.device();
+  rebind(network, fresh, nullptr);
+  if (!fresh.empty() && fresh[0].device() != device) network.to(device);
 }
 
 }  // namespace
@@ -59,11 +112,12 @@ std::unique_ptr<Network> with_new_adapter(const Network& base, Adapter adapter) 
   }
   std::unique_ptr<Network> network = base.copy();
   const Layers layers = layers_of(*network);
-  if (adapter.names.empty()) adapter.names = kinds_of(layers);
-  for (const std::string& end : adapter.names) {
+  Settings::Words& names = adapter.included.names;
+  if (names.empty()) names = kinds_of(block_layers_of(*network));
+  for (const std::string& end : names) {
     const auto is_named = [&](const auto& layer) { return ends_in(layer.first, end); };
     if (std::any_of(layers.begin(), layers.end(), is_named)) continue;
-    fail("add_adapter: no linear layer of the blocks is called '{}'; this model has {}", end,
+    fail("add_adapter: no linear layer is called '{}'; this model has {}", end,
          fmt::to_string(fmt::join(kinds_of(layers), ", ")));
   }
   adapt(*network, layers, adapter);
@@ -73,17 +127,13 @@ std::unique_ptr<Network> with_new_adapter(const Network& base, Adapter adapter) 
 std::unique_ptr<Network> with_stored_adapter(const Network& base,
                                              const std::filesystem::path& folder) {
   const Settings config = read_adapter_config(folder);
-  if (!base.classifies() && config.is_in_use("modules_to_save")) {
-    config.refuse("modules_to_save", "and only a classifier's head can be saved whole");
-  }
   std::unique_ptr<Network> network = base.copy();
   const Layers layers = layers_of(*network);
   adapt(*network, layers, Adapter::from(config));
 
-  const Weights weights(folder / kAdapterWeightsFile, "adapter_model.bin",
-                        [](const std::string& name) { return name; });
+  const Weights weights(folder / kAdapterWeightsFile, "adapter_model.bin", name_in_network);
   if (base.classifies()) {
-    const auto classes = weights.shape_of(kPrefix + "classifier.bias");
+    const auto classes = weights.shape_of("classifier.bias");
     if (!classes || classes->size() != 1) fail("{} has no classifier", folder.string());
     std::error_code ignored;
     const bool is_named = exists(folder / kAdapterLabelsFile, ignored);
@@ -91,29 +141,86 @@ std::unique_ptr<Network> with_stored_adapter(const Network& base,
     const Settings names = is_named ? Settings::read(folder / kAdapterLabelsFile) : config;
     network->new_classifier(keeps ? base.labels() : read_labels(names, classes->front()));
   }
-  const Parameters tensors = adapter_parameters(*network);
-  if (tensors.size() == network->classifier().size()) {
-    config.refuse("target_modules",
-                  fmt::format("and the linear layers of this model's blocks are {}",
-                              fmt::join(kinds_of(layers), ", ")));
+  const auto is_adapted = [](const auto& layer) { return layer.second->is_adapted(); };
+  if (std::none_of(layers.begin(), layers.end(), is_adapted)) {
+    config.refuse("target_modules", fmt::format("and the linear layers of this model are {}",
+                                                fmt::join(kinds_of(layers), ", ")));
   }
-  weights.back(tensors);
+  Adapter& adapter = *network->adapter;
+
+  replace_stored(*network, weights);
+  weights.back(own_parameters(*network));
+
+  const std::string method =
+      config.is_word("init_lora_weights") ? config.word("init_lora_weights", "") : "";
+  if (!splits_weights(method)) return network;
+  for (const auto& [name, layer] : layers) {
+    if (!layer->is_adapted()) continue;
+    if (layer == network->output_layer() || weights.has(name + ".weight")) {
+      config.refuse("init_lora_weights", text("which is not supported for {}", name));
+    }
+    subtract_initial_part(*layer, method, adapter.rank, adapter.scale());
+  }
+  adapter.rank *= 2;
+  adapter.alpha *= adapter.rank_stabilised ? std::sqrt(2.0) : 2;
   return network;
 }
 
 void freeze_base(const Network& network) {
   const Parameters classifier = network.classifier();
   for (const auto& [name, tensor] : network.parameters()) {
-    tensor.requires_grad_(is_in_adapter(name, classifier));
+    impl_of("add_adapter", tensor).unfrozen = false;
+    tensor.requires_grad_(is_update(name) || classifier.contains(name) ||
+                          network.adapter->copies(name));
   }
 }
 
-Parameters adapter_parameters(const Network& network) {
+// Whatever else holds a weight, such as a copy of the model, holds the update as well, or is meant
+// to be without it.
+void merge_adapter(Network& network) {
+  Layers layers = layers_of(network);
+  std::erase_if(layers, [](const auto& layer) { return !layer.second->is_adapted(); });
+  std::vector<std::uint64_t> holders;
+  std::vector<Tensor> weights;
+  for (const auto& [name, layer] : layers) {
+    holders.push_back(TensorAccess::impl(layer->weight()).use_count() - 1);
+    weights.push_back(layer->weight());
+  }
+  holders = sum_words(meet_on(Meeting("merge_adapter"), weights), holders);
+  Parameters shared;
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    if (holders[i] > 0) shared.add(layers[i].first, weights[i]);
+  }
+  const Parameters copies = shared.clone();
+  for (const auto& [name, layer] : layers) {
+    if (copies.contains(name)) layer->set_weight(copies[name]);
+    layer->merge();
+  }
+  network.adapter.reset();
+}
+
+std::string name_in_network(std::string name) {
+  if (name.starts_with(kPrefix)) name.erase(0, kPrefix.size());
+  if (const std::size_t at = name.find(kWrapped + "."); at != std::string::npos)
+    name.erase(at, kWrapped.size());
+  return name;
+}
+
+Parameters adapter_parameters(Network& network) {
   Parameters tensors;
   if (!network.adapter) return tensors;
-  const Parameters classifier = network.classifier();
+  std::set<std::string> adapted;
+  for (const auto& [name, layer] : layers_of(network)) {
+    if (layer->is_adapted()) adapted.insert(name);
+  }
+  const Parameters own = own_parameters(network);
   for (const auto& [name, tensor] : network.parameters()) {
-    if (is_in_adapter(name, classifier)) tensors.add(kPrefix + name, tensor);
+    if (!own.contains(name) && !impl_of("adapter_parameters", tensor).unfrozen) continue;
+    const std::size_t dot = name.rfind('.');
+    const std::string layer = name.substr(0, dot);
+    tensors.add(
+        text("{}{}{}{}", kPrefix, layer, adapted.contains(layer) ? kWrapped : "", name.substr(dot)),
+        tensor);
   }
   return tensors;
 }
@@ -125,7 +232,11 @@ Files adapter_files(Network& network) {
   if (!network.origin.empty()) config.set("base_model_name_or_path", network.origin);
   Files files;
   if (network.classifies()) {
-    config.set("modules_to_save", Settings::Words{"pre_classifier", "classifier"});
+    Settings::Words whole = network.adapter->modules_to_save;
+    for (const char* name : {"pre_classifier", "classifier"}) {
+      if (std::count(whole.begin(), whole.end(), name) == 0) whole.emplace_back(name);
+    }
+    config.set("modules_to_save", whole);
     Settings labels;
     write_labels(labels, network.labels());
     files[kAdapterLabelsFile] = labels.dump();

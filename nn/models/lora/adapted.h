@@ -14,8 +14,13 @@ std::unique_ptr<Network> with_stored_adapter(const Network& base,
 /// Leaves only the adapter to be trained.
 void freeze_base(const Network& network);
 
-/// Under the names that PEFT's file has.
-Parameters adapter_parameters(const Network& network);
+/// Adds each update to its weight, or to a copy if anything else holds that, and drops the adapter.
+void merge_adapter(Network& network);
+
+/// The network's name for what PEFT's file has under this one. Any other name stays.
+std::string name_in_network(std::string name);
+/// All that differs from the base, under the names that PEFT's file has.
+Parameters adapter_parameters(Network& network);
 /// What PEFT needs beside those.
 Files adapter_files(Network& network);
 

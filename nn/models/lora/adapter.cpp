@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "shardgrad/nn/models/lora/residual.h"
 #include "shardgrad/nn/tokenizers/text/regex.h"
 #include "shardgrad/runtime/numbers/classify.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -16,7 +17,7 @@ namespace {
 void refuse_variants(const Settings& config) {
   const std::set<std::string> known{
       "peft_type", "r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "bias",
-      "init_lora_weights",
+      "init_lora_weights", "eva_config", "exclude_modules", "ensure_weight_tying",
       // These depend on the model, and the tensors show whether they fit it.
       "modules_to_save", "task_type", "fan_in_fan_out", "auto_mapping", "base_model_name_or_path",
       "inference_mode", "layers_pattern", "megatron_core", "peft_version", "qalora_group_size",
@@ -25,13 +26,39 @@ void refuse_variants(const Settings& config) {
     if (!known.contains(key)) config.refuse(key.c_str(), "and only plain LoRA is supported");
   }
   config.one_of("bias", {"none"});
-  // The other ways, such as "pissa", change the base model's weights.
-  if (config.is_word("init_lora_weights")) {
-    config.one_of("init_lora_weights", {"gaussian", "eva", "orthogonal"});
-  }
+  if (!config.is_word("init_lora_weights")) return;
+  const std::string method = config.word("init_lora_weights", "");
+  const std::set<std::string> plain{"gaussian", "Gaussian", "eva", "orthogonal", "mica", "nora"};
+  if (plain.contains(method) || splits_weights(method)) return;
+  config.refuse("init_lora_weights",
+                "which changes the base's weights in a way that the folder does not record; save "
+                "it again with PEFT's path_initial_model_for_weight_conversion");
 }
 
 }  // namespace
+
+Selection Selection::from(const Settings& config, const char* key) {
+  if (!config.is_word(key)) return {config.words(key)};
+  const std::string word = config.word(key, "");
+  Selection selection{{}, word == "all-linear" ? R"(.*\.\d+\..*)" : word};
+  try {
+    selection.contains("");
+  } catch (const Error& cause) {
+    config.refuse(key, text("and {}", cause.what()));
+  }
+  return selection;
+}
+
+bool Selection::contains(const std::string& layer) const {
+  bool found = std::any_of(names.begin(), names.end(),
+                           [&](const std::string& end) { return ends_in(layer, end); });
+  if (pattern) {
+    Regex(text(R"(\A(?:{})\z)", *pattern)).split(layer, [&](std::string_view, bool matched) {
+      found = found || matched;
+    });
+  }
+  return found;
+}
 
 Adapter Adapter::from(const models::LoraOptions& options) {
   if (options.r < 1 || options.r > kMostSize) {
@@ -44,7 +71,7 @@ Adapter Adapter::from(const models::LoraOptions& options) {
   if (!(options.lora_dropout >= 0 && options.lora_dropout <= 1)) {
     fail("add_adapter: lora_dropout is {}, and must be from 0 to 1", options.lora_dropout);
   }
-  return {options.r, alpha, options.lora_dropout, false, options.target_modules, {}};
+  return {options.r, alpha, options.lora_dropout, false, {options.target_modules}};
 }
 
 Adapter Adapter::from(const Settings& config) {
@@ -52,34 +79,26 @@ Adapter Adapter::from(const Settings& config) {
     config.refuse("peft_type", "and only \"LORA\" is supported");
   }
   refuse_variants(config);
-  Adapter adapter{config.size("r", 8),
-                  config.number("lora_alpha", 8),
-                  config.probability("lora_dropout", 0),
-                  config.flag("use_rslora", false),
-                  config.words("target_modules"),
-                  {}};
-  if (adapter.names.empty()) config.refuse("target_modules", "and must name the adapted layers");
-  if (config.is_word("target_modules")) {
-    adapter.pattern = adapter.names[0] == "all-linear" ? R"(.*\.\d+\..*)" : adapter.names[0];
-    adapter.names.clear();
-    try {
-      adapter.targets("");
-    } catch (const Error& cause) {
-      config.refuse("target_modules", text("and {}", cause.what()));
-    }
-  }
-  return adapter;
+  if (!config.is_in_use("target_modules"))
+    config.refuse("target_modules", "and must name the adapted layers");
+  return {config.size("r", 8),
+          config.number("lora_alpha", 8),
+          config.probability("lora_dropout", 0),
+          config.flag("use_rslora", false),
+          Selection::from(config, "target_modules"),
+          Selection::from(config, "exclude_modules"),
+          config.words("modules_to_save"),
+          config.flag("ensure_weight_tying", false)};
 }
 
 bool Adapter::targets(const std::string& layer) const {
-  bool found = std::any_of(names.begin(), names.end(),
-                           [&](const std::string& end) { return ends_in(layer, end); });
-  if (pattern) {
-    Regex(text(R"(\A(?:{})\z)", *pattern)).split(layer, [&](std::string_view, bool matched) {
-      found = found || matched;
-    });
-  }
-  return found;
+  return included.contains(layer) && !excluded.contains(layer) && !copies(layer + ".");
+}
+
+bool Adapter::copies(const std::string& parameter) const {
+  return std::any_of(modules_to_save.begin(), modules_to_save.end(), [&](const std::string& end) {
+    return parameter.find(end + ".") != std::string::npos;
+  });
 }
 
 double Adapter::scale() const {
@@ -94,7 +113,10 @@ Settings Adapter::config() const {
   config.set("lora_alpha", alpha);
   config.set("lora_dropout", dropout);
   config.set("use_rslora", rank_stabilised);
-  config.set("target_modules", pattern ? Settings::Value(*pattern) : names);
+  config.set("target_modules", included.value());
+  if (excluded.pattern || !excluded.names.empty()) config.set("exclude_modules", excluded.value());
+  if (!modules_to_save.empty()) config.set("modules_to_save", modules_to_save);
+  if (keeps_ties) config.set("ensure_weight_tying", true);
   config.set("bias", "none");
   return config;
 }

@@ -1,9 +1,20 @@
 #pragma once
 
+#include <set>
 #include "shardgrad/nn/models/folder/settings.h"
 #include "shardgrad/nn/models/model.h"
 
 namespace shardgrad::detail {
+
+/// Some layers, by the ends of their names or else by a pattern for the whole.
+struct Selection {
+  static Selection from(const Settings& config, const char* key);
+  bool contains(const std::string& layer) const;
+  Settings::Value value() const { return pattern ? Settings::Value(*pattern) : names; }
+
+  Settings::Words names;
+  std::optional<std::string> pattern{};
+};
 
 /// What PEFT's adapter_config.json says of a LoRA adapter.
 struct Adapter {
@@ -14,6 +25,8 @@ struct Adapter {
 
   /// Whether it adapts the linear layer of this name.
   bool targets(const std::string& layer) const;
+  /// Whether `modules_to_save` gives it a trainable copy of the base's parameter of this name.
+  bool copies(const std::string& parameter) const;
   /// What B A is multiplied by.
   double scale() const;
   /// Its part of the file.
@@ -23,9 +36,13 @@ struct Adapter {
   double alpha;
   double dropout;
   bool rank_stabilised;
-  /// The ends of the layers' names, unless there is a pattern for the whole.
-  Settings::Words names;
-  std::optional<std::string> pattern;
+  Selection included;
+  Selection excluded{};
+  Settings::Words modules_to_save{};
+  /// Whether the copy of a tied weight stays tied.
+  bool keeps_ties = false;
+  /// The base's parameters whose values came from the adapter's file.
+  std::set<std::string> replaced{};
 };
 
 /// Whether a dotted name is `end`, or ends in it after a dot.

@@ -9,10 +9,10 @@ namespace shardgrad::detail {
 
 void Decoder::add_head(bool tied_by_default) {
   settings_.require("is_causal", true);
-  head_ = settings_.flag("tie_word_embeddings", tied_by_default)
-              ? tokens_.weight
-              : nn::init::normal_(nn::parameter(tokens_.weight.shape()), 0,
-                                  settings_.positive("initializer_range", 0.02));
+  head_.emplace(settings_.flag("tie_word_embeddings", tied_by_default)
+                    ? tokens_.weight
+                    : nn::init::normal_(nn::parameter(tokens_.weight.shape()), 0,
+                                        settings_.positive("initializer_range", 0.02)));
 }
 
 void Decoder::read_end_tokens(const Settings& settings) {
@@ -22,12 +22,14 @@ void Decoder::read_end_tokens(const Settings& settings) {
 }
 
 void Decoder::load(const std::filesystem::path& folder) {
+  const std::string head = text("{}.weight", kHead);
   const Weights weights(folder / kWeightsFile, "pytorch_model.bin", [&](const std::string& name) {
-    return name == kHead ? name : own_name(name);
+    return name == head ? name : own_name(name);
   });
   // As in transformers, a head of its own wins over a configuration that ties it.
-  if (head_.is_same(tokens_.weight) && weights.differ(parameters().begin()->first, kHead)) {
-    head_ = nn::parameter(tokens_.weight.shape(), dtype());
+  if (head_->weight().is_same(tokens_.weight) &&
+      weights.differ(parameters().begin()->first, head)) {
+    head_.emplace(nn::parameter(tokens_.weight.shape(), dtype()));
   }
   weights.back(parameters());
   if (std::error_code ignored; exists(folder / kGenerationFile, ignored)) {
@@ -39,7 +41,7 @@ void Decoder::load(const std::filesystem::path& folder) {
 
 Files Decoder::files() const {
   Settings config = exported(architecture());
-  config.set("tie_word_embeddings", head_.is_same(tokens_.weight));
+  config.set("tie_word_embeddings", head_->weight().is_same(tokens_.weight));
   // Left out, these would be the architecture's defaults, which are no tokens of this model.
   for (const char* key : {"bos_token_id", "eos_token_id"}) {
     if (config_.eos_token_ids.empty() && !config.has(key)) config.set(key, nullptr);

@@ -11,13 +11,12 @@ namespace shardgrad::detail {
 /// The network of a `CausalLM`.
 class Decoder : public Network {
  public:
-  static constexpr const char* kHead = "lm_head.weight";
-
   /// From input embeddings to what the output layer is applied to. `keys` is from `visible_keys`.
   /// There is a cache for each block, or none.
   virtual Tensor hidden(const Tensor& x, const Tensor& keys, std::span<KvCache> caches) const = 0;
-  /// The output layer's weight: [vocabulary, width].
-  const Tensor& head() const { return head_; }
+  /// The output layer. Its weight is [vocabulary, width].
+  const Projection& head() const { return *head_; }
+  Projection* output_layer() override { return &*head_; }
 
   /// Takes its weights, and the tokens that end a text, from a folder.
   void load(const std::filesystem::path& folder);
@@ -36,7 +35,7 @@ class Decoder : public Network {
   /// Reads the tokens that end a text, if the settings name any.
   void read_end_tokens(const Settings& settings);
 
-  Tensor head_;
+  std::optional<Projection> head_;
 
  private:
   std::optional<Settings> generation_;

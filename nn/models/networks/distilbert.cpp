@@ -2,7 +2,7 @@
 
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/random.h"
 #include "shardgrad/nn/init.h"
 #include "shardgrad/nn/models/folder/labels.h"
@@ -85,7 +85,13 @@ Tensor DistilBert::Block::operator()(const Tensor& x, const Tensor& keys, bool f
   const Tensor v = split_heads(value(x), heads);
   const Tensor mixed =
       attend(q, k, v, {.attn_mask = keys, .dropout_p = is_training() ? attention_dropout : 0});
-  const auto wanted = [=](const Tensor& all) { return first_only ? all.slice(1, 0, 1) : all; };
+  const Tensor starts = first_only && keys.defined()
+                            ? leading_padding(keys).unsqueeze(2).expand({-1, 1, x.size(2)})
+                            : Tensor();
+  const auto wanted = [&](const Tensor& all) {
+    if (starts.defined()) return gather(all, 1, starts);
+    return first_only ? all.slice(1, 0, 1) : all;
+  };
   const Tensor y = attention_norm(out(wanted(mixed), {wanted(x)}));
   const Tensor mlp = project_activated(down, [](auto in) { return gelu(in[0]); }, {up(y)});
   // This dropout takes the same elements of a position, whether or not the others are wanted.
@@ -164,8 +170,8 @@ void DistilBert::load(const std::filesystem::path& folder) {
   origin = folder;
 }
 
-Tensor DistilBert::embedding_output(const Tensor& x) const {
-  const Tensor placed = x + positions_(arange(x.size(1), {.device = x.device()}));
+Tensor DistilBert::embedding_output(const Tensor& x, const Tensor& keys) const {
+  const Tensor placed = x + positions_(positions_of(x, keys));
   return dropout(norm_(placed), embedding_dropout_, is_training());
 }
 

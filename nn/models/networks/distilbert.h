@@ -23,7 +23,7 @@ class DistilBert final : public Network {
   void load(const std::filesystem::path& folder);
 
   /// Adds the positions to input embeddings, and normalises them.
-  Tensor embedding_output(const Tensor& x) const;
+  Tensor embedding_output(const Tensor& x, const Tensor& keys) const;
   /// From that to logits. `keys` is from `visible_keys`.
   Tensor classify(Tensor x, const Tensor& keys) const;
 

@@ -4,7 +4,6 @@
 
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/random.h"
 #include "shardgrad/nn/init.h"
 #include "shardgrad/nn/models/layers/activated.h"
@@ -108,7 +107,7 @@ void Gpt2::visit(nn::Visitor& visitor) {
   visitor("transformer.wpe", positions_);
   visitor("transformer.h", blocks_);
   visitor("transformer.ln_f", norm_);
-  visitor(kHead, head_);
+  visitor(kHead, *head_);
 }
 
 std::vector<Projection*> Gpt2::projections() {
@@ -124,7 +123,7 @@ std::string Gpt2::own_name(const std::string& stored) const {
 
 Tensor Gpt2::hidden(const Tensor& x, const Tensor& keys, std::span<KvCache> caches) const {
   const std::int64_t first = caches.empty() ? 0 : caches[0].length();
-  Tensor y = x + positions_(arange(first, first + x.size(1), 1, {.device = x.device()}));
+  Tensor y = x + positions_(positions_of(x, keys, first));
   y = dropout(y, embedding_dropout_, is_training());
   for (std::size_t i = 0; i < blocks_.size(); ++i) {
     y = caches.empty() ? run(blocks_[i], y, keys, nullptr) : blocks_[i](y, keys, &caches[i]);

@@ -174,6 +174,7 @@ Llama::Llama(const Variant& variant, const Settings& settings, const models::Mod
       variant_(&variant),
       rotary_(settings, config_.head_dim, config_.max_position_embeddings),
       norm_(new_norm(config_.hidden_size)) {
+  config_.max_position_embeddings = rotary_.context();
   if (variant.name == Variant::Llama || variant.name == Variant::Qwen3) {
     biases_.qkv = biases_.out = settings.flag("attention_bias", false);
   }
@@ -201,7 +202,7 @@ void Llama::visit(nn::Visitor& visitor) {
   visitor("model.embed_tokens", tokens_);
   visitor("model.layers", blocks_);
   visitor("model.norm", norm_);
-  visitor(kHead, head_);
+  visitor(kHead, *head_);
 }
 
 std::vector<Projection*> Llama::projections() {

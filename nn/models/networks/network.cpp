@@ -1,7 +1,9 @@
 #include "shardgrad/nn/models/networks/network.h"
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -77,6 +79,15 @@ Tensor Network::visible_keys(const char* op, const Tensor& attention_mask, const
   }
   const bool is_bool = attention_mask.dtype() == DType::Bool;
   return (is_bool ? attention_mask : attention_mask != 0).unsqueeze(1).unsqueeze(1);
+}
+
+Tensor Network::leading_padding(const Tensor& keys) {
+  return keys.flatten(1).to(DType::Int64).argmax(1).unsqueeze(1);
+}
+
+Tensor Network::positions_of(const Tensor& x, const Tensor& keys, std::int64_t first) {
+  const Tensor places = arange(first, first + x.size(1), 1, {.device = x.device()});
+  return keys.defined() ? maximum(places - leading_padding(keys), 0) : places;
 }
 
 std::int64_t head_width(const Settings& settings, const models::ModelConfig& config) {

@@ -9,6 +9,9 @@
 
 namespace shardgrad::detail {
 
+/// What transformers calls a language model's output layer.
+constexpr const char* kHead = "lm_head";
+
 /// What a `Model` is: the layers of one architecture, and what is saved with them.
 class Network : public nn::Module {
  public:
@@ -16,6 +19,8 @@ class Network : public nn::Module {
   virtual std::unique_ptr<Network> copy() const = 0;
   /// The linear layers of the blocks.
   virtual std::vector<Projection*> projections() = 0;
+  /// The layer that gives a language model's logits, or null.
+  virtual Projection* output_layer() { return nullptr; }
   /// The files that transformers needs beside the weights.
   virtual Files files() const = 0;
 
@@ -37,6 +42,9 @@ class Network : public nn::Module {
   /// Which keys of x attention sees, from a mask of [batch, positions]. Undefined for none.
   static Tensor visible_keys(const char* op, const Tensor& attention_mask, const Tensor& x);
 
+  /// From those keys, how much padding comes before each text: [batch, 1].
+  static Tensor leading_padding(const Tensor& keys);
+
   /// The folder that it came from, or "".
   std::string origin;
   std::optional<Adapter> adapter;
@@ -46,6 +54,8 @@ class Network : public nn::Module {
   Network(Settings settings, models::ModelConfig config, const models::ModelOptions& options,
           std::optional<std::int64_t> padding);
 
+  /// Where in its text each position of x lies, from `first` on.
+  static Tensor positions_of(const Tensor& x, const Tensor& keys, std::int64_t first = 0);
   /// Ends a constructor: checks the model's size, and gives it its type.
   void finish(DType dtype);
   /// A probability of dropout, unless the options have their own.

@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include "shardgrad/autograd/files/replacement.h"
 #include "shardgrad/nn/tokenizers/encoding/byte_level.h"
 #include "shardgrad/nn/tokenizers/reading/config.h"
 #include "shardgrad/nn/tokenizers/reading/description.h"
@@ -96,12 +97,8 @@ Json describe_word_piece(const fs::path& folder, Config& config) {
 }  // namespace
 
 Pipeline read_tokenizer(const fs::path& folder) {
-  std::map<std::string, std::string> files;
-  for (const char* name : kTokenizerFiles) {
-    std::error_code error;
-    if (fs::exists(folder / name, error)) files[name] = read_bytes(folder / name);
-    if (error) fail("cannot open {}: {}", (folder / name).string(), error.message());
-  }
+  Replacement::finish(folder);
+  Files files = read_files(folder, tokenizer_file_names());
   const bool whole = files.contains("tokenizer.json");
   const bool merges = files.contains("vocab.json");
   if (!whole && !merges && !files.contains("vocab.txt")) {

@@ -1,0 +1,63 @@
+#include "trainers/run_identity.h"
+
+#include <fmt/format.h>
+#include <shardgrad/shardgrad.h>
+
+#include "text/plumbing.h"
+#include "trainers/folder_files.h"
+
+namespace samples {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string line(const std::string& what, const std::string& before, const std::string& now) {
+  const auto shown = [](const std::string& value) { return value.empty() ? "the default" : value; };
+  return before == now ? ""
+                       : fmt::format("\n  {} was {:.200}, and is {:.200} now", what, shown(before),
+                                     shown(now));
+}
+
+std::string setting_differences(const Json& before, const Json& now) {
+  Json all = before;
+  all.update(now);
+  for (const char* idle : {"_name_or_path", "architectures", "dtype", "torch_dtype",
+                           "transformers_version", "use_cache"}) {
+    all.erase(idle);
+  }
+  std::string lines;
+  for (const auto& item : all.items()) {
+    const Json old_value = before.value(item.key(), Json());
+    const Json new_value = now.value(item.key(), Json());
+    const auto shown = [](const Json& value) { return value.is_null() ? "" : value.dump(); };
+    if (old_value != new_value)
+      lines += line("the model's " + item.key(), shown(old_value), shown(new_value));
+  }
+  return lines;
+}
+
+}  // namespace
+
+RunIdentity saved_identity(const fs::path& folder) {
+  using shardgrad::detail::Replacement;
+  for (const fs::path& place :
+       {Replacement::stored_in(folder), Replacement::moving_in(folder), folder}) {
+    if (!has_weights(place)) continue;
+    RunIdentity notes = shardgrad::read_header(weights_in(place)).metadata;
+    if (notes.contains(kStepKey)) return notes;
+  }
+  return {};
+}
+
+std::string differences(const fs::path& folder, RunIdentity noted, const RunIdentity& now) {
+  std::string lines;
+  for (const auto& [key, value] : now) {
+    if (key != kConfigKey) lines += line(key, noted[key], value);
+  }
+  if (!lines.empty() || !now.contains(kConfigKey)) return lines;
+  const Json before = noted.contains(kConfigKey) ? parse_json(noted[kConfigKey], kConfigKey)
+                                                 : read_json(folder / kConfigFile);
+  return setting_differences(before, parse_json(now.at(kConfigKey), kConfigKey));
+}
+
+}  // namespace samples
