@@ -55,9 +55,16 @@ std::string differences(const fs::path& folder, RunIdentity noted, const RunIden
     if (key != kConfigKey) lines += line(key, noted[key], value);
   }
   if (!lines.empty() || !now.contains(kConfigKey)) return lines;
-  const Json before = noted.contains(kConfigKey) ? parse_json(noted[kConfigKey], kConfigKey)
-                                                 : read_json(folder / kConfigFile);
-  return setting_differences(before, parse_json(now.at(kConfigKey), kConfigKey));
+  const Json settings = parse_json(now.at(kConfigKey), kConfigKey);
+  if (noted.contains(kConfigKey))
+    return setting_differences(parse_json(noted[kConfigKey], kConfigKey), settings);
+  // The first release wrote some defaults out, and left one out.
+  Json before = read_json(folder / kConfigFile);
+  for (const char* key : {"layer_norm_epsilon", "n_inner", "tie_word_embeddings"}) {
+    if (!before.contains(key) || settings.value(key, Json()).is_null())
+      before[key] = settings.value(key, Json());
+  }
+  return setting_differences(before, settings);
 }
 
 }  // namespace samples

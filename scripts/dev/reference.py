@@ -92,8 +92,10 @@ def padded_logits(model: PreTrainedModel, ids: Tensor) -> Tensor:
     """From input embeddings, with padding at the start, in the middle and at the end of a row."""
     mask = torch.ones_like(ids)
     mask[0, :3] = mask[1, 4:6] = mask[2, -2:] = 0
+    positions = (torch.arange(ids.shape[1]) - mask.argmax(1, keepdim=True)).clamp(min=0)
     with torch.no_grad():
-        out = model(inputs_embeds=model.get_input_embeddings()(ids), attention_mask=mask)
+        embedded = model.get_input_embeddings()(ids)
+        out = model(inputs_embeds=embedded, attention_mask=mask, position_ids=positions)
     return out.logits * mask[..., None]
 
 

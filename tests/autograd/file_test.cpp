@@ -41,3 +41,19 @@ TEST_CASE("a guest that writes to a copy of the file leaves no receipt") {
   write_as_guest(folder / "copy", invitation, 1);
   CHECK(!file.has_receipts());
 }
+
+TEST_CASE("a save keeps a checkpoint's permissions, in one file or several") {
+  namespace fs = std::filesystem;
+  const Scratch folder;
+  const sg::Parameters tensors{{"a", sg::ones(10)}, {"b", sg::ones(10)}};
+  const auto mode = static_cast<fs::perms>(GENERATE(0600, 0440, 0664));
+  sg::save(tensors, folder / "m");
+  fs::permissions(folder / "m", mode);
+  for (const std::size_t most : {1000, 80, 80, 1000}) {
+    sg::save(tensors, folder / "m", {.max_file_bytes = most});
+    for (const std::string& name : folder.names())
+      CHECK(fs::status(folder / name).permissions() == mode);
+  }
+  const AtomicFile unfinished(folder / "m");
+  CHECK(fs::status(folder / "m.partial").permissions() == static_cast<fs::perms>(0600));
+}

@@ -49,6 +49,9 @@ set(job hosted_job)
 shardgrad_add_failing_job(absent "timed out after 2 s waiting for all 3 ranks" "make their World")
 shardgrad_add_failing_job(thread_level "MPI's thread level is MPI_THREAD_FUNNELED")
 
+shardgrad_add_mpi_test(job_suspended 3 $<TARGET_FILE:hosted_job> suspended)
+set_tests_properties(job_suspended PROPERTIES ENVIRONMENT SHARDGRAD_DEVICE=cpu)
+
 # A warning is one line for the whole job, whichever ranks meet its cause.
 set(warning "shardgrad: warning: something is slow")
 foreach(how all_warn some_warn)

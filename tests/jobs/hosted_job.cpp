@@ -4,6 +4,8 @@
 #include <shardgrad/sharding/from_mpi.h>
 #include <unistd.h>
 
+#include <chrono>
+#include <csignal>
 #include <iostream>
 #include <string_view>
 #include <thread>
@@ -23,6 +25,23 @@ void warn_from(int first) {
   }
 }
 
+/// Every rank is stopped for longer than the timeout, while the others wait for rank 1.
+void suspend() {
+  sg::World world({.timeout_seconds = 3});
+  const bool late = world.rank() == 1;
+  const pid_t rank = getpid();
+  world.barrier();
+  if (fork() == 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    kill(rank, SIGSTOP);
+    std::this_thread::sleep_for(std::chrono::milliseconds(late ? 3700 : 3500));
+    kill(rank, SIGCONT);
+    _exit(0);
+  }
+  if (late) std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  world.barrier();
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -37,6 +56,7 @@ int main(int argc, char** argv) {
   if (how == "absent" && rank == 1) pause();
   if (how == "absent") const sg::World world({.timeout_seconds = 2});
   if (how == "thread_level") std::thread([] { const sg::World world; }).join();
+  if (how == "suspended") suspend();
   if (how == "all_warn") warn_from(0);
   if (how == "some_warn") warn_from(1);
   MPI_Finalize();

@@ -45,3 +45,33 @@ TEST_CASE("logits, derivatives, losses and adapters are those of transformers", 
     CHECK(distance(ours[changed], ours["logits"]) > 1e-4);
   }
 }
+
+TEST_CASE("rotary scalings and PEFT's kinds of adapter give transformers' logits") {
+  const std::filesystem::path variants = fixture("variants");
+  const auto last_logits = [](const CausalLM& model, std::int64_t length) {
+    return model(sg::arange(length).unsqueeze(0))[0][-1].slice(0, 0, 40);
+  };
+  const sg::Parameters expected = sg::read_tensors(variants / "expected.safetensors");
+  CHECK(expected.size() == 11);
+  for (const auto& entry : expected) {
+    const std::string& name = entry.first;
+    INFO(name);
+    if (!is_directory(variants / name)) {
+      const Copy folder("llama");
+      folder.set("rope_parameters", Settings::read(variants / (name + ".json")).dump());
+      CHECK(distance(last_logits(CausalLM::from_pretrained(folder.path()), 70), entry.second) <
+            2e-5);
+      continue;
+    }
+    const auto base = CausalLM::from_pretrained(fixture(name.substr(0, name.find('-')).c_str()));
+    const Scratch out;
+    for (const std::string& folder : {(variants / name).string(), out.path()}) {
+      CausalLM model = base;
+      model.load_adapter(folder);
+      CHECK(distance(last_logits(model, 10), entry.second) < 2e-5);
+      model.save_adapter(out.path());
+      model.merge_adapter();
+      CHECK(distance(last_logits(model, 10), entry.second) < 2e-5);
+    }
+  }
+}

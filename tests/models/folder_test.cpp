@@ -103,7 +103,8 @@ TEST_CASE("a setting that would not be followed is refused") {
   CHECK_ERROR(with("gpt2", "add_cross_attention", "true"), "only false is supported");
   CHECK_ERROR(with("gpt2", "activation_function", R"("relu")"), R"(activation_function is "relu")");
   CHECK_ERROR(with("llama", "hidden_act", R"("gelu")"), R"(only "silu" or "swish" is)");
-  CHECK_ERROR(with("llama", "rope_scaling", R"({"rope_type": "yarn"})"), R"(rope_type is "yarn")");
+  CHECK_ERROR(with("llama", "rope_scaling", R"({"rope_type": "longrope"})"),
+              R"(rope_type is "longrope")");
   CHECK_ERROR(with("llama", "rope_scaling", R"({"type": "linear"})"), "factor is absent");
   CHECK_ERROR(with("llama", "partial_rotary_factor", "0.5"), "partial_rotary_factor is 0.5");
   CHECK_ERROR(with("llama", "quantization_config", R"({"bits": 4})"), "only floating weights");

@@ -81,7 +81,8 @@ TEST_CASE("a signal saves first, and a kill leaves a checkpoint") {
 TEST_CASE("a save that fails leaves the last checkpoint") {
   const Workplace place;
   place.run(kBytes + "--steps 4 --out run --stop-after 2");
-  const Names before = place.names("run");
+  Names before = place.names("run");
+  before.erase("shardgrad-tokens.bin");
   fs::create_directory(place / "run/model.safetensors.partial");
   place.check_refused(kBytes + "--steps 4 --out run --resume",
                       "the checkpoint of step 2 is intact");
@@ -104,7 +105,7 @@ TEST_CASE("a run never replaces another's folder unasked") {
   fs::copy(testing::fixture("gpt2"), place / "theirs");
   place.check_refused(kGpt + "--out theirs --resume", "no run to resume");
   fs::remove(place / "theirs/model.safetensors");
-  place.check_refused(kBytes + "--out theirs --resume", "another model's tokenizer.json");
+  place.check_refused(kBytes + "--out theirs --resume", "another model's config.json");
 
   place.run(kBytes + "--steps 1 --out run --overwrite");
   CHECK(place.names("run") == Names{"config.json", "model.safetensors", "optimizer-step-1b.state",
@@ -201,4 +202,97 @@ TEST_CASE("a dry run is within a tenth of the peak, which --recompute lowers") {
   };
   CHECK(peak("--recompute") < 0.7 * peak(""));
   CHECK(peak("--grad-penalty 0.1 --recompute") < 0.5 * peak("--grad-penalty 0.1"));
+}
+
+TEST_CASE("a run saves as time passes, and on Ctrl-C under mpirun") {
+  const Workplace place;
+  const pid_t timed = place.start(kBytes + "--steps 1000000 --out timed --save-minutes 0.001");
+  CHECK(eventually([&] { return place.saved_step("timed") > 0; }));
+  kill(timed, SIGKILL);
+  CHECK(!Workplace::succeeds(timed));
+
+  const pid_t job = place.start(kBytes + "--steps 1000000 --out run --metrics m", 2);
+  CHECK(eventually([&] { return !place.read("m").empty(); }));
+  kill(job, SIGINT);
+  CHECK(!Workplace::succeeds(job));
+  CHECK(place.read("err").find("stopped by a signal") != std::string::npos);
+  CHECK(place.saved_step("run") == place.losses("m").numel());
+}
+
+TEST_CASE("a run does not resume if any setting of its model has changed") {
+  const Workplace place;
+  const auto [command, model, key, value] =
+      GENERATE(table<std::string, const char*, const char*, Json>(
+          {{kGpt, "gpt2", "scale_attn_weights", false},
+           {kClassifier, "distilbert", "attention_dropout", 0.5}}));
+  const std::string run = command + "--steps 3 --out run --resume ";
+  place.run(run + "--stop-after 1");
+  fs::copy(testing::fixture(model), place / "other");
+  const auto edit = [&](const std::string& file, const char* setting, const Json& to) {
+    Json config = Json::parse(place.read(file));
+    config[setting] = to;
+    place.write(file, config.dump());
+  };
+  edit("other/config.json", "transformers_version", "9");
+  place.run(run + "--model other --stop-after 2");
+  for (const std::string folder : {"other", "run"}) {
+    edit(folder + "/config.json", key, value);
+    place.check_refused(fmt::format("{}--model {}", run, folder),
+                        fmt::format("the model's {} was", key));
+  }
+}
+
+TEST_CASE("a run keeps private files private, and leaves a folder that other loaders take") {
+  const Workplace place;
+  constexpr auto kPrivate = fs::perms::owner_read | fs::perms::owner_write;
+  const auto is_private = [&](const char* name) {
+    return fs::status(place / name).permissions() == kPrivate;
+  };
+  fs::copy(testing::fixture("gpt2"), place / "base");
+  fs::create_directory(place / "base/additional_chat_templates");
+  for (const std::string name : {"tokenizer.model", "additional_chat_templates/tools.jinja"})
+    place.write("base/" + name, name);
+  const std::string command = kGpt + "--model base --steps 4 --out run --resume ";
+  place.run(command + "--stop-after 1");
+  CHECK(is_private("run/shardgrad-tokens.bin"));
+  for (const char* name : {"run/model.safetensors", "run/optimizer-step-1.state"})
+    fs::permissions(place / name, kPrivate);
+  place.run(command + "--stop-after 2");
+  CHECK((is_private("run/model.safetensors") && is_private("run/optimizer-step-2.state")));
+  for (const std::string name : {"tokenizer.model", "additional_chat_templates/tools.jinja"})
+    CHECK(place.read("run/" + name) == name);
+
+  place.run(kClassifier + "--steps 1 --out run --overwrite");
+  CHECK(place.names("run") == Names{"config.json", "model.safetensors", "optimizer-step-1.state",
+                                    "tokenizer.json", "vocab.txt"});
+  CHECK(is_private("run/model.safetensors"));
+}
+
+TEST_CASE("a softmax of two classes predicts what logit 1 does") {
+  const Workplace place;
+  const auto first_row = [&](const std::string& folder) {
+    const sg::Parameters weights = sg::read_tensors(place / (folder + "/model.safetensors"));
+    return (weights["classifier.weight"][0].norm() + weights["classifier.bias"][0].abs())
+        .item<double>();
+  };
+  place.run(kClassifier + kShort + "--out run", 2);
+  CHECK(first_row("run") == 0);
+  place.run(kClassifier + kShort + "--softmax --out both --metrics first");
+  CHECK(first_row("both") > 0);
+  place.run(kClassifier + "--model both --steps 0 --out again --metrics second");
+  CHECK(first_row("again") == 0);
+  CHECK(testing::distance(place.losses("second")[0], place.losses("first")[-1]) < 1e-6);
+}
+
+TEST_CASE("generate draws anew on each run, and drops no text unasked") {
+  const Workplace place;
+  const auto text = [&](const std::string& flags) {
+    place.run("generate --model gpt2 --prompt the --temperature 50 " + flags);
+    return place.read("out");
+  };
+  CHECK(text("") != text(""));
+  CHECK(text("--seed 1") == text("--seed 1"));
+  place.check_refused("generate --model gpt2 --prompt the --tokens 60",
+                      "do not fit the model's context of 48");
+  CHECK(text("--seed 1 --tokens 60 --forget-oldest").size() > text("--seed 1").size());
 }

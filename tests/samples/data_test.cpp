@@ -2,8 +2,7 @@
 
 #include <shardgrad/models.h>
 
-#include "corpus/language_model.h"
-#include "corpus/records.h"
+#include "corpus/encoder.h"
 #include "tests/samples/support/workplace.h"
 
 namespace {
@@ -112,6 +111,56 @@ TEST_CASE("a prompt and its completion spell their text, whatever a tokenizer pu
     for (const std::int64_t id : language.encode_completion(prompt, completion)) ids.push_back(id);
     CHECK(ids.front() == 1);
     CHECK(language.tokenizer.decode({ids.begin() + 1, ids.end()}) == prompt + completion);
+  }
+}
+
+TEST_CASE("special tokens that a text has are not added again") {
+  const Workplace place;
+  place.add_model("llama");
+  Json config = Json::parse(place.read("llama/config.json"));
+  config["eos_token_id"] = 2;
+  place.write("llama/config.json", config.dump());
+  fs::copy(fs::path(SHARDGRAD_TESTS_DIR) / "tokenizers/fixtures/mistral/tokenizer.json",
+           place / "llama", fs::copy_options::overwrite_existing);
+  const auto language = samples::LanguageModel::from_pretrained(place / "llama", {});
+  const auto counts = [&](const std::string& data, bool json_lines) {
+    const samples::File file = samples::open_file(place / "tokens", "w+b");
+    samples::TokenWriter writer(file, "tokens");
+    samples::Encoder encoder(language, "data", json_lines, writer);
+    encoder.feed(data);
+    encoder.finish();
+    writer.finish({}, json_lines);
+    const auto mapped = samples::TokenFile::map(file);
+    return std::pair<int, int>(std::ranges::count(mapped->tokens(), 1),
+                               std::ranges::count(mapped->tokens(), 2));
+  };
+  for (const std::string start : {"", "<s>"}) {
+    for (const std::string end : {"", "</s>", "</s>\n"}) {
+      CAPTURE(start, end);
+      CHECK(counts(json_lines({{start + "the", " sea" + end}}), true) == std::pair(1, 1));
+      CHECK(counts(Json{{"text", fmt::format("{}the sea{}", start, end)}}.dump() + "\n", true) ==
+            std::pair(1, 1));
+    }
+    CHECK(counts(start + "the sea\n", false) == std::pair(1, 0));
+  }
+  const auto bert = sg::models::Tokenizer::from_pretrained(place / "distilbert");
+  CHECK(samples::Framing(bert).encode("[CLS] the tide [SEP]") == bert.encode("the tide"));
+  // The tokenizer has more tokens than the model, which matters only if a text uses one.
+  CHECK_ERROR(counts("\U0001F600\n", false), "has the id 395, and the model only 360");
+}
+
+TEST_CASE("generated text is valid UTF-8 wherever it stops") {
+  const samples::LanguageModel language{
+      sg::models::CausalLM::from_config(
+          R"({"model_type": "gpt2", "vocab_size": 396, "n_layer": 1, "n_embd": 4, "n_head": 1})"),
+      sg::models::Tokenizer::from_pretrained(fs::path(SHARDGRAD_TESTS_DIR) /
+                                             "tokenizers/fixtures/mistral")};
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    std::string text;
+    language.continue_text(language.encode_prompt("the ß"), {.max_new_tokens = 2, .seed = seed},
+                           [&](std::string_view more) { text += more; });
+    CHECK(!text.empty());
+    CHECK(samples::utf8_prefix(text) == text.size());
   }
 }
 

@@ -95,6 +95,9 @@ TEST_CASE("ids and the marks of missing labels are no classes, unless they are t
   CHECK_ERROR(read(ids), "seems to have no labels: 5 of its 5 rows");
   CHECK_ERROR(read("a\t0\nb\t1\nc\t0\nd\t1\ne\t0\n"), "seems to have no labels");
   CHECK(read(ids, Doubtful::Trust).classes.size() == 5);
+  CHECK_ERROR(read("id,label\n1,a\n2,b\n3,a\n4,b\n5,a\n"),
+              "seems to have no texts, only ids such as '1'");
+  CHECK_ERROR(read("a,x1.png\nb,x2.png\na,x3.png\nb,x4.png\na,last.png\n"), "no texts");
 
   for (const std::string mark : {"NA", "n/a", "None", "?", "-1", "-100", "999"}) {
     const std::string saved = rows_of({{"0", 16}, {mark, 4}, {"1", 16}});

@@ -16,6 +16,8 @@ sg::ShardOptions in_groups_of(int size, std::size_t budget = 0) {
 /// Checks a program on a stack, in groups of every size, and that its replicas stay equal.
 void check_in_groups(const std::function<void(Stage&, const Stack&)>& program) {
   const auto run = [&](Stage stage) {
+    std::optional<sg::PerRank> plays_all_ranks;
+    if (!stage.sharded()) plays_all_ranks.emplace();
     const Stack model(2);
     stage.shard(model.parameters());
     program(stage, model);
