@@ -117,7 +117,6 @@ target_sources(shardgrad PRIVATE
   ${PROJECT_SOURCE_DIR}/runtime/cuda/loader.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/loader.cpp)
 set_source_files_properties(${PROJECT_SOURCE_DIR}/runtime/cuda/loader.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDGRAD_CUDA_MODULE_NAME="$<TARGET_FILE_NAME:shardgrad_cuda>")
-target_link_libraries(shardgrad PRIVATE ${CMAKE_DL_LIBS})
 if(NOT SHARDGRAD_DEFER_CUDA)
   add_dependencies(shardgrad shardgrad_cuda)
 endif()

@@ -44,6 +44,7 @@ target_include_directories(shardgrad PUBLIC
   $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>)
 target_link_libraries(shardgrad PRIVATE
   $<BUILD_INTERFACE:MPI::MPI_C> $<INSTALL_INTERFACE:MPI::MPI_CXX> fmt::fmt Threads::Threads
+  ${CMAKE_DL_LIBS}
   $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(shardgrad PRIVATE OpenMP::OpenMP_CXX)
