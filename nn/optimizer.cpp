@@ -73,24 +73,23 @@ Optimizer::Optimizer() : state_(std::make_shared<OptimizerState>()) {}
 void Optimizer::add_group(const Parameters& parameters, Group group) {
   check_hyperparameter("lr", group.lr);
   check_state_names(group.state);
-  Parameters all = parameters_;
-  std::vector<ParameterState> states;
+  check_trainable_together("optimizer", parameters);
+  Parameters named;
   for (const auto& [name, tensor] : parameters) {
     if (!floating_array_of("optimizer", tensor).dense()) {
       fail("optimizer: '{}' is strided; make it contiguous() before it requires a gradient", name);
     }
+    if (state_->members.contains(TensorAccess::impl(tensor).get())) {
+      fail("optimizer: a parameter of group {} is in the optimizer already", groups_.size());
+    }
     // Groups from different models may well repeat a name.
-    const bool taken = parameters_.contains(name);
-    states.push_back(
-        {taken ? text("{}.{}", groups_.size(), name) : name, tensor, groups_.size(), group.state});
-    all.add(states.back().name, tensor);
+    named.add(parameters_.contains(name) ? text("{}.{}", groups_.size(), name) : name, tensor);
   }
-  if (all.size() != parameters_.size() + parameters.size()) {
-    fail("optimizer: a parameter of group {} is in the optimizer already", groups_.size());
+  parameters_.add("", named);
+  for (const auto& [name, tensor] : std::as_const(named)) {
+    state_->members.insert(TensorAccess::impl(tensor).get());
+    state_->all.push_back({name, tensor, groups_.size(), group.state});
   }
-  check_trainable_together("optimizer", all);
-  parameters_ = std::move(all);
-  state_->all.insert(state_->all.end(), states.begin(), states.end());
   base_lrs_.push_back(group.lr);
   groups_.push_back(std::move(group));
 }

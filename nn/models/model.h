@@ -27,17 +27,16 @@ struct ModelOptions {
 
 /// A model's shape, under the names that transformers has for all architectures.
 struct ModelConfig {
-  std::string model_type;       ///< The architecture, such as "llama".
-  std::int64_t vocab_size = 0;  ///< How many tokens have a vector.
-  std::int64_t max_position_embeddings =
-      0;                                 ///< The most tokens, once rotary scaling has stretched it.
-  std::int64_t num_hidden_layers = 0;    ///< Blocks.
-  std::int64_t hidden_size = 0;          ///< The width between blocks.
-  std::int64_t intermediate_size = 0;    ///< The width inside each MLP.
-  std::int64_t num_attention_heads = 0;  ///< Of queries.
-  std::int64_t num_key_value_heads = 0;  ///< Of keys and values.
-  std::int64_t head_dim = 0;             ///< The width of a head.
-  std::vector<std::int64_t> eos_token_ids;  ///< The tokens that end a text.
+  std::string model_type;                    ///< The architecture, such as "llama".
+  std::int64_t vocab_size = 0;               ///< How many tokens have a vector.
+  std::int64_t max_position_embeddings = 0;  ///< The most tokens, with any rotary scaling.
+  std::int64_t num_hidden_layers = 0;        ///< Blocks.
+  std::int64_t hidden_size = 0;              ///< The width between blocks.
+  std::int64_t intermediate_size = 0;        ///< The width inside each MLP.
+  std::int64_t num_attention_heads = 0;      ///< Of queries.
+  std::int64_t num_key_value_heads = 0;      ///< Of keys and values.
+  std::int64_t head_dim = 0;                 ///< The width of a head.
+  std::vector<std::int64_t> eos_token_ids;   ///< The tokens that end a text.
 };
 
 /// Options of `Model::add_adapter`, with the names that PEFT gives them.

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <unordered_set>
 #include "shardgrad/autograd/state/names.h"
 #include "shardgrad/runtime/ranks/owners.h"
 
@@ -46,6 +47,8 @@ class OptimizerState : Immovable, public std::enable_shared_from_this<OptimizerS
   Parameters state_dict();
 
   std::vector<ParameterState> all;
+  /// The parameters of those.
+  std::unordered_set<const TensorImpl*> members;
 
  private:
   Owners& meet_and_make(std::span<const std::size_t> wanted);

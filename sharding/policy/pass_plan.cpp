@@ -15,11 +15,18 @@ PassPlan::PassPlan(std::vector<Event> reads, const std::vector<Event>& contribut
     directions_.emplace_back(contribution.step, contribution.descending);
   }
   std::sort(directions_.begin(), directions_.end());
+  for (const auto& [unit, step] : last_addition_) by_last_addition_.push_back(unit);
+  std::sort(by_last_addition_.begin(), by_last_addition_.end(),
+            [this](UnitId a, UnitId b) { return last_addition_[a] < last_addition_[b]; });
 }
 
-void PassPlan::step_finished(std::size_t step) {
+std::span<const UnitId> PassPlan::step_finished(std::size_t step) {
   step_ = step + 1;
   while (next_read_ < reads_.size() && reads_[next_read_].step < step_) ++next_read_;
+  const std::size_t first = finished_;
+  while (finished_ < by_last_addition_.size() && !adds_to(by_last_addition_[finished_]))
+    ++finished_;
+  return std::span(by_last_addition_).subspan(first, finished_ - first);
 }
 
 void PassPlan::note_read(UnitId unit) {

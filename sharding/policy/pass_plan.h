@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <span>
 #include "shardgrad/runtime/language/function_ref.h"
 #include "shardgrad/sharding/policy/demand.h"
 
@@ -22,7 +23,8 @@ class PassPlan {
 
   PassPlan(std::vector<Event> reads, const std::vector<Event>& contributions);
 
-  void step_finished(std::size_t step);
+  /// Returns the units that the pass has thereby finished adding to.
+  std::span<const UnitId> step_finished(std::size_t step);
   /// Follows a region through its reads, which all lie in one step.
   void note_read(UnitId unit);
 
@@ -44,6 +46,8 @@ class PassPlan {
   std::size_t next_read_ = 0;
   std::unordered_map<UnitId, std::vector<std::size_t>> reads_of_;
   std::unordered_map<UnitId, std::size_t> last_addition_;
+  std::vector<UnitId> by_last_addition_;
+  std::size_t finished_ = 0;  // how many of those
   std::vector<std::pair<std::size_t, bool>> directions_;
 };
 

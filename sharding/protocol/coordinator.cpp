@@ -124,11 +124,12 @@ void Coordinator::pass_began(const Schedule& schedule) {
 }
 
 void Coordinator::step_finished(std::size_t step) {
-  passes_.innermost().step_finished(step);
+  sums_.reconsider(passes_.innermost().step_finished(step));
   reducing_.step_finished();
 }
 
 void Coordinator::pass_ended() noexcept {
+  sums_.reconsider(passes_.innermost().step_finished(SIZE_MAX - 1));
   passes_.end();
   if (passes_.depth() == 0) order_.end_pass();
   gathering_.restart();

@@ -16,6 +16,7 @@ void Sums::add(const Unit& unit, std::size_t member, const Dims& shape, Addend a
     auto buffer = std::make_unique<FullBuffer>(unit, FullBuffer::Purpose::Gradient, stats_);
     terms_[unit.id] = {std::move(buffer), std::vector<bool>(unit.members.size()),
                        pending_.insert(pending_.end(), &unit)};
+    maybe_due_.insert(unit.id);
   }
   Terms& terms = terms_[unit.id];
   // The kernel may gather an operand, and in that round others may reduce this very unit.
@@ -29,17 +30,28 @@ bool Sums::has_terms(const Unit& unit) const {
   return terms != terms_.end() && !terms->second.adding;
 }
 
-UnitSet Sums::lowest(bool only_complete) const {
+UnitSet Sums::due() {
   UnitSet units;
-  for (auto entry = terms_.begin(); entry != terms_.end() && !units.full(); ++entry) {
-    const Unit& unit = **entry->second.place;
-    if (has_terms(unit) && (!only_complete || complete(unit))) units.insert({unit.id, 0});
+  for (auto id = maybe_due_.begin(); id != maybe_due_.end() && !units.full();) {
+    const Unit& unit = **terms_.at(*id++).place;
+    if (!complete(unit)) {
+      incomplete_.insert(maybe_due_.extract(unit.id));
+    } else if (has_terms(unit)) {
+      units.insert({unit.id, 0});
+    }
   }
   return units;
 }
 
+void Sums::reconsider(std::span<const UnitId> units) noexcept {
+  for (const UnitId id : units) maybe_due_.insert(incomplete_.extract(id));
+}
+
 UnitSet Sums::unreduced() const {
-  UnitSet units = lowest(false);
+  UnitSet units;
+  for (auto entry = terms_.begin(); entry != terms_.end() && !units.full(); ++entry) {
+    if (!entry->second.adding) units.insert({entry->first, 0});
+  }
   sharing_.add_apart(units);
   return units;
 }
@@ -121,6 +133,8 @@ std::vector<Sums::Landing> Sums::install(Granted& reduction) {
 void Sums::start(Granted& reduction, std::unique_ptr<Transfer> transfer) {
   Terms terms = std::move(terms_.extract(reduction.unit->id).mapped());
   pending_.erase(terms.place);
+  maybe_due_.erase(reduction.unit->id);
+  incomplete_.erase(reduction.unit->id);
   terms.buffer->start(std::move(transfer));
   flights_.push_back({reduction.unit, std::move(terms.buffer), install(reduction)});
 }
@@ -174,6 +188,8 @@ void Sums::finish_all() {
 void Sums::discard() {
   terms_.clear();
   pending_.clear();
+  maybe_due_.clear();
+  incomplete_.clear();
   flights_.clear();
 }
 

@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 
+#include <set>
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/sharding/policy/pass_plan.h"
 #include "shardgrad/sharding/policy/sharing.h"
@@ -44,7 +45,10 @@ class Sums : Immovable {
   bool has_terms(const Unit& unit) const;
   /// Whether no running pass has more to add.
   bool complete(const Unit& unit) const { return !passes_.add_to(unit.id); }
-  UnitSet due() const { return lowest(true); }
+  /// The complete ones with the lowest ids.
+  UnitSet due();
+  /// For units that some pass has finished adding to.
+  void reconsider(std::span<const UnitId> units) noexcept;
   /// All that must be reduced before gradients are used: terms that are not complete too, and what
   /// replicas have not shared.
   UnitSet unreduced() const;
@@ -88,13 +92,15 @@ class Sums : Immovable {
   void hand_over(const Unit& unit, std::size_t member, FullBuffer& buffer);
   std::vector<Landing> install(Granted& reduction);
   static void land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>& landings);
-  UnitSet lowest(bool only_complete) const;
+
   void finish_first();
 
   WorldStats& stats_;
   const Passes& passes_;
   std::map<UnitId, Terms> terms_;
   std::list<const Unit*> pending_;  // those with terms, the oldest first
+  /// The same units in two sets. `due` passes over those that it last found incomplete.
+  std::set<UnitId> maybe_due_, incomplete_;
   std::deque<Flight> flights_;
   Sharing sharing_;
 };

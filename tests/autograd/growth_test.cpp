@@ -1,4 +1,4 @@
-// Work grows no faster than the job.
+// Work grows no faster than the job. In quadratic time, the largest cases would not end.
 
 #include "shardgrad/runtime/memory/pins.h"
 #include "tests/support/testing.h"
@@ -99,4 +99,24 @@ TEST_CASE("a meeting does not look at every unit", "[ranks][cpu][long]") {
   sg::shard(p, world(), {.unit_bytes = 0});
   for (const auto& [name, w] : p) sg::nn::init::constant_(w, 2);
   CHECK(p.dot(p).item<double>() == 200'000);
+}
+
+TEST_CASE("a new group of an optimizer does not look at the others") {
+  sg::optim::SGD optimizer({{"w", sg::ones(1).requires_grad_()}});
+  for (int i = 1; i <= 100'000; ++i) {
+    optimizer.add_param_group({{"w", sg::ones(1).requires_grad_()}}, {.lr = i});
+  }
+  CHECK(optimizer.lr(100'000) == 100'000);
+}
+
+TEST_CASE("a second derivative does not look at every incomplete gradient", "[ranks][cpu][long]") {
+  if (world().size() > 1) return;
+  sg::Parameters p;
+  for (int i = 0; i < 50'000; ++i) p.add(std::to_string(i), sg::ones({}).requires_grad_());
+  sg::shard(p, world(), {.unit_bytes = 0});
+  const sg::Tensor x = sg::ones({}).requires_grad_();
+  sg::Tensor h = x;
+  for (const auto& [name, w] : p) h = h * w;
+  sg::grad(h.square(), {x}, {.create_graph = true})[0].backward();
+  CHECK(p[7].grad().item<double>() == 4);
 }

@@ -41,6 +41,7 @@ TEST_CASE("a program that never chooses a GPU, or chooses another's, trains on i
   CHECK(model.weight.grad().device() == world.device());
 
   sg::set_default_device(sg::Device::cpu());
+  const sg::PerRank unsharded;
   sg::optim::SGD plain(reference.parameters(), {.lr = 0.01});
   for (int step = 0; step < steps; ++step) {
     plain.zero_grad();

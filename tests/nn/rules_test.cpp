@@ -210,7 +210,7 @@ TEST_CASE("a rule that is not elementwise is refused", "[ranks]") {
       [](const Tensor& g) { return sg::cumsum(g, 0); },
       [](const Tensor& g) { return g - g[0]; },
       [](const Tensor& g) { return g * sg::arange(g.numel()); },
-      [](const Tensor& g) { return g / g.numel(); },
+
       [](const Tensor& g) { return sg::where((g.abs() > 900).any(), 0, g); },
       [](const Tensor& g) { return (g != 0).any().item<bool>() ? g : -g; }};
   const Parameters before = p.clone();
@@ -221,6 +221,11 @@ TEST_CASE("a rule that is not elementwise is refused", "[ranks]") {
   CHECK_ERROR(step_by([&](const Own::Update& u) { u.weight.add_(p[0][0][0]); }),
               "which is sharded");
   CHECK_ERROR(step_by([&](const Own::Update&) { outside.add_(1); }), "which it was not given");
+  const auto by_length = [&] {
+    step_by([](const Own::Update& u) { u.weight.sub_(u.gradient / u.gradient.numel()); });
+    sg::synchronize();  // a GPU reports this late
+  };
+  CHECK_ERROR(by_length(), "in a block of another length");
   CHECK_ERROR(Own(p, adagrad, "step"), "its state cannot be called 'step'");
   world().barrier();
 }

@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/random.h"
 #include "shardgrad/nn/init.h"
@@ -86,16 +87,18 @@ Tensor DistilBert::Block::operator()(const Tensor& x, const Tensor& keys, bool f
   const Tensor mixed =
       attend(q, k, v, {.attn_mask = keys, .dropout_p = is_training() ? attention_dropout : 0});
   const Tensor starts = first_only && keys.defined()
-                            ? leading_padding(keys).unsqueeze(2).expand({-1, 1, x.size(2)})
+                            ? leading_padding(keys).select(1, 0) +
+                                  x.size(1) * arange(0, x.size(0), 1, {.device = x.device()})
                             : Tensor();
   const auto wanted = [&](const Tensor& all) {
-    if (starts.defined()) return gather(all, 1, starts);
+    if (starts.defined()) return index_select(all.flatten(0, 1), 0, starts).unsqueeze(1);
     return first_only ? all.slice(1, 0, 1) : all;
   };
   const Tensor y = attention_norm(out(wanted(mixed), {wanted(x)}));
   const Tensor mlp = project_activated(down, [](auto in) { return gelu(in[0]); }, {up(y)});
   // This dropout takes the same elements of a position, whether or not the others are wanted.
-  return output_norm(y + wanted(dropout(mlp.expand(x.shape()), output_dropout, is_training())));
+  const bool drops = is_training() && output_dropout > 0;
+  return output_norm(y + (drops ? wanted(dropout(mlp.expand(x.shape()), output_dropout)) : mlp));
 }
 
 DistilBert::Head::Head(const DistilBert& model, std::int64_t classes)
