@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(shardgrad VERSION 0.1.0 LANGUAGES C CXX
+project(shardgrad VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "Autograd of any order, with sharding that follows the graph")
 
 option(SHARDGRAD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

@@ -2,12 +2,11 @@
 
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
 namespace {
-
-thread_local bool anomaly_enabled = false;
 
 std::int64_t count_nans(const Tensor& x) {
   const Tensor nans = isnan(x);
@@ -16,14 +15,15 @@ std::int64_t count_nans(const Tensor& x) {
 
 }  // namespace
 
-bool is_anomaly_enabled() { return anomaly_enabled; }
+bool is_anomaly_enabled() { return detail::this_thread.detects_anomalies; }
 
-DetectAnomaly::DetectAnomaly(bool enabled) : mode_(anomaly_enabled, enabled) {}
+DetectAnomaly::DetectAnomaly(bool enabled)
+    : mode_(detail::this_thread.detects_anomalies, enabled) {}
 
 void detail::check_result(const char* op, const Tensor& result, std::span<const Argument> inputs) {
   // A derivative may make a NaN and then mask it, so only what it gives is checked. A view of a
   // sharded tensor computes nothing, and is not worth a gather.
-  if (recording_order() > 0 || result.is_sharded()) return;
+  if (this_thread.order > 0 || result.is_sharded()) return;
   const std::int64_t nans = count_nans(result);
   if (nans == 0) return;
   for (std::size_t i = 0; i < inputs.size(); ++i) {

@@ -4,7 +4,7 @@
 
 #include "shardgrad/autograd/parameters.h"
 
-namespace shardgrad::no_adl {
+namespace shardgrad {
 
 /// Changes tensors in place, element by element, by a rule that is written in ordinary ops.
 ///
@@ -24,4 +24,4 @@ void update_elementwise(const std::vector<Parameters>& targets,
                         const std::vector<Parameters>& operands,
                         const std::function<void(const std::vector<Tensor>& block)>& rule);
 
-}  // namespace shardgrad::no_adl
+}  // namespace shardgrad

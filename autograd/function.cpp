@@ -38,10 +38,10 @@ bool differentiable(const Tensor& tensor) {
   return tensor.defined() && is_floating(tensor.dtype());
 }
 
-std::vector<Tensor> cotangents_of(const Step& s, const Call& call) {
+std::vector<Tensor> cotangents_of(const NodeContext& c, const Call& call) {
   std::vector<Tensor> cotangents;
   for (const std::optional<Edge>& result : call.results) {
-    const Tensor& given = s.cotangent(cotangents.size());
+    const Tensor& given = c.cotangent(cotangents.size());
     cotangents.push_back(given.defined() || !result
                              ? given
                              : wrap(filled(result->shape, 0, result->dtype, result->device)));
@@ -50,20 +50,20 @@ std::vector<Tensor> cotangents_of(const Step& s, const Call& call) {
 }
 
 /// Gives the results of a backward that is not trusted a graph, which throws if a pass needs it.
-void guard(const Step& s, std::vector<Tensor>& gradients) {
-  const std::shared_ptr<Node> node = Node::make(s.node().name);
-  node->inputs = s.node().inputs;
-  for (std::size_t i = 0; i < s.node().outputs; ++i) {
-    node->inputs.push_back(Edge::to(s.cotangent(i)));
+void guard(const NodeContext& c, std::vector<Tensor>& gradients) {
+  const std::shared_ptr<Node> node = Node::make(c.node().name);
+  node->inputs = c.node().inputs;
+  for (std::size_t i = 0; i < c.node().outputs; ++i) {
+    node->inputs.push_back(Edge::to(c.cotangent(i)));
   }
-  for (std::size_t i = 0; i < s.node().saved.size(); ++i) {
-    node->inputs.push_back(Edge::to(s.saved(i)));
+  for (std::size_t i = 0; i < c.node().saved.size(); ++i) {
+    node->inputs.push_back(Edge::to(c.saved(i)));
   }
   for (Tensor& gradient : gradients) {
     gradient = wrap(optional_array_of(gradient));
     Node::attach(node, gradient);
   }
-  node->derivative = [](Step& next) {
+  node->derivative = [](NodeContext& next) {
     fail(
         "{}: this Function is differentiable only once, and a jvp or a second derivative goes "
         "through it; if its backward is made of ops on the gradients and the saved tensors, set "
@@ -72,21 +72,21 @@ void guard(const Step& s, std::vector<Tensor>& gradients) {
   };
 }
 
-void give_checked(Step& s, const std::vector<Tensor>& gradients) {
-  const char* op = s.node().name;
-  if (gradients.size() != s.node().inputs.size()) {
+void give_checked(NodeContext& c, const std::vector<Tensor>& gradients) {
+  const char* op = c.node().name;
+  if (gradients.size() != c.node().inputs.size()) {
     fail("{}: backward gave {} gradients for {} inputs; give sg::Tensor() for one that has none",
-         op, gradients.size(), s.node().inputs.size());
+         op, gradients.size(), c.node().inputs.size());
   }
   for (std::size_t i = 0; i < gradients.size(); ++i) {
-    if (!s.needs(i) || !gradients[i].defined()) continue;
+    if (!c.needs(i) || !gradients[i].defined()) continue;
     const Array& gradient = floating_array_of(op, gradients[i]);
-    if (gradient.shape != s.input(i).shape || gradient.device() != s.input(i).device) {
+    if (gradient.shape != c.input(i).shape || gradient.device() != c.input(i).device) {
       fail("{}: backward gave a gradient of {} on {} for input {}, which is {} on {}", op,
-           gradient.shape, gradient.device(), i, s.input(i).shape, s.input(i).device);
+           gradient.shape, gradient.device(), i, c.input(i).shape, c.input(i).device);
     }
   }
-  for (std::size_t i = 0; i < gradients.size(); ++i) s.give(i, gradients[i]);
+  for (std::size_t i = 0; i < gradients.size(); ++i) c.give(i, gradients[i]);
 }
 
 }  // namespace
@@ -138,24 +138,24 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
     }
     node->save(result < results.size() ? results[result] : tensor);
   }
-  node->derivative = [call](Step& s) {
-    const bool differentiable_again = Step::recording() && call->function.trust_backward;
+  node->derivative = [call](NodeContext& c) {
+    const bool differentiable_again = NodeContext::recording() && call->function.trust_backward;
     if (differentiable_again && call->intermediate) {
       fail(
           "{}: saved tensor {} is neither an input nor a result, so higher derivatives would take "
           "it for a constant; return it from forward too, or compute it again in backward",
-          s.node().name, *call->intermediate);
+          c.node().name, *call->intermediate);
     }
     FunctionContext kept;
     kept.name_ = call->function.name;
-    for (std::size_t i = 0; i < s.node().saved.size(); ++i) kept.saved_.push_back(s.saved(i));
-    for (std::size_t i = 0; i < s.node().inputs.size(); ++i) kept.needed_.push_back(s.needs(i));
+    for (std::size_t i = 0; i < c.node().saved.size(); ++i) kept.saved_.push_back(c.saved(i));
+    for (std::size_t i = 0; i < c.node().inputs.size(); ++i) kept.needed_.push_back(c.needs(i));
     std::vector<Tensor> gradients = [&] {
       const EnableGrad mode(differentiable_again);
-      return call->function.backward(kept, cotangents_of(s, *call));
+      return call->function.backward(kept, cotangents_of(c, *call));
     }();
-    if (Step::recording() && !differentiable_again) guard(s, gradients);
-    give_checked(s, gradients);
+    if (NodeContext::recording() && !differentiable_again) guard(c, gradients);
+    give_checked(c, gradients);
   };
   return results;
 }

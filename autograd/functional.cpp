@@ -6,7 +6,7 @@
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/join.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -54,15 +54,15 @@ void check_direction(const char* op, const Parameters& v, const Parameters& para
   }
 }
 
-/// Σ cotangentᵀ ∂output/∂x, on this rank alone.
+/// Σ cotangentᵀ ∂output/∂x, by default on this rank alone.
 Tensor pull_back(const std::vector<Tensor>& outputs, const std::vector<Tensor>& cotangents,
-                 const Tensor& x, bool create_graph) {
+                 const Tensor& x, bool create_graph, std::optional<bool> reduce = false) {
   const Tensor slope = grad(outputs, {x},
                             {.grad_outputs = cotangents,
                              .retain_graph = true,
                              .create_graph = create_graph,
                              .allow_unused = true,
-                             .reduce = false})[0];
+                             .reduce = reduce})[0];
   return slope.defined() ? slope : zeros_like(x);
 }
 
@@ -95,7 +95,7 @@ std::pair<Tensor, Tensor> vjp(const TensorFunction& f, const Tensor& x, const Te
                               FunctionalOptions options) {
   const Evaluation at("vjp", f, x, options);
   check_direction("vjp", v, at.y, "output");
-  return at.with(pull_back({at.y}, {v}, at.x, options.create_graph));
+  return at.with(pull_back({at.y}, {v}, at.x, options.create_graph, options.reduce));
 }
 
 std::pair<Tensor, Tensor> jvp(const TensorFunction& f, const Tensor& x, const Tensor& v,
@@ -110,8 +110,8 @@ std::pair<Tensor, Tensor> hvp(const TensorFunction& f, const Tensor& x, const Te
   const Evaluation at("hvp", f, x, options);
   check_direction("hvp", v, at.x, "input");
   if (at.y.numel() != 1) fail("hvp: the output has shape {}, not one element", at.y.shape());
-  const Tensor slope = pull_back({at.y}, {}, at.x, true);
-  return at.with(pull_back({slope}, {v}, at.x, options.create_graph));
+  const Tensor slope = pull_back({at.y}, {}, at.x, true, options.reduce);
+  return at.with(pull_back({slope}, {v}, at.x, options.create_graph, options.reduce));
 }
 
 Tensor jacobian(const TensorFunction& f, const Tensor& x, FunctionalOptions options) {
@@ -139,22 +139,28 @@ Tensor jvp(const Tensor& output, const Parameters& parameters, const Parameters&
 // would hold all of v on every rank.
 Parameters hvp(const Tensor& loss, const Parameters& parameters, const Parameters& v,
                FunctionalOptions options) {
-  checked_by_all("hvp", parameters.tensors(), [&] {
-    if (floating_array_of("hvp", loss).size() != 1) {
-      fail("hvp: the loss has shape {}, not one element", loss.shape());
-    }
-    check_direction("hvp", v, parameters);
-  });
+  checked_by_all("hvp", options.reduce == false ? std::vector<Tensor>() : parameters.tensors(),
+                 [&] {
+                   if (floating_array_of("hvp", loss).size() != 1) {
+                     fail("hvp: the loss has shape {}, not one element", loss.shape());
+                   }
+                   check_direction("hvp", v, parameters);
+                 });
   const auto [slopes, cotangents] =
-      paired(grad(loss, parameters, {.create_graph = true, .allow_unused = true}), v);
+      paired(grad(loss, parameters,
+                  {.create_graph = true, .allow_unused = true, .reduce = options.reduce}),
+             v);
   Parameters product = grad(slopes, parameters,
                             {.grad_outputs = cotangents,
                              .retain_graph = true,
                              .create_graph = options.create_graph,
-                             .allow_unused = true});
+                             .allow_unused = true,
+                             .reduce = options.reduce});
   Parameters flat;
   for (auto own = parameters.begin(); const auto& [name, tensor] : product) {
-    if (!tensor.defined() && own->second.requires_grad()) flat.add(name, own->second);
+    if (!tensor.defined() && own->second.requires_grad()) {
+      flat.add(name, options.reduce == false ? zeros_like(own->second) : own->second);
+    }
     ++own;
   }
   if (flat.empty()) return product;

@@ -20,6 +20,8 @@ using TensorFunction = std::function<Tensor(const Tensor&)>;
 /// Options of `vjp`, `jvp`, `hvp` and `jacobian`.
 struct FunctionalOptions {
   bool create_graph = false;  ///< Makes the results differentiable in turn.
+  /// As in `GradOptions`, for `vjp` and `hvp`. The other two describe this rank's own output.
+  std::optional<bool> reduce{};
 };
 
 /// f(x), and vᵀ J for a v of that shape.

@@ -19,7 +19,8 @@ struct GradOptions {
   /// `w - lr * g` are, whose mean comes whole. An activation gets this rank's own gradient.
   ///
   /// With false, every input gets its own. For a tensor that could be either kind, such as a weight
-  /// plus this rank's noise, `grad` throws unless this is given.
+  /// plus this rank's noise, `grad` throws unless this is given. With true, whatever was computed
+  /// from a sharded parameter gets the mean.
   std::optional<bool> reduce{};
 };
 

@@ -1,14 +1,10 @@
 #include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/runtime/language/this_thread.h"
 
 namespace shardgrad {
-namespace {
 
-thread_local bool recording = true;
+bool is_grad_enabled() { return detail::this_thread.records; }
 
-}  // namespace
-
-bool is_grad_enabled() { return recording; }
-
-EnableGrad::EnableGrad(bool enabled) : mode_(recording, enabled) {}
+EnableGrad::EnableGrad(bool enabled) : mode_(detail::this_thread.records, enabled) {}
 
 }  // namespace shardgrad

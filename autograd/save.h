@@ -33,6 +33,8 @@ struct SaveOptions {
   std::optional<std::size_t> max_file_bytes{};
   /// Notes that `read_header` gives back.
   std::map<std::string, std::string> metadata{};
+  /// A file that is replaced keeps its permissions. A new one takes those of this, if it exists.
+  std::string permissions_of{};
 };
 
 /// Writes the defined tensors to `path`. If none is sharded, nor is the state of a sharded one,

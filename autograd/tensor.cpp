@@ -66,7 +66,7 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
          describe(impl_->array));
   }
   impl_->requires_grad = requires_grad;
-  impl_->unfrozen = impl_->unfrozen || requires_grad;
+
   return *this;
 }
 
@@ -79,7 +79,11 @@ Tensor Tensor::grad() const {
   return wrap(owners.gradient(impl.array));
 }
 
-Tensor Tensor::detach() const { return wrap(array_of("detach", *this)); }
+Tensor Tensor::detach() const {
+  Tensor view = wrap(array_of("detach", *this));
+  note_view(view, *this);
+  return view;
+}
 
 void Tensor::require_one_element() const {
   if (array_of("item", *this).size() != 1) {

@@ -16,13 +16,6 @@ struct TensorImpl;
 struct TensorAccess;
 }  // namespace detail
 
-/// Ops that you call like any other, as in `sg::flip(x, 0)`, and never by this namespace's name.
-///
-/// Argument-dependent lookup does not find them. So a program that has its own `flip` or `outer`
-/// for tensors can go on calling that.
-namespace no_adl {}
-using namespace no_adl;
-
 class Operand;
 struct BackwardOptions;
 

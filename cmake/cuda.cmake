@@ -64,6 +64,17 @@ if(SHARDGRAD_CUDNN)
   endif()
 endif()
 
+# The library refuses a module that was built from other headers.
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.h
+     ${PROJECT_SOURCE_DIR}/kernels/interface/*.h ${PROJECT_SOURCE_DIR}/kernels/portable/*.h
+     ${PROJECT_SOURCE_DIR}/kernels/cuda/module.h)
+set(build_name ${PROJECT_BINARY_DIR}/include/shardgrad/build_name.h)
+add_custom_command(OUTPUT ${build_name} DEPENDS ${headers} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DOUT=${build_name} -DVERSION=${PROJECT_VERSION} "-DHEADERS=${headers}"
+          -P ${CMAKE_CURRENT_LIST_DIR}/cuda_build_name.cmake)
+add_custom_target(shardgrad_build_name DEPENDS ${build_name})
+add_dependencies(shardgrad shardgrad_build_name)
+
 # The module's host code. The tests link these same objects to their mocks of CUDA.
 file(GLOB sources CONFIGURE_DEPENDS
      ${PROJECT_SOURCE_DIR}/runtime/cuda/*.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
@@ -73,6 +84,7 @@ if(NOT SHARDGRAD_HAS_CUDNN)
 endif()
 add_library(shardgrad_cuda_host OBJECT ${sources})
 shardgrad_configure(shardgrad_cuda_host)
+add_dependencies(shardgrad_cuda_host shardgrad_build_name)
 set_target_properties(shardgrad_cuda_host PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(shardgrad_cuda_host PUBLIC ${PROJECT_BINARY_DIR}/include)
@@ -105,7 +117,6 @@ if(SHARDGRAD_HAS_CUDNN)
   target_include_directories(shardgrad_cuda_host SYSTEM PUBLIC ${SHARDGRAD_CUDNN_INCLUDE})
   target_link_libraries(shardgrad_cuda PRIVATE ${SHARDGRAD_CUDNN_LIBRARY})
 endif()
-# The version is in the name, since the module and the library share their private interfaces.
 set_target_properties(shardgrad_cuda PROPERTIES
   OUTPUT_NAME shardgrad_cuda-${PROJECT_VERSION} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda
   CUDA_ARCHITECTURES "${SHARDGRAD_CUDA_ARCHITECTURES}"
@@ -128,6 +139,7 @@ if(SHARDGRAD_INSTALL)
 endif()
 set_target_properties(shardgrad PROPERTIES
   BUILD_RPATH ${PROJECT_BINARY_DIR}/cuda INSTALL_RPATH $ORIGIN)
+set(wanted "$<NOT:$<BOOL:$<TARGET_PROPERTY:SHARDGRAD_OWN_RPATH>>>")
 target_link_options(shardgrad INTERFACE
-  "$<BUILD_INTERFACE:LINKER:-rpath,${PROJECT_BINARY_DIR}/cuda>"
+  "$<BUILD_INTERFACE:$<${wanted}:LINKER:-rpath,${PROJECT_BINARY_DIR}/cuda>>"
   "$<INSTALL_INTERFACE:LINKER:-rpath,$<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}>")

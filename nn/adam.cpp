@@ -2,10 +2,12 @@
 
 #include <map>
 
+#include <deque>
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/interface/batched.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
+#include "shardgrad/nn/optim/stepper.h"
 #include "shardgrad/runtime/ranks/progress.h"
 
 namespace shardgrad::optim {
@@ -72,28 +74,56 @@ void Adam::apply(const Update& update) const {
          });
 }
 
-bool Adam::applies_together(Device device) const { return backend(device).batched() != nullptr; }
+/// Where a launch is dear, parameters of one group, step, dtype and device share one.
+class Adam::Batching final : public KernelStepper {
+ public:
+  explicit Batching(const Adam& adam) : adam_(adam) {}
 
-void Adam::apply_together(const std::vector<Whole>& wholes) const {
-  // Parameters share a launch if they have one group, step, dtype and GPU.
-  std::map<std::tuple<std::size_t, std::int64_t, DType, int>, std::vector<AdamPart>> batches;
-  for (const auto& [update, rounded] : wholes) {
-    const Array& weight = array_of(kAdam, update.weight);
-    const Pins pins(
-        kAdam, {reading(array_of(kAdam, update.gradient)), writing(weight),
-                writing(array_of(kAdam, update.state[0])),
-                writing(array_of(kAdam, update.state[1])), writing(optional_array_of(rounded))});
-    if (weight.size() == 0) continue;
-    batches[{update.group, update.step, weight.dtype(), weight.device().index}].push_back(
-        {weight.size(), pins[0], pins[1], pins[2], pins[3], pins[4]});
+ private:
+  void commit(std::span<const Move> moves, Rule rule) override {
+    std::map<std::tuple<std::size_t, std::int64_t, DType, int>, std::vector<const Move*>> batches;
+    for (const Move& move : moves) {
+      const Device device = move.gradient.device();
+      if (backend(device).batched() == nullptr) {
+        KernelStepper::commit({&move, 1}, rule);
+      } else {
+        batches[{move.state->group, move.step, move.gradient.dtype(), device.index}].push_back(
+            &move);
+      }
+    }
+    for (const auto& [key, batch] : batches) launch_together(batch);
   }
-  for (const auto& [key, parts] : batches) {
-    const auto [group, step, dtype, gpu] = key;
-    const Device device = Device::cuda(gpu);
+
+  void launch_together(const std::vector<const Move*>& batch) {
+    std::deque<Blocks::Rows> all;
+    std::deque<Pins> held;
+    std::vector<AdamPart> parts;
+    for (const Move* move : batch) {
+      const Blocks::Rows& rows = all.emplace_back(rows_of(*move));
+      const bool mastered = move->state->master.defined();
+      if (mastered && move->state->written_outside()) blocks_.perform_trusted(rows, &follow_writes);
+      const auto own = std::span(rows.arrays).last<4>();
+      const Array none;
+      const Pins& pins = held.emplace_back(
+          kAdam, std::array{reading(own[3]), writing(own[0]), writing(own[1]), writing(own[2]),
+                            writing(mastered ? rows.arrays[0] : none)});
+      if (own[0].size() > 0)
+        parts.push_back({own[0].size(), pins[0], pins[1], pins[2], pins[3], pins[4]});
+    }
+    if (parts.empty()) return;
+    const Move& first = *batch.front();
+    const std::size_t group = first.state->group;
+    const Device device = first.gradient.device();
     const Computing computing("kernel", kAdam);
     backend(device).batched()->adam_parts(
-        {device}, dtype, coefficients_of(options_[group], decoupled_, lr(group), step), parts);
+        {device}, first.gradient.dtype(),
+        coefficients_of(adam_.options_[group], adam_.decoupled_, adam_.lr(group), first.step),
+        parts);
   }
-}
+
+  const Adam& adam_;
+};
+
+std::unique_ptr<Stepper> Adam::stepper() const { return std::make_unique<Batching>(*this); }
 
 }  // namespace shardgrad::optim

@@ -31,12 +31,11 @@ class Adam : public Optimizer {
 
  private:
   friend class AdamW;
+  class Batching;
   Adam(const Parameters& parameters, const AdamOptions& options, bool decoupled);
 
-  bool is_trusted() const override { return true; }
+  std::unique_ptr<detail::Stepper> stepper() const final;
   void apply(const Update& update) const final;
-  bool applies_together(Device device) const final;
-  void apply_together(const std::vector<Whole>& wholes) const final;
 
   void add(const Parameters& parameters, const AdamOptions& options);
 

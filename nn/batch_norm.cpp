@@ -21,6 +21,8 @@ BatchNormNd::BatchNormNd(std::int64_t sides, std::int64_t num_features,
     running_mean = zeros(num_features);
     running_var = ones(num_features);
     num_batches_tracked = full({}, 0);
+    for (const Tensor& statistic : {running_mean, running_var})
+      detail::impl_of("batch_norm", statistic).note_statistic(0);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/autograd/recompute/run.h"
+#include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/numbers/classify.h"
@@ -18,7 +18,7 @@ Tensor clip_grad_norm_(const Parameters& parameters, double max_norm, ClipOption
   checked_by_all(op, gradients, [&] {
     if (!(max_norm >= 0)) fail("{}: the limit is {}, and cannot be negative", op, max_norm);
     check_trainable_together(op, parameters);
-    Run::require_inside(op, gradients);
+    Invocation::require_inside(op, gradients);
   });
   Owners& owners = meet_on(Meeting(op).with("max_norm", max_norm), gradients);
   for (Tensor& tensor : gradients) tensor = wrap(settled_gradient(impl_of(op, tensor)));

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "shardgrad/autograd/state/keys.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/random/keys.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/recipe.h"
 #include "shardgrad/runtime/numbers/classify.h"
 #include "shardgrad/runtime/reporting/fail.h"

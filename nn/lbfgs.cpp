@@ -11,8 +11,8 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/recompute/run.h"
-#include "shardgrad/autograd/state/undo.h"
+#include "shardgrad/autograd/recompute/invocation.h"
+#include "shardgrad/autograd/writes/undo.h"
 #include "shardgrad/nn/optim/line_search.h"
 #include "shardgrad/nn/optim/stored_curvature.h"
 #include "shardgrad/nn/optim/trainable.h"
@@ -142,7 +142,7 @@ Tensor LBFGS::step(const std::function<Tensor()>& closure) {
   Parameters moving;
   checked_by_all(kLbfgs, parameters_.tensors(), [&] {
     moving = trained();
-    Run::require_inside(kLbfgs, moving.tensors());
+    Invocation::require_inside(kLbfgs, moving.tensors());
     if (!moving[0].is_sharded()) refuse_unsharded_step(kLbfgs, text("'{}'", moving.begin()->first));
   });
   const std::vector<Tensor> tensors = moving.tensors();

@@ -63,8 +63,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& targ
   return reduce(positive * softplus(-logits) + (1 - target) * softplus(logits), options.reduction);
 }
 
-Tensor no_adl::nll_loss(const Tensor& log_probabilities, const Tensor& labels,
-                        const NllOptions& options) {
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& labels, const NllOptions& options) {
   constexpr const char* op = "nll_loss";
   const Dims& shape = floating_array_of(op, log_probabilities).shape;
   const std::int64_t dim = shape.size() > 1 ? 1 : 0;
@@ -91,7 +90,7 @@ Tensor no_adl::nll_loss(const Tensor& log_probabilities, const Tensor& labels,
   return losses.to(log_probabilities.dtype());
 }
 
-Tensor no_adl::kl_div(const Tensor& input, const Tensor& target, KlDivOptions options) {
+Tensor kl_div(const Tensor& input, const Tensor& target, KlDivOptions options) {
   constexpr const char* op = "kl_div";
   check_pair(op, input, target);
   if (options.batch_mean && options.reduction != Reduction::Mean) {

@@ -53,8 +53,6 @@ struct KlDivOptions {
       false;  ///< Makes the mean one over the first dimension alone: the true divergence.
 };
 
-namespace no_adl {
-
 /// Minus the log-probability of each label, for an input of [classes] or [batch, classes, ...] and
 /// int64 labels in that shape without the classes.
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& labels,
@@ -63,5 +61,4 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& labels,
 /// target (log target − input), for an input of log-probabilities. Where the target is 0 it is 0.
 Tensor kl_div(const Tensor& input, const Tensor& target, KlDivOptions options = {});
 
-}  // namespace no_adl
 }  // namespace shardgrad

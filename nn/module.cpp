@@ -31,7 +31,8 @@ void convert(const Parameters& state, std::optional<DType> dtype, std::optional<
   std::vector<std::pair<TensorImpl*, Array>> changes;
   for (const auto& [name, tensor] : state) {
     TensorImpl& impl = impl_of("to", tensor);
-    const DType to_dtype = dtype && is_floating(tensor.dtype()) ? *dtype : tensor.dtype();
+    DType to_dtype = dtype && is_floating(tensor.dtype()) ? *dtype : tensor.dtype();
+    if (impl.followed) to_dtype = widened(to_dtype);  // or a statistic's small moves would be lost
     const Device to_device = device.value_or(tensor.device());
     if (to_dtype == tensor.dtype() && to_device == tensor.device()) continue;
     if (tensor.is_sharded()) fail("to: '{}' is sharded; convert the module before shard()", name);

@@ -111,11 +111,8 @@ class Module {
   bool training_ = true;
 };
 
-/// Writes `to_string(module)`. As a template, it gives way to a program's own.
-template <class Char>
-std::basic_ostream<Char>& operator<<(std::basic_ostream<Char>& out, const Module& module) {
-  return out << shardgrad::to_string(module);
-}
+/// Writes `to_string(module)`.
+std::ostream& operator<<(std::ostream& out, const Module& module);
 
 /// A copy of the module that uses these tensors in place of its own of the same names. They may
 /// have graphs, as MAML's adapted weights do. Ties are kept.

@@ -95,12 +95,12 @@ Tensor MultiheadAttention::operator()(const Tensor& query, const Tensor& key, co
   for (Tensor& x : parts) {
     x = x.reshape({x.size(0), x.size(1), heads_, width / heads_}).transpose(1, 2);
   }
-  const Tensor read = detail::joined_attention(
+  const Tensor read = scaled_dot_product_attention(
       parts[0], parts[1], parts[2],
       {.attn_mask = combined(masks, {query.size(0), heads_, query.size(1), key.size(1)}),
        .dropout_p = is_training() ? dropout_ : 0,
        .is_causal = masks.is_causal});
-  return out_proj(read);
+  return out_proj(read.transpose(1, 2).flatten(2));
 }
 
 }  // namespace shardgrad::nn

@@ -4,11 +4,11 @@
 
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/autograd/state/shared_out.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/nn/optim/divided.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
-#include "shardgrad/nn/optim/state.h"
+#include "shardgrad/nn/optim/stepper.h"
 
 namespace shardgrad::optim {
 
@@ -40,6 +40,51 @@ double cost_of(const Array& weights) {
   return static_cast<double>(weights.size()) *
          static_cast<double>(std::min(axis.length, axis.inner));
 }
+
+void add_directions(std::span<Move> moves, std::span<const MuonOptions> groups) {
+  if (moves.empty()) return;
+  const NoGrad unrecorded;
+  std::vector<Tensor> means;
+  std::vector<Array> parameters;
+  std::vector<double> costs;
+  for (const Move& move : moves) {
+    means.push_back(move.state->moments[0]);
+    costs.push_back(cost_of(parameters.emplace_back(array_of(kMuon, move.state->parameter))));
+  }
+  // The means as this step will leave them, or one step further.
+  Owners& owners = common_owners(kMuon, means);
+  std::vector<Tensor> ahead;
+  owners.all_or_none("the momentum of Muon", [&] {
+    ahead = allocate_like(means, {});
+    for (std::size_t i = 0; i < moves.size(); ++i) {
+      const MuonOptions& options = groups[moves[i].state->group];
+      const Scalar share = 1 - options.momentum * (options.nesterov ? options.momentum : 1);
+      map<functors::Lerp>(
+          kMuon, owners.local(array_of(kMuon, ahead[i])),
+          {owners.local(array_of(kMuon, means[i])), owners.local(moves[i].gradient), share});
+    }
+  });
+  const std::vector<Tensor> directions = compute_divided(
+      kMuon, std::move(ahead), parameters, costs, [&](std::size_t i, const Tensor& whole) {
+        return orthogonalised(whole, groups[moves[i].state->group]);
+      });
+  for (std::size_t i = 0; i < moves.size(); ++i) {
+    moves[i].direction = array_of(kMuon, directions[i]);
+  }
+}
+
+class MuonStepper final : public Stepper {
+ public:
+  explicit MuonStepper(std::span<const MuonOptions> groups) : groups_(groups) {}
+
+ private:
+  void prepare(Owners& owners, std::span<Move> moves, Rule rule) override {
+    add_directions(moves, groups_);
+    Stepper::prepare(owners, moves, rule);
+  }
+
+  std::span<const MuonOptions> groups_;
+};
 
 }  // namespace
 
@@ -81,37 +126,7 @@ void Muon::add(const Parameters& parameters, const MuonOptions& options) {
   options_.push_back(options);
 }
 
-void Muon::add_directions(std::vector<Move>& moves) const {
-  if (moves.empty()) return;
-  const NoGrad unrecorded;
-  std::vector<Tensor> means;
-  std::vector<Array> parameters;
-  std::vector<double> costs;
-  for (const Move& move : moves) {
-    means.push_back(move.state->moments[0]);
-    costs.push_back(cost_of(parameters.emplace_back(array_of(kMuon, move.state->parameter))));
-  }
-  // The means as this step will leave them, or one step further.
-  Owners& owners = common_owners(kMuon, means);
-  std::vector<Tensor> ahead;
-  owners.all_or_none("the momentum of Muon", [&] {
-    ahead = allocate_like(means, {});
-    for (std::size_t i = 0; i < moves.size(); ++i) {
-      const MuonOptions& options = options_[moves[i].state->group];
-      const Scalar share = 1 - options.momentum * (options.nesterov ? options.momentum : 1);
-      map<functors::Lerp>(
-          kMuon, owners.local(array_of(kMuon, ahead[i])),
-          {owners.local(array_of(kMuon, means[i])), owners.local(moves[i].gradient), share});
-    }
-  });
-  const std::vector<Tensor> directions = compute_shared_out(
-      kMuon, std::move(ahead), parameters, costs, [&](std::size_t i, const Tensor& whole) {
-        return orthogonalised(whole, options_[moves[i].state->group]);
-      });
-  for (std::size_t i = 0; i < moves.size(); ++i) {
-    moves[i].direction = array_of(kMuon, directions[i]);
-  }
-}
+std::unique_ptr<Stepper> Muon::stepper() const { return std::make_unique<MuonStepper>(options_); }
 
 void Muon::apply(const Update& update) const {
   const MuonOptions& options = options_[update.group];

@@ -48,7 +48,7 @@ class Muon : public Optimizer {
   void add_param_group(const Parameters& parameters, const MuonGroupOptions& options = {});
 
  private:
-  void add_directions(std::vector<detail::Move>& moves) const override;
+  std::unique_ptr<detail::Stepper> stepper() const final;
   void apply(const Update& update) const final;
 
   void add(const Parameters& parameters, const MuonOptions& options);

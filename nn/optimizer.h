@@ -5,9 +5,8 @@
 namespace shardgrad {
 
 namespace detail {
-class Blocks;
 class OptimizerState;
-struct Move;
+class Stepper;
 }  // namespace detail
 
 namespace optim {
@@ -95,30 +94,8 @@ class Optimizer {
   virtual void apply(const Update& update) const = 0;
 
  private:
-  friend class Adam;
-  friend class Muon;
-  friend class SGD;
-
-  /// Whether the rule is the library's own kernels, which need no rehearsal, and for a group
-  /// whether it then makes an array like a block.
-  virtual bool is_trusted() const { return false; }
-  virtual bool needs_scratch(std::size_t /*group*/) const { return false; }
-  /// All of this rank's elements of a parameter, and the bfloat16 ones that follow them, if any.
-  struct Whole {
-    Update update;
-    Tensor rounded;
-  };
-  /// Whether the parameters on a device go to `apply_together`, and not block by block to `apply`.
-  virtual bool applies_together(Device /*device*/) const { return false; }
-  virtual void apply_together(const std::vector<Whole>& /*wholes*/) const {}
-  /// Gives the moves whatever needs whole tensors. It follows a meeting, and changes nothing else.
-  virtual void add_directions(std::vector<detail::Move>& /*moves*/) const {}
-
-  /// Does what it can of a step's work that may fail, before the ranks meet.
-  void prepare(detail::Blocks& blocks) const;
-  std::vector<detail::Move> moves() const;
-  /// A rehearsal if `wholes` is null. If not, it steps, or leaves that to be done for `wholes`.
-  void run(const detail::Move& move, detail::Blocks& blocks, std::vector<Whole>* wholes) const;
+  /// What takes a step. Only the library's own optimizers have another.
+  virtual std::unique_ptr<detail::Stepper> stepper() const;
 
   Parameters parameters_;
   std::vector<Group> groups_;

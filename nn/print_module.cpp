@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <typeinfo>
 
+#include <ostream>
 #include "shardgrad/nn/module.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -63,6 +64,10 @@ std::string to_string(const nn::Module& module) {
   };
   const_cast<nn::Module&>(module).visit(members);
   return tree;
+}
+
+std::ostream& nn::operator<<(std::ostream& out, const Module& module) {
+  return out << shardgrad::to_string(module);
 }
 
 }  // namespace shardgrad

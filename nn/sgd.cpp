@@ -3,10 +3,32 @@
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
+#include "shardgrad/nn/optim/stepper.h"
 
 namespace shardgrad::optim {
 
 using namespace detail;
+
+namespace {
+
+bool needs_scratch(const SGDOptions& options) {
+  return options.weight_decay != 0 || options.nesterov;
+}
+
+class SGDStepper final : public KernelStepper {
+ public:
+  explicit SGDStepper(std::span<const SGDOptions> groups) : groups_(groups) {}
+
+ private:
+  void reserve(const ParameterState& state, std::int64_t length) override {
+    if (!needs_scratch(groups_[state.group])) return;
+    blocks_.reserve(length, widened(state.parameter.dtype()), state.parameter.device());
+  }
+
+  std::span<const SGDOptions> groups_;
+};
+
+}  // namespace
 
 SGD::SGD(const Parameters& parameters, const SGDOptions& options) { add(parameters, options); }
 
@@ -35,9 +57,7 @@ void SGD::add(const Parameters& parameters, const SGDOptions& options) {
   options_.push_back(options);
 }
 
-bool SGD::needs_scratch(std::size_t group) const {
-  return options_[group].weight_decay != 0 || options_[group].nesterov;
-}
+std::unique_ptr<Stepper> SGD::stepper() const { return std::make_unique<SGDStepper>(options_); }
 
 void SGD::apply(const Update& update) const {
   const SGDOptions& options = options_[update.group];
@@ -46,7 +66,7 @@ void SGD::apply(const Update& update) const {
     return out;
   };
   const Array& weight = array_of("SGD", update.weight);
-  const Array scratch = needs_scratch(update.group)
+  const Array scratch = needs_scratch(options)
                             ? Array::empty("SGD", weight.shape, weight.dtype(), weight.device())
                             : Array();
 

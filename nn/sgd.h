@@ -31,8 +31,7 @@ class SGD : public Optimizer {
   void add_param_group(const Parameters& parameters, const SGDGroupOptions& options = {});
 
  private:
-  bool is_trusted() const override { return true; }
-  bool needs_scratch(std::size_t group) const override;
+  std::unique_ptr<detail::Stepper> stepper() const final;
   void apply(const Update& update) const final;
 
   void add(const Parameters& parameters, const SGDOptions& options);

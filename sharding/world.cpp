@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <exception>
 
-#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/autograd/random/keys.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/process/device_choice.h"
 #include "shardgrad/sharding/process/exits.h"

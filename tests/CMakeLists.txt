@@ -22,6 +22,7 @@ shardgrad_configure(shardgrad_test_support)
 target_compile_options(shardgrad_test_support PUBLIC -O0)
 
 set(SHARDGRAD_MPIRUN ${PROJECT_SOURCE_DIR}/scripts/mpirun)
+set(SHARDGRAD_EXPECT_FAILURE ${CMAKE_CURRENT_SOURCE_DIR}/jobs/expect-failure)
 
 # This limit only catches a hang. Sanitizers slow a test several times.
 set(test_seconds 600)
@@ -59,6 +60,11 @@ foreach(layer IN LISTS SHARDGRAD_LAYERS)
   shardgrad_add_layer_tests(${layer})
 endforeach()
 
+# The core in under a minute: `ctest -L quick`.
+shardgrad_add_mpi_test(sharding_briefly 2 $<TARGET_FILE:test_sharding> "[ranks]~[long]~[large]~[.]")
+set_tests_properties(sharding_briefly PROPERTIES ENVIRONMENT SHARDGRAD_TEST_PROGRAMS=50)
+set_property(TEST runtime kernels autograd nn nn_on_2 sharding_briefly APPEND PROPERTY LABELS quick)
+
 # Tests that need more than that bring their own build file.
 file(GLOB extras CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(extra IN LISTS extras)
@@ -69,4 +75,3 @@ foreach(extra IN LISTS extras)
   endif()
   add_subdirectory(${folder})
 endforeach()
-include(compatibility/later.cmake)

@@ -1,12 +1,13 @@
 #include "shardgrad/autograd/engine/averaged_inputs.h"
 
+#include <unordered_set>
 #include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/fingerprint.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/ranks/membership.h"
@@ -44,6 +45,21 @@ void average_whole(GradientOwners& job, std::span<const Tensor> inputs, std::spa
   }
 }
 
+/// The owners of a sharded parameter that the tensor's graph leads to, if several ranks have it.
+GradientOwners* job_behind(const TensorImpl& impl) {
+  if (!impl.node || !Membership::among_others()) return nullptr;
+  std::unordered_set<const Node*> seen;
+  for (std::vector<const Node*> open{impl.node.get()}; !open.empty();) {
+    const Node* node = open.back();
+    open.pop_back();
+    for (const Edge& edge : node->inputs) {
+      if (edge.leaf && edge.leaf->sharded_leaf) return job_of(edge.leaf->array);
+      if (edge.node && seen.insert(edge.node.get()).second) open.push_back(edge.node.get());
+    }
+  }
+  return nullptr;
+}
+
 /// Puts one node behind the gradients, so a rank that uses any comes to the meetings of all.
 void tie(std::vector<Tensor>& gradients) {
   const std::shared_ptr<Node> node = begin_node("grad", gradients);
@@ -52,8 +68,8 @@ void tie(std::vector<Tensor>& gradients) {
     gradient = wrap(optional_array_of(gradient));
     Node::attach(node, gradient);
   }
-  node->derivative = [](Step& s) {
-    for (std::size_t i = 0; i < s.node().outputs; ++i) s.give(i, s.cotangent(i));
+  node->derivative = [](NodeContext& c) {
+    for (std::size_t i = 0; i < c.node().outputs; ++i) c.give(i, c.cotangent(i));
   };
 }
 
@@ -88,9 +104,10 @@ void AveragedInputs::add(std::size_t position, std::optional<bool> reduce) {
     return;
   }
   GradientOwners* job = job_of(impl.array);
-  if (job == nullptr || !impl.requires_grad || (!reduce && is_per_rank())) return;
-  const Whose whose = origin_of(impl.array)->whose;
-  if (whose != Whose::Job && !reduce) {
+  if (job == nullptr && reduce) job = job_behind(impl);
+  if (job == nullptr || !impl.requires_grad || (!reduce && this_thread.per_rank)) return;
+  const Whose whose = reduce ? Whose::Job : origin_of(impl.array)->whose;
+  if (whose != Whose::Job) {
     fail(
         "grad: input {}, {}, {}; pass {{.reduce = false}} for this rank's own gradient, or "
         "{{.reduce = true}} for the mean of the ranks'",
@@ -163,7 +180,7 @@ std::vector<Tensor> AveragedInputs::gradients(Pass& pass, bool create_graph,
 }
 
 void check_gradient_is_own(const TensorImpl& leaf) {
-  if (!leaf.grad.defined() || is_per_rank() || job_of(leaf.array) == nullptr) return;
+  if (!leaf.grad.defined() || this_thread.per_rank || job_of(leaf.array) == nullptr) return;
   fail(
       "grad(): {} comes from sharded parameters, but backward gave it this rank's own gradient; "
       "call sg::grad for the mean of the ranks', or if you mean that, hold an sg::PerRank",

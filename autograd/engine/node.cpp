@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "shardgrad/autograd/recompute/run.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -12,11 +11,6 @@ namespace {
 std::atomic<std::uint64_t> last_sequence{0};
 
 }  // namespace
-
-std::uint32_t& recording_order() {
-  thread_local std::uint32_t order = 0;
-  return order;
-}
 
 Edge Edge::to(const Tensor& tensor) {
   Edge edge;
@@ -41,24 +35,24 @@ void Saved::release() {
   released = true;
 }
 
-Node::Node(const char* op) : name(op), sequence(++last_sequence), order(recording_order()) {}
+Node::Node(const char* op) : name(op), sequence(++last_sequence), order(this_thread.order) {}
 
 std::shared_ptr<Node> Node::make(const char* name) {
   std::shared_ptr<Node> node(new Node(name), destroy);
-  Run::note_node(node);
+  if (this_thread.graph_watcher != nullptr) this_thread.graph_watcher->node_made(node);
   return node;
 }
 
 std::uint64_t Node::next_sequence() { return last_sequence + 1; }
 
 void Node::destroy(Node* node) noexcept {
-  // Deleting one node drops its last references to others, which only join the queue.
-  thread_local Node* queue = nullptr;
-  thread_local bool draining = false;
-  node->next_to_destroy_ = std::exchange(queue, node);
-  if (draining) return;
-  const Scoped outermost(draining, true);
-  while (queue != nullptr) delete std::exchange(queue, queue->next_to_destroy_);
+  // Deleting one node drops its last references to others, which only join the list.
+  if (this_thread.doomed != nullptr) {
+    node->next_to_destroy_ = std::exchange(*this_thread.doomed, node);
+    return;
+  }
+  const Scoped outermost(this_thread.doomed, &node);
+  while (node != nullptr) delete std::exchange(node, node->next_to_destroy_);
 }
 
 void Node::attach(const std::shared_ptr<Node>& node, const Tensor& result) {
@@ -110,7 +104,7 @@ void Node::check(const Saved& slot) const {
 
 void Node::release() {
   for (Saved& slot : saved) slot.release();
-  region.reset();
+  recomputer.reset();
 }
 
 }  // namespace shardgrad::detail

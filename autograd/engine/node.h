@@ -4,12 +4,13 @@
 
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/runtime/language/this_thread.h"
 
 namespace shardgrad::detail {
 
-class Region;
+class Recomputer;
 struct Fingerprint;
-class Step;
+class NodeContext;
 
 /// Where a tensor's gradient goes: to a result of an earlier node, to a leaf, or nowhere.
 struct Edge {
@@ -46,7 +47,7 @@ struct Saved {
   std::uint32_t output = 0;
   bool own_result = false;
 
-  /// Of the values, from when a region first compares or drops them.
+  /// Of the values, from when a `Recomputer` first compares or drops them.
   std::shared_ptr<const Fingerprint> fingerprint;
   bool released = false;
 
@@ -91,9 +92,9 @@ class Node : Immovable {
   bool picks = false;
   std::vector<Edge> inputs;
   std::vector<Saved> saved;
-  std::function<void(Step&)> derivative;
-  /// The outermost region that recorded it, if any, and how many nodes that had recorded before.
-  std::shared_ptr<Region> region;
+  std::function<void(NodeContext&)> derivative;
+  /// Who can compute its dropped values again, and its number among their nodes.
+  std::shared_ptr<Recomputer> recomputer;
   std::size_t place = 0;
   /// For the twin of a node that meets: that node.
   std::shared_ptr<Node> meeting;
@@ -105,7 +106,26 @@ class Node : Immovable {
   Node* next_to_destroy_ = nullptr;
 };
 
-/// The `order` of the nodes that this thread records.
-std::uint32_t& recording_order();
+/// Hears what the thread that made it does to graphs, until the end of its scope. This base class
+/// keeps new nodes from the watchers around it.
+class GraphWatcher : Immovable {
+ public:
+  virtual ~GraphWatcher() = default;
+  virtual void node_made(const std::shared_ptr<Node>& /*node*/) {}
+  /// Whether to change a leaf's gradient.
+  virtual bool admits_gradient(const std::shared_ptr<TensorImpl>& leaf) {
+    return outer() == nullptr || outer()->admits_gradient(leaf);
+  }
+
+ protected:
+  GraphWatcher* outer() const { return innermost_.previous(); }
+
+ private:
+  Scoped<GraphWatcher*> innermost_{this_thread.graph_watcher, this};
+};
+
+inline bool admits_gradient(const std::shared_ptr<TensorImpl>& leaf) {
+  return this_thread.graph_watcher == nullptr || this_thread.graph_watcher->admits_gradient(leaf);
+}
 
 }  // namespace shardgrad::detail

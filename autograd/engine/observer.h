@@ -11,15 +11,15 @@ namespace shardgrad::detail {
 /// A node's lasting interest in a sharded storage. It ends when this is dropped, on any thread.
 using Claim = std::shared_ptr<const void>;
 
-/// What a backward pass will do with sharded storages. Steps are its nodes, in the order it runs.
+/// What a backward pass will do with sharded storages. Tasks are its nodes, in the order it runs.
 struct Schedule {
   struct Event {
-    std::size_t step;
+    std::size_t task;
     const Storage* storage;
     /// Whether the node retraces a forward pass from its end, as a first derivative does. A
     /// second derivative retraces that, and so runs from the start.
     bool descending;
-    /// Whether a region reads it, as it runs again. Such reads come in turn, within one step.
+    /// Whether a region reads it, as it runs again. Such reads come in turn, within one task.
     bool replayed = false;
   };
 
@@ -34,7 +34,7 @@ class NodeObserver {
   virtual Claim saved(const Storage& storage, std::uint64_t sequence) = 0;
   /// Passes nest. The schedule may also list storages of other owners.
   virtual void pass_began(const Schedule& schedule) = 0;
-  virtual void step_finished(std::size_t step) = 0;
+  virtual void task_finished(std::size_t task) = 0;
   /// Also when an exception unwinds the pass.
   virtual void pass_ended() noexcept = 0;
 

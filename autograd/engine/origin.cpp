@@ -5,7 +5,6 @@
 namespace shardgrad::detail {
 namespace {
 
-// An expansion usually makes a batch of a parameter.
 std::optional<Whose> whose(const Array& array) {
   const Storage& storage = *array.storage;
   std::optional<Whose> found;
@@ -15,7 +14,7 @@ std::optional<Whose> whose(const Array& array) {
     found = storage.origin()->whose;
   }
   if (!found || !array.repeats()) return found;
-  return found == Whose::Mixed ? std::nullopt : std::optional(Whose::Derived);
+  return found == Whose::Mixed ? std::nullopt : std::optional(Whose::Expanded);
 }
 
 OriginPtr in_job_of(const Array& array, Whose kind) {
@@ -33,21 +32,20 @@ OriginPtr origin_of(const Array& array) {
 
 OriginPtr elementwise_origin(const Dims& shape, std::span<const Array* const> operands) {
   const Array* source = nullptr;
-  bool only_job = true;
+  Whose latest = Whose::Job;
   bool any_own = false;
-  bool like_parameter = false;
+  bool like_weight = false;
   for (const Array* operand : operands) {
     const std::optional<Whose> kind = whose(*operand);
     if (operand->size() == 1 && kind != Whose::Job) continue;
     if (kind) source = operand;
-    only_job = only_job && kind == Whose::Job;
+    latest = std::max(latest, kind.value_or(latest));
     any_own = any_own || !kind || kind == Whose::Mixed;
-    // A single number times an activation is an activation, as is one with part of a table added.
-    like_parameter = like_parameter || (kind && kind != Whose::Derived && operand->shape == shape &&
-                                        operand->size() == operand->storage->size());
+    // A single number times an activation is an activation, as is a batch with a table added.
+    like_weight = like_weight || (kind && kind != Whose::Expanded && operand->shape == shape);
   }
-  if (source == nullptr || (any_own && !like_parameter)) return nullptr;
-  return in_job_of(*source, only_job ? Whose::Job : like_parameter ? Whose::Mixed : Whose::Derived);
+  if (source == nullptr || (any_own && !like_weight)) return nullptr;
+  return in_job_of(*source, any_own ? Whose::Mixed : latest);
 }
 
 void inherit_origin(const Array& result, std::span<const Array* const> operands) {
@@ -58,13 +56,21 @@ void inherit_origin(const Array& result, std::span<const Array* const> operands)
   }
   const Array& first = *operands.front();
   const auto is_first = [&](const Array* operand) { return operand->storage == first.storage; };
-  const auto shared = [](const Array* operand) {
-    return whose(*operand).value_or(Whose::Mixed) != Whose::Mixed;
-  };
   if (result.size() == first.size() && std::all_of(operands.begin(), operands.end(), is_first)) {
-    result.storage->set_origin(origin_of(first));
-  } else if (std::all_of(operands.begin(), operands.end(), shared)) {
-    result.storage->set_origin(in_job_of(first, Whose::Derived));
+    return result.storage->set_origin(origin_of(first));
+  }
+  Whose latest = Whose::Derived;
+  bool any_own = false;
+  for (const Array* operand : operands) {
+    const Whose kind = whose(*operand).value_or(Whose::Mixed);
+    latest = std::max(latest, kind);
+    any_own = any_own || kind == Whose::Mixed;
+  }
+  if (!any_own) {
+    result.storage->set_origin(in_job_of(first, latest));
+  } else if (result.shape == first.shape &&
+             whose(first).value_or(Whose::Expanded) != Whose::Expanded) {
+    result.storage->set_origin(in_job_of(first, Whose::Mixed));
   }
 }
 

@@ -11,10 +11,12 @@ namespace shardgrad::detail {
 enum class Whose : std::uint8_t {
   /// Sharded, or made of such tensors and single numbers by views and elementwise ops.
   Job,
-  /// The same, but another array went in too, and the shape is still the parameter's.
+  /// Another array went in too, and the shape is still that of the job's operand.
   Mixed,
   /// Made of the job's tensors alone, but by other ops. It may be a weight, or an activation.
   Derived,
+  /// The same, after an expansion, which usually makes a batch of a parameter.
+  Expanded,
 };
 
 /// What is known of a tensor that is not simply a rank's own.

@@ -38,16 +38,17 @@ void RankMean::record(const std::vector<Array>& models, const std::vector<Tensor
   for (const Tensor& mean : means) Node::attach(node, mean);
   // The models lend only their layout, so no value hides in this closure.
   node->derivative = [models, sum_of_term = std::move(sum_of_term_),
-                      call = owners_.identity(*sums_.front().storage)](Step& s) {
+                      call = owners_.identity(*sums_.front().storage)](NodeContext& c) {
     const Meeting entry = Meeting("backward through grad").with("call", Digest().add(call));
-    const std::vector<Tensor> cotangents = compute(
-        gradient_owners_of(models.front()), entry, models, Step::recording(), [&](RankMean& mean) {
-          for (std::size_t i = 0; i < models.size(); ++i) {
-            if (s.cotangent(i).defined()) mean.add(i, s.cotangent(i));
-          }
-        });
+    const std::vector<Tensor> cotangents =
+        compute(gradient_owners_of(models.front()), entry, models, NodeContext::recording(),
+                [&](RankMean& mean) {
+                  for (std::size_t i = 0; i < models.size(); ++i) {
+                    if (c.cotangent(i).defined()) mean.add(i, c.cotangent(i));
+                  }
+                });
     for (std::size_t term = 0; term < sum_of_term.size(); ++term) {
-      s.give(term, cotangents[sum_of_term[term]]);
+      c.give(term, cotangents[sum_of_term[term]]);
     }
   };
 }

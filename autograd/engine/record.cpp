@@ -31,10 +31,8 @@ std::shared_ptr<Node> begin_node(const char* op, std::span<const Tensor> inputs)
 
 void note_origin(const Array& result, std::initializer_list<Argument> inputs,
                  std::initializer_list<Keep> keep) {
-  const auto own = [](Argument operand) {
-    return operand.tensor->defined() && !may_have_origin(optional_array_of(*operand.tensor));
-  };
-  if (std::any_of(inputs.begin(), inputs.end(), own)) return;
+  const Array& first = optional_array_of(*inputs.begin()->tensor);
+  if (first.defined() && !may_have_origin(first)) return;
   std::vector<const Array*> operands;
   const auto add = [&](Argument operand) {
     if (operand.tensor->defined()) operands.push_back(&optional_array_of(*operand.tensor));
@@ -59,42 +57,23 @@ void finish_node(const std::shared_ptr<Node>& node, const Tensor& result,
   }
 }
 
-Tensor Step::saved(std::size_t slot) const {
-  const Saved& kept = node_->saved[slot];
-  node_->check(kept);
-  if (recording() && kept.leaf) return TensorAccess::tensor(kept.leaf);
-  Tensor tensor = wrap(kept.array);
-  if (recording() && (kept.own_result || kept.node)) {
-    TensorImpl& impl = *TensorAccess::impl(tensor);
-    impl.node = kept.own_result ? node_ : kept.node;
-    impl.output = kept.output;
-    impl.requires_grad = true;
-  }
-  return tensor;
-}
-
-Operand Step::operand(std::size_t slot) const {
-  const std::optional<Scalar>& number = node_->saved[slot].number;
-  return number ? Operand(*number) : Operand(saved(slot));
-}
-
-std::vector<bool> needed_inputs(const Step& s) {
-  std::vector<bool> needed(s.node().inputs.size());
-  for (std::size_t i = 0; i < needed.size(); ++i) needed[i] = s.needs(i);
+std::vector<bool> needed_inputs(const NodeContext& c) {
+  std::vector<bool> needed(c.node().inputs.size());
+  for (std::size_t i = 0; i < needed.size(); ++i) needed[i] = c.needs(i);
   return needed;
 }
 
-std::vector<Tensor> operands_and_cotangents(const Step& s) {
+std::vector<Tensor> operands_and_cotangents(const NodeContext& c) {
   std::vector<Tensor> all;
-  all.reserve(s.node().inputs.size() + s.node().outputs);
-  for (std::size_t i = 0; i < s.node().inputs.size(); ++i) all.push_back(s.saved(i));
-  for (std::size_t i = 0; i < s.node().outputs; ++i) all.push_back(s.cotangent(i));
+  all.reserve(c.node().inputs.size() + c.node().outputs);
+  for (std::size_t i = 0; i < c.node().inputs.size(); ++i) all.push_back(c.saved(i));
+  for (std::size_t i = 0; i < c.node().outputs; ++i) all.push_back(c.cotangent(i));
   return all;
 }
 
 std::vector<Tensor> record_all(const char* op, const std::vector<Tensor>& operands,
                                const std::vector<Array>& results,
-                               std::function<void(Step&)> derivative,
+                               std::function<void(NodeContext&)> derivative,
                                const std::vector<Array>& more) {
   std::vector<Tensor> tensors;
   for (const Array& result : results) {
@@ -111,22 +90,22 @@ std::vector<Tensor> record_all(const char* op, const std::vector<Tensor>& operan
   return tensors;
 }
 
-std::vector<GradientSum> open_sums(Step& s) {
-  std::vector<GradientSum> sums(s.node().inputs.size());
-  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = s.open_sum(i);
+std::vector<GradientSum> open_sums(NodeContext& c) {
+  std::vector<GradientSum> sums(c.node().inputs.size());
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = c.open_sum(i);
   return sums;
 }
 
-void close_sums(Step& s, std::vector<GradientSum> sums, const std::vector<Tensor>& operands,
-                std::function<void(Step&)> derivative, const std::vector<Array>& more) {
+void close_sums(NodeContext& c, std::vector<GradientSum> sums, const std::vector<Tensor>& operands,
+                std::function<void(NodeContext&)> derivative, const std::vector<Array>& more) {
   std::vector<Tensor> terms(sums.size());
-  if (Step::recording()) {
+  if (NodeContext::recording()) {
     std::vector<Array> results;
     results.reserve(sums.size());
     for (const GradientSum& sum : sums) results.push_back(sum.after);
-    terms = record_all(s.node().name, operands, results, std::move(derivative), more);
+    terms = record_all(c.node().name, operands, results, std::move(derivative), more);
   }
-  for (std::size_t i = 0; i < sums.size(); ++i) s.close_sum(i, std::move(sums[i]), terms[i]);
+  for (std::size_t i = 0; i < sums.size(); ++i) c.close_sum(i, std::move(sums[i]), terms[i]);
 }
 
 }  // namespace shardgrad::detail

@@ -11,7 +11,7 @@ class Node;
 
 /// What is known of a running statistic, besides its values.
 struct Followed {
-  /// How many of this rank's batches went into it.
+  /// How many batches of this rank alone went into it.
   std::int64_t batches;
   /// For a bfloat16 one, its values in float32, where small moves add up.
   Array master;
@@ -31,8 +31,8 @@ struct TensorImpl {
   bool sharded_leaf = false;
   /// Whether it was made for a model, or a module has shown it as a parameter.
   std::atomic<bool> parameter = false;
-  /// Whether it has required a gradient since an adapter last froze it, and so may have trained.
-  bool unfrozen = false;
+  /// The plain parameter that it is a view of, or was detached from.
+  std::weak_ptr<const TensorImpl> viewed;
   /// Whether `grad` has given it a gradient.
   std::atomic<bool> differentiated = false;
   Tensor grad;  ///< The gradient of a leaf that is not sharded.
@@ -87,7 +87,15 @@ inline Tensor wrap(Array array) {
                          : Tensor();
 }
 
-/// The same for an array whose storage is new: if that is sharded, this is its own leaf.
+/// Lets a view of a plain parameter know that.
+inline void note_view(const Tensor& view, const Tensor& of) {
+  const std::shared_ptr<TensorImpl>& base = TensorAccess::impl(of);
+  TensorImpl& impl = *TensorAccess::impl(view);
+  if (!base || base->array.storage != impl.array.storage || base->sharded_leaf) return;
+  impl.viewed = base->parameter ? base : base->viewed;
+}
+
+/// `wrap`, for an array whose storage is new: if that is sharded, this is its own leaf.
 Tensor wrap_new(Array array);
 
 }  // namespace shardgrad::detail

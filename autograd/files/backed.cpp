@@ -1,8 +1,8 @@
 #include "shardgrad/autograd/files/backed.h"
 
-#include "shardgrad/autograd/files/delivery.h"
 #include "shardgrad/autograd/files/elements.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/files/loading.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/deferred.h"
 #include "shardgrad/runtime/reporting/fail.h"
 

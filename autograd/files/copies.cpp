@@ -1,6 +1,6 @@
 #include "shardgrad/autograd/files/copies.h"
 
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/calls/fingerprint.h"
 #include "shardgrad/runtime/ranks/membership.h"
@@ -22,7 +22,17 @@ Array weighted_mean(Owners& owners, const Array& own, double share) {
 }  // namespace
 
 Parameters reconciled(Owners& owners, const Parameters& tensors) {
-  if (owners.size() == 1 || owners.meet(Meeting("comparing for save").flag(is_per_rank()))) {
+  if (&owners == &sole_owner() && !this_thread.per_rank && Membership::among_others()) {
+    for (const auto& [name, tensor] : tensors) {
+      const Followed* followed = tensor.defined() ? impl_of("save", tensor).statistic() : nullptr;
+      if (followed == nullptr || followed->batches == 0) continue;
+      fail(
+          "save: the statistic '{}' differs between the ranks; for their mean, save it along with "
+          "sharded tensors, or for this rank's own, hold an sg::PerRank",
+          name);
+    }
+  }
+  if (owners.size() == 1 || owners.meet(Meeting("comparing for save").flag(this_thread.per_rank))) {
     return tensors;
   }
   std::vector<Tensor> all = tensors.tensors();

@@ -161,25 +161,22 @@ std::string InputFile::read(std::uint64_t offset, std::size_t bytes) const {
   return out;
 }
 
-LockedFile::LockedFile(std::string target, const char* suffix, bool waits, unsigned mode)
+LockedFile::LockedFile(std::string target, const char* suffix, unsigned mode)
     : target_(std::move(target)), path_(target_ + suffix) {
   struct stat status {};
   if (::stat(target_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     fail("cannot write '{}': it exists, and is not a regular file", target_);
   }
-  lock(waits, mode);
+  lock(mode);
 }
 
 // The writer that held the lock before has renamed or removed the file that it locked.
-void LockedFile::lock(bool waits, unsigned mode) {
+void LockedFile::lock(unsigned mode) {
   do {
     descriptor_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, mode));
     if (descriptor_.get() < 0) fail_writing(target_, errno);
-    const int how = waits ? LOCK_EX : LOCK_EX | LOCK_NB;
-    // Any other error comes from a file system that has no locks.
-    if (retried([&] { return ::flock(descriptor_.get(), how); }) != 0 && errno == EWOULDBLOCK) {
-      return descriptor_.reset(-1);
-    }
+    // It fails on a file system that has no locks.
+    retried([&] { return ::flock(descriptor_.get(), LOCK_EX); });
   } while (!is_named(descriptor_, path_));
 }
 
@@ -189,12 +186,12 @@ LockedFile::~LockedFile() {
 
 // What a killed writer left is removed and not emptied, since its guests may still be writing.
 AtomicFile::AtomicFile(const std::string& path, const std::string& kin)
-    : LockedFile(path, kPartial, true, first_mode(exists(path) || exists(kin))),
+    : LockedFile(path, kPartial, first_mode(exists(path) || exists(kin))),
       model_(exists(path) ? path : kin) {
   if (exists(model_)) ::fchmod(descriptor_.get(), first_mode(true));
   while (::lseek(descriptor_.get(), 0, SEEK_END) > 0) {
     if (::unlink(path_.c_str()) != 0) fail_writing(target_, errno);
-    lock(true, first_mode(exists(model_)));
+    lock(first_mode(exists(model_)));
   }
 }
 

@@ -38,6 +38,7 @@ class InputFile : Immovable {
   /// Fills all of `to` from `offset` on.
   void read(std::uint64_t offset, std::span<std::byte> to) const;
   std::string read(std::uint64_t offset, std::size_t bytes) const;
+  std::string read_all() const { return read(0, size_); }
   /// Gives up the descriptor. Each later read opens the path again, and throws if that is another
   /// file.
   void close() { descriptor_.reset(-1); }
@@ -58,17 +59,13 @@ class InputFile : Immovable {
 /// Its name is fixed, so the next writer takes over what a killed one has left.
 class LockedFile : Immovable {
  public:
-  /// The file is `target` with a suffix, and errors name `target`. It waits for its turn if
-  /// `waits`.
-  LockedFile(std::string target, const char* suffix, bool waits = true, unsigned mode = 0666);
+  /// Waits for its turn. The file is `target` with a suffix, and errors name `target`.
+  LockedFile(std::string target, const char* suffix, unsigned mode = 0666);
   /// Removes the file, unless it was renamed.
   ~LockedFile();
 
-  /// False if it did not wait, and another writer has the file.
-  bool held() const { return descriptor_.get() >= 0; }
-
  protected:
-  void lock(bool waits, unsigned mode);
+  void lock(unsigned mode);
 
   std::string target_;
   std::string path_;

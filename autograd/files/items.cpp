@@ -4,7 +4,7 @@
 
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/autograd/engine/tensor_impl.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "shardgrad/autograd/state/names.h"
+#include "shardgrad/autograd/parameters/names.h"
 #include "shardgrad/runtime/ranks/owners.h"
 
 namespace shardgrad::detail {

@@ -1,10 +1,10 @@
 #include <optional>
 
-#include "shardgrad/autograd/files/delivery.h"
 #include "shardgrad/autograd/files/elements.h"
-#include "shardgrad/autograd/recompute/run.h"
+#include "shardgrad/autograd/files/loading.h"
+#include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/autograd/save.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/recipe.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -26,18 +26,18 @@ constexpr std::size_t kMostStagedBytes = std::size_t{16} << 20;
 
 /// Each whole tensor's checksum, from those of the ranks' parts. A meeting.
 std::vector<std::uint64_t> whole_checksums(Owners& owners, std::span<const Match> matches,
-                                           std::span<const Delivery> deliveries,
+                                           std::span<const Loading> loadings,
                                            const std::string& path) {
   std::vector<PartSum> parts;
   parts.reserve(matches.size());
   for (std::size_t i = 0; i < matches.size(); ++i) {
-    parts.push_back({deliveries[i].checksum(), owners.replica(matches[i].item->array)});
+    parts.push_back({loadings[i].checksum(), owners.replica(matches[i].item->array)});
   }
   const auto summed = sum_checksums(owners, parts);
   if (!summed) fail_different_files(path);
   std::vector<std::uint64_t> sums = *summed;
   for (std::size_t i = 0; i < sums.size(); ++i) {
-    if (!matches[i].item->array.storage->sharded()) sums[i] = deliveries[i].checksum();
+    if (!matches[i].item->array.storage->sharded()) sums[i] = loadings[i].checksum();
   }
   return sums;
 }
@@ -92,7 +92,7 @@ LoadReport load(const Parameters& tensors, const std::string& path, const LoadOp
   Owners& owners = owners_of_set("load", tensors);
   meet_over(owners, "load", tensors, path);
   owners.all_or_none("opening for load", [&] {
-    Run::require_inside("load", tensors.tensors());
+    Invocation::require_inside("load", tensors.tensors());
     naming("load", [&] { names = renamed(opened.emplace(path), path, options); });
   });
   const CheckpointReader& checkpoint = *opened;
@@ -104,12 +104,12 @@ LoadReport load(const Parameters& tensors, const std::string& path, const LoadOp
   const std::vector<Item> items = items_of("load", all);
   LoadReport report;
   std::vector<Match> matches;
-  std::vector<Delivery> deliveries;
+  std::vector<Loading> loadings;
   owners.all_or_none("reading for load", [&] {
     naming("load", [&] {
       matches = match(items, MoreNames::of(all), checkpoint, names, path, options.strict, report);
       std::size_t room = kMostStagedBytes;
-      for (const Match& one : matches) deliveries.emplace_back(one, room);
+      for (const Match& one : matches) loadings.emplace_back(one, room);
     });
   });
   Digest matched = checkpoint.digest();
@@ -120,7 +120,7 @@ LoadReport load(const Parameters& tensors, const std::string& path, const LoadOp
   const bool copies = !owners.agree(checkpoint.stamps().value());
   Digest contents;
   owners.all_or_none("checking for load", [&] {
-    const std::vector<std::uint64_t> sums = whole_checksums(owners, matches, deliveries, path);
+    const std::vector<std::uint64_t> sums = whole_checksums(owners, matches, loadings, path);
     if (options.verify) check_digests(checkpoint, matches, sums);
     check_ties(matches, sums, options.strict, report);
     for (const Match& one : matches) {
@@ -132,7 +132,7 @@ LoadReport load(const Parameters& tensors, const std::string& path, const LoadOp
   if (!owners.agree(contents.value())) fail_different_files(path);
 
   owners.commit([&] {
-    for (Delivery& delivery : deliveries) delivery.finish();
+    for (Loading& loading : loadings) loading.finish();
   });
   return report;
 }

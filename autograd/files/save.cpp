@@ -89,8 +89,9 @@ void write_checkpoint(Owners& writers, const std::string& path, std::span<const 
     turn.emplace(path, ".shardgrad-lock");
     old_parts = part_files(path);
   });
-  const std::string kin =
+  std::string kin =
       old_parts.empty() ? path : fs::path(path).replace_filename(*old_parts.begin()).string();
+  if (std::error_code absent; !fs::exists(kin, absent)) kin = options.permissions_of;
   const std::vector<std::span<const Item>> parts = parts_of(items, options);
   const bool split = parts.size() > 1;
   split ? write_split(writers, path, parts, old_parts, options, kin)

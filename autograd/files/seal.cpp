@@ -16,17 +16,11 @@ std::string hex(std::uint64_t value) { return text("{:016x}", value); }
 // Files depend on this arithmetic, so it must never change. Each step is one to one.
 constexpr std::uint64_t kStride = 0x9e3779b97f4a7c15U;
 constexpr std::uint64_t kFactor = 0xbf58476d1ce4e5b9U;
-constexpr std::uint64_t kInverse = 0x96de1b173f119089U;
-static_assert(kFactor * kInverse == 1);
 
 std::uint64_t fold(std::uint64_t x) { return x ^ (x >> 32); }
 
 std::uint64_t term_of(std::uint64_t word, std::uint64_t position) {
   return fold(fold(word + (position + 1) * kStride) * kFactor);
-}
-
-std::uint64_t word_of(std::uint64_t term, std::uint64_t position) {
-  return fold(fold(term) * kInverse) - (position + 1) * kStride;
 }
 
 template <class Word>
@@ -47,7 +41,10 @@ std::uint64_t digest_of_text(std::string_view json) {
 /// Whether another value of one byte would raise the text's digest by `gap`.
 bool one_byte_explains(std::string_view json, std::uint64_t gap) {
   for (std::size_t i = 0; i < json.size(); ++i) {
-    if (word_of(term_of(static_cast<unsigned char>(json[i]), i) + gap, i) <= 0xff) return true;
+    const std::uint64_t wanted = term_of(static_cast<unsigned char>(json[i]), i) + gap;
+    for (std::uint64_t byte = 0; byte <= 0xff; ++byte) {
+      if (term_of(byte, i) == wanted) return true;
+    }
   }
   return false;
 }

@@ -6,7 +6,7 @@
 #include "shardgrad/autograd/files/elements.h"
 #include "shardgrad/autograd/files/reader.h"
 #include "shardgrad/autograd/files/seal.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/devices/driver.h"
 #include "shardgrad/runtime/memory/pins.h"

@@ -17,13 +17,14 @@ namespace {
 /// Records F(x), whose slope is a curve of x or of the result.
 template <class F>
 Tensor along_curve(const char* op, const Tensor& x, const Keep& of, Curve slope) {
-  return record(op, pointwise<F>(op, {x}), {x}, {of}, [slope](Step& s) { give_slope(s, slope); });
+  return record(op, pointwise<F>(op, {x}), {x}, {of},
+                [slope](NodeContext& c) { give_slope(c, slope); });
 }
 
 Tensor relu_backward(const Tensor& g, const Tensor& y) {
-  return record("relu", pointwise<ReluBackward>("relu", {g, y}), {g, y}, {y}, [](Step& s) {
-    s.give(0, [&] { return relu_backward(s.cotangent(), s.saved(0)); });
-    s.give(1, [&] { return flat_slope(s.saved(0)); });
+  return record("relu", pointwise<ReluBackward>("relu", {g, y}), {g, y}, {y}, [](NodeContext& c) {
+    c.give(0, [&] { return relu_backward(c.cotangent(), c.saved(0)); });
+    c.give(1, [&] { return flat_slope(c.saved(0)); });
   });
 }
 
@@ -31,9 +32,9 @@ Tensor relu_backward(const Tensor& g, const Tensor& y) {
 Tensor leak(const Tensor& g, const Tensor& x, double slope) {
   const Tensor y = where(x > 0, g.detach(), g.detach() * slope);
   return record("leaky_relu", array_of("leaky_relu", y), {g, g.is_same(x) ? Tensor() : x}, {x},
-                [slope](Step& s) {
-                  s.give(0, [&] { return leak(s.cotangent(), s.saved(0), slope); });
-                  s.give(1, [&] { return flat_slope(s.saved(0)); });
+                [slope](NodeContext& c) {
+                  c.give(0, [&] { return leak(c.cotangent(), c.saved(0), slope); });
+                  c.give(1, [&] { return flat_slope(c.saved(0)); });
                 });
 }
 
@@ -56,8 +57,8 @@ Tensor softplus(const Tensor& x, double beta) {
   array_of("softplus", x);
   if (beta == 0 || !is_finite(beta)) fail("softplus: beta cannot be {}", beta);
   return record("softplus", pointwise<Softplus>("softplus", {x, Operand(beta)}), {x}, {x},
-                [beta](Step& s) {
-                  s.give(0, s.cotangent() * sigmoid(beta == 1 ? s.saved(0) : s.saved(0) * beta));
+                [beta](NodeContext& c) {
+                  c.give(0, c.cotangent() * sigmoid(beta == 1 ? c.saved(0) : c.saved(0) * beta));
                 });
 }
 
@@ -71,7 +72,7 @@ Tensor gelu(const Tensor& x, GeluOptions options) {
                              : along_curve<Gelu>("gelu", x, x, Curve::GeluSlope);
 }
 
-Tensor no_adl::elu(const Tensor& x, EluOptions options) {
+Tensor elu(const Tensor& x, EluOptions options) {
   floating_array_of("elu", x);
   return in_float32("elu", x, [&](const Tensor& v) {
     const Tensor positive = v > 0;
@@ -79,7 +80,7 @@ Tensor no_adl::elu(const Tensor& x, EluOptions options) {
   });
 }
 
-Tensor no_adl::logsigmoid(const Tensor& x) {
+Tensor logsigmoid(const Tensor& x) {
   floating_array_of("logsigmoid", x);
   return softplus(x, -1);
 }

@@ -30,12 +30,9 @@ struct EluOptions {
 /// x Φ(x), where Φ is the standard normal distribution.
 Tensor gelu(const Tensor& x, GeluOptions options = {});
 
-namespace no_adl {
-
 /// x where it is positive, and alpha (eˣ − 1) elsewhere.
 Tensor elu(const Tensor& x, EluOptions options = {});
 /// log sigmoid(x), which never overflows.
 Tensor logsigmoid(const Tensor& x);
 
-}  // namespace no_adl
 }  // namespace shardgrad

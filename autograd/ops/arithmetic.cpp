@@ -21,46 +21,46 @@ Array signed_result(const char* op, Array result) {
   return result;
 }
 
-// A power's derivatives are all of the form c xᵖ. The coefficient stays inside that op: in the
+// A power's derivatives are all of the form k xᵖ. The coefficient stays inside that op: in the
 // cotangent it could overflow, and make a NaN of a power of 0.
 
-Array monomial(double c, const Tensor& x, double p) {
-  if (p == 1) return pointwise<Mul>("pow", {x, Operand(c)});
+Array monomial(double k, const Tensor& x, double p) {
+  if (p == 1) return pointwise<Mul>("pow", {x, Operand(k)});
   if (p == 2) {
     Array squares = pointwise<Mul>("pow", {x, x});
-    if (c != 1) map<Mul>("pow", squares, {squares, Scalar(c)});
+    if (k != 1) map<Mul>("pow", squares, {squares, Scalar(k)});
     return squares;
   }
   const Array& base = array_of("pow", x);
   Array y = Array::empty("pow", base.shape, base.dtype(), base.device());
   // Beyond 2²⁴, float32 cannot tell an odd exponent from an even one.
-  const bool huge = std::abs(p) > 0x1p24 || std::abs(c) > 0x1p24;
+  const bool huge = std::abs(p) > 0x1p24 || std::abs(k) > 0x1p24;
   // A small coefficient can bring back a power that would overflow.
-  const bool steep = p < -1 && std::abs(c) < 1;
-  map<Monomial>("pow", y, {Scalar(c), base, Scalar(p)}, huge || steep ? DType::Float64 : y.dtype());
+  const bool steep = p < -1 && std::abs(k) < 1;
+  map<Monomial>("pow", y, {Scalar(k), base, Scalar(p)}, huge || steep ? DType::Float64 : y.dtype());
   return y;
 }
 
-/// Records c xᵖ. Its derivatives end at p = 0, and so never divide by x.
-Tensor power_of_number(Array value, double c, const Tensor& x, double p) {
-  return record("pow", std::move(value), {x}, {x}, [c, p](Step& s) {
-    const Tensor base = s.saved(0);
-    if (p == 0) return s.give(0, flat_slope(base));
-    s.give(0, s.cotangent() * power_of_number(monomial(c * p, base, p - 1), c * p, base, p - 1));
+/// Records k xᵖ. Its derivatives end at p = 0, and so never divide by x.
+Tensor power_of_number(Array value, double k, const Tensor& x, double p) {
+  return record("pow", std::move(value), {x}, {x}, [k, p](NodeContext& c) {
+    const Tensor base = c.saved(0);
+    if (p == 0) return c.give(0, flat_slope(base));
+    c.give(0, c.cotangent() * power_of_number(monomial(k * p, base, p - 1), k * p, base, p - 1));
   });
 }
 
-/// Records c xʸ. Where one factor of a derivative is 0 and another infinite, the base steps aside.
-Tensor power_of_tensor(Array value, const Operand& c, const Operand& x, const Operand& y) {
+/// Records k xʸ. Where one factor of a derivative is 0 and another infinite, the base steps aside.
+Tensor power_of_tensor(Array value, const Operand& k, const Operand& x, const Operand& y) {
   return record(
-      "pow", std::move(value), {x, y, c}, {x, y, {c, for_input(0)}, {kResult, for_input(1)}},
-      [](Step& s) {
-        const Tensor& g = s.cotangent();
-        const Tensor power = s.saved(1);
-        s.give(0, [&] {
-          const Tensor base = where(logical_and(s.saved(0) == 0, power == 0), 1, s.saved(0));
+      "pow", std::move(value), {x, y, k}, {x, y, {k, for_input(0)}, {kResult, for_input(1)}},
+      [](NodeContext& c) {
+        const Tensor& g = c.cotangent();
+        const Tensor power = c.saved(1);
+        c.give(0, [&] {
+          const Tensor base = where(logical_and(c.saved(0) == 0, power == 0), 1, c.saved(0));
           const Tensor wide = to(power, DType::Float64);  // in which `wide - 1` is exact
-          const Tensor factor = s.operand(2) * wide;
+          const Tensor factor = c.operand(2) * wide;
           const Tensor lower = wide - 1;
           // A tiny exponent can bring back a power that would overflow float32.
           Array slope = Array::empty("pow", g.shape(), g.dtype(), g.device());
@@ -69,52 +69,52 @@ Tensor power_of_tensor(Array value, const Operand& c, const Operand& x, const Op
                         DType::Float64);
           return g * power_of_tensor(std::move(slope), factor, base, lower);
         });
-        s.give(1, [&] {
+        c.give(1, [&] {
           // Multiplying by ones turns a number into a tensor of the cotangent's type.
-          const Tensor base = s.operand(0) * wrap(filled(g.shape(), 1, g.dtype(), g.device()));
-          return g * s.saved(3) * log(where(logical_and(base == 0, power >= 0), 1, base));
+          const Tensor base = c.operand(0) * wrap(filled(g.shape(), 1, g.dtype(), g.device()));
+          return g * c.saved(3) * log(where(logical_and(base == 0, power >= 0), 1, base));
         });
-        s.give(2, [&] { return g * pow(s.saved(0), power); });
+        c.give(2, [&] { return g * pow(c.saved(0), power); });
       });
 }
 
 }  // namespace
 
 Tensor operator+(const Operand& a, const Operand& b) {
-  return record("add", pointwise<Add>("add", {a, b}), {a, b}, {}, [](Step& s) {
-    s.give(0, s.cotangent());
-    s.give(1, s.cotangent());
+  return record("add", pointwise<Add>("add", {a, b}), {a, b}, {}, [](NodeContext& c) {
+    c.give(0, c.cotangent());
+    c.give(1, c.cotangent());
   });
 }
 
 Tensor operator-(const Operand& a, const Operand& b) {
   return record("sub", signed_result("sub", pointwise<Sub>("sub", {a, b})), {a, b}, {},
-                [](Step& s) {
-                  s.give(0, s.cotangent());
-                  s.give(1, [&] { return -s.cotangent(); });
+                [](NodeContext& c) {
+                  c.give(0, c.cotangent());
+                  c.give(1, [&] { return -c.cotangent(); });
                 });
 }
 
 Tensor operator*(const Operand& a, const Operand& b) {
   return record("mul", pointwise<Mul>("mul", {a, b}), {a, b},
-                {{a, for_input(1)}, {b, for_input(0)}}, [](Step& s) {
-                  s.give(0, [&] { return s.cotangent() * s.operand(1); });
-                  s.give(1, [&] { return s.cotangent() * s.operand(0); });
+                {{a, for_input(1)}, {b, for_input(0)}}, [](NodeContext& c) {
+                  c.give(0, [&] { return c.cotangent() * c.operand(1); });
+                  c.give(1, [&] { return c.cotangent() * c.operand(0); });
                 });
 }
 
 Tensor operator/(const Operand& a, const Operand& b) {
   return record("div", pointwise<Div>("div", {a, b}), {a, b}, {b, {kResult, for_input(1)}},
-                [](Step& s) {
-                  const Tensor scaled = s.cotangent() / s.operand(0);
-                  s.give(0, scaled);
-                  s.give(1, [&] { return -scaled * s.saved(1); });
+                [](NodeContext& c) {
+                  const Tensor scaled = c.cotangent() / c.operand(0);
+                  c.give(0, scaled);
+                  c.give(1, [&] { return -scaled * c.saved(1); });
                 });
 }
 
 Tensor operator-(const Tensor& x) {
   return record("neg", signed_result("neg", pointwise<Neg>("neg", {x})), {x}, {},
-                [](Step& s) { s.give(0, -s.cotangent()); });
+                [](NodeContext& c) { c.give(0, -c.cotangent()); });
 }
 
 Tensor pow(const Operand& x, const Operand& y) {
@@ -134,7 +134,7 @@ Tensor pow(const Operand& x, const Operand& y) {
 
 Tensor square(const Tensor& x) {
   return record("square", pointwise<Mul>("square", {x, x}), {x}, {x},
-                [](Step& s) { s.give(0, s.cotangent() * 2 * s.saved(0)); });
+                [](NodeContext& c) { c.give(0, c.cotangent() * 2 * c.saved(0)); });
 }
 
 Tensor sqrt(const Tensor& x) {
@@ -181,27 +181,27 @@ Tensor sign(const Tensor& x) {
   return from_result<Sign>("sign", x, [](const Tensor&, const Tensor& y) { return flat_slope(y); });
 }
 
-Tensor no_adl::reciprocal(const Tensor& x) {
+Tensor reciprocal(const Tensor& x) {
   array_of("reciprocal", x);
   return 1 / x;
 }
 
-Tensor no_adl::expm1(const Tensor& x) {
+Tensor expm1(const Tensor& x) {
   return from_input<Expm1>("expm1", x, [](const Tensor& g, const Tensor& v) { return g * exp(v); });
 }
 
-Tensor no_adl::log2(const Tensor& x) {
+Tensor log2(const Tensor& x) {
   return from_input<Log2>(
       "log2", x, [](const Tensor& g, const Tensor& v) { return g * std::numbers::log2e / v; });
 }
 
-Tensor no_adl::log10(const Tensor& x) {
+Tensor log10(const Tensor& x) {
   return from_input<Log10>(
       "log10", x, [](const Tensor& g, const Tensor& v) { return g * std::numbers::log10e / v; });
 }
 
 // Either branch is the function itself, so at a tie too every derivative is right.
-Tensor no_adl::logaddexp(const Operand& a, const Operand& b) {
+Tensor logaddexp(const Operand& a, const Operand& b) {
   const Tensor rises = wrap(pointwise<Less>("logaddexp", {a, b}, Yields::Truth));
   const Tensor high = where(rises, b, a);
   const Tensor low = where(rises, a, b);

@@ -43,8 +43,6 @@ Tensor abs(const Tensor& x);
 /// −1, 0 or 1.
 Tensor sign(const Tensor& x);
 
-namespace no_adl {
-
 /// 1 / x.
 Tensor reciprocal(const Tensor& x);
 /// eˣ − 1, accurate for small x.
@@ -56,5 +54,4 @@ Tensor log10(const Tensor& x);
 /// log(eᵃ + eᵇ), which never overflows.
 Tensor logaddexp(const Operand& a, const Operand& b);
 
-}  // namespace no_adl
 }  // namespace shardgrad

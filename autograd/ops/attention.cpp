@@ -5,7 +5,7 @@
 #include "shardgrad/autograd/ops/attention/fused.h"
 #include "shardgrad/autograd/ops/attention/tiled.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/autograd/random/keys.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/runtime/memory/external.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -123,17 +123,10 @@ AttentionShape shape_of(const Tensor& q, const Tensor& k, const AttentionOptions
           .dropout = options.dropout_p > 0 ? next_dropout(options.dropout_p) : Recipe()};
 }
 
-/// Programs `view` the result, so which calls give which layout is kept for good.
-bool lies_by_position(const Tensor& query, const Tensor& key, const Tensor& value,
-                      const AttentionOptions& options) {
-  return !options.attn_mask.defined() && options.dropout_p == 0 && query.dim() == 4 &&
-         key.dim() == 4 && key.shape() == value.shape() && query.size(0) == key.size(0) &&
-         (options.enable_gqa || query.size(1) == key.size(1));
-}
+}  // namespace
 
-/// If `joins`, the result lies by position whatever the call.
-Tensor attention_of(const Tensor& query, const Tensor& key, const Tensor& value,
-                    const AttentionOptions& options, bool joins) {
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
   check_operands(query, key, value);
   const auto [heads, key_heads] = count_heads(query, key, value, options.enable_gqa);
   const Dims batch = broadcast_shapes(
@@ -153,23 +146,12 @@ Tensor attention_of(const Tensor& query, const Tensor& key, const Tensor& value,
   operands.push_back(mask.defined() ? mask_by_heads(mask, batch) : mask);
   const AttentionShape shape = shape_of(operands[0], operands[1], options);
 
-  const bool by_position = joins || lies_by_position(query, key, value, options);
+  const Dims& strides = array_of(kAttention, query).strides;
+  const bool by_position = query.dim() > 2 && strides[query.dim() - 2] > strides[query.dim() - 3];
   const bool empty = operands[0].numel() == 0 || operands[2].numel() == 0;
   const Tensor out =
       empty ? attend_at_once(shape, operands) : fused_attention({shape, by_position}, operands);
   return to(reshape(out, followed_by(rows, value.size(-1))), query.dtype());
-}
-
-}  // namespace
-
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                    const AttentionOptions& options) {
-  return attention_of(query, key, value, options, false);
-}
-
-Tensor detail::joined_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                const AttentionOptions& options) {
-  return flatten(transpose(attention_of(query, key, value, options, true), 1, 2), 2, 3);
 }
 
 }  // namespace shardgrad

@@ -24,16 +24,10 @@ struct AttentionOptions {
 /// softmax(scale query keyᵀ) value, for tensors of [..., positions, width]. A query that sees no
 /// key gives zeros. With any options and at every order of derivative, the scores are never all
 /// held, so memory is linear in the number of positions.
+///
+/// The result lies in memory as the query does. So if heads were split off by a transpose, joining
+/// them again copies nothing.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
-
-namespace detail {
-
-/// The same for operands of [batch, heads, positions, width], with a position's heads joined in the
-/// result: [batch, queries, heads × width]. The kernels write it so, and nothing is copied.
-Tensor joined_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                        const AttentionOptions& options);
-
-}  // namespace detail
 
 }  // namespace shardgrad

@@ -4,8 +4,8 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/parts/channel_norm.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/recompute/run.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/recompute/invocation.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/batch_norm.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -136,7 +136,7 @@ Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& run
   Tensor y;
   const auto work = [&] { y = normalise_batch(x, running, weight, bias, options, layer); };
   const std::shared_ptr<const Peers>& peers = Peers::of(options.across);
-  if (!options.training || Run::replays()) {
+  if (!options.training || Invocation::replays()) {
     work();
   } else if (peers) {
     peers->owners().prepare(Meeting(kBatchNorm), work);
@@ -146,9 +146,8 @@ Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& run
   return y;
 }
 
-Tensor no_adl::batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
-                          const Tensor& weight, const Tensor& bias,
-                          const BatchNormOptions& options) {
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
+                  const Tensor& weight, const Tensor& bias, const BatchNormOptions& options) {
   return counting_batch_norm(x, {running_mean, running_var}, weight, bias, options, 0);
 }
 

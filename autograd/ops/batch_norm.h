@@ -16,8 +16,6 @@ struct BatchNormOptions {
   Ranks across{};
 };
 
-namespace no_adl {
-
 /// Gives each channel of x, which is [batch, channels, ...], mean 0 and variance 1, and then
 /// applies an optional weight and bias of [channels].
 ///
@@ -27,5 +25,4 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                   const Tensor& weight = {}, const Tensor& bias = {},
                   const BatchNormOptions& options = {});
 
-}  // namespace no_adl
 }  // namespace shardgrad

@@ -48,8 +48,9 @@ Tensor framed(const Tensor& x, const Margins& margins, Scalar value) {
   Array out = Array::empty("pad", shape, array.dtype(), array.device());
   assign(out, value);
   assign(margins.inside(out), margins.reversed().inside(array));
-  return record("pad", std::move(out), {x}, {},
-                [margins](Step& s) { s.give(0, framed(s.cotangent(), margins.reversed(), 0)); });
+  return record("pad", std::move(out), {x}, {}, [margins](NodeContext& c) {
+    c.give(0, framed(c.cotangent(), margins.reversed(), 0));
+  });
 }
 
 /// column − row, for each element of the matrices of x.
@@ -120,14 +121,14 @@ Tensor pad(const Tensor& x, const std::vector<std::int64_t>& widths, Scalar valu
   return framed(x, margins_of("pad", x, widths), value);
 }
 
-Tensor no_adl::reflection_pad(const Tensor& x, const std::vector<std::int64_t>& widths) {
+Tensor reflection_pad(const Tensor& x, const std::vector<std::int64_t>& widths) {
   const auto margin = [](const Tensor& from, std::int64_t dim, std::int64_t width, bool at_start) {
     return flip(at_start ? from.slice(dim, 1, width + 1) : from.slice(dim, -width - 1, -1), dim);
   };
   return Filling{"reflection_pad", [](std::int64_t width) { return width + 1; }, margin}(x, widths);
 }
 
-Tensor no_adl::replication_pad(const Tensor& x, const std::vector<std::int64_t>& widths) {
+Tensor replication_pad(const Tensor& x, const std::vector<std::int64_t>& widths) {
   const auto margin = [](const Tensor& from, std::int64_t dim, std::int64_t width, bool at_start) {
     Dims shape = from.shape();
     shape[dim] = width;
@@ -137,7 +138,7 @@ Tensor no_adl::replication_pad(const Tensor& x, const std::vector<std::int64_t>&
                                                                                           widths);
 }
 
-Tensor no_adl::circular_pad(const Tensor& x, const std::vector<std::int64_t>& widths) {
+Tensor circular_pad(const Tensor& x, const std::vector<std::int64_t>& widths) {
   const auto margin = [](const Tensor& from, std::int64_t dim, std::int64_t width, bool at_start) {
     return at_start ? from.slice(dim, -width) : from.slice(dim, 0, width);
   };

@@ -17,8 +17,6 @@ Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
 /// The matrices of the last two dimensions, with zeros where column − row < `diagonal`.
 Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
 
-namespace no_adl {
-
 /// `pad`, with the mirror image of what lies inside each edge. A width is less than the size.
 Tensor reflection_pad(const Tensor& x, const std::vector<std::int64_t>& widths);
 /// `pad`, with copies of each edge.
@@ -26,5 +24,4 @@ Tensor replication_pad(const Tensor& x, const std::vector<std::int64_t>& widths)
 /// `pad`, with what lies inside the opposite edge. A width is at most the size.
 Tensor circular_pad(const Tensor& x, const std::vector<std::int64_t>& widths);
 
-}  // namespace no_adl
 }  // namespace shardgrad

@@ -35,17 +35,17 @@ Tensor third_factor(const Convolution& convolution, Factor wanted, const Factors
   const Array out = Array::empty(convolution.op, shape, first.dtype(), first.device());
   convolution.compute(wanted, arrays_with(factors, wanted, out), true);
 
-  const auto derivative = [convolution, wanted](Step& s) {
+  const auto derivative = [convolution, wanted](NodeContext& c) {
     for (const std::size_t input : {0U, 1U}) {
-      if (!s.needs(input)) continue;
+      if (!c.needs(input)) continue;
       const Factor missing = after(wanted, input + 1);
       Factors known;
-      known[wanted] = s.cotangent();
-      known[after(wanted, 2 - input)] = s.saved(1 - input);
-      if (Step::recording()) {
-        s.give(input, third_factor(convolution, missing, known, s.input(input).shape));
+      known[wanted] = c.cotangent();
+      known[after(wanted, 2 - input)] = c.saved(1 - input);
+      if (NodeContext::recording()) {
+        c.give(input, third_factor(convolution, missing, known, c.input(input).shape));
       } else {
-        s.write(input, [&](const Array& sum, bool fresh) {
+        c.write(input, [&](const Array& sum, bool fresh) {
           convolution.compute(missing, arrays_with(known, missing, sum), fresh);
         });
       }
@@ -128,8 +128,8 @@ Tensor transposed(const char* op, std::size_t sides, const Tensor& x, const Tens
 
 }  // namespace
 
-Tensor no_adl::conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                      const ConvOptions& options) {
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const ConvOptions& options) {
   return convolved("conv1d", 1, x, weight, bias, options);
 }
 
@@ -138,13 +138,13 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
   return convolved("conv2d", 2, x, weight, bias, options);
 }
 
-Tensor no_adl::conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                      const ConvOptions& options) {
+Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const ConvOptions& options) {
   return convolved("conv3d", 3, x, weight, bias, options);
 }
 
-Tensor no_adl::conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                                const ConvTransposeOptions& options) {
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeOptions& options) {
   return transposed("conv_transpose1d", 1, x, weight, bias, options);
 }
 
@@ -153,8 +153,8 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bia
   return transposed("conv_transpose2d", 2, x, weight, bias, options);
 }
 
-Tensor no_adl::conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                                const ConvTransposeOptions& options) {
+Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeOptions& options) {
   return transposed("conv_transpose3d", 3, x, weight, bias, options);
 }
 

@@ -42,19 +42,18 @@ Tensor laid(const Tensor& values, const Diagonal& diagonal, const Dims& shape) {
   assign(out, Scalar(0));
   assign(diagonal.of(out), array_of("diag", values));
   return record("diag", std::move(out), {values}, {},
-                [diagonal](Step& s) { s.give(0, taken(s.cotangent(), diagonal)); });
+                [diagonal](NodeContext& c) { c.give(0, taken(c.cotangent(), diagonal)); });
 }
 
 Tensor taken(const Tensor& x, const Diagonal& diagonal) {
-  return record("diagonal", diagonal.of(array_of("diagonal", x)), {x}, {}, [diagonal](Step& s) {
-    s.give(0, laid(s.cotangent(), diagonal, s.input(0).shape));
-  });
+  return record(
+      "diagonal", diagonal.of(array_of("diagonal", x)), {x}, {},
+      [diagonal](NodeContext& c) { c.give(0, laid(c.cotangent(), diagonal, c.input(0).shape)); });
 }
 
 }  // namespace
 
-Tensor no_adl::diagonal(const Tensor& x, std::int64_t offset, std::int64_t dim1,
-                        std::int64_t dim2) {
+Tensor diagonal(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
   const Dims& shape = array_of("diagonal", x).shape;
   const Diagonal which{offset, checked_dim("diagonal", dim1, shape),
                        checked_dim("diagonal", dim2, shape)};
@@ -64,14 +63,14 @@ Tensor no_adl::diagonal(const Tensor& x, std::int64_t offset, std::int64_t dim1,
   return taken(x, which);
 }
 
-Tensor no_adl::diag(const Tensor& x, std::int64_t offset) {
+Tensor diag(const Tensor& x, std::int64_t offset) {
   if (array_of("diag", x).rank() == 2) return clone(taken(x, {offset, 0, 1}));
   if (x.dim() != 1) fail("diag: {} is neither a vector nor a matrix", x.shape());
   const std::int64_t side = x.numel() + std::abs(std::clamp(offset, INT64_MIN / 2, INT64_MAX / 2));
   return laid(x, {offset, 0, 1}, {side, side});
 }
 
-Tensor no_adl::trace(const Tensor& x) {
+Tensor trace(const Tensor& x) {
   if (array_of("trace", x).rank() != 2) fail("trace: {} is not a matrix", x.shape());
   return sum(taken(x, {0, 0, 1}));
 }

@@ -147,7 +147,7 @@ class Contraction {
 
 }  // namespace
 
-Tensor no_adl::einsum(std::string_view equation, const std::vector<Tensor>& operands) {
+Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
   if (operands.size() > kMostOperands) {
     fail("einsum: {} operands are more than {}", operands.size(), kMostOperands);
   }

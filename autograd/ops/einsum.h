@@ -7,7 +7,7 @@
 /// \file
 /// Sums of products in Einstein's notation.
 
-namespace shardgrad::no_adl {
+namespace shardgrad {
 
 /// Multiplies the operands and sums over the letters that the result lacks.
 ///
@@ -21,4 +21,4 @@ namespace shardgrad::no_adl {
 /// always the two that give the smallest tensor.
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands);
 
-}  // namespace shardgrad::no_adl
+}  // namespace shardgrad

@@ -70,8 +70,6 @@ struct InterpolateOptions {
   bool align_corners = false;  ///< For a line: keeps the corner pixels' centres, not their edges.
 };
 
-namespace no_adl {
-
 /// `conv2d`, for one side.
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const ConvOptions& options = {});
@@ -124,5 +122,4 @@ TopK adaptive_max_pool3d_with_indices(const Tensor& x, const Dims& output_size);
 /// Resizes the sides of x, which is [batch, channels, sides...] and must have a batch.
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
 
-}  // namespace no_adl
 }  // namespace shardgrad

@@ -1,5 +1,5 @@
 #include "shardgrad/autograd/grad_mode.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/runtime/reporting/fail.h"
 

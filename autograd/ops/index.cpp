@@ -57,15 +57,15 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
         .take(pins.stream(), picking.call(table, indices, {pins[0], DType::Int64}),
               {pins[1], table.dtype()}, {pins[2], table.dtype()});
   }
-  return picked(record(op, std::move(out), {x}, {index}, [picking](Step& s) {
-    if (Step::recording()) {
-      const Tensor sum = s.take_sum(0);
-      return s.give(0, put(picking, sum, array_of(picking.op, sum), s.saved(0), s.cotangent()));
+  return picked(record(op, std::move(out), {x}, {index}, [picking](NodeContext& c) {
+    if (NodeContext::recording()) {
+      const Tensor sum = c.take_sum(0);
+      return c.give(0, put(picking, sum, array_of(picking.op, sum), c.saved(0), c.cotangent()));
     }
-    s.write(0, [&](const Array& sum, bool fresh) {
+    c.write(0, [&](const Array& sum, bool fresh) {
       if (fresh) assign(sum, Scalar(0));
-      add_picked(picking, sum, array_of(picking.op, s.saved(0)),
-                 array_of(picking.op, s.cotangent()));
+      add_picked(picking, sum, array_of(picking.op, c.saved(0)),
+                 array_of(picking.op, c.cotangent()));
     });
   }));
 }
@@ -74,10 +74,11 @@ Tensor put(const Picking& picking, const Tensor& x, Array out, const Tensor& ind
            const Tensor& source) {
   const char* op = picking.op;
   add_picked(picking, out, array_of(op, index), array_of(op, source));
-  return record(op, std::move(out), {x, source}, {{index, for_input(1)}}, [picking](Step& s) {
-    s.give(0, s.cotangent());
-    s.give(1, [&] { return take(picking, s.cotangent(), s.saved(0), s.input(1).shape); });
-  });
+  return record(
+      op, std::move(out), {x, source}, {{index, for_input(1)}}, [picking](NodeContext& c) {
+        c.give(0, c.cotangent());
+        c.give(1, [&] { return take(picking, c.cotangent(), c.saved(0), c.input(1).shape); });
+      });
 }
 
 const Dims& index_shape(const char* op, const Tensor& index) {

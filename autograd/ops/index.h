@@ -20,8 +20,6 @@ Tensor embedding(const Tensor& index, const Tensor& weight);
 /// int64 rows of [..., num_classes] with a 1 at each index. By default the largest is the last.
 Tensor one_hot(const Tensor& index, std::optional<std::int64_t> num_classes = {});
 
-namespace no_adl {
-
 /// For dim 1: x, with source[i][j] in place of x[i][index[i][j]]. The source may be a number. Of
 /// several values for one place, the last wins, and alone gets a gradient.
 Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, const Operand& source);
@@ -33,5 +31,4 @@ Tensor index_put(const Tensor& x, const std::vector<Tensor>& indices, const Oper
 /// The elements of x where the bool `mask` holds, as a vector. Both broadcast.
 Tensor masked_select(const Tensor& x, const Tensor& mask);
 
-}  // namespace no_adl
 }  // namespace shardgrad

@@ -22,12 +22,12 @@ Tensor record_joined(const Array& joined, const std::vector<Tensor>& tensors, st
   Tensor result = wrap(joined);
   if (const std::shared_ptr<Node> node = begin_node("cat", tensors)) {
     Node::attach(node, result);
-    node->derivative = [along](Step& s) {
+    node->derivative = [along](NodeContext& c) {
       std::vector<std::int64_t> sizes;
-      for (const Edge& input : s.node().inputs) sizes.push_back(input.shape[along]);
+      for (const Edge& input : c.node().inputs) sizes.push_back(input.shape[along]);
       const std::vector<Tensor> parts =
-          split_with_sizes(s.cotangent(), sizes, static_cast<std::int64_t>(along));
-      for (std::size_t i = 0; i < parts.size(); ++i) s.give(i, parts[i]);
+          split_with_sizes(c.cotangent(), sizes, static_cast<std::int64_t>(along));
+      for (std::size_t i = 0; i < parts.size(); ++i) c.give(i, parts[i]);
     };
   }
   return result;
@@ -35,19 +35,19 @@ Tensor record_joined(const Array& joined, const std::vector<Tensor>& tensors, st
 
 /// The array of which a node's cotangents are the parts, if they lie side by side and fill a
 /// storage that nothing else can see.
-std::optional<Array> rejoined(const Step& s, std::size_t along) {
-  if (!s.cotangent().defined()) return std::nullopt;
-  const StoragePtr& storage = array_of("split", s.cotangent()).storage;
-  const Dims& shape = s.input(0).shape;
+std::optional<Array> rejoined(const NodeContext& c, std::size_t along) {
+  if (!c.cotangent().defined()) return std::nullopt;
+  const StoragePtr& storage = array_of("split", c.cotangent()).storage;
+  const Dims& shape = c.input(0).shape;
   if (storage->size() != count(shape) || storage->backing() != nullptr ||
-      std::cmp_not_equal(storage.use_count(), s.node().outputs)) {
+      std::cmp_not_equal(storage.use_count(), c.node().outputs)) {
     return std::nullopt;
   }
   const Dims strides = dense_strides(shape);
   std::int64_t start = 0;
-  for (std::size_t i = 0; i < s.node().outputs; ++i) {
-    const Array& part = optional_array_of(s.cotangent(i));
-    if (part.storage != storage || TensorAccess::impl(s.cotangent(i)).use_count() != 1 ||
+  for (std::size_t i = 0; i < c.node().outputs; ++i) {
+    const Array& part = optional_array_of(c.cotangent(i));
+    if (part.storage != storage || TensorAccess::impl(c.cotangent(i)).use_count() != 1 ||
         part.offset != start * strides[along] || !part.has_strides(strides)) {
       return std::nullopt;
     }
@@ -144,18 +144,18 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int
   }
   if (const std::shared_ptr<Node> node = begin_node("split", {x})) {
     for (const Tensor& part : parts) Node::attach(node, part);
-    node->derivative = [sizes, along, dim](Step& s) {
-      const Edge& input = s.input(0);
-      const std::optional<Array> whole = rejoined(s, along);
+    node->derivative = [sizes, along, dim](NodeContext& c) {
+      const Edge& input = c.input(0);
+      const std::optional<Array> whole = rejoined(c, along);
       std::vector<Tensor> cotangents;
       for (std::size_t i = 0; i < sizes.size(); ++i) {
         Dims shape = input.shape;
         shape[along] = sizes[i];
-        cotangents.push_back(s.cotangent(i).defined()
-                                 ? s.cotangent(i)
+        cotangents.push_back(c.cotangent(i).defined()
+                                 ? c.cotangent(i)
                                  : wrap(filled({}, 0, input.dtype, input.device).expanded(shape)));
       }
-      s.give(0, whole ? record_joined(*whole, cotangents, along) : cat(cotangents, dim));
+      c.give(0, whole ? record_joined(*whole, cotangents, along) : cat(cotangents, dim));
     };
   }
   return parts;

@@ -81,18 +81,18 @@ Tensor solved(const char* op, const Tensor& a, const Tensor& b) {
       on_host(op, "singular", {a, b}, {b.shape()}, [&](std::int64_t n, const Pointers& p) {
         return cpu::solve(n, columns, p[0], p[1], p[2]);
       })[0];
-  return record(op, x, {a, b}, {a, {kResult, for_input(0)}}, [op](Step& s) {
-    const Tensor db = solved(op, turned(s.saved(0)), s.cotangent());
-    s.give(0, [&] { return -matmul(db, turned(s.saved(1))); });
-    s.give(1, db);
+  return record(op, x, {a, b}, {a, {kResult, for_input(0)}}, [op](NodeContext& c) {
+    const Tensor db = solved(op, turned(c.saved(0)), c.cotangent());
+    c.give(0, [&] { return -matmul(db, turned(c.saved(1))); });
+    c.give(1, db);
   });
 }
 
 Tensor inverse(const char* op, const Tensor& a) {
   const Tensor y = solved(op, a.detach(), expand(identity_like(a), a.shape()));
-  return record(op, array_of(op, y), {a}, {kResult}, [](Step& s) {
-    const Tensor back = turned(s.saved(0));
-    s.give(0, -matmul(back, matmul(s.cotangent(), back)));
+  return record(op, array_of(op, y), {a}, {kResult}, [](NodeContext& c) {
+    const Tensor back = turned(c.saved(0));
+    c.give(0, -matmul(back, matmul(c.cotangent(), back)));
   });
 }
 
@@ -110,28 +110,28 @@ Tensor solved_for_matrices(const char* op, const Tensor& a, const Tensor& b) {
 }
 
 // For a = L Lᵀ, and Φ the symmetric matrix that has half the lower triangle of Lᵀ g: L⁻ᵀ Φ L⁻¹.
-void differentiate_cholesky(Step& s) {
-  const char* op = s.node().name;
-  const Tensor upper = turned(s.saved(0));
-  const Tensor lower = tril(matmul(upper, s.cotangent()));
+void differentiate_cholesky(NodeContext& c) {
+  const char* op = c.node().name;
+  const Tensor upper = turned(c.saved(0));
+  const Tensor lower = tril(matmul(upper, c.cotangent()));
   const Tensor phi = (lower + turned(tril(lower, -1))) / 2;
-  s.give(0, solved(op, upper, turned(solved(op, upper, phi))));
+  c.give(0, solved(op, upper, turned(solved(op, upper, phi))));
 }
 
 // V M Vᵀ, where M has the eigenvalues' cotangents on its diagonal, and elsewhere the skew part of
 // Vᵀ g over the gaps between the eigenvalues.
-void differentiate_eigh(Step& s) {
-  const Tensor vectors = s.saved(1);
-  if (s.cotangent(0).defined()) {
-    s.give(0, matmul(vectors * unsqueeze(s.cotangent(0), -2), turned(vectors)));
+void differentiate_eigh(NodeContext& c) {
+  const Tensor vectors = c.saved(1);
+  if (c.cotangent(0).defined()) {
+    c.give(0, matmul(vectors * unsqueeze(c.cotangent(0), -2), turned(vectors)));
   }
-  if (!s.cotangent(1).defined()) return;
-  const Tensor values = s.saved(0);
+  if (!c.cotangent(1).defined()) return;
+  const Tensor values = c.saved(0);
   const Tensor gaps = unsqueeze(values, -2) - unsqueeze(values, -1);
-  const Tensor turns = matmul(turned(vectors), s.cotangent(1));
+  const Tensor turns = matmul(turned(vectors), c.cotangent(1));
   const Tensor m =
       (turns - turned(turns)) / (2 * where(identity_like(vectors) != 0, INFINITY, gaps));
-  s.give(0, matmul(vectors, matmul(m, turned(vectors))));
+  c.give(0, matmul(vectors, matmul(m, turned(vectors))));
 }
 
 }  // namespace
@@ -182,9 +182,9 @@ SignedLog slogdet(const Tensor& a) {
     assign(parts[0], Scalar(1));
     assign(parts[1], Scalar(0));
   }
-  const Tensor log_size = record(op, parts[1], {matrices}, {matrices}, [](Step& s) {
-    const Tensor slopes = turned(inverse("the derivative of linalg::slogdet", s.saved(0)));
-    s.give(0, unsqueeze(unsqueeze(s.cotangent(), -1), -1) * slopes);
+  const Tensor log_size = record(op, parts[1], {matrices}, {matrices}, [](NodeContext& c) {
+    const Tensor slopes = turned(inverse("the derivative of linalg::slogdet", c.saved(0)));
+    c.give(0, unsqueeze(unsqueeze(c.cotangent(), -1), -1) * slopes);
   });
   return {to(wrap(parts[0]), a.dtype()), to(log_size, a.dtype())};
 }

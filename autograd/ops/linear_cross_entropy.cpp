@@ -5,6 +5,7 @@
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/recompute/tiling.h"
 #include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -16,9 +17,6 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 constexpr const char* kLinearLoss = "linear_cross_entropy";
-constexpr std::int64_t kBlockLogits = std::int64_t{1} << 24;
-// Each block adds to all of the weight's gradient, and on a GPU that needs more rows to pay.
-constexpr std::int64_t kBlockBytesOnGpu = std::int64_t{256} << 20;
 
 /// The places of the operands.
 enum LossOperand : std::uint8_t { Hidden, Weight, Labels, ClassWeights, Places };
@@ -63,30 +61,30 @@ Array zero_losses(const Dims& shape, const Tensor& hidden) {
 }
 
 /// The derivative of a sum of losses, whose node has saved the slopes of some operands after them.
-void scale_slopes(const Tiling& tiling, Step& s) {
-  std::vector<bool> unknown = needed_inputs(s);
+void scale_slopes(const Tiling& tiling, NodeContext& c) {
+  std::vector<bool> unknown = needed_inputs(c);
   std::vector<bool> known(Places);
   std::vector<Array> slopes(Places);
   for (std::size_t i = 0; i < Places; ++i) {
-    if (s.needs(i)) slopes[i] = optional_array_of(s.saved(Places + i));
+    if (c.needs(i)) slopes[i] = optional_array_of(c.saved(Places + i));
     known[i] = slopes[i].defined();
     unknown[i] = unknown[i] && !known[i];
   }
-  tiling.differentiate(s, unknown);
+  tiling.differentiate(c, unknown);
 
-  const Tensor& g = s.cotangent();
-  if (Step::recording()) {
-    Tensors operands = operands_and_cotangents(s);
+  const Tensor& g = c.cotangent();
+  if (NodeContext::recording()) {
+    Tensors operands = operands_and_cotangents(c);
     operands.back() = ones_like(g);
     const Tensors recorded = tiling.derivative(known).record(operands, slopes);
     for (std::size_t i = 0; i < Places; ++i) {
-      if (known[i]) s.give(i, recorded[i] * g);
+      if (known[i]) c.give(i, recorded[i] * g);
     }
     return;
   }
   for (std::size_t i = 0; i < Places; ++i) {
     if (!known[i]) continue;
-    s.write(i, [&](const Array& sum, bool fresh) {
+    c.write(i, [&](const Array& sum, bool fresh) {
       if (fresh) return map<functors::Mul>(kLinearLoss, sum, {slopes[i], array_of(kLinearLoss, g)});
       map<functors::AddScaled>(kLinearLoss, sum, {sum, slopes[i], array_of(kLinearLoss, g)});
     });
@@ -166,10 +164,10 @@ Tensor detail::cross_entropy_by_blocks(const Tensor& hidden, const Tensor& weigh
 
 Tensor linear_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
                             const CrossEntropyOptions& options) {
-  const auto size = static_cast<std::int64_t>(element_size(array_of(kLinearLoss, hidden).dtype()));
-  const bool on_cpu = hidden.device().type == DeviceType::Cpu;
-  return cross_entropy_by_blocks(hidden, weight, labels, options,
-                                 on_cpu ? kBlockLogits : kBlockBytesOnGpu / size);
+  const DType dtype = kernel_dtype(array_of(kLinearLoss, hidden));
+  return cross_entropy_by_blocks(
+      hidden, weight, labels, options,
+      traits(hidden.device()).product_block_bytes / static_cast<std::int64_t>(element_size(dtype)));
 }
 
 }  // namespace shardgrad

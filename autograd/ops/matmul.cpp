@@ -32,9 +32,9 @@ Tensor batched(const Tensor& a, const Tensor& b) {
       Array::empty("matmul", with_sides(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
   multiply("matmul", matrices(left), matrices(right), matrices(out), false);
   return record("matmul", std::move(out), {a, b}, {{a, for_input(1)}, {b, for_input(0)}},
-                [](Step& s) {
-                  s.give(0, [&] { return batched(s.cotangent(), transpose(s.saved(1), -1, -2)); });
-                  s.give(1, [&] { return batched(transpose(s.saved(0), -1, -2), s.cotangent()); });
+                [](NodeContext& c) {
+                  c.give(0, [&] { return batched(c.cotangent(), transpose(c.saved(1), -1, -2)); });
+                  c.give(1, [&] { return batched(transpose(c.saved(0), -1, -2), c.cotangent()); });
                 });
 }
 

@@ -77,8 +77,7 @@ std::vector<Tensor> coordinates(const char* op, const Dims& shape,
 
 }  // namespace
 
-Tensor no_adl::scatter(const Tensor& x, std::int64_t dim, const Tensor& index,
-                       const Operand& source) {
+Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, const Operand& source) {
   constexpr const char* op = "scatter";
   const Dims& shape = array_of(op, x).shape;
   const std::size_t along = checked_dim(op, dim, shape);
@@ -97,8 +96,8 @@ Tensor no_adl::scatter(const Tensor& x, std::int64_t dim, const Tensor& index,
   return reshape(with_rows(flatten(x), flatten(places), flatten(values)), shape);
 }
 
-Tensor no_adl::index_put(const Tensor& x, const std::vector<Tensor>& indices, const Operand& values,
-                         bool accumulate) {
+Tensor index_put(const Tensor& x, const std::vector<Tensor>& indices, const Operand& values,
+                 bool accumulate) {
   constexpr const char* op = "index_put";
   const Dims& shape = array_of(op, x).shape;
   const std::vector<Tensor> picked = coordinates(op, shape, indices);
@@ -122,7 +121,7 @@ Tensor no_adl::index_put(const Tensor& x, const std::vector<Tensor>& indices, co
                  shape);
 }
 
-Tensor no_adl::masked_select(const Tensor& x, const Tensor& mask) {
+Tensor masked_select(const Tensor& x, const Tensor& mask) {
   constexpr const char* op = "masked_select";
   if (array_of(op, mask).dtype() != DType::Bool) {
     fail("{}: the mask is {}, not bool; compare it, as in `mask != 0`", op, mask.dtype());

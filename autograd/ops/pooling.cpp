@@ -24,10 +24,11 @@ Array pooled(const char* op, Pooler kind, const Pooling& pooling, const Tensor& 
 /// Taking the windows' means and sharing them out again are each other's derivative.
 Tensor linear_pooling(const char* op, Pooler kind, const Pooling& pooling, const Tensor& x,
                       const Dims& shape) {
-  return record(op, pooled(op, kind, pooling, x, shape), {x}, {}, [op, kind, pooling](Step& s) {
-    const Pooler back = kind == Pooler::Mean ? Pooler::Shares : Pooler::Mean;
-    s.give(0, linear_pooling(op, back, pooling, s.cotangent(), s.input(0).shape));
-  });
+  return record(op, pooled(op, kind, pooling, x, shape), {x}, {},
+                [op, kind, pooling](NodeContext& c) {
+                  const Pooler back = kind == Pooler::Mean ? Pooler::Shares : Pooler::Mean;
+                  c.give(0, linear_pooling(op, back, pooling, c.cotangent(), c.input(0).shape));
+                });
 }
 
 Dims pooled_shape(const Images& images, const Pooling& pooling) {
@@ -46,20 +47,20 @@ Tensor winning_pixels(const char* op, const Pooling& pooling, const Tensor& x,
   const std::int64_t planes = window.images * window.channels;
   const Tensor values = gather(x.detach().reshape({planes, window.pixels()}), 1,
                                winners.reshape({planes, window.positions()}));
-  const auto derivative = [op, pooling](Step& s) {
-    const Tensor indices = s.saved(0);
-    GradientSum sum = s.open_sum(0);
+  const auto derivative = [op, pooling](NodeContext& c) {
+    const Tensor indices = c.saved(0);
+    GradientSum sum = c.open_sum(0);
     launch(op,
-           {reading(array_of(op, indices)), reading(array_of(op, s.cotangent())),
+           {reading(array_of(op, indices)), reading(array_of(op, c.cotangent())),
             reading(optional_array_of(sum.before)), writing(sum.after)},
            [&](const Launch& call) {
              call.backend.images().unpool(call.stream, pooling, call[0], call[1], call.total(2));
            });
     const Tensor term =
-        record(op, sum.after, {s.cotangent()}, {indices}, [op, pooling](Step& back) {
+        record(op, sum.after, {c.cotangent()}, {indices}, [op, pooling](NodeContext& back) {
           back.give(0, winning_pixels(op, pooling, back.cotangent(), back.saved(0)));
         });
-    s.close_sum(0, std::move(sum), term);
+    c.close_sum(0, std::move(sum), term);
   };
   return record(op, array_of(op, values).as(winners.shape()), {x}, {winners}, derivative);
 }
@@ -130,7 +131,7 @@ TopK adaptive_max_pool(const char* op, std::size_t sides, const Tensor& x, const
 
 }  // namespace
 
-Tensor no_adl::avg_pool1d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
+Tensor avg_pool1d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
   return avg_pool("avg_pool1d", 1, x, kernel_size, options);
 }
 
@@ -138,11 +139,11 @@ Tensor avg_pool2d(const Tensor& x, const Dims& kernel_size, const PoolOptions& o
   return avg_pool("avg_pool2d", 2, x, kernel_size, options);
 }
 
-Tensor no_adl::avg_pool3d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
+Tensor avg_pool3d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
   return avg_pool("avg_pool3d", 3, x, kernel_size, options);
 }
 
-Tensor no_adl::max_pool1d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
+Tensor max_pool1d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
   return max_pool("max_pool1d", 1, x, kernel_size, options).values;
 }
 
@@ -150,58 +151,55 @@ Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const PoolOptions& o
   return max_pool("max_pool2d", 2, x, kernel_size, options).values;
 }
 
-Tensor no_adl::max_pool3d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
+Tensor max_pool3d(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
   return max_pool("max_pool3d", 3, x, kernel_size, options).values;
 }
 
-TopK no_adl::max_pool1d_with_indices(const Tensor& x, const Dims& kernel_size,
-                                     const PoolOptions& options) {
+TopK max_pool1d_with_indices(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
   return max_pool("max_pool1d", 1, x, kernel_size, options);
 }
 
-TopK no_adl::max_pool2d_with_indices(const Tensor& x, const Dims& kernel_size,
-                                     const PoolOptions& options) {
+TopK max_pool2d_with_indices(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
   return max_pool("max_pool2d", 2, x, kernel_size, options);
 }
 
-TopK no_adl::max_pool3d_with_indices(const Tensor& x, const Dims& kernel_size,
-                                     const PoolOptions& options) {
+TopK max_pool3d_with_indices(const Tensor& x, const Dims& kernel_size, const PoolOptions& options) {
   return max_pool("max_pool3d", 3, x, kernel_size, options);
 }
 
-Tensor no_adl::adaptive_avg_pool1d(const Tensor& x, const Dims& output_size) {
+Tensor adaptive_avg_pool1d(const Tensor& x, const Dims& output_size) {
   return adaptive_avg_pool("adaptive_avg_pool1d", 1, x, output_size);
 }
 
-Tensor no_adl::adaptive_avg_pool2d(const Tensor& x, const Dims& output_size) {
+Tensor adaptive_avg_pool2d(const Tensor& x, const Dims& output_size) {
   return adaptive_avg_pool("adaptive_avg_pool2d", 2, x, output_size);
 }
 
-Tensor no_adl::adaptive_avg_pool3d(const Tensor& x, const Dims& output_size) {
+Tensor adaptive_avg_pool3d(const Tensor& x, const Dims& output_size) {
   return adaptive_avg_pool("adaptive_avg_pool3d", 3, x, output_size);
 }
 
-Tensor no_adl::adaptive_max_pool1d(const Tensor& x, const Dims& output_size) {
+Tensor adaptive_max_pool1d(const Tensor& x, const Dims& output_size) {
   return adaptive_max_pool1d_with_indices(x, output_size).values;
 }
 
-TopK no_adl::adaptive_max_pool1d_with_indices(const Tensor& x, const Dims& output_size) {
+TopK adaptive_max_pool1d_with_indices(const Tensor& x, const Dims& output_size) {
   return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size);
 }
 
-Tensor no_adl::adaptive_max_pool2d(const Tensor& x, const Dims& output_size) {
+Tensor adaptive_max_pool2d(const Tensor& x, const Dims& output_size) {
   return adaptive_max_pool2d_with_indices(x, output_size).values;
 }
 
-TopK no_adl::adaptive_max_pool2d_with_indices(const Tensor& x, const Dims& output_size) {
+TopK adaptive_max_pool2d_with_indices(const Tensor& x, const Dims& output_size) {
   return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size);
 }
 
-Tensor no_adl::adaptive_max_pool3d(const Tensor& x, const Dims& output_size) {
+Tensor adaptive_max_pool3d(const Tensor& x, const Dims& output_size) {
   return adaptive_max_pool3d_with_indices(x, output_size).values;
 }
 
-TopK no_adl::adaptive_max_pool3d_with_indices(const Tensor& x, const Dims& output_size) {
+TopK adaptive_max_pool3d_with_indices(const Tensor& x, const Dims& output_size) {
   return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size);
 }
 

@@ -44,13 +44,13 @@ Tensor recurrence(const char* op, const Tensor& factors, const Tensor& terms, bo
   });
   const double start = terms.defined() ? 0 : 1;
   return record(op, std::move(y), {factors, terms}, {factors, {kResult, for_input(0)}},
-                [op, reversed, start](Step& s) {
+                [op, reversed, start](NodeContext& c) {
                   const Tensor g =
-                      recurrence(op, shifted(s.saved(0), !reversed, 0), s.cotangent(), !reversed);
-                  s.give(1, g);
-                  s.give(0, [&] {
+                      recurrence(op, shifted(c.saved(0), !reversed, 0), c.cotangent(), !reversed);
+                  c.give(1, g);
+                  c.give(0, [&] {
                     // Beside an exact 0, the other side of a factor may well have overflowed.
-                    const Tensor before = shifted(s.saved(1), reversed, start);
+                    const Tensor before = shifted(c.saved(1), reversed, start);
                     const auto unless_void = [](const Tensor& x, const Tensor& other) {
                       return where(logical_and(other == 0, abs(x.detach()) == INFINITY), 0, x);
                     };
@@ -61,7 +61,7 @@ Tensor recurrence(const char* op, const Tensor& factors, const Tensor& terms, bo
 
 }  // namespace
 
-Tensor no_adl::prod(const Tensor& x, const Dims& dims, bool keepdim) {
+Tensor prod(const Tensor& x, const Dims& dims, bool keepdim) {
   const Dims& shape = array_of("prod", x).shape;
   const DimSet set = checked_dims("prod", dims, shape);
   if (x.numel() == 0) return sum(x, dims, keepdim) + 1;
@@ -76,7 +76,7 @@ Tensor no_adl::prod(const Tensor& x, const Dims& dims, bool keepdim) {
   return finished(reshape(select(recurrence("prod", rows, {}, false), 1, -1), result), x);
 }
 
-Tensor no_adl::cumprod(const Tensor& x, std::int64_t dim) {
+Tensor cumprod(const Tensor& x, std::int64_t dim) {
   const Dims& shape = array_of("cumprod", x).shape;
   const Axis axis = axis_of(shape, checked_dim("cumprod", dim, shape));
   if (x.numel() == 0) return finished(x, x);

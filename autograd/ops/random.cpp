@@ -1,7 +1,7 @@
 #include "shardgrad/autograd/ops/random.h"
 
 #include "shardgrad/autograd/engine/record.h"
-#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/autograd/random/keys.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/recipe.h"
@@ -42,11 +42,11 @@ void mask_into(const GradientSum& sum, const Tensor& x, const Recipe& recipe) {
 
 // The mask is made again from its key for the derivative, so nothing is saved.
 Tensor record_masked(Array out, const Tensor& x, const Recipe& recipe) {
-  return record("dropout", std::move(out), {x}, {}, [recipe](Step& s) {
-    GradientSum sum = s.open_sum(0);
-    mask_into(sum, s.cotangent(), recipe);
-    const Tensor term = record_masked(sum.after, s.cotangent(), recipe);
-    s.close_sum(0, std::move(sum), term);
+  return record("dropout", std::move(out), {x}, {}, [recipe](NodeContext& c) {
+    GradientSum sum = c.open_sum(0);
+    mask_into(sum, c.cotangent(), recipe);
+    const Tensor term = record_masked(sum.after, c.cotangent(), recipe);
+    c.close_sum(0, std::move(sum), term);
   });
 }
 

@@ -50,7 +50,7 @@ Tensor positions_repeated(const char* op, const Tensor& counts) {
 
 }  // namespace
 
-Tensor no_adl::flip(const Tensor& x, const Dims& dims) {
+Tensor flip(const Tensor& x, const Dims& dims) {
   checked_dims("flip", dims, array_of("flip", x).shape);
   Tensor y = x;
   for (const std::int64_t dim : dims) {
@@ -60,7 +60,7 @@ Tensor no_adl::flip(const Tensor& x, const Dims& dims) {
   return apart(y, x);
 }
 
-Tensor no_adl::roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
+Tensor roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
   const Dims& shape = array_of("roll", x).shape;
   if (shifts.size() != std::max<std::size_t>(dims.size(), 1)) {
     fail("roll: the shifts {} are not one for each of the dimensions {}", shifts, dims);
@@ -77,7 +77,7 @@ Tensor no_adl::roll(const Tensor& x, const Dims& shifts, const Dims& dims) {
   return apart(y, x);
 }
 
-Tensor no_adl::repeat(const Tensor& x, const Dims& repeats) {
+Tensor repeat(const Tensor& x, const Dims& repeats) {
   Dims shape = array_of("repeat", x).shape;
   if (repeats.size() < shape.size()) {
     fail("repeat: the repeats {} are fewer than the dimensions of {}", repeats, shape);
@@ -91,8 +91,7 @@ Tensor no_adl::repeat(const Tensor& x, const Dims& repeats) {
   return apart(y, first);
 }
 
-Tensor no_adl::repeat_interleave(const Tensor& x, const Operand& repeats,
-                                 std::optional<std::int64_t> dim) {
+Tensor repeat_interleave(const Tensor& x, const Operand& repeats, std::optional<std::int64_t> dim) {
   constexpr const char* op = "repeat_interleave";
   const Tensor slices = array_of(op, x).rank() > 0 && dim ? x : flatten(x);
   const std::size_t along = checked_dim(op, dim.value_or(0), slices.shape());
@@ -113,7 +112,7 @@ Tensor no_adl::repeat_interleave(const Tensor& x, const Operand& repeats,
   return index_select(slices, static_cast<std::int64_t>(along), positions_repeated(op, counts));
 }
 
-std::vector<Tensor> no_adl::unbind(const Tensor& x, std::int64_t dim) {
+std::vector<Tensor> unbind(const Tensor& x, std::int64_t dim) {
   const Dims& shape = array_of("unbind", x).shape;
   if (shape.empty()) fail("unbind: a scalar has no dimension {}", dim);
   if (shape[checked_dim("unbind", dim, shape)] == 0) return {};
@@ -122,7 +121,7 @@ std::vector<Tensor> no_adl::unbind(const Tensor& x, std::int64_t dim) {
   return slices;
 }
 
-std::vector<Tensor> no_adl::meshgrid(const std::vector<Tensor>& vectors, Indexing indexing) {
+std::vector<Tensor> meshgrid(const std::vector<Tensor>& vectors, Indexing indexing) {
   if (vectors.empty() || vectors.size() > Dims::kCapacity) {
     fail("meshgrid: {} vectors are not from 1 to {}", vectors.size(), Dims::kCapacity);
   }

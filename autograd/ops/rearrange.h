@@ -13,8 +13,6 @@ enum class Indexing : std::uint8_t {
   XY,  ///< The same with the first two swapped, as in a picture.
 };
 
-namespace no_adl {
-
 /// A copy that is reversed along `dims`.
 Tensor flip(const Tensor& x, const Dims& dims);
 /// A copy that is moved forward by a shift along each of `dims`, with what falls off the end at
@@ -40,5 +38,4 @@ Tensor diag(const Tensor& x, std::int64_t offset = 0);
 /// The sum of a matrix's diagonal.
 Tensor trace(const Tensor& x);
 
-}  // namespace no_adl
 }  // namespace shardgrad

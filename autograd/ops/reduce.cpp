@@ -39,10 +39,11 @@ Tensor total(const char* op, const Tensor& x, DimSet dims, bool keepdim,
   const Array& array = array_of(op, x);
   const Array out = densified(reduced(op, kind, array, dims), promote(array.dtype(), DType::Int64));
   const std::int64_t divisor = kind == Reducer::Mean ? reduced_count(array.shape, dims) : 1;
-  return record(op, out.as(reduced_shape(array.shape, dims, keepdim)), {x}, {}, [=](Step& s) {
-    const Tensor g = divisor == 1 ? s.cotangent() : s.cotangent() / divisor;
-    s.give(0, expand(realigned(g, s.input(0).shape, dims), s.input(0).shape));
-  });
+  return record(op, out.as(reduced_shape(array.shape, dims, keepdim)), {x}, {},
+                [=](NodeContext& c) {
+                  const Tensor g = divisor == 1 ? c.cotangent() : c.cotangent() / divisor;
+                  c.give(0, expand(realigned(g, c.input(0).shape, dims), c.input(0).shape));
+                });
 }
 
 Tensor extreme(const char* op, Reducer kind, const Tensor& x, const Dims& dims, bool keepdim) {
@@ -51,11 +52,11 @@ Tensor extreme(const char* op, Reducer kind, const Tensor& x, const Dims& dims, 
   check_has_elements(op, array.shape, set);
   const Array out = densified(reduced(op, kind, array, set), array.dtype());
   return record(op, out.as(reduced_shape(array.shape, set, keepdim)), {x}, {x, kResult},
-                [op, set](Step& s) {
-                  const Dims& shape = s.input(0).shape;
-                  const Tensor winners = s.saved(0) == realigned(s.saved(1), shape, set);
+                [op, set](NodeContext& c) {
+                  const Dims& shape = c.input(0).shape;
+                  const Tensor winners = c.saved(0) == realigned(c.saved(1), shape, set);
                   const Tensor ties = total(op, winners, set, true);
-                  s.give(0, realigned(s.cotangent(), shape, set) / ties * winners);
+                  c.give(0, realigned(c.cotangent(), shape, set) / ties * winners);
                 });
 }
 
@@ -80,7 +81,7 @@ Tensor running_sum(const Tensor& x, std::size_t dim, bool reversed) {
     call.backend.cumsum(call.stream, axis_of(in.shape, dim), reversed, call[0], call[1]);
   });
   return record("cumsum", densified(out, promote(x.dtype(), DType::Int64)), {x}, {},
-                [=](Step& s) { s.give(0, running_sum(s.cotangent(), dim, !reversed)); });
+                [=](NodeContext& c) { c.give(0, running_sum(c.cotangent(), dim, !reversed)); });
 }
 
 /// The p-norm's value, in float32 for bfloat16. Powers above 1 are taken of shares of the largest
@@ -105,14 +106,14 @@ Tensor norm_slopes(double p, const Tensor& g, const Tensor& x, const Tensor& y) 
 
 /// The p-norm for a finite p, with its dimensions kept.
 Tensor finite_norm(const Tensor& x, double p, DimSet dims) {
-  return record("norm", norm_values(x, p, dims), {x}, {x, kResult}, [p](Step& s) {
-    const std::vector in{s.cotangent(), s.saved(0), s.saved(1)};
+  return record("norm", norm_values(x, p, dims), {x}, {x, kResult}, [p](NodeContext& c) {
+    const std::vector in{c.cotangent(), c.saved(0), c.saved(1)};
     const Tensor slopes = norm_slopes(p, in[0].detach(), in[1].detach(), in[2].detach());
     // As a tiling, so that a graph keeps only the operands, and bfloat16 is rounded once.
     const Tiling tiling = formula_tiling("norm", in[1], 0, {{}, {}, {}}, [p](const auto& wide) {
       return norm_slopes(p, wide[0], wide[1], wide[2]);
     });
-    s.give(0, tiling.record(in, {densified(array_of("norm", slopes), in[1].dtype())})[0]);
+    c.give(0, tiling.record(in, {densified(array_of("norm", slopes), in[1].dtype())})[0]);
   });
 }
 
@@ -120,8 +121,9 @@ Tensor finite_norm(const Tensor& x, double p, DimSet dims) {
 Tensor squares_over(const Tensor& x, double divisor, DimSet dims) {
   const Tensor plain = total("var", square(x.detach()), dims, true) / divisor;
   const Tensor by_norm = square(wrap(norm_values(x, 2, dims)) / std::sqrt(divisor));
-  return record("var", array_of("var", where(isfinite(plain), plain, by_norm)), {x}, {x},
-                [divisor](Step& s) { s.give(0, s.cotangent() * (2 / divisor) * s.saved(0)); });
+  return record(
+      "var", array_of("var", where(isfinite(plain), plain, by_norm)), {x}, {x},
+      [divisor](NodeContext& c) { c.give(0, c.cotangent() * (2 / divisor) * c.saved(0)); });
 }
 
 /// `measure` of the distances to the mean, and of the corrected count.
@@ -160,7 +162,7 @@ Tensor argmax(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
   return first_largest("argmax", array_of("argmax", x), dim, keepdim);
 }
 
-Tensor no_adl::argmin(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
+Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim, bool keepdim) {
   // The lowest integer has no negative.
   const Operand top = is_floating(array_of("argmin", x).dtype()) ? 0 : -1;
   return first_largest("argmin", pointwise<functors::Sub>("argmin", {top, x}), dim, keepdim);
@@ -203,7 +205,7 @@ Tensor var(const Tensor& x, const Dims& dims, VarOptions options) {
   return spread("var", x, dims, options, squares_over);
 }
 
-Tensor no_adl::std(const Tensor& x, const Dims& dims, VarOptions options) {
+Tensor std(const Tensor& x, const Dims& dims, VarOptions options) {
   return spread("std", x, dims, options, [](const Tensor& centred, double divisor, DimSet set) {
     return finite_norm(centred, 2, set) / std::sqrt(divisor);
   });

@@ -39,8 +39,6 @@ Tensor var(const Tensor& x, const Dims& dims = {}, VarOptions options = {});
 /// The running sum along `dim`; int64 for bools.
 Tensor cumsum(const Tensor& x, std::int64_t dim);
 
-namespace no_adl {
-
 /// The position of the first smallest value along `dim`, or in the flattened tensor.
 Tensor argmin(const Tensor& x, std::optional<std::int64_t> dim = {}, bool keepdim = false);
 /// The square root of `var`. Where it is 0, so is every derivative.
@@ -50,5 +48,4 @@ Tensor prod(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 /// The running product along `dim`; int64 for bools. Its derivatives are exact at zeros too.
 Tensor cumprod(const Tensor& x, std::int64_t dim);
 
-}  // namespace no_adl
 }  // namespace shardgrad

@@ -77,7 +77,7 @@ std::vector<Resizing> resizings(const Images& images, const InterpolateOptions& 
 
 }  // namespace
 
-Tensor no_adl::interpolate(const Tensor& x, const InterpolateOptions& options) {
+Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   constexpr const char* op = "interpolate";
   Dims shape = array_of(op, x).shape;
   if (shape.size() < 3 || shape.size() > 5) {

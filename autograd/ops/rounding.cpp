@@ -16,7 +16,7 @@ namespace {
 
 Tensor flat(const char* op, Array value, const Tensor& x) {
   return record(op, std::move(value), {x}, {kResult},
-                [](Step& s) { s.give(0, flat_slope(s.saved(0))); });
+                [](NodeContext& c) { c.give(0, flat_slope(c.saved(0))); });
 }
 
 template <class F>
@@ -26,11 +26,11 @@ Tensor whole(const char* op, const Tensor& x) {
 
 }  // namespace
 
-Tensor no_adl::floor(const Tensor& x) { return whole<Floor>("floor", x); }
+Tensor floor(const Tensor& x) { return whole<Floor>("floor", x); }
 
-Tensor no_adl::ceil(const Tensor& x) { return whole<Ceil>("ceil", x); }
+Tensor ceil(const Tensor& x) { return whole<Ceil>("ceil", x); }
 
-Tensor no_adl::round(const Tensor& x, RoundOptions options) {
+Tensor round(const Tensor& x, RoundOptions options) {
   if (options.decimals == 0) return whole<Round>("round", x);
   floating_array_of("round", x);
   if (options.decimals < -308 || options.decimals > 308) {
@@ -43,17 +43,18 @@ Tensor no_adl::round(const Tensor& x, RoundOptions options) {
   return flat("round", array_of("round", where(isfinite(y), y, wide).to(x.dtype())), x);
 }
 
-Tensor no_adl::remainder(const Operand& a, const Operand& b) {
+Tensor remainder(const Operand& a, const Operand& b) {
   Array rest = pointwise<Remainder>("remainder", {a, b});
   if (!is_floating(rest.dtype()) && (b == 0).any().item<bool>()) {
     fail("remainder: an integer cannot be divided by 0");
   }
   return record("remainder", std::move(rest), {a, b},
-                {{a, for_input(1)}, {b, for_input(1)}, {kResult, for_input(1)}}, [](Step& s) {
-                  s.give(0, s.cotangent());
-                  s.give(1, [&] {
-                    const Tensor taken = widened("remainder", s.saved(2)) - s.operand(0);
-                    return s.cotangent() * round(taken.detach() / s.operand(1));
+                {{a, for_input(1)}, {b, for_input(1)}, {kResult, for_input(1)}},
+                [](NodeContext& c) {
+                  c.give(0, c.cotangent());
+                  c.give(1, [&] {
+                    const Tensor taken = widened("remainder", c.saved(2)) - c.operand(0);
+                    return c.cotangent() * round(taken.detach() / c.operand(1));
                   });
                 });
 }

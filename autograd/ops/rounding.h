@@ -12,8 +12,6 @@ struct RoundOptions {
   int decimals = 0;  ///< Rounds to a multiple of 10 to the power of minus this instead.
 };
 
-namespace no_adl {
-
 /// The greatest whole number that is at most x.
 Tensor floor(const Tensor& x);
 /// The least whole number that is at least x.
@@ -23,5 +21,4 @@ Tensor round(const Tensor& x, RoundOptions options = {});
 /// a − b floor(a / b), which has the sign of b. It throws for an integer b of 0.
 Tensor remainder(const Operand& a, const Operand& b);
 
-}  // namespace no_adl
 }  // namespace shardgrad

@@ -73,18 +73,18 @@ Tensor nonzero(const Tensor& x) {
   return wrap(out);
 }
 
-TopK no_adl::sort(const Tensor& x, std::int64_t dim, bool descending) {
+TopK sort(const Tensor& x, std::int64_t dim, bool descending) {
   const Array& array = array_of("sort", x);
   const Tensor indices =
       wrap(order_of("sort", array, checked_dim("sort", dim, array.shape), descending));
   return {gather(x, dim, indices), indices};
 }
 
-TopK no_adl::max(const Tensor& x, std::int64_t dim, bool keepdim) {
+TopK max(const Tensor& x, std::int64_t dim, bool keepdim) {
   return extreme("max", x, dim, keepdim, argmax);
 }
 
-TopK no_adl::min(const Tensor& x, std::int64_t dim, bool keepdim) {
+TopK min(const Tensor& x, std::int64_t dim, bool keepdim) {
   return extreme("min", x, dim, keepdim, argmin);
 }
 

@@ -22,8 +22,6 @@ TopK topk(const Tensor& x, std::int64_t k, std::int64_t dim = -1, bool largest =
 /// The int64 coordinates of the elements that are not zero, as [count, x.dim()] in row-major order.
 Tensor nonzero(const Tensor& x);
 
-namespace no_adl {
-
 /// The elements in order along `dim`.
 TopK sort(const Tensor& x, std::int64_t dim = -1, bool descending = false);
 /// The first largest element along `dim`, which alone takes the gradient.
@@ -31,5 +29,4 @@ TopK max(const Tensor& x, std::int64_t dim, bool keepdim = false);
 /// The first smallest element along `dim`, or the first NaN, which alone takes the gradient.
 TopK min(const Tensor& x, std::int64_t dim, bool keepdim = false);
 
-}  // namespace no_adl
 }  // namespace shardgrad

@@ -5,7 +5,7 @@
 /// \file
 /// Elementwise trigonometric and hyperbolic functions, beyond `sin`, `cos` and `tanh`.
 
-namespace shardgrad::no_adl {
+namespace shardgrad {
 
 /// The tangent.
 Tensor tan(const Tensor& x);
@@ -22,4 +22,4 @@ Tensor sinh(const Tensor& x);
 /// The hyperbolic cosine.
 Tensor cosh(const Tensor& x);
 
-}  // namespace shardgrad::no_adl
+}  // namespace shardgrad

@@ -9,6 +9,7 @@
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/recompute/tiling.h"
+#include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -35,7 +36,7 @@ Tensor unit_vectors(const char* op, const Tensor& x, const NormalizeOptions& opt
 Tensor distances(const Tensor& a, const Tensor& b, double p) {
   const Dims shape{a.size(0), a.size(1), b.size(2)};
   const std::int64_t pairs =
-      Tiling::suitable_elements(a.device()) / std::max<std::int64_t>(a.size(3), 1);
+      traits(a.device()).tile_elements / std::max<std::int64_t>(a.size(3), 1);
   const auto cut = [shape, pairs](std::size_t /*order*/,
                                   FunctionRef<void(const Tiling::Tile&)> visit) {
     if (count(shape) == 0) return;
@@ -60,7 +61,7 @@ Tensor distances(const Tensor& a, const Tensor& b, double p) {
 
 }  // namespace
 
-Tensor no_adl::outer(const Tensor& a, const Tensor& b) {
+Tensor outer(const Tensor& a, const Tensor& b) {
   const Dims& columns = array_of("outer", b).shape;
   if (array_of("outer", a).rank() != 1 || columns.size() != 1) {
     fail("outer: {} and {} are not both vectors", a.shape(), columns);
@@ -68,7 +69,7 @@ Tensor no_adl::outer(const Tensor& a, const Tensor& b) {
   return unsqueeze(a, 1) * b;
 }
 
-Tensor no_adl::cross(const Tensor& a, const Tensor& b, std::int64_t dim) {
+Tensor cross(const Tensor& a, const Tensor& b, std::int64_t dim) {
   const Tensor u = widened("cross", a);
   const Tensor v = widened("cross", b);
   const std::size_t along = checked_dim("cross", dim, a.shape());
@@ -81,7 +82,7 @@ Tensor no_adl::cross(const Tensor& a, const Tensor& b, std::int64_t dim) {
   return to(y, narrowed(y, a, b));
 }
 
-Tensor no_adl::cdist(const Tensor& a, const Tensor& b, double p) {
+Tensor cdist(const Tensor& a, const Tensor& b, double p) {
   constexpr const char* op = "cdist";
   if (floating_array_of(op, a).dtype() != floating_array_of(op, b).dtype()) {
     fail("{}: its operands are {} and {}; convert one with to(dtype)", op, a.dtype(), b.dtype());
@@ -107,13 +108,12 @@ Tensor no_adl::cdist(const Tensor& a, const Tensor& b, double p) {
   return to(reshape(y, with_sides(a.size(-2), b.size(-2))), a.dtype());
 }
 
-Tensor no_adl::normalize(const Tensor& x, NormalizeOptions options) {
+Tensor normalize(const Tensor& x, NormalizeOptions options) {
   const Tensor y = unit_vectors("normalize", x, options);
   return to(y, x.dtype());
 }
 
-Tensor no_adl::cosine_similarity(const Tensor& a, const Tensor& b,
-                                 CosineSimilarityOptions options) {
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, CosineSimilarityOptions options) {
   constexpr const char* op = "cosine_similarity";
   const Dims shape =
       broadcast_shapes(op, floating_array_of(op, a).shape, floating_array_of(op, b).shape);

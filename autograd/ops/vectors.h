@@ -20,8 +20,6 @@ struct CosineSimilarityOptions {
   double eps = 1e-8;     ///< The least that a vector's length counts as.
 };
 
-namespace no_adl {
-
 /// The matrix of the products of each element of one vector with each of another.
 Tensor outer(const Tensor& a, const Tensor& b);
 /// The cross product of vectors of 3 elements along `dim`, broadcast over the rest.
@@ -35,5 +33,4 @@ Tensor normalize(const Tensor& x, NormalizeOptions options = {});
 /// The cosine of the angle between vectors along a dimension, broadcast over the rest.
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, CosineSimilarityOptions options = {});
 
-}  // namespace no_adl
 }  // namespace shardgrad

@@ -14,14 +14,14 @@ namespace {
 
 /// Records a result whose cotangent is its input's too, but for broadcasting and type.
 Tensor passed_on(const char* op, Array result, const Tensor& x) {
-  return record(op, std::move(result), {x}, {}, [](Step& s) { s.give(0, s.cotangent()); });
+  return record(op, std::move(result), {x}, {}, [](NodeContext& c) { c.give(0, c.cotangent()); });
 }
 
 Tensor reshaped(const char* op, const Tensor& x, const Dims& shape) {
   const Array& array = array_of(op, x);
   if (shape == array.shape) return x;
   return record(op, regrouped(array, shape), {x}, {},
-                [op](Step& s) { s.give(0, reshaped(op, s.cotangent(), s.input(0).shape)); });
+                [op](NodeContext& c) { c.give(0, reshaped(op, c.cotangent(), c.input(0).shape)); });
 }
 
 /// A slice along one dimension, or a single index of it.
@@ -42,18 +42,18 @@ Tensor take_part(const Tensor& x, const Part& part);
 Tensor add_to_part(const Tensor& sum, const Part& part, const Tensor& x) {
   const Array& out = array_of(part.op(), sum);
   accumulate(part.of(out), array_of(part.op(), x), false);
-  return record(part.op(), out, {sum, x}, {}, [part](Step& s) {
-    s.give(0, s.cotangent());
-    s.give(1, [&] { return take_part(s.cotangent(), part); });
+  return record(part.op(), out, {sum, x}, {}, [part](NodeContext& c) {
+    c.give(0, c.cotangent());
+    c.give(1, [&] { return take_part(c.cotangent(), part); });
   });
 }
 
 Tensor take_part(const Tensor& x, const Part& part) {
-  return picked(record(part.op(), part.of(array_of(part.op(), x)), {x}, {}, [part](Step& s) {
-    if (Step::recording()) return s.give(0, add_to_part(s.take_sum(0), part, s.cotangent()));
-    s.write(0, [&](const Array& sum, bool fresh) {
+  return picked(record(part.op(), part.of(array_of(part.op(), x)), {x}, {}, [part](NodeContext& c) {
+    if (NodeContext::recording()) return c.give(0, add_to_part(c.take_sum(0), part, c.cotangent()));
+    c.write(0, [&](const Array& sum, bool fresh) {
       if (fresh) assign(sum, Scalar(0));
-      accumulate(part.of(sum), array_of(part.op(), s.cotangent()), fresh);
+      accumulate(part.of(sum), array_of(part.op(), c.cotangent()), fresh);
     });
   }));
 }
@@ -109,7 +109,7 @@ Tensor permute(const Tensor& x, const Dims& order) {
     fail("permute: {} does not name each dimension of {} once", order, array.shape);
   }
   return record("permute", array.permuted(forward), {x}, {},
-                [inverse](Step& s) { s.give(0, permute(s.cotangent(), inverse)); });
+                [inverse](NodeContext& c) { c.give(0, permute(c.cotangent(), inverse)); });
 }
 
 Tensor transpose(const Tensor& x, std::int64_t a, std::int64_t b) {
@@ -118,7 +118,7 @@ Tensor transpose(const Tensor& x, std::int64_t a, std::int64_t b) {
   const std::size_t second = checked_dim("transpose", b, array.shape);
   if (first == second) return x;
   return record("transpose", array.transposed(first, second), {x}, {},
-                [a, b](Step& s) { s.give(0, transpose(s.cotangent(), a, b)); });
+                [a, b](NodeContext& c) { c.give(0, transpose(c.cotangent(), a, b)); });
 }
 
 Tensor expand(const Tensor& x, const Dims& shape) {
@@ -187,7 +187,7 @@ Tensor to(const Tensor& x, Device device) {
   const Array& array = array_of("to", x);
   if (array.device() == device) return x;
   return record("to", moved(array, device), {x}, {},
-                [](Step& s) { s.give(0, to(s.cotangent(), s.input(0).device)); });
+                [](NodeContext& c) { c.give(0, to(c.cotangent(), c.input(0).device)); });
 }
 
 }  // namespace shardgrad

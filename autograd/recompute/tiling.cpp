@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/engine/pass.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/pins.h"
 
 namespace shardgrad::detail {
@@ -26,8 +27,6 @@ Array zero_gradient(const Tensor& operand) {
 
 }  // namespace
 
-std::int64_t Tiling::suitable_elements(Device device) { return backend(device).tile_elements(); }
-
 void Tiling::cut_evenly(std::int64_t length, std::int64_t most,
                         FunctionRef<void(const Tile&)> visit) {
   const std::int64_t tiles = (length - 1) / std::max<std::int64_t>(most, 1) + 1;
@@ -46,7 +45,7 @@ Tiling::Axes Tiling::leading_axes(std::size_t rank, std::size_t dims) {
 }
 
 Tiling::Cut Tiling::cut_leading(const Dims& shape, std::size_t dims, Device device) {
-  return [shape, dims = std::min(dims, Tile().size()), room = suitable_elements(device)](
+  return [shape, dims = std::min(dims, Tile().size()), room = traits(device).tile_elements](
              std::size_t /*order*/, FunctionRef<void(const Tile&)> visit) {
     if (count(shape) == 0) return;
     if (dims == 0) return visit({});
@@ -85,14 +84,14 @@ Tiling Tiling::derivative(std::vector<bool> wanted) const {
   return next;
 }
 
-void Tiling::differentiate_beyond(Step& s) const {
-  if (operands_.size() == s.node().inputs.size()) return differentiate(s, needed_inputs(s));
+void Tiling::differentiate_beyond(NodeContext& c) const {
+  if (operands_.size() == c.node().inputs.size()) return differentiate(c, needed_inputs(c));
   std::vector<bool> wanted(operands_.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {
-    const Tensor operand = s.saved(i);
+    const Tensor operand = c.saved(i);
     wanted[i] = operand.defined() && is_floating(operand.dtype());
   }
-  derivative(std::move(wanted)).differentiate_beyond(s);
+  derivative(std::move(wanted)).differentiate_beyond(c);
 }
 
 void Tiling::add_tile(const Tile& tile, const Array& value, const std::vector<Array>& gradients,
@@ -167,18 +166,18 @@ std::vector<Array> Tiling::zero_gradients(const Tensors& operands) const {
 
 Tiling::Tensors Tiling::record(const Tensors& operands, const std::vector<Array>& results) const {
   return record_all(op_, operands, results,
-                    [*this](Step& s) { differentiate(s, needed_inputs(s)); });
+                    [*this](NodeContext& c) { differentiate(c, needed_inputs(c)); });
 }
 
-void Tiling::differentiate(Step& s, std::vector<bool> wanted) const {
+void Tiling::differentiate(NodeContext& c, std::vector<bool> wanted) const {
   if (std::find(wanted.begin(), wanted.end(), true) == wanted.end()) return;
-  const Tensors operands = operands_and_cotangents(s);
+  const Tensors operands = operands_and_cotangents(c);
   const Tiling next = derivative(wanted);
-  if (Step::recording()) {
+  if (NodeContext::recording()) {
     const std::vector<Array> sums = next.zero_gradients(operands);
     next.add_to({}, sums, operands);
     const Tensors gradients = next.record(operands, sums);
-    for (std::size_t i = 0; i < gradients.size(); ++i) s.give(i, gradients[i]);
+    for (std::size_t i = 0; i < gradients.size(); ++i) c.give(i, gradients[i]);
     return;
   }
 
@@ -189,7 +188,7 @@ void Tiling::differentiate(Step& s, std::vector<bool> wanted) const {
   }
   wanted[largest] = false;
   std::vector<Array> sums = derivative(wanted).zero_gradients(operands);
-  s.write(largest, [&](const Array& sum, bool fresh) {
+  c.write(largest, [&](const Array& sum, bool fresh) {
     const bool wide = sum.dtype() == widened(sum.dtype());
     if (wide && fresh) assign(sum, Scalar(0));
     sums[largest] = wide ? sum : zero_gradient(operands[largest]);
@@ -197,7 +196,7 @@ void Tiling::differentiate(Step& s, std::vector<bool> wanted) const {
     if (!wide) accumulate(sum, sums[largest], fresh);
     sums[largest] = {};
   });
-  for (std::size_t i = 0; i < sums.size(); ++i) s.give(i, wrap(std::move(sums[i])));
+  for (std::size_t i = 0; i < sums.size(); ++i) c.give(i, wrap(std::move(sums[i])));
 }
 
 }  // namespace shardgrad::detail

@@ -27,8 +27,6 @@ class Tiling {
   /// A tile's part of the result, from its windows, in differentiable ops.
   using Part = std::function<Tensor(const Tile& tile, const Tensors& windows)>;
 
-  /// How many elements a tile's largest tensor should have.
-  static std::int64_t suitable_elements(Device device);
   /// Shows tiles of nearly equal size along the first axis, each of up to `most` or else of 1.
   static void cut_evenly(std::int64_t length, std::int64_t most,
                          FunctionRef<void(const Tile&)> visit);
@@ -44,7 +42,7 @@ class Tiling {
   Tiling derivative(std::vector<bool> wanted) const;
   /// For a node whose inputs are the operands of this tiling's derivative of some order, which a
   /// kernel has computed: the next derivative, as `differentiate` gives it.
-  void differentiate_beyond(Step& s) const;
+  void differentiate_beyond(NodeContext& c) const;
 
   /// Adds the value of the function itself to `value`, and the results of this derivative of it to
   /// `gradients`. What is undefined is left out.
@@ -57,7 +55,7 @@ class Tiling {
   Tensors record(const Tensors& operands, const std::vector<Array>& results) const;
   /// The derivative of a node whose inputs and first saved tensors are the operands, for the inputs
   /// that are wanted.
-  void differentiate(Step& s, std::vector<bool> wanted) const;
+  void differentiate(NodeContext& c, std::vector<bool> wanted) const;
 
  private:
   void add_tile(const Tile& tile, const Array& value, const std::vector<Array>& gradients,

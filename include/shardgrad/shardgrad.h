@@ -28,6 +28,7 @@
 #include "shardgrad/autograd/anomaly.h"
 #include "shardgrad/autograd/checkpoint.h"
 #include "shardgrad/autograd/elementwise.h"
+#include "shardgrad/autograd/folder_update.h"
 #include "shardgrad/autograd/function.h"
 #include "shardgrad/autograd/functional.h"
 #include "shardgrad/autograd/generator.h"

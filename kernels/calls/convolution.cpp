@@ -16,7 +16,7 @@ using Box = std::array<Range, 4>;
 /// How many positions a tile should have if each takes `rows` elements: what suits the cache or is
 /// worth a launch, but if memory allows enough for a fast product.
 std::int64_t tile_positions(std::int64_t rows, Device device) {
-  const std::int64_t suitable = std::int64_t{1} << (device.type == DeviceType::Cpu ? 18 : 24);
+  const std::int64_t suitable = 2 * traits(device).tile_elements;
   constexpr std::int64_t wide_enough = 512;
   constexpr std::int64_t most_elements = std::int64_t{1} << 22;
   return std::max({suitable / rows, std::min(wide_enough, most_elements / rows), std::int64_t{1}});

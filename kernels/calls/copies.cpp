@@ -1,5 +1,6 @@
 #include "shardgrad/kernels/calls/copies.h"
 
+#include <deque>
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/interface/batched.h"
 #include "shardgrad/runtime/memory/pins.h"
@@ -24,10 +25,10 @@ void copy_all(const char* op, std::span<const Copy> copies, double factor) {
     for (const Copy& copy : copies) copy_alone(op, copy, factor);
     return;
   }
-  // The bytes of a plain array stay where they are when its pin ends.
+  std::deque<Pins> held;
   std::vector<CopyPart> parts;
   for (const Copy& copy : copies) {
-    const Pins pins(op, {writing(copy.to), reading(copy.from)});
+    const Pins& pins = held.emplace_back(op, std::array{writing(copy.to), reading(copy.from)});
     if (copy.to.size() > 0) parts.push_back({copy.to.size(), pins[0], pins[1], copy.adds});
   }
   const Computing computing("kernel", op);

@@ -17,20 +17,16 @@ class DeferredBacking final : public Backing {
 
   bool fetched() const {
     const std::lock_guard lock(mutex_);
-    return pins_.has_value();
+    return !values_.empty();
   }
 
   std::byte* acquire(Stream /*stream*/) override {
     // Threads may share a model that they only read.
     const std::lock_guard lock(mutex_);
-    if (!pins_) {
-      Array values =
-          Array::empty("parameter", storage_.size(), storage_.dtype(), storage_.device());
-      source_->fill(values);
-      values_ = std::move(values);
-      pins_.emplace("parameter", std::initializer_list<Use>{writing(values_)});
-    }
-    return (*pins_)[0];
+    if (!values_.empty()) return values_.data();
+    Array values = Array::empty("parameter", storage_.size(), storage_.dtype(), storage_.device());
+    source_->fill(values);
+    return values_.of(std::move(values));
   }
 
  private:
@@ -38,8 +34,7 @@ class DeferredBacking final : public Backing {
   std::shared_ptr<const Source> source_;
   std::uint64_t version_;
   mutable std::mutex mutex_;
-  Array values_;
-  std::optional<Pins> pins_;
+  PinnedArray values_;
 };
 
 }  // namespace

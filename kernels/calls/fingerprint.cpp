@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 
+#include <deque>
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/interface/batched.h"
 #include "shardgrad/runtime/memory/pins.h"
@@ -34,15 +35,17 @@ std::shared_ptr<Download> start_hashes(Device device, std::span<const Array> arr
   const Pins results(kOp, {writing(hashes)});
   BatchedKernels* batched = backend(device).batched();
   std::vector<HashPart> parts;
+  std::deque<Pins> held;
   for (std::size_t i = 0; i < arrays.size(); ++i) {
-    const Array dense = densified(arrays[i]);
-    const Pins pins(kOp, {reading(dense)});
     std::byte* total = results[0] + i * sizeof(std::uint64_t);
-    // Only the bytes of a plain array that is no copy stay where they are when this pin ends.
-    if (batched != nullptr && arrays[i].dense() && dense.storage->backing() == nullptr) {
-      parts.push_back({static_cast<std::int64_t>(dense.bytes()), pins[0], total});
+    // Holding any other until the end would take memory.
+    if (batched != nullptr && arrays[i].dense() && arrays[i].storage->backing() == nullptr) {
+      const Pins& pins = held.emplace_back(kOp, std::array{reading(arrays[i])});
+      parts.push_back({static_cast<std::int64_t>(arrays[i].bytes()), pins[0], total});
       continue;
     }
+    const Array dense = densified(arrays[i]);
+    const Pins pins(kOp, {reading(dense)});
     const Computing computing("kernel", kOp);
     backend(device).hash(pins.stream(), dense.size(), {pins[0], dense.dtype()},
                          {total, DType::Int64});

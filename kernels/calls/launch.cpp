@@ -9,9 +9,8 @@
 namespace shardgrad::detail {
 
 DType kernel_dtype(const Array& array) {
-  return array.dtype() == DType::BFloat16 && !backend(array.device()).takes_bfloat16()
-             ? DType::Float32
-             : array.dtype();
+  return array.dtype() == DType::BFloat16 && !traits(array.device()).takes_bfloat16 ? DType::Float32
+                                                                                    : array.dtype();
 }
 
 void launch(const char* op, std::initializer_list<Use> uses,

@@ -74,7 +74,7 @@ void multiply(const char* op, const Array& a, const Array& b, const Array& c, bo
   }
   const auto left = layout_of(a);
   const auto right = layout_of(b);
-  const bool narrow = a.dtype() == b.dtype() && backend(c.device()).multiplies_bfloat16();
+  const bool narrow = a.dtype() == b.dtype() && traits(c.device()).multiplies_bfloat16;
   const auto dtype_for = [narrow](const Array& x) { return narrow ? x.dtype() : kernel_dtype(x); };
   if (!left || dtype_for(a) != a.dtype()) {
     return multiply(op, copied(a, dtype_for(a)), b, c, accumulate);
@@ -95,7 +95,7 @@ void multiply_onto(const char* op, const Array& a, const Array& b, const Array& 
   if (c.size() == 0) return;
   if (!bias.defined() && !onto.defined()) return multiply(op, a, b, c, false);
   // The same kernel serves in place or not, so the bits do not depend on who else holds `onto`.
-  if (backend(c.device()).has_affine() && multiplied_at_once(op, a, b, c, onto, bias)) return;
+  if (traits(c.device()).has_affine && multiplied_at_once(op, a, b, c, onto, bias)) return;
   if (!bias.defined() && onto.storage == c.storage) return multiply(op, a, b, c, true);
   const Pins together(op, {reading(a), reading(b), reading(onto), reading(bias)});
   const DType dtype = kernel_dtype(c);

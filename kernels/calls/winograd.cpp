@@ -8,7 +8,7 @@
 
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/matmul.h"
-#include "shardgrad/kernels/interface/winograd.h"
+#include "shardgrad/kernels/interface/images.h"
 
 namespace shardgrad::detail::winograd {
 namespace {
@@ -27,6 +27,10 @@ std::int64_t most_rows(std::int64_t channels) {
 
 std::int64_t patches_along(const Window::Side& side) { return (side.out + 1) / 2; }
 
+const WinogradKernels* kernels_for(const Array& array) {
+  return backend(array.device()).images().winograd();
+}
+
 /// Some patches of a factor, and their transforms.
 class Transformed {
  public:
@@ -35,17 +39,17 @@ class Transformed {
         patches_(patches),
         images_(std::move(images)),
         numbers_(Array::empty(op, {Patches::kTransformed, patches.stride()}, DType::Float32,
-                              Device::cpu())) {}
+                              images_.device())) {}
 
   void read_images() const {
     launch(op_, {reading(images_), writing(numbers_)}, [&](const Launch& call) {
-      transform_patches(patches_, call[0].as<float>(), call[1].as<float>());
+      kernels_for(images_)->transform_patches(patches_, call[0].as<float>(), call[1].as<float>());
     });
   }
 
   void add_to_images() const {
     launch(op_, {reading(numbers_), writing(images_)}, [&](const Launch& call) {
-      add_patches(patches_, call[0].as<float>(), call[1].as<float>());
+      kernels_for(images_)->add_patches(patches_, call[0].as<float>(), call[1].as<float>());
     });
   }
 
@@ -87,7 +91,8 @@ bool keeps_digits(const char* op, Convolution::Factor wanted, const std::array<A
     if (i == wanted) continue;
     const Pins pins(op, {reading(factors[i])});
     const Magnitudes sizes =
-        magnitudes_of(reinterpret_cast<const float*>(pins[0]), factors[i].size());
+        kernels_for(factors[i])
+            ->magnitudes_of(reinterpret_cast<const float*>(pins[0]), factors[i].size());
     // A tap of 0, as in a stencil, is there to keep a pixel out.
     if (sizes.largest > std::min(sizes.typical + kMostSpread, kMostExponent) ||
         (i == Convolution::Filters && sizes.any_zero)) {
@@ -107,7 +112,7 @@ bool suits(const Convolution& convolution, Convolution::Factor wanted,
   const auto plain = [](const Window::Side& side) {
     return side.kernel == 3 && side.stride == 1 && side.dilation == 1 && side.out > 1;
   };
-  if (out.device() != Device::cpu() || widened(out.dtype()) != DType::Float32 ||
+  if (kernels_for(out) == nullptr || widened(out.dtype()) != DType::Float32 ||
       convolution.groups != 1 || !plain(h) || !plain(w) || d.size != 1 || d.kernel != 1 ||
       d.padding != 0) {
     return false;

@@ -105,27 +105,27 @@ void CpuAttention::backward(Stream /*stream*/, const AttentionCall& call, const 
   });
 }
 
-void CpuAttention::tangent(Stream /*stream*/, const AttentionCall& call, const HeadSteps& steps,
-                           const HeadTotal& out) {
+void CpuAttention::tangent(Stream /*stream*/, const AttentionCall& call,
+                           const HeadTangents& tangents, const HeadTotal& out) {
   with_real(call.q.span.dtype, [&]<class S>(S) {
     const bool adds = start_by_query<S>(call, out);
     AttentionTile<S>::each(call, 2, false, [&](const AttentionTile<S>& tile) {
       S* p = tile.matrix(0);
       S* w = tile.matrix(1);
-      tile.pair(w, S(call.scale), steps.q, call.k);
-      tile.pair(w, S(call.scale), call.q, steps.k, true);
+      tile.pair(w, S(call.scale), tangents.q, call.k);
+      tile.pair(w, S(call.scale), call.q, tangents.k, true);
       tile.each_query({w}, [&](std::int64_t at, std::int64_t count) {
         centre_row(count, p + at, w + at);
         for (S* factored : {w, p}) tile.drop(factored, at, count);
       });
       tile.to_queries(out, 1, w, call.v, adds);
-      tile.to_queries(out, 1, p, steps.v, true);
+      tile.to_queries(out, 1, p, tangents.v, true);
     });
   });
 }
 
 void CpuAttention::double_backward(Stream /*stream*/, const AttentionCall& call, const Heads& g,
-                                   const HeadSteps& steps, const HeadGradients& out,
+                                   const HeadTangents& tangents, const HeadGradients& out,
                                    const HeadTotal& dg) {
   with_real(call.q.span.dtype, [&]<class S>(S) {
     const S scale = S(call.scale);
@@ -137,21 +137,21 @@ void CpuAttention::double_backward(Stream /*stream*/, const AttentionCall& call,
       S* w = tile.matrix(2);
       S* t = tile.matrix(3);
       tile.pair(x, 1, g, call.v);
-      tile.pair(w, scale, steps.q, call.k);
-      tile.pair(w, scale, call.q, steps.k, true);
-      tile.pair(t, 1, g, steps.v);
+      tile.pair(w, scale, tangents.q, call.k);
+      tile.pair(w, scale, call.q, tangents.k, true);
+      tile.pair(t, 1, g, tangents.v);
       tile.each_query({x, w, t}, [&](std::int64_t at, std::int64_t count) {
         for (S* factored : {x, t}) tile.drop(factored, at, count);
         bend_row(count, p + at, x + at, w + at, t + at);
         for (S* factored : {w, p}) tile.drop(factored, at, count);
       });
       tile.to_queries(out.q, scale, t, call.k, adds_q);
-      tile.to_queries(out.q, scale, x, steps.k, true);
+      tile.to_queries(out.q, scale, x, tangents.k, true);
       tile.to_keys(out.k, scale, t, call.q);
-      tile.to_keys(out.k, scale, x, steps.q);
+      tile.to_keys(out.k, scale, x, tangents.q);
       tile.to_keys(out.v, 1, w, g);
       tile.to_queries(dg, 1, w, call.v, adds_g);
-      tile.to_queries(dg, 1, p, steps.v, true);
+      tile.to_queries(dg, 1, p, tangents.v, true);
     });
   });
 }

@@ -11,10 +11,11 @@ class CpuAttention final : public AttentionKernels {
   void forward(Stream, const AttentionCall& call) override;
   void backward(Stream, const AttentionCall& call, const Heads& g,
                 const HeadGradients& out) override;
-  void tangent(Stream, const AttentionCall& call, const HeadSteps& steps,
+  void tangent(Stream, const AttentionCall& call, const HeadTangents& tangents,
                const HeadTotal& out) override;
-  void double_backward(Stream, const AttentionCall& call, const Heads& g, const HeadSteps& steps,
-                       const HeadGradients& out, const HeadTotal& dg) override;
+  void double_backward(Stream, const AttentionCall& call, const Heads& g,
+                       const HeadTangents& tangents, const HeadGradients& out,
+                       const HeadTotal& dg) override;
   void dropout(Stream, const AttentionShape& shape, const AttentionBlock& block, Span out) override;
 };
 

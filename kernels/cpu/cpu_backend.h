@@ -9,8 +9,7 @@ namespace shardgrad::detail::cpu {
 /// The kernels of the host's processor, each defined in the file of its family.
 class CpuBackend final : public Backend {
  public:
-  bool takes_bfloat16() const override { return false; }
-  bool multiplies_bfloat16() const override;
+  const Traits& traits() const override;
   AttentionKernels& attention() override;
   ImageKernels& images() override;
 

@@ -7,6 +7,7 @@ namespace shardgrad::detail::cpu {
 
 class CpuImages final : public ImageKernels {
  public:
+  const WinogradKernels* winograd() const override;
   void unfold(Stream, const Window& window, Span images, Span columns) override;
   void fold(Stream, const Window& window, Span columns, Span images) override;
   void pool(Stream, Pooler kind, const Pooling& pooling, Span in, Span out) override;

@@ -139,14 +139,14 @@ struct At {
   auto inside() const { return lane_numbers() < static_cast<int>(count); }
 };
 
-/// Calls `step(at)` along `count` elements. The last few go through the same vector code as the
+/// Calls `body(at)` along `count` elements. The last few go through the same vector code as the
 /// rest, so a result never depends on an element's position.
-template <class S, class Step>
-[[gnu::always_inline]] inline void sweep(std::int64_t count, Step step) {
+template <class S, class Body>
+[[gnu::always_inline]] inline void sweep(std::int64_t count, Body body) {
   std::int64_t i = 0;
-  for (; i + kLanes<S> <= count; i += kLanes<S>) step(At<S, true>{i, kLanes<S>});
+  for (; i + kLanes<S> <= count; i += kLanes<S>) body(At<S, true>{i, kLanes<S>});
   if constexpr (kLanes<S> != 1) {
-    if (i < count) step(At<S, false>{i, count - i});
+    if (i < count) body(At<S, false>{i, count - i});
   }
 }
 

@@ -48,7 +48,18 @@ void by_runs(const Gemm& gemm, std::int64_t run, const Product<T>& x) {
 
 }  // namespace
 
-bool CpuBackend::multiplies_bfloat16() const { return Gemm::takes_bfloat16(); }
+const Traits& CpuBackend::traits() const {
+  static const Traits own{.takes_bfloat16 = false,
+                          .multiplies_bfloat16 = Gemm::takes_bfloat16(),
+                          .has_affine = false,
+                          .recomputes_elementwise = true,
+                          .threaded = true,
+                          .row_alignment = 1,
+                          .tile_elements = 1 << 17,
+                          .rule_elements = 1 << 15,
+                          .product_block_bytes = 64 << 20};
+  return own;
+}
 
 void CpuBackend::matmul(Stream /*stream*/, const MatmulCall& call) {
   const Gemm gemm(call.a.span.dtype, size_of(call));

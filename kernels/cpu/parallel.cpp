@@ -9,14 +9,11 @@
 #endif
 
 #include "shardgrad/kernels/threads.h"
-#include "shardgrad/runtime/scoped.h"
 
 namespace shardgrad::detail::cpu {
 namespace {
 
 constexpr std::int64_t kLeastWork = 1 << 15;
-
-thread_local bool in_parallel = false;
 
 }  // namespace
 
@@ -24,15 +21,15 @@ void parallel_for(std::int64_t count, std::int64_t cost,
                   FunctionRef<void(std::int64_t, std::int64_t)> work) {
   const std::int64_t parts =
       std::min({std::int64_t{num_threads()}, count, count * cost / kLeastWork});
-  if (parts <= 1 || in_parallel) return work(0, count);
+  if (parts <= 1) return work(0, count);
 
   std::exception_ptr failure;
   std::mutex mutex;
 #ifdef _OPENMP
+  if (omp_in_parallel() != 0) return work(0, count);
 #pragma omp parallel for num_threads(parts) schedule(static)
 #endif
   for (std::int64_t part = 0; part < parts; ++part) {
-    const Scoped nested(in_parallel, true);
     try {
       work(count * part / parts, count * (part + 1) / parts);
     } catch (...) {

@@ -15,9 +15,9 @@ struct SweptRow {
   std::int64_t index, width;
 
   static bool leads() { return true; }
-  template <class Step>
-  void each(Step step) const {
-    sweep<S>(width, step);
+  template <class Body>
+  void each(Body body) const {
+    sweep<S>(width, body);
   }
   template <class Terms>
   auto sums(Terms terms) const {

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "shardgrad/kernels/cpu/images.h"
 #include "shardgrad/kernels/cpu/parallel.h"
 #include "shardgrad/kernels/cpu/transpose.h"
 
@@ -154,8 +155,6 @@ class Band {
   std::int64_t image_ = 0, channel_ = 0, channels_ = 0;
 };
 
-}  // namespace
-
 Magnitudes magnitudes_of(const float* numbers, std::int64_t count) {
   constexpr std::int64_t kRun = 1 << 16;  // whose exponents fit a sum of 32 bits
   constexpr double kBias = 127;
@@ -188,6 +187,13 @@ void add_patches(const Patches& patches, const float* transformed, float* images
   constexpr std::array by_width{&Band::add<2>, &Band::add<3>, &Band::add<4>};
   Band::each(patches,
              [&](Band& band) { (band.*by_width[patches.width - 2])(transformed, images); });
+}
+
+}  // namespace
+
+const WinogradKernels* cpu::CpuImages::winograd() const {
+  static constexpr WinogradKernels kKernels{magnitudes_of, transform_patches, add_patches};
+  return &kKernels;
 }
 
 }  // namespace shardgrad::detail

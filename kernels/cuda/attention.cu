@@ -282,15 +282,15 @@ class QueryBlocks {
 
 /// The second derivative, or with no `g` only the tangent.
 template <class T>
-void bend_blocks(Stream stream, const AttentionCall& call, const Heads& g, const HeadSteps& steps,
-                 const HeadGradients& out, const HeadTotal& tangent) {
+void bend_blocks(Stream stream, const AttentionCall& call, const Heads& g,
+                 const HeadTangents& tangents, const HeadGradients& out, const HeadTotal& tangent) {
   const QueryBlocks<T> blocks(stream, call, g ? 4 : 2);
   const auto q = blocks.by_query({call.q});
   const auto k = blocks.by_key(call.k);
   const auto v = blocks.by_key(call.v);
-  const auto a = blocks.by_query({steps.q});
-  const auto b = blocks.by_key(steps.k);
-  const auto c = blocks.by_key(steps.v);
+  const auto a = blocks.by_query({tangents.q});
+  const auto b = blocks.by_key(tangents.k);
+  const auto c = blocks.by_key(tangents.v);
   const auto dy = blocks.by_query({g});
   const auto dq = blocks.by_query(out.q);
   const auto dk = blocks.sum_by_key(out.k);
@@ -377,16 +377,16 @@ void BlockAttention::backward(Stream stream, const AttentionCall& call, const He
   });
 }
 
-void BlockAttention::tangent(Stream stream, const AttentionCall& call, const HeadSteps& steps,
+void BlockAttention::tangent(Stream stream, const AttentionCall& call, const HeadTangents& tangents,
                              const HeadTotal& out) {
-  BlockAttention::double_backward(stream, call, {}, steps, {}, out);
+  BlockAttention::double_backward(stream, call, {}, tangents, {}, out);
 }
 
 void BlockAttention::double_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                                     const HeadSteps& steps, const HeadGradients& out,
+                                     const HeadTangents& tangents, const HeadGradients& out,
                                      const HeadTotal& dg) {
   with_floating(call.q.span.dtype,
-                [&]<class T>(T) { bend_blocks<T>(stream, call, g, steps, out, dg); });
+                [&]<class T>(T) { bend_blocks<T>(stream, call, g, tangents, out, dg); });
 }
 
 void BlockAttention::dropout(Stream stream, const AttentionShape& shape,

@@ -12,10 +12,10 @@ class BlockAttention : public AttentionKernels {
   void forward(Stream stream, const AttentionCall& call) override;
   void backward(Stream stream, const AttentionCall& call, const Heads& g,
                 const HeadGradients& out) override;
-  void tangent(Stream stream, const AttentionCall& call, const HeadSteps& steps,
+  void tangent(Stream stream, const AttentionCall& call, const HeadTangents& tangents,
                const HeadTotal& out) override;
   void double_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                       const HeadSteps& steps, const HeadGradients& out,
+                       const HeadTangents& tangents, const HeadGradients& out,
                        const HeadTotal& dg) override;
   void dropout(Stream stream, const AttentionShape& shape, const AttentionBlock& block,
                Span out) override;
@@ -29,10 +29,10 @@ class TensorCoreAttention final : public BlockAttention {
   void forward(Stream stream, const AttentionCall& call) override;
   void backward(Stream stream, const AttentionCall& call, const Heads& g,
                 const HeadGradients& out) override;
-  void tangent(Stream stream, const AttentionCall& call, const HeadSteps& steps,
+  void tangent(Stream stream, const AttentionCall& call, const HeadTangents& tangents,
                const HeadTotal& out) override;
   void double_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                       const HeadSteps& steps, const HeadGradients& out,
+                       const HeadTangents& tangents, const HeadGradients& out,
                        const HeadTotal& dg) override;
 };
 

@@ -398,21 +398,21 @@ void TensorCoreAttention::backward(Stream stream, const AttentionCall& call, con
                           {without_output(call), keys, queries, {out.k, out.v}, statistics.data()});
 }
 
-void TensorCoreAttention::tangent(Stream stream, const AttentionCall& call, const HeadSteps& steps,
-                                  const HeadTotal& out) {
-  double_backward(stream, call, {}, steps, {}, out);
+void TensorCoreAttention::tangent(Stream stream, const AttentionCall& call,
+                                  const HeadTangents& tangents, const HeadTotal& out) {
+  double_backward(stream, call, {}, tangents, {}, out);
 }
 
 void TensorCoreAttention::double_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                                          const HeadSteps& steps, const HeadGradients& out,
+                                          const HeadTangents& tangents, const HeadGradients& out,
                                           const HeadTotal& dg) {
   using namespace sweeps;
-  if (!suit(call)) return BlockAttention::double_backward(stream, call, g, steps, out, dg);
-  const std::array<Heads, 4> queries{call.q, steps.q, g};
-  const std::array<Heads, 4> keys{call.k, call.v, steps.k, steps.v};
+  if (!suit(call)) return BlockAttention::double_backward(stream, call, g, tangents, out, dg);
+  const std::array<Heads, 4> queries{call.q, tangents.q, g};
+  const std::array<Heads, 4> keys{call.k, call.v, tangents.k, tangents.v};
   const bool by_key = out.k || out.v;
   const auto statistics = statistics_of<Tangent>(stream, call, out.q || by_key);
-  launch_pass<Tangent>(stream, {call, {call.q, steps.q}, keys, {dg}, statistics.data(), g});
+  launch_pass<Tangent>(stream, {call, {call.q, tangents.q}, keys, {dg}, statistics.data(), g});
   if (out.q) launch_pass<SecondByQuery>(stream, {call, queries, keys, {out.q}, statistics.data()});
   if (by_key) {
     launch_pass<SecondByKey>(stream, {call, keys, queries, {out.k, out.v}, statistics.data()});

@@ -9,6 +9,19 @@ Library loaded_by{};
 
 const Library& library() { return loaded_by; }
 
+const Traits& CudaBackend::traits() const {
+  static const Traits own{.takes_bfloat16 = true,
+                          .multiplies_bfloat16 = true,
+                          .has_affine = true,
+                          .recomputes_elementwise = false,
+                          .threaded = false,
+                          .row_alignment = 16,
+                          .tile_elements = 1 << 23,
+                          .rule_elements = 1 << 22,
+                          .product_block_bytes = 256 << 20};
+  return own;
+}
+
 Backend* shardgrad_cuda_backend(const Library& library) {
   loaded_by = library;
   return new CudaBackend;

@@ -9,9 +9,9 @@ namespace shardgrad::detail::cuda {
 /// That is what makes every run give the same bits.
 class CudaBackend final : public Backend, public BatchedKernels {
  public:
-  bool takes_bfloat16() const override { return true; }
+  const Traits& traits() const override;
   BatchedKernels* batched() override { return this; }
-  std::int64_t tile_elements() const override { return 1 << 23; }
+
   AttentionKernels& attention() override;
   ImageKernels& images() override;
 
@@ -21,7 +21,7 @@ class CudaBackend final : public Backend, public BatchedKernels {
   void dropout(Stream stream, const Recipe& recipe, std::int64_t count, Span x, Total y) override;
   void rotate(Stream stream, const RotateCall& call) override;
   void matmul(Stream stream, const MatmulCall& call) override;
-  bool has_affine() const override { return true; }
+
   bool affine(Stream stream, const AffineCall& call) override;
 
   void reduce(Stream stream, Reducer kind, Axis axis, Span in, Span out) override;

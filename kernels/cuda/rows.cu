@@ -18,9 +18,9 @@ struct BlockRow {
   __device__ PackAt<T> at(std::int64_t pack) const {
     return {pack * kLanes<T>, width - pack * kLanes<T>};
   }
-  template <class Step>
-  __device__ void each(Step step) const {
-    for_row(divide_up(width, kLanes<T>), [&](std::int64_t pack) { step(at(pack)); });
+  template <class Body>
+  __device__ void each(Body body) const {
+    for_row(divide_up(width, kLanes<T>), [&](std::int64_t pack) { body(at(pack)); });
   }
   template <class Terms>
   __device__ auto sums(Terms terms) const {

@@ -62,8 +62,8 @@ struct AttentionCall : AttentionShape {
   Heads out;
 };
 
-/// A step in each of q, k and v: their tangents, or the cotangents of their gradients.
-struct HeadSteps {
+/// The tangents of q, k and v, or the cotangents of their gradients.
+struct HeadTangents {
   Heads q, k, v;
 };
 
@@ -94,12 +94,12 @@ SHARDGRAD_PORTABLE S masked(S score, Entry entry) {
 ///     X = M∘(G Vᵀ) − D                D = Σ P∘M∘(G Vᵀ) = Σ G∘O      dS = P∘X
 ///     dQ = s dS K                     dK = s dSᵀ Q                  dV = (P∘M)ᵀ G
 ///
-/// For steps A, B and C in Q, K and V, the output's tangent is Ḡ:
+/// For tangents A, B and C in Q, K and V, the output's tangent is Ḡ:
 ///
 ///     W = s (A Kᵀ + Q Bᵀ)             E = Σ P∘W                     Z = P∘(W − E)
 ///     Ḡ = (Z∘M) V + (P∘M) C
 ///
-/// If the steps are cotangents of dQ, dK and dV, then Ḡ is G's gradient, and the others are:
+/// If the tangents are cotangents of dQ, dK and dV, then Ḡ is G's gradient, and the others are:
 ///
 ///     R = Z∘X + P∘(M∘(G Cᵀ) − F)      F = Σ G∘Ḡ, with which Σ R = 0
 ///     Q̄ = s (R K + dS B)              K̄ = s (Rᵀ Q + dSᵀ A)          V̄ = (Z∘M)ᵀ G
@@ -119,11 +119,11 @@ class AttentionKernels {
   virtual void backward(Stream stream, const AttentionCall& call, const Heads& g,
                         const HeadGradients& out) = 0;
   /// Ḡ.
-  virtual void tangent(Stream stream, const AttentionCall& call, const HeadSteps& steps,
+  virtual void tangent(Stream stream, const AttentionCall& call, const HeadTangents& tangents,
                        const HeadTotal& out) = 0;
   /// Q̄, K̄ and V̄, and Ḡ unless `dg` is absent.
   virtual void double_backward(Stream stream, const AttentionCall& call, const Heads& g,
-                               const HeadSteps& steps, const HeadGradients& out,
+                               const HeadTangents& tangents, const HeadGradients& out,
                                const HeadTotal& dg) = 0;
   /// The factors by which dropout multiplies a block of the weights, as float32 or float64.
   virtual void dropout(Stream stream, const AttentionShape& shape, const AttentionBlock& block,

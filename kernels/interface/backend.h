@@ -97,6 +97,29 @@ struct AdamCoefficients {
   double coupled_decay = 0, decay_factor = 1;
 };
 
+/// What a back end can do, and which sizes suit it. No op asks for the type of its device.
+struct Traits {
+  /// Whether kernels take bfloat16. If not, callers convert it, except for `map`, `take` and the
+  /// kernels that say that they take any floating dtype.
+  bool takes_bfloat16;
+  /// Whether `matmul` at least takes it for a and b.
+  bool multiplies_bfloat16;
+  bool has_affine;
+  /// Whether an elementwise op is so cheap beside a product that its result is not worth keeping.
+  bool recomputes_elementwise;
+  /// Whether work is shared among `num_threads()`.
+  bool threaded;
+  /// Products are slow unless their rows start at multiples of this many bytes.
+  std::int64_t row_alignment;
+  /// How many elements the largest array should have in work that is done a tile at a time: what
+  /// suits the cache, or what is worth a launch.
+  std::int64_t tile_elements;
+  /// The same for each thread's block of an elementwise rule.
+  std::int64_t rule_elements;
+  /// The bytes of a block of a large product that make it worth adding to a whole weight.
+  std::int64_t product_block_bytes;
+};
+
 class AttentionKernels;
 class BatchedKernels;
 class ImageKernels;
@@ -112,16 +135,9 @@ class Backend : Immovable {
  public:
   virtual ~Backend() = default;
 
-  /// Whether kernels take bfloat16. If not, callers convert it, except for `map`, `take` and
-  /// the kernels that say that they take any floating dtype.
-  virtual bool takes_bfloat16() const = 0;
-  /// Whether `matmul` at least takes it for a and b.
-  virtual bool multiplies_bfloat16() const { return takes_bfloat16(); }
+  virtual const Traits& traits() const = 0;
   /// Null if a launch costs next to nothing.
   virtual BatchedKernels* batched() { return nullptr; }
-  /// How many elements the largest array should have in work that is done a tile at a time: what
-  /// suits the cache, or what is worth a launch.
-  virtual std::int64_t tile_elements() const { return 1 << 17; }
   virtual AttentionKernels& attention() = 0;
   virtual ImageKernels& images() = 0;
 
@@ -135,7 +151,7 @@ class Backend : Immovable {
   /// For any floating dtype.
   virtual void rotate(Stream stream, const RotateCall& call) = 0;
   virtual void matmul(Stream stream, const MatmulCall& call) = 0;
-  virtual bool has_affine() const { return false; }
+
   /// Returns false, and does nothing, if no one kernel suits these operands.
   virtual bool affine(Stream /*stream*/, const AffineCall& /*call*/) { return false; }
 
@@ -181,5 +197,7 @@ Backend& cuda_backend();
 inline Backend& backend(Device device) {
   return device.type == DeviceType::Cpu ? cpu_backend() : cuda_backend();
 }
+
+inline const Traits& traits(Device device) { return backend(device).traits(); }
 
 }  // namespace shardgrad::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "shardgrad/kernels/interface/batch_norm.h"
+#include "shardgrad/kernels/interface/winograd.h"
 #include "shardgrad/kernels/portable/pooling.h"
 
 namespace shardgrad::detail {
@@ -37,6 +38,9 @@ class ImageKernels {
   virtual bool convolves(Device /*device*/) { return false; }
   /// Returns false, and does nothing, if that library has no kernel that suits.
   virtual bool convolve(Stream /*stream*/, const ConvolutionCall& /*call*/) { return false; }
+
+  /// Null if the back end has none.
+  virtual const WinogradKernels* winograd() const { return nullptr; }
 
   /// Copies what lies under the taps to [channels, taps, images, positions]. Padding gives zeros.
   virtual void unfold(Stream stream, const Window& window, Span images, Span columns) = 0;

@@ -8,7 +8,7 @@ namespace shardgrad::detail {
 /// Square patches of float32 [images, channels, height, width], whose corners are 2 apart.
 ///
 /// Winograd's transform turns a patch of any of a convolution's factors into 16 numbers. Those are
-/// stored as [16, images × patches, channels]. Only the CPU has these kernels.
+/// stored as [16, images × patches, channels].
 struct Patches {
   static constexpr std::int64_t kTransformed = 16;
 
@@ -34,10 +34,11 @@ struct Magnitudes {
   bool any_zero = false;
 };
 
-Magnitudes magnitudes_of(const float* numbers, std::int64_t count);
-
-void transform_patches(const Patches& patches, const float* images, float* transformed);
-/// The transpose of that, which adds to the images.
-void add_patches(const Patches& patches, const float* transformed, float* images);
+struct WinogradKernels {
+  Magnitudes (*magnitudes_of)(const float* numbers, std::int64_t count);
+  void (*transform_patches)(const Patches& patches, const float* images, float* transformed);
+  /// The transpose of that, which adds to the images.
+  void (*add_patches)(const Patches& patches, const float* transformed, float* images);
+};
 
 }  // namespace shardgrad::detail

@@ -61,11 +61,13 @@ void Model::load_adapter(const std::string& folder) {
   freeze_base(*network_);
 }
 
-Parameters Model::adapter_parameters() const { return detail::adapter_parameters(*network_); }
+Parameters Model::adapter_parameters() const {
+  return detail::adapter_parameters(*network_, Listed::ToTrain);
+}
 
 void Model::save_adapter(const std::string& folder) const {
   require_adapter("save_adapter", *network_);
-  write_adapter(folder, adapter_parameters(), files());
+  write_adapter(folder, detail::adapter_parameters(*network_, Listed::ToSave), files());
 }
 
 void Model::merge_adapter() {

@@ -77,7 +77,7 @@ class Model : public nn::Module {
   /// The same with the adapter of a PEFT folder.
   void load_adapter(const std::string& folder);
   /// The adapter's parameters, under the names that its file has; none if there is no adapter. They
-  /// include any weights of the base that were unfrozen, or that came from that file.
+  /// include any weights of the base that are unfrozen, or that came from that file.
   Parameters adapter_parameters() const;
   /// Writes a folder that PEFT and `load_adapter` load. With sharded parameters it is a meeting,
   /// which gathers only the adapter.
@@ -103,5 +103,9 @@ class Model : public nn::Module {
 
   std::unique_ptr<detail::Network> network_;
 };
+
+/// Every name under which the folder may hold part of a model, an adapter or a tokenizer, starting
+/// with the weights. To replace them all, pass these to `FolderUpdate::commit`.
+std::vector<std::string> folder_file_names(const std::string& folder);
 
 }  // namespace shardgrad::models

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "shardgrad/autograd/state/names.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/parameters/names.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/memory/external.h"
 #include "shardgrad/runtime/reporting/fail.h"

@@ -3,7 +3,7 @@
 #include <array>
 
 #include <unordered_set>
-#include "shardgrad/autograd/state/names.h"
+#include "shardgrad/autograd/parameters/names.h"
 #include "shardgrad/runtime/ranks/owners.h"
 
 namespace shardgrad::detail {
@@ -26,14 +26,6 @@ struct ParameterState {
   std::array<std::uint64_t, 3> versions() const;
   /// Whether something other than a step may have written to the parameter or its master.
   bool written_outside() const;
-};
-
-/// A parameter that a step moves.
-struct Move {
-  ParameterState* state;
-  Array gradient;
-  /// Split like the gradient. If there is one, the rule gets it after the state.
-  Array direction{};
 };
 
 /// The states of an optimizer's parameters, which are made when they are first needed.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "shardgrad/autograd/ops/create.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "shardgrad/autograd/state/names.h"
-#include "shardgrad/autograd/state/undo.h"
+#include "shardgrad/autograd/parameters/names.h"
+#include "shardgrad/autograd/writes/undo.h"
 #include "shardgrad/nn/optim/curvature.h"
 #include "shardgrad/runtime/scoped.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "shardgrad/autograd/parameters.h"
-#include "shardgrad/autograd/state/leaves.h"
+#include "shardgrad/autograd/writes/gradients.h"
 
 namespace shardgrad::detail {
 

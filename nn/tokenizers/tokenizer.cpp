@@ -1,9 +1,9 @@
 #include "shardgrad/nn/tokenizers/tokenizer.h"
 
-#include "shardgrad/autograd/files/replacement.h"
+#include "shardgrad/autograd/folder_update.h"
 #include "shardgrad/nn/tokenizers/decoding/decoder.h"
 #include "shardgrad/nn/tokenizers/encoding/encoder.h"
-#include "shardgrad/nn/tokenizers/reading/file_names.h"
+#include "shardgrad/nn/tokenizers/reading/files.h"
 #include "shardgrad/nn/tokenizers/reading/folder.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -21,12 +21,12 @@ Tokenizer Tokenizer::bytes() {
 }
 
 void Tokenizer::save_pretrained(const std::string& folder) const {
-  const detail::Replacement replacement(folder);
+  const FolderUpdate update(folder);
   // What another tokenizer left there would be read as part of this one.
   const std::vector<std::string> names = detail::tokenizer_file_names();
   if (detail::read_files(folder, names) == files()) return;
-  replacement.begin(files());
-  replacement.commit(names);
+  update.begin(files());
+  update.commit(names);
 }
 
 const std::map<std::string, std::string>& Tokenizer::files() const { return pipeline_->files; }

@@ -1,3 +1,4 @@
+#include "shardgrad/build_name.h"
 #include "shardgrad/runtime/cuda/gpu.h"
 #include "shardgrad/runtime/cuda/module.h"
 #include "shardgrad/runtime/cuda/watchdog.h"
@@ -89,6 +90,8 @@ class CudaDriver final : public Driver {
 }  // namespace
 
 void release_cache(Device device) { empty_cache(device); }
+
+const char* shardgrad_cuda_build() { return SHARDGRAD_BUILD_NAME; }
 
 Driver* shardgrad_cuda_driver(void (*library_empty_cache)(Device)) {
   empty_cache = library_empty_cache;

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "shardgrad/build_name.h"
 #include "shardgrad/runtime/cuda/module.h"
 #include "shardgrad/runtime/memory.h"
 #include "shardgrad/runtime/ranks/transport.h"
@@ -113,6 +114,15 @@ void* cuda::find_in_module(const char* name) {
         "cuda: the back end cannot be loaded ({}); add the folders of {}, cuBLAS and NCCL to "
         "LD_LIBRARY_PATH, or name the first in SHARDGRAD_CUDA_MODULE",
         dlerror(), SHARDGRAD_CUDA_MODULE_NAME);
+  }
+  const auto build =
+      reinterpret_cast<decltype(&shardgrad_cuda_build)>(dlsym(module, "shardgrad_cuda_build"));
+  const std::string_view theirs = build != nullptr ? build() : "0.1.0";
+  if (theirs != SHARDGRAD_BUILD_NAME) {
+    fail(
+        "cuda: {} is the module of shardgrad {}, and this program has {}; build and install the "
+        "two together",
+        path, theirs, SHARDGRAD_BUILD_NAME);
   }
   return address;
 }

@@ -12,6 +12,9 @@ namespace shardgrad::detail::cuda {
 /// The address of an entry point. Throws, saying why, if the module cannot be loaded.
 void* find_in_module(const char* name);
 
+/// The version, and a digest of the headers that the module shares with the library.
+extern "C" [[gnu::visibility("default")]] const char* shardgrad_cuda_build();
+
 extern "C" [[gnu::visibility("default")]] Driver* shardgrad_cuda_driver(
     void (*empty_cache)(Device));
 

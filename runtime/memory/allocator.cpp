@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "shardgrad/runtime/devices/driver.h"
+#include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/memory.h"
 #include "shardgrad/runtime/memory/arena.h"
 #include "shardgrad/runtime/memory/poison.h"
@@ -34,7 +35,7 @@ class Allocator {
 
   std::byte* allocate(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
-    std::size_t& countdown = Buffer::allocations_until_failure();
+    std::size_t& countdown = this_thread.allocations_until_failure;
     if (countdown > 0 && --countdown == 0) refuse(bytes);
     if (bytes > kLargest || (limit_ && stats_.allocated_bytes + bytes > *limit_)) refuse(bytes);
     std::byte* data = in_arena(bytes) ? take_from_arena(bytes) : take_from_bin(bytes);
@@ -196,34 +197,23 @@ class Allocator {
   std::optional<std::size_t> limit_;
 };
 
-namespace {
-
-thread_local Recycler* recycler = nullptr;
-
-}  // namespace
-
 Buffer::Buffer(Device device, std::size_t bytes)
     : allocator_(&Allocator::of(device)), bytes_(bytes) {
   if (bytes == 0) return;
-  if (recycler != nullptr) {
-    recycler->supply(*this);
+  if (this_thread.recycler != nullptr) {
+    this_thread.recycler->supply(*this);
   } else {
     data_ = allocator_->allocate(bytes);
   }
 }
 
-std::size_t& Buffer::allocations_until_failure() {
-  thread_local std::size_t countdown = 0;
-  return countdown;
-}
-
 Buffer::~Buffer() {
-  if (data_ != nullptr && recycler != nullptr) recycler->keep(*this);
+  if (data_ != nullptr && this_thread.recycler != nullptr) this_thread.recycler->keep(*this);
   if (data_ != nullptr) allocator_->free(data_, bytes_);
 }
 
 void Recycler::run(FunctionRef<void()> work) {
-  const Scoped active(recycler, this);
+  const Scoped active(this_thread.recycler, this);
   work();
 }
 

@@ -27,9 +27,6 @@ class Buffer {
 
   std::byte* data() const { return data_; }
 
-  /// Counts this thread's allocations down, and fails the one that takes it to 0. Tests set it.
-  static std::size_t& allocations_until_failure();
-
  private:
   friend class Recycler;
 

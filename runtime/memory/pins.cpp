@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "shardgrad/runtime/ranks/progress.h"
+#include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {
-
-thread_local PinWatcher* watchers = nullptr;
 
 Device common_device(const char* op, std::span<const Use> uses) {
   const Array* first = nullptr;
@@ -34,12 +32,12 @@ void Pins::check_count(const char* op, std::size_t operands) {
 }
 
 void Pins::show_watchers(const char* op, std::span<const Use> uses, Work work) {
-  if (watchers == nullptr) return;
+  if (this_thread.pin_watcher == nullptr) return;
   std::array<Use, kCapacity> shown;
   const auto* end = std::copy_if(uses.begin(), uses.end(), shown.data(), [](const Use& use) {
     return use.array->defined() && !use.array->storage->internal();
   });
-  for (PinWatcher* watcher = watchers; watcher != nullptr;
+  for (PinWatcher* watcher = this_thread.pin_watcher; watcher != nullptr;
        watcher = watcher->innermost_.previous()) {
     watcher->pinning(op, std::span<const Use>(shown.data(), end), work);
   }
@@ -48,7 +46,7 @@ void Pins::show_watchers(const char* op, std::span<const Use> uses, Work work) {
 Pins::Pins(const char* op, std::span<const Use> uses, Work work)
     : stream_{common_device(op, uses)} {
   check_count(op, uses.size());
-  Progress::advance();
+
   show_watchers(op, uses, work);
   try {
     for (const Use& use : uses) {
@@ -75,7 +73,7 @@ void Pins::release() noexcept {
   while (held_count_ > 0) held_[--held_count_]->release();
 }
 
-PinWatcher::PinWatcher() : innermost_(watchers, this) {}
+PinWatcher::PinWatcher() : innermost_(this_thread.pin_watcher, this) {}
 
 void secure_for_write(const char* op, const Array& plain) {
   Backing* backing = plain.storage->backing();

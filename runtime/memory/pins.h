@@ -5,6 +5,7 @@
 #include <span>
 #include <string_view>
 
+#include <optional>
 #include "shardgrad/runtime/memory/array.h"
 
 namespace shardgrad::detail {
@@ -28,6 +29,7 @@ enum class Work : std::uint8_t {
 /// The bytes of an op's operands, for as long as this lives. There is no other way to them.
 ///
 /// Pinning a sharded operand gathers it if need be, and pinning for a write bumps the version.
+/// Whoever else needs to know of a pin is a `PinWatcher`.
 class Pins : Immovable {
  public:
   static constexpr std::size_t kCapacity = 12;
@@ -55,6 +57,26 @@ class Pins : Immovable {
   std::array<Backing*, kCapacity> held_;
   std::size_t held_count_ = 0;
   Stream stream_;
+};
+
+/// For a `Backing` whose bytes are those of another array: keeps that array, and a pin on it.
+class PinnedArray {
+ public:
+  bool empty() const { return !pins_; }
+  std::byte* data() const { return (*pins_)[0]; }
+  /// Pins the array, unless it holds one already.
+  std::byte* of(Array array) {
+    if (empty()) pins_.emplace("pin", std::array{reading(array_ = std::move(array))});
+    return data();
+  }
+  void reset() noexcept {
+    pins_.reset();
+    array_ = {};
+  }
+
+ private:
+  Array array_;
+  std::optional<Pins> pins_;
 };
 
 /// Is shown every op's operands on the thread that made it, until the end of its scope. Storages

@@ -33,21 +33,21 @@ std::size_t bytes_of(const Message& message, const Collective& collective) {
 
 /// What is left of one transfer.
 struct Flight {
-  struct Step {
+  struct Leg {
     Collective collective;
     const Stage* stage;
   };
 
   int tag = 0;
   /// The first is under way, with these requests and these parcels for the inbox.
-  std::deque<Step> steps;
+  std::deque<Leg> legs;
   std::deque<MPI_Request> requests;
   std::deque<Parcel> to_combine;
 
   bool needs_inbox() const {
-    const auto combines = [](const Step& step) { return step.stage->combines; };
+    const auto combines = [](const Leg& leg) { return leg.stage->combines; };
     return !to_combine.empty() ||
-           (!steps.empty() && std::any_of(steps.begin() + 1, steps.end(), combines));
+           (!legs.empty() && std::any_of(legs.begin() + 1, legs.end(), combines));
   }
 };
 
@@ -57,7 +57,7 @@ class MpiTransfer final : public Transfer {
       : ranks_(ranks), flight_(std::move(flight)) {}
 
   void finish() override {
-    ranks_.wait([&] { return flight_->steps.empty(); });
+    ranks_.wait([&] { return flight_->legs.empty(); });
   }
 
  private:
@@ -94,12 +94,12 @@ class MpiTransport final : public Transport {
       const bool gathers = collective.kind == Collective::Kind::Gather;
       for (const Stage& stage : gathers ? routes.gather : routes.reduction) {
         if (stage.sends.empty() && stage.receives.empty()) continue;
-        flight->steps.push_back({collective, &stage});
+        flight->legs.push_back({collective, &stage});
         for (const Message& sent : stage.sends) transfer->sent_bytes += bytes_of(sent, collective);
       }
     }
-    if (flight->steps.empty()) return transfer;
-    begin_step(*flight);
+    if (flight->legs.empty()) return transfer;
+    begin_leg(*flight);
     flights_.push_back(flight);
     return transfer;
   }
@@ -111,7 +111,7 @@ class MpiTransport final : public Transport {
       move(*flight, inbox_is_free);
       inbox_is_free = inbox_is_free && !flight->needs_inbox();
     }
-    std::erase_if(flights_, [](const auto& flight) { return flight->steps.empty(); });
+    std::erase_if(flights_, [](const auto& flight) { return flight->legs.empty(); });
   }
 
   bool needs_polling() const override { return !flights_.empty(); }
@@ -127,43 +127,43 @@ class MpiTransport final : public Transport {
 
   bool spans_hosts() const { return ranks_.local_size() < ranks_.size(); }
 
-  std::vector<Parcel> pack(const Message& message, const Flight::Step& step) const {
+  std::vector<Parcel> pack(const Message& message, const Flight::Leg& leg) const {
     const int rank = ranks_.rank();
-    std::size_t limit = step.stage->combines ? inbox_.parcel_bytes() : message_bytes_;
-    if (hosts_[step.collective.team.mate(rank, message.peer)] != hosts_[rank]) {
-      const std::size_t even = bytes_of(message, step.collective) / kEnoughParcels / 8 * 8;
+    std::size_t limit = leg.stage->combines ? inbox_.parcel_bytes() : message_bytes_;
+    if (hosts_[leg.collective.team.mate(rank, message.peer)] != hosts_[rank]) {
+      const std::size_t even = bytes_of(message, leg.collective) / kEnoughParcels / 8 * 8;
       limit = std::min(limit, std::max(kEagerBytes, even));
-    } else if (bytes_of(message, step.collective) <= kShortMessage) {
+    } else if (bytes_of(message, leg.collective) <= kShortMessage) {
       limit = std::min(limit, kEagerBytesOnHost);
     }
-    return parcels_of(message, step.collective, rank, limit);
+    return parcels_of(message, leg.collective, rank, limit);
   }
 
-  void begin_step(Flight& flight) {
-    const Flight::Step& step = flight.steps.front();
-    const Stage* stage = step.stage;
+  void begin_leg(Flight& flight) {
+    const Flight::Leg& leg = flight.legs.front();
+    const Stage* stage = leg.stage;
     for (const Message& message : stage->receives) {
-      for (Parcel& parcel : pack(message, step)) {
+      for (Parcel& parcel : pack(message, leg)) {
         stage->combines ? flight.to_combine.push_back(std::move(parcel))
                         : flight.requests.push_back(parcel.receive(comm_, flight.tag));
       }
     }
     for (const Message& message : stage->sends) {
-      for (const Parcel& parcel : pack(message, step)) {
+      for (const Parcel& parcel : pack(message, leg)) {
         flight.requests.push_back(parcel.send(comm_, flight.tag));
       }
     }
   }
 
   void move(Flight& flight, bool has_inbox) {
-    while (!flight.steps.empty()) {
-      if (has_inbox) inbox_.take(flight.to_combine, flight.steps.front().collective, flight.tag);
+    while (!flight.legs.empty()) {
+      if (has_inbox) inbox_.take(flight.to_combine, flight.legs.front().collective, flight.tag);
       if (!flight.to_combine.empty()) return;
       for (; !flight.requests.empty(); flight.requests.pop_front()) {
         if (!completed(flight.requests.front())) return;
       }
-      flight.steps.pop_front();
-      if (!flight.steps.empty()) begin_step(flight);
+      flight.legs.pop_front();
+      if (!flight.legs.empty()) begin_leg(flight);
     }
   }
 

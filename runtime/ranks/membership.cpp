@@ -4,13 +4,12 @@
 #include <mutex>
 #include <vector>
 
+#include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/per_rank.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {
-
-thread_local bool per_rank = false;
 
 struct Memberships {
   std::mutex mutex;
@@ -57,10 +56,8 @@ bool Membership::on_another_thread() {
   return any_is([](const Membership* one) { return one->thread_ != std::this_thread::get_id(); });
 }
 
-bool is_per_rank() { return per_rank; }
-
 void refuse_unsharded_step(const char* op, std::string_view tensor) {
-  if (per_rank || !Membership::among_others()) return;
+  if (this_thread.per_rank || !Membership::among_others()) return;
   fail(
       "{}: {} trains but is not sharded, so the ranks' copies would drift apart; pass it to "
       "sg::shard, or if you mean that, hold an sg::PerRank",
@@ -69,4 +66,4 @@ void refuse_unsharded_step(const char* op, std::string_view tensor) {
 
 }  // namespace shardgrad::detail
 
-shardgrad::PerRank::PerRank() : meant_(detail::per_rank, true) {}
+shardgrad::PerRank::PerRank() : meant_(detail::this_thread.per_rank, true) {}

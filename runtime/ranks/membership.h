@@ -3,6 +3,7 @@
 #include <string_view>
 #include <thread>
 
+#include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/scoped.h"
 
 namespace shardgrad::detail {
@@ -27,9 +28,6 @@ class Membership : Immovable {
   int size_;
   std::thread::id thread_ = std::this_thread::get_id();
 };
-
-/// Whether this thread holds a `PerRank`.
-bool is_per_rank();
 
 /// Throws, since `op` would train an unsharded tensor, if a World of several ranks lives and this
 /// thread holds no `PerRank`.

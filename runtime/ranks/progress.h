@@ -16,8 +16,6 @@ class Progress : Immovable {
   Progress(Background& background, bool with_poller);
   ~Progress();
 
-  /// Advances all of this thread's communication.
-  static void advance();
   /// Takes it back from the pollers, for a thread that needs MPI inside a kernel after all.
   static void recall();
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/scoped.h"
 
 namespace shardgrad::detail {
@@ -11,9 +12,6 @@ namespace shardgrad::detail {
 /// One rank's timeline, as events in the JSON trace format that Perfetto opens.
 class Trace : Immovable {
  public:
-  /// The trace of this thread, or null. That test is all that tracing costs when it is off.
-  static inline thread_local Trace* current = nullptr;
-
   explicit Trace(int rank);
 
   /// Microseconds since the trace began.
@@ -48,9 +46,9 @@ class TraceSpan : Immovable {
   TraceSpan(const char* category, const char* name)
       : category_(category),
         name_(name),
-        start_(Trace::current != nullptr ? Trace::current->now() : 0) {}
+        start_(this_thread.trace != nullptr ? this_thread.trace->now() : 0) {}
   ~TraceSpan() {
-    if (Trace::current != nullptr) Trace::current->span(category_, name_, start_);
+    if (this_thread.trace != nullptr) this_thread.trace->span(category_, name_, start_);
   }
 
  private:

@@ -15,7 +15,7 @@ class Encoder {
   Encoder(const LanguageModel& language, const std::string& file, bool json_lines,
           TokenWriter& writer);
 
-  /// Takes the next piece that `read_in_pieces` gives.
+  /// Takes the next piece that `read_text` gives.
   void feed(std::string_view piece);
   /// Ends the file.
   void finish();

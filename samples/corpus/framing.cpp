@@ -1,8 +1,7 @@
 #include "corpus/framing.h"
 
 #include <algorithm>
-
-#include "text/plumbing.h"
+#include "text/unicode.h"
 
 namespace samples {
 

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "job/refuse.h"
-#include "text/plumbing.h"
+#include "text/unicode.h"
 
 namespace samples {
 namespace {
@@ -56,7 +56,7 @@ LanguageModel LanguageModel::from_pretrained(const std::string& folder,
                               !std::filesystem::exists(folder + "/config.json", absent)) {
     refuse(
         "{} holds only an adapter; give its base as --model, and this folder as generate's "
-        "--adapter, or as train_gpt's --out with --resume",
+        "--adapter, or as the trainer's --out with --resume",
         folder);
   }
   const auto model = sg::models::CausalLM::from_pretrained(folder, options);

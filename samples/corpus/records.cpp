@@ -4,8 +4,10 @@
 #include <array>
 #include <map>
 
+#include "job/refuse.h"
+#include "text/json.h"
 #include "text/label_file.h"
-#include "text/plumbing.h"
+#include "text/unicode.h"
 
 namespace samples {
 namespace {

@@ -25,7 +25,7 @@ class RecordReader {
   RecordReader(std::string file, std::function<void(const Record&)> take)
       : file_(std::move(file)), take_(std::move(take)) {}
 
-  /// Takes the next piece that `read_in_pieces` gives. A bad line is refused, with its number.
+  /// Takes the next piece that `read_text` gives. A bad line is refused, with its number.
   void feed(std::string_view piece);
 
  private:

@@ -9,7 +9,7 @@
 
 #include "corpus/encoder.h"
 #include "job/job.h"
-#include "text/text_pieces.h"
+#include "job/refuse.h"
 
 namespace samples {
 namespace {
@@ -100,7 +100,7 @@ Checksum read_data(const std::string& data, DataFormat format, const LanguageMod
     if (encoder) encoder->feed(piece);
     heartbeat.read(piece.size());
   };
-  read_in_pieces(data, language.is_bytewise() ? Foreign::Keep : Foreign::Refuse, take);
+  sg::models::read_text(data, take, {.any_bytes = language.is_bytewise()});
   if (encoder) encoder->finish();
   if (writer != nullptr) writer->finish(source, json_lines.value_or(false));
   return source;

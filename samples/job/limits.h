@@ -1,19 +1,24 @@
 #pragma once
 
-#include <shardgrad/nn/models/folder/limits.h>
-#include <shardgrad/runtime/memory/host.h>
+#include <sys/sysinfo.h>
 
 #include <cstdint>
 
 // The limits on what flags and files may ask for.
-
 namespace samples {
 
-using shardgrad::detail::host_memory;
-using shardgrad::detail::kMostLayers;
-using shardgrad::detail::kMostSize;
-
+/// Of layers in a model.
+constexpr std::int64_t kMostLayers = 10'000;
+/// Of a width, a sequence or a batch.
+constexpr std::int64_t kMostSize = 1 << 24;
 /// Of threads in a rank, as in `sg::set_num_threads`.
 constexpr std::int64_t kMostThreads = 1024;
+
+/// The bytes of this host's memory and swap space.
+inline double host_memory() {
+  struct sysinfo host {};
+  sysinfo(&host);
+  return static_cast<double>(host.totalram + host.totalswap) * host.mem_unit;
+}
 
 }  // namespace samples

@@ -1,12 +1,12 @@
 #include "job/metrics.h"
 
 #include <cerrno>
-#include <cinttypes>
 #include <cmath>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
 
+#include <nlohmann/json.hpp>
 #include "job/refuse.h"
 
 namespace samples {
@@ -18,9 +18,10 @@ void cut_back(const std::string& path, std::int64_t done) {
   std::ifstream lines(path);
   if (!lines) refuse("cannot open {}: {}", path, std::strerror(errno));
   std::size_t kept = 0;
-  std::int64_t step = 0;
+
   for (std::string line; std::getline(lines, line) && !lines.eof(); kept += line.size() + 1) {
-    if (std::sscanf(line.c_str(), "{\"step\": %" SCNd64, &step) != 1 || step > done) break;
+    const nlohmann::json figures = nlohmann::json::parse(line, nullptr, false);
+    if (!figures.contains("step") || figures["step"] > done) break;
   }
   if (lines.bad()) refuse("cannot read {}: {}", path, std::strerror(errno));
   std::filesystem::resize_file(path, kept);
@@ -43,12 +44,12 @@ void Metrics::write_step(std::int64_t step, double loss, double milliseconds) {
 
 void Metrics::write(const Figures& values) {
   if (!file_) return;
-  std::string line;
+  nlohmann::ordered_json line;
   for (const auto& [name, value] : values) {
-    line += fmt::format("{}\"{}\": {}", line.empty() ? "{" : ", ", name,
-                        std::isfinite(value) ? fmt::format("{}", value) : "null");
+    line[name] = value;
+    if (std::abs(value) < 0x1p53 && value == std::trunc(value)) line[name] = std::llround(value);
   }
-  if (std::fputs((line + "}\n").c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0) {
+  if (std::fputs((line.dump() + "\n").c_str(), file_.get()) < 0 || std::fflush(file_.get()) != 0) {
     refuse("cannot write {}: {}", path_, std::strerror(errno));
   }
 }

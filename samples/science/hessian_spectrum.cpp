@@ -3,8 +3,8 @@
 // With --model, the network is a pretrained language model: see model_spectrum.h.
 
 #include "job/job.h"
-#include "science/lanczos.h"
-#include "science/model_spectrum.h"
+#include "trainers/lanczos.h"
+#include "trainers/model_spectrum.h"
 
 namespace {
 

@@ -7,8 +7,11 @@
 #include <sstream>
 #include <tuple>
 
-#include "text/plumbing.h"
+#include "job/limits.h"
+#include "job/refuse.h"
+#include "text/json.h"
 #include "text/table.h"
+#include "text/unicode.h"
 
 namespace samples {
 namespace {
@@ -217,7 +220,20 @@ std::string opening_of(std::string_view content) {
 }  // namespace
 
 LabelFile read_label_file(const std::filesystem::path& path) {
-  const std::string content = read_text(path);
+  std::string content;
+  // A byte can become a token of four more.
+  const auto most = static_cast<std::uintmax_t>(host_memory() / 5);
+  std::error_code unknown;
+  const std::uintmax_t size = file_size(path, unknown);
+  const auto add = [&](std::string_view piece) {
+    if (std::max<std::uintmax_t>(content.size(), unknown ? 0 : size) > most) {
+      refuse("{} has over {} MiB, the limit of a fifth of this host's memory; use a part of it",
+             path.string(), most >> 20);
+    }
+    content += piece;
+  };
+  add("");
+  shardgrad::models::read_text(path, add);
   const std::string opening = opening_of(content);
   if (opening == "[{") {
     refuse("{} is a JSON array; write one object on each line, as `jq -c '.[]'` does",

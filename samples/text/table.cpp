@@ -6,8 +6,7 @@
 #include <new>
 #include <optional>
 #include <utility>
-
-#include "text/plumbing.h"
+#include "text/unicode.h"
 
 namespace samples {
 namespace {

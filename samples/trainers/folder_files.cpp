@@ -1,25 +1,28 @@
 #include "trainers/folder_files.h"
 
-#include <shardgrad/autograd/files/reader.h>
-#include <shardgrad/nn/tokenizers/reading/file_names.h>
+#include <shardgrad/models.h>
+
+#include <fstream>
+#include <sstream>
 
 namespace samples {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> small_file_names() {
-  std::vector<std::string> names = shardgrad::detail::tokenizer_file_names();
-  names.insert(names.end(), {kConfigFile, shardgrad::detail::kGenerationFile, kAdapterConfigFile,
-                             shardgrad::detail::kAdapterLabelsFile});
-  return names;
-}
-
-std::vector<std::string> model_file_names(const fs::path& folder) {
-  std::vector<std::string> names{kAdapterWeightsFile, kWeightsFile, kWeightsIndexFile};
-  for (const std::string& part : shardgrad::detail::part_files(folder / kWeightsFile))
-    names.push_back(part);
-  for (const std::string& name : small_file_names()) names.push_back(name);
-  return names;
+Files small_files_in(const fs::path& folder) {
+  Files files;
+  const auto add = [&](const fs::path& path) {
+    if (!is_regular_file(path)) return;
+    std::ostringstream bytes;
+    bytes << std::ifstream(path, std::ios::binary).rdbuf();
+    files[path.lexically_relative(folder)] = bytes.str();
+  };
+  for (const std::string& name : shardgrad::models::folder_file_names(folder)) {
+    if (name.find(".safetensors") == std::string::npos) add(folder / name);
+    if (!is_directory(folder / name)) continue;
+    for (const fs::path& inner : fs::directory_iterator(folder / name)) add(inner);
+  }
+  return files;
 }
 
 fs::path weights_in(const fs::path& folder) {

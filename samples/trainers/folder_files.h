@@ -1,29 +1,26 @@
 #pragma once
 
-#include <shardgrad/autograd/files/replacement.h>
-#include <shardgrad/nn/models/folder/file_names.h>
 #include <filesystem>
+#include <map>
 #include <string>
-#include <vector>
 
 // What the files of a model's folder, or of an adapter's, are called.
 
 namespace samples {
 
-using shardgrad::detail::Files;
-using shardgrad::detail::kAdapterConfigFile;
-using shardgrad::detail::kAdapterWeightsFile;
-using shardgrad::detail::kConfigFile;
-using shardgrad::detail::kWeightsFile;
+/// Small files by name, with their bytes.
+using Files = std::map<std::string, std::string>;
 
+constexpr const char* kAdapterConfigFile = "adapter_config.json";
+constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+constexpr const char* kConfigFile = "config.json";
+constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 /// Where a stopped run of train_gpt keeps its tokens.
 constexpr const char* kTokensFile = "shardgrad-tokens.bin";
 
-/// Every name that a file beside the weights can have.
-std::vector<std::string> small_file_names();
-/// Those, after the names of all weights in the folder.
-std::vector<std::string> model_file_names(const std::filesystem::path& folder);
+/// What a folder has of a model, an adapter or a tokenizer, beside the weights.
+Files small_files_in(const std::filesystem::path& folder);
 
 /// The path from which a folder's weights load: a model's, single or split, or else an adapter's.
 /// Empty if it has neither.

@@ -7,7 +7,8 @@
 #include "corpus/language_model.h"
 #include "job/job.h"
 #include "job/refuse.h"
-#include "text/plumbing.h"
+#include "text/unicode.h"
+#include "trainers/commands.h"
 
 namespace samples {
 namespace {
@@ -70,14 +71,12 @@ void generate(const Flags& flags, const Settings& s, sg::World& world) {
 }
 
 }  // namespace
-}  // namespace samples
 
-int main(int argc, char** argv) {
-  samples::Settings s;
-  samples::Flags flags(
-      "Prints a prompt and a language model's continuation of it, and nothing else.");
-  flags.text("--model", s.model, "A Hugging Face folder, or the --out of train_gpt", true);
-  flags.text("--adapter", s.adapter, "A PEFT folder, or the --out of train_gpt --lora-rank");
+int generate_command(int argc, char** argv) {
+  Settings s;
+  Flags flags("Prints a prompt and a language model's continuation of it, and nothing else.");
+  flags.text("--model", s.model, "A Hugging Face folder, or the --out of training", true);
+  flags.text("--adapter", s.adapter, "A PEFT folder, or the --out of training with --lora-rank");
   flags.text("--prompt", s.prompt, "The text to continue");
   flags.integer("--tokens", s.tokens, "The most tokens to add", 0);
   flags.number("--temperature", s.temperature, "0 always takes the likeliest token", 0, 1e6);
@@ -88,6 +87,7 @@ int main(int argc, char** argv) {
   flags.toggle("--forget-oldest", s.forget_oldest,
                "Let the text outgrow the context, of which the model then forgets the older half");
   flags.bytes("--gather-budget", s.gather_budget, "Gathered parameters to keep, such as 1GiB");
-  return samples::run_job(argc, argv, flags,
-                          [&](auto& world) { samples::generate(flags, s, world); });
+  return run_job(argc, argv, flags, [&](auto& world) { generate(flags, s, world); });
 }
+
+}  // namespace samples

@@ -9,7 +9,8 @@
 
 #include "job/checksum.h"
 #include "job/limits.h"
-#include "text/plumbing.h"
+#include "job/refuse.h"
+#include "text/json.h"
 
 namespace samples {
 namespace {

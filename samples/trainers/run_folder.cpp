@@ -1,15 +1,12 @@
 #include "trainers/run_folder.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 #include <cmath>
-#include <cstring>
 #include <regex>
 #include <utility>
 
+#include <shardgrad/models.h>
 #include "job/refuse.h"
 
 namespace samples {
@@ -17,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using sg::detail::Replacement;
+using sg::FolderUpdate;
 
 constexpr const char* kOptimizerKey = "optimizer";
 
@@ -78,17 +75,12 @@ const char* RunFolder::weights_name() const {
 void RunFolder::take() {
   std::error_code error;
   fs::create_directories(path_, error);
-  if (error || access(path_.c_str(), W_OK) != 0) {
-    refuse("cannot use {} as the folder for --out: {}", path_.string(),
-           error ? error.message() : std::strerror(errno));
-  }
-  // Hosts share the lock of a file, and not that of a folder.
-  if (!lock_.emplace(path_ / "run", ".shardgrad-lock", false).held()) {
-    refuse("another run is writing to {}; stop it, or choose another --out", path_.string());
-  }
-  // A run stores its weights last, so with those its replacement is whole.
-  const bool whole = saved_identity(Replacement::stored_in(path_)).contains(kStepKey);
-  const Replacement last(path_, whole ? model_file_names(path_) : std::vector<std::string>());
+  if (error) refuse("cannot use {} as the folder for --out: {}", path_.string(), error.message());
+  lock_.emplace(path_);
+  // A run stores its weights last, so with those what it has staged is whole.
+  const FolderUpdate last(path_);
+  if (saved_identity(FolderUpdate::staging(path_)).contains(kStepKey))
+    last.commit(sg::models::folder_file_names(path_));
 }
 
 void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) {
@@ -111,7 +103,7 @@ void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) 
 }
 
 std::string RunFolder::foreign_file() const {
-  for (const auto& [name, bytes] : sg::detail::read_files(path_, small_file_names())) {
+  for (const auto& [name, bytes] : small_files_in(path_)) {
     if (!files_.contains(name) || files_.at(name) != bytes) return name;
   }
   return "";
@@ -151,20 +143,23 @@ void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
   std::erase_if(options.metadata, [](const auto& note) { return note.second.empty(); });
   options.metadata[kStepKey] = std::to_string(step);
   options.metadata[kOptimizerKey] = name;
-  const fs::path folder = replacing_ ? Replacement::stored_in(path_) : path_;
-  std::optional<Replacement> replacement;
+  const fs::path folder = replacing_ ? fs::path(FolderUpdate::staging(path_)) : path_;
+  // The state has a new name, and is as private as the last, or else as the weights.
+  const fs::path last = path_ / optimizer_file_;
+  const sg::SaveOptions of_state{.permissions_of =
+                                     fs::is_regular_file(last) ? last : weights_in(path_)};
+  std::optional<FolderUpdate> replacement;
   try {
     world_.together([&] {
       if (world_.rank() != 0) return;
       if (replacing_) return replacement.emplace(path_).begin(files_);
-      sg::detail::write_missing(path_, files_);
-      // The state has a new name, and is as private as the last, or else as the weights.
-      const fs::path last = path_ / optimizer_file_;
-      sg::detail::AtomicFile(path_ / name, fs::is_regular_file(last) ? last : weights_in(path_))
-          .commit();
+      for (const auto& [file, bytes] : files_) {
+        fs::create_directories((path_ / file).parent_path());
+        if (!fs::exists(path_ / file)) sg::save_bytes(bytes, path_ / file);
+      }
     });
     world_.together([&] {
-      sg::save(optimizer.state_dict(), folder / name);
+      sg::save(optimizer.state_dict(), folder / name, of_state);
       sg::save(parameters, folder / weights_name(), options);
     });
   } catch (const sg::Error& error) {
@@ -176,7 +171,7 @@ void RunFolder::save(std::int64_t step, const sg::Parameters& parameters,
     if (!has_weights(path_)) throw;
     refuse("{}; the model that was in {} is intact", error.what(), path_.string());
   }
-  if (replacement) replacement->commit(model_file_names(path_));
+  if (replacement) replacement->commit(sg::models::folder_file_names(path_));
   replacing_ = false;
   saved_step_ = step;
   optimizer_file_ = name;

@@ -8,6 +8,7 @@
 #include "job/job.h"
 #include "trainers/folder_files.h"
 #include "trainers/run_identity.h"
+#include "trainers/run_lock.h"
 
 namespace samples {
 
@@ -19,7 +20,7 @@ enum class IfTaken : std::uint8_t { Refuse, Resume, Overwrite };
 ///
 /// The weights are replaced last and in one step, and their metadata gives the step and the name
 /// of the optimizer's file. So the folder holds one whole checkpoint at every moment. Another
-/// model that is there stays whole until the run has stored its own, as a `Replacement`.
+/// model that is there stays whole until the run has stored its own, by a `FolderUpdate`.
 class RunFolder {
  public:
   /// Takes the folder for this job alone. `files` are those of the model that never change.
@@ -50,7 +51,7 @@ class RunFolder {
   Files files_;
   RunIdentity identity_;
   sg::World& world_;
-  std::optional<sg::detail::LockedFile> lock_;
+  std::optional<RunLock> lock_;
   std::optional<std::int64_t> saved_step_;
   std::string optimizer_file_;  // That of the weights in the folder, whichever run's they are.
   bool replacing_ = false;      // Whether the next save replaces another model.

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <shardgrad/shardgrad.h>
 
-#include "text/plumbing.h"
+#include "text/json.h"
 #include "trainers/folder_files.h"
 
 namespace samples {
@@ -39,9 +39,8 @@ std::string setting_differences(const Json& before, const Json& now) {
 }  // namespace
 
 RunIdentity saved_identity(const fs::path& folder) {
-  using shardgrad::detail::Replacement;
-  for (const fs::path& place :
-       {Replacement::stored_in(folder), Replacement::moving_in(folder), folder}) {
+  shardgrad::FolderUpdate::finish(folder);
+  for (const fs::path& place : {fs::path(shardgrad::FolderUpdate::staging(folder)), folder}) {
     if (!has_weights(place)) continue;
     RunIdentity notes = shardgrad::read_header(weights_in(place)).metadata;
     if (notes.contains(kStepKey)) return notes;

@@ -14,6 +14,7 @@
 #include "job/refuse.h"
 #include "text/labelled.h"
 #include "trainers/classifier_loss.h"
+#include "trainers/commands.h"
 #include "trainers/hold_out.h"
 #include "trainers/memory_plan.h"
 
@@ -74,6 +75,23 @@ bool adopt_classes(LabelledTexts& data, const std::vector<std::string>& classes)
   for (std::int64_t& label : data.labels) label = places[label];
   data.classes = classes;
   return true;
+}
+
+/// Each class and its number of texts. Of many, the rarest are shown, since slips are among those.
+std::string describe_classes(const LabelledTexts& data) {
+  constexpr std::size_t kMostShown = 30;
+  std::vector<std::pair<std::int64_t, std::string>> sizes;
+  sizes.reserve(data.classes.size());
+  for (const std::string& name : data.classes) sizes.emplace_back(0, name);
+  for (const std::int64_t label : data.labels) ++sizes[label].first;
+  const bool many = sizes.size() > kMostShown;
+  if (many) std::sort(sizes.begin(), sizes.end());
+  std::string line =
+      fmt::format("{} classes{}", sizes.size(), many ? ", of which the rarest are" : "");
+  for (std::size_t i = 0; i < std::min(sizes.size(), kMostShown); ++i) {
+    line += fmt::format("{} {:.40} ({})", i == 0 ? ":" : ",", sizes[i].second, sizes[i].first);
+  }
+  return line;
 }
 
 /// Makes logit 0 of two classes 0. A head that is read `by_softmax` keeps its predictions.
@@ -228,8 +246,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
 
   say(world, "{} parameters, {} texts to train on, {} held out, {} cut to --seq-len",
       model.parameters().numel(), corpus.training.size(), corpus.held_out.size(), corpus.cut);
-  say(world, "{} classes: {:.200}", data.classes.size(),
-      fmt::to_string(fmt::join(data.classes, ", ")));
+  say(world, "{}", describe_classes(data));
 
   Shuffled order(std::ssize(corpus.training), s.seed);
   std::int64_t padding = tokenizer.token_to_id("[PAD]").value_or(0);
@@ -269,11 +286,12 @@ void run(const Flags& flags, Settings s, sg::World& world) {
 }
 
 }  // namespace
-}  // namespace samples
 
-int main(int argc, char** argv) {
-  return samples::run_trainer(
+int classify_command(int argc, char** argv) {
+  return run_trainer(
       argc, argv,
       "Fine-tunes a DistilBERT to classify texts, for three epochs unless --steps is given.",
-      samples::declare, samples::run);
+      declare, run);
 }
+
+}  // namespace samples

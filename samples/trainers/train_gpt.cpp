@@ -5,6 +5,7 @@
 #include "corpus/corpus.h"
 #include "job/limits.h"
 #include "job/refuse.h"
+#include "trainers/commands.h"
 #include "trainers/gpt2_shape.h"
 #include "trainers/lora.h"
 #include "trainers/memory_plan.h"
@@ -229,11 +230,12 @@ void run(const Flags& flags, Settings s, sg::World& world) {
 }
 
 }  // namespace
-}  // namespace samples
 
-int main(int argc, char** argv) {
-  return samples::run_trainer(
+int train_command(int argc, char** argv) {
+  return run_trainer(
       argc, argv,
       "Trains a GPT-2-shaped model on the bytes of a file, or fine-tunes a language model.",
-      samples::declare, samples::run);
+      declare, run);
 }
+
+}  // namespace samples

@@ -8,21 +8,21 @@ PassPlan::PassPlan(std::vector<Event> reads, const std::vector<Event>& contribut
     : reads_(std::move(reads)) {
   for (std::size_t i = 0; i < reads_.size(); ++i) {
     reads_of_[reads_[i].unit].push_back(i);
-    directions_.emplace_back(reads_[i].step, reads_[i].descending);
+    directions_.emplace_back(reads_[i].task, reads_[i].descending);
   }
   for (const Event& contribution : contributions) {
-    last_addition_[contribution.unit] = contribution.step;
-    directions_.emplace_back(contribution.step, contribution.descending);
+    last_addition_[contribution.unit] = contribution.task;
+    directions_.emplace_back(contribution.task, contribution.descending);
   }
   std::sort(directions_.begin(), directions_.end());
-  for (const auto& [unit, step] : last_addition_) by_last_addition_.push_back(unit);
+  for (const auto& [unit, task] : last_addition_) by_last_addition_.push_back(unit);
   std::sort(by_last_addition_.begin(), by_last_addition_.end(),
             [this](UnitId a, UnitId b) { return last_addition_[a] < last_addition_[b]; });
 }
 
-std::span<const UnitId> PassPlan::step_finished(std::size_t step) {
-  step_ = step + 1;
-  while (next_read_ < reads_.size() && reads_[next_read_].step < step_) ++next_read_;
+std::span<const UnitId> PassPlan::task_finished(std::size_t task) {
+  task_ = task + 1;
+  while (next_read_ < reads_.size() && reads_[next_read_].task < task_) ++next_read_;
   const std::size_t first = finished_;
   while (finished_ < by_last_addition_.size() && !adds_to(by_last_addition_[finished_]))
     ++finished_;
@@ -33,12 +33,12 @@ void PassPlan::note_read(UnitId unit) {
   const std::optional<std::size_t> before = reads_before(unit);
   if (!before) return;
   const Event& read = reads_[next_read_ + *before];
-  if (read.replayed && read.step == step_) next_read_ += *before;
+  if (read.replayed && read.task == task_) next_read_ += *before;
 }
 
 bool PassPlan::adds_to(UnitId unit) const {
   const auto last = last_addition_.find(unit);
-  return last != last_addition_.end() && last->second >= step_;
+  return last != last_addition_.end() && last->second >= task_;
 }
 
 std::optional<std::size_t> PassPlan::reads_before(UnitId unit) const {
@@ -50,7 +50,7 @@ std::optional<std::size_t> PassPlan::reads_before(UnitId unit) const {
 
 bool PassPlan::reads_now(UnitId unit) const {
   const std::optional<std::size_t> before = reads_before(unit);
-  return before && reads_[next_read_ + *before].step == step_;
+  return before && reads_[next_read_ + *before].task == task_;
 }
 
 std::vector<PassPlan::Event> PassPlan::upcoming(std::size_t most,
@@ -70,7 +70,7 @@ std::vector<PassPlan::Event> PassPlan::upcoming(std::size_t most,
 
 bool PassPlan::descending() const {
   const auto after =
-      std::upper_bound(directions_.begin(), directions_.end(), std::pair(step_, true));
+      std::upper_bound(directions_.begin(), directions_.end(), std::pair(task_, true));
   return after == directions_.begin() || std::prev(after)->second;
 }
 

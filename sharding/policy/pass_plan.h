@@ -15,7 +15,7 @@ namespace shardgrad::detail {
 class PassPlan {
  public:
   struct Event {
-    std::size_t step;
+    std::size_t task;
     UnitId unit;
     bool descending;
     bool replayed = false;
@@ -24,24 +24,24 @@ class PassPlan {
   PassPlan(std::vector<Event> reads, const std::vector<Event>& contributions);
 
   /// Returns the units that the pass has thereby finished adding to.
-  std::span<const UnitId> step_finished(std::size_t step);
-  /// Follows a region through its reads, which all lie in one step.
+  std::span<const UnitId> task_finished(std::size_t task);
+  /// Follows a region through its reads, which all lie in one task.
   void note_read(UnitId unit);
 
-  /// Whether this step or a later one adds to the unit.
+  /// Whether this task or a later one adds to the unit.
   bool adds_to(UnitId unit) const;
-  /// How many reads are left, those of the running step included.
+  /// How many reads are left, those of the running task included.
   std::size_t reads_left() const { return reads_.size() - next_read_; }
   /// How many of them come before the unit's next.
   std::optional<std::size_t> reads_before(UnitId unit) const;
   bool reads_now(UnitId unit) const;
   /// The next read of each of up to `most` units that are not pinned, as far as they come soon.
   std::vector<Event> upcoming(std::size_t most, FunctionRef<bool(UnitId)> pinned) const;
-  /// The direction of the running step, or of the last that touched a unit.
+  /// The direction of the running task, or of the last that touched a unit.
   bool descending() const;
 
  private:
-  std::size_t step_ = 0;
+  std::size_t task_ = 0;
   std::vector<Event> reads_;
   std::size_t next_read_ = 0;
   std::unordered_map<UnitId, std::vector<std::size_t>> reads_of_;
@@ -51,7 +51,7 @@ class PassPlan {
   std::vector<std::pair<std::size_t, bool>> directions_;
 };
 
-/// The backward passes that are running. An inner one is a single step of the one around it.
+/// The backward passes that are running. An inner one is a single task of the one around it.
 class Passes {
  public:
   void begin(PassPlan plan) { plans_.push_back(std::move(plan)); }

@@ -10,22 +10,22 @@
 namespace shardgrad::detail {
 namespace {
 
-struct Watched {
+struct Living {
   std::mutex mutex;
   std::vector<Coordinator*> coordinators;
   std::terminate_handler hosts_handler = nullptr;
 };
 
-Watched& watched() {
+Living& living() {
   // Never destroyed, since it is needed while the process exits.
-  static auto* const all = new Watched;
+  static auto* const all = new Living;
   return *all;
 }
 
 /// Those that this thread drives, and may therefore use MPI for, the latest first.
 std::vector<Coordinator*> own_coordinators() {
-  const std::lock_guard lock(watched().mutex);
-  std::vector<Coordinator*> own(watched().coordinators.rbegin(), watched().coordinators.rend());
+  const std::lock_guard lock(living().mutex);
+  std::vector<Coordinator*> own(living().coordinators.rbegin(), living().coordinators.rend());
   std::erase_if(own, [](const Coordinator* one) { return !one->on_own_thread(); });
   return own;
 }
@@ -46,7 +46,7 @@ void at_terminate() {
   for (const Coordinator* coordinator : own_coordinators()) {
     if (coordinator->ranks().size() > 1) coordinator->ranks().end_job(cause_of_termination());
   }
-  if (watched().hosts_handler != nullptr) watched().hosts_handler();
+  if (living().hosts_handler != nullptr) living().hosts_handler();
   std::abort();
 }
 
@@ -65,16 +65,16 @@ void at_exit() {
 void watch_exits(Coordinator& coordinator) {
   // MPI has started by now, so this runs before whatever finalises it at exit.
   [[maybe_unused]] static const int registered = std::atexit(at_exit);
-  const std::lock_guard lock(watched().mutex);
-  if (watched().coordinators.empty()) watched().hosts_handler = std::set_terminate(at_terminate);
-  watched().coordinators.push_back(&coordinator);
+  const std::lock_guard lock(living().mutex);
+  if (living().coordinators.empty()) living().hosts_handler = std::set_terminate(at_terminate);
+  living().coordinators.push_back(&coordinator);
 }
 
 void unwatch_exits(Coordinator& coordinator) noexcept {
-  const std::lock_guard lock(watched().mutex);
-  std::erase(watched().coordinators, &coordinator);
-  if (watched().coordinators.empty() && std::get_terminate() == at_terminate) {
-    std::set_terminate(watched().hosts_handler);
+  const std::lock_guard lock(living().mutex);
+  std::erase(living().coordinators, &coordinator);
+  if (living().coordinators.empty() && std::get_terminate() == at_terminate) {
+    std::set_terminate(living().hosts_handler);
   }
 }
 

@@ -13,7 +13,7 @@ class TraceFile : Immovable {
   /// Null unless rank 0 gives a path. Every rank calls it, and all throw if it cannot be written.
   static std::unique_ptr<TraceFile> open(Communicator& ranks, const std::string& path);
 
-  explicit TraceFile(int rank) : trace_(rank), installed_(Trace::current, &trace_) {}
+  explicit TraceFile(int rank) : trace_(rank), installed_(this_thread.trace, &trace_) {}
 
   /// Every rank calls it.
   void write(Communicator& ranks);

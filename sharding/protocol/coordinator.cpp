@@ -102,9 +102,9 @@ void Coordinator::pass_began(const Schedule& schedule) {
     const Unit* unit = own_unit(event);
     if (unit == nullptr) continue;
     const bool repeats =
-        !reads.empty() && reads.back().step == event.step && reads.back().unit == unit->id;
+        !reads.empty() && reads.back().task == event.task && reads.back().unit == unit->id;
     if (repeats && event.replayed) continue;
-    reads.push_back({event.step, unit->id, event.descending, event.replayed});
+    reads.push_back({event.task, unit->id, event.descending, event.replayed});
   }
   std::vector<PassPlan::Event> contributions;
   bool adds_to_gradients = false;
@@ -112,7 +112,7 @@ void Coordinator::pass_began(const Schedule& schedule) {
     const Unit* unit = own_unit(event);
     if (unit == nullptr) continue;
     adds_to_gradients = adds_to_gradients || unit->role == Unit::Role::Values;
-    contributions.push_back({event.step, reducing_.sums_for(*unit).id, event.descending});
+    contributions.push_back({event.task, reducing_.sums_for(*unit).id, event.descending});
   }
   passes_.begin({std::move(reads), contributions});
   if (passes_.depth() == 1) {
@@ -123,13 +123,13 @@ void Coordinator::pass_began(const Schedule& schedule) {
   gathering_.restart();
 }
 
-void Coordinator::step_finished(std::size_t step) {
-  sums_.reconsider(passes_.innermost().step_finished(step));
-  reducing_.step_finished();
+void Coordinator::task_finished(std::size_t task) {
+  sums_.reconsider(passes_.innermost().task_finished(task));
+  reducing_.task_finished();
 }
 
 void Coordinator::pass_ended() noexcept {
-  sums_.reconsider(passes_.innermost().step_finished(SIZE_MAX - 1));
+  sums_.reconsider(passes_.innermost().task_finished(SIZE_MAX - 1));
   passes_.end();
   if (passes_.depth() == 0) order_.end_pass();
   gathering_.restart();

@@ -55,7 +55,7 @@ class Coordinator final : public NodeObserver, Immovable {
 
   Claim saved(const Storage& storage, std::uint64_t sequence) override;
   void pass_began(const Schedule& schedule) override;
-  void step_finished(std::size_t step) override;
+  void task_finished(std::size_t task) override;
   void pass_ended() noexcept override;
 
   /// Serves the others until they have all come to a meeting, and frees every shard. Returns what

@@ -12,7 +12,7 @@ void Gathering::hold(const Unit& unit, std::size_t member) {
   trigger_.hold();
 }
 
-std::byte* Gathering::acquire(const Unit& unit, std::size_t member) {
+Array Gathering::acquire(const Unit& unit, std::size_t member) {
   trigger_.acquire();
   if (unit.role != Unit::Role::Gradients && trigger_.move_to(unit.id)) {
     if (passes_.depth() == 0) {

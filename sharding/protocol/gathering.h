@@ -20,7 +20,7 @@ class Gathering : Immovable {
   /// \name The steps of a pin, as in `Backing`
   /// @{
   void hold(const Unit& unit, std::size_t member);
-  std::byte* acquire(const Unit& unit, std::size_t member);
+  Array acquire(const Unit& unit, std::size_t member);
   void release(const Unit& unit) noexcept;
   /// @}
 

@@ -103,17 +103,17 @@ std::unique_ptr<Transfer> Grant::launch(const Reduction& reduction, FullBuffer& 
   const Team replicas = unit.placement.replicas();
   const std::int64_t section = unit.layout->section();
   std::byte* own = buffer.data() + unit.own_section().begin * element_size(unit.dtype);
-  std::vector<Collective> steps;
+  std::vector<Collective> collectives;
   if (reduction.has_terms()) {
-    steps.push_back(
+    collectives.push_back(
         {Collective::Kind::Sum, unit.placement.group(), buffer.data(), section, unit.dtype});
   }
   if (reduction.shares) {
     for (const auto kind : {Collective::Kind::Sum, Collective::Kind::Gather}) {
-      steps.push_back({kind, replicas, own, section / replicas.size, unit.dtype});
+      collectives.push_back({kind, replicas, own, section / replicas.size, unit.dtype});
     }
   }
-  return site_.transport.start(steps);
+  return site_.transport.start(collectives);
 }
 
 void Grant::launch() {

@@ -35,7 +35,7 @@ void Reducing::contribute(const Unit& target, std::size_t member, const Dims& sh
   sums_.complete(unit) ? make_room(*unit.budgets, 0) : exceeded_.push_back(unit.budgets);
 }
 
-void Reducing::step_finished() {
+void Reducing::task_finished() {
   for (; !exceeded_.empty(); exceeded_.pop_back()) make_room(*exceeded_.back(), 0);
 }
 

@@ -17,7 +17,7 @@ class Reducing : Immovable {
   /// Adds a term, of `shape`, for a member of `target`.
   void contribute(const Unit& target, std::size_t member, const Dims& shape, Addend addend);
   /// A node may add to several members of one unit, so budgets are enforced when it has finished.
-  void step_finished();
+  void task_finished();
 
  private:
   void reduce_ahead();
@@ -29,7 +29,7 @@ class Reducing : Immovable {
   const Passes& passes_;
   Sums& sums_;
   bool crowded_ = false;                            // whether the running pass will exceed a budget
-  std::vector<std::shared_ptr<Budgets>> exceeded_;  // by the running step
+  std::vector<std::shared_ptr<Budgets>> exceeded_;  // by the running task
 };
 
 }  // namespace shardgrad::detail

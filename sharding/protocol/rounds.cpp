@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/units/waiting.h"
 
@@ -19,10 +20,6 @@ struct Rounds::Round {
 };
 
 namespace {
-
-// A thread has one round in flight among all its Worlds, or their transfers could begin in
-// different orders on different ranks.
-thread_local Rounds* in_flight = nullptr;
 
 void merge_bytes(const void* from, void* into) {
   std::array<Demand, 2> demands;
@@ -91,7 +88,7 @@ void Rounds::end_proposal() {
 }
 
 void Rounds::begin(Demand mine) {
-  if (in_flight != nullptr) in_flight->conclude();
+  if (this_thread.round_in_flight != nullptr) this_thread.round_in_flight->conclude();
   if (mine.reductions.empty() && !reading()) mine.reductions = site_.sums.due();
   auto round = std::make_unique<Round>();
   round->mine = mine;
@@ -108,7 +105,7 @@ void Rounds::begin(Demand mine) {
   if (!round->grant) round->merged.flags |= Demand::Unready;
   ranks_.start_merge(&round->merged, sizeof(Demand), merge_bytes);
   round_ = std::move(round);
-  in_flight = this;
+  this_thread.round_in_flight = this;
 }
 
 void Rounds::secure_ahead(Round& round) {
@@ -149,7 +146,7 @@ Demand Rounds::end() {
     ranks_.wait([this] { return round_->arrived; });
   }
   const std::unique_ptr<Round> round = std::move(round_);
-  in_flight = nullptr;
+  this_thread.round_in_flight = nullptr;
   ++site_.stats.rounds;
   Demand& merged = round->merged;
   if (forgoes_reductions(merged)) merged.reductions = {};

@@ -57,7 +57,7 @@ using SharedShards = std::shared_ptr<Shards>;
 
 /// A collective's result, on every rank or on none. A replay meets no one, and so cannot agree.
 Tensor on_all_ranks(Shards& world, const char* kind, FunctionRef<Tensor()> collective) {
-  if (Run::replays()) return collective();
+  if (Invocation::replays()) return collective();
   Tensor result;
   world.all_or_none(kind, [&] { result = collective(); });
   return result;
@@ -74,12 +74,13 @@ void record_collective(const char* op, const char* backward_kind, const SharedSh
   node->meets = true;
   node->inputs = {Edge::to(x)};
   // `call` tells the backward passes of two calls apart.
-  node->derivative = [=, shape = result.shape(), call = ranks->coordinator().meetings()](Step& s) {
-    const Edge& input = s.input(0);
+  node->derivative = [=, shape = result.shape(),
+                      call = ranks->coordinator().meetings()](NodeContext& c) {
+    const Edge& input = c.input(0);
     const Tensor g =
-        s.cotangent().defined() ? s.cotangent() : wrap(filled(shape, 0, input.dtype, input.device));
+        c.cotangent().defined() ? c.cotangent() : wrap(filled(shape, 0, input.dtype, input.device));
     const Meeting back = Meeting(backward_kind).with("call", Digest().add(call));
-    s.give(0, own(all_reduce(ranks, back, g, scale)));
+    c.give(0, own(all_reduce(ranks, back, g, scale)));
   };
   Node::attach(node, result);
 }
@@ -88,7 +89,7 @@ Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, d
   const Array& array = array_of("all_reduce", x);
   meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
   const auto [total, recorded] =
-      Run::receive([&] { return reduce_over_ranks(*ranks, meeting, array); });
+      Invocation::receive([&] { return reduce_over_ranks(*ranks, meeting, array); });
   if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
   Tensor result = wrap(densified(total, promote(array.dtype(), DType::Int64)));
   if (recorded && is_grad_enabled()) {
@@ -108,7 +109,7 @@ std::pair<Tensor, bool> extreme_values(Shards& ranks, const Meeting& meeting, co
   const auto turned = [&](const Tensor& t) { return !smallest ? t : floating ? -t : -1 - t; };
   Tensor own = turned(x.to(compute_dtype(x.dtype())).flatten());
   if (floating) own = stack({own.masked_fill(isnan(own), 0), isnan(own).to(own.dtype())});
-  const auto [maxima, raised] = Run::receive([&] {
+  const auto [maxima, raised] = Invocation::receive([&] {
     return reduce_over_ranks(ranks, meeting, array_of("all_reduce", own), Collective::Kind::Max);
   });
   Tensor all = wrap(maxima);
@@ -137,7 +138,8 @@ Tensor rows_of_ranks(const SharedShards& ranks, const Tensor& x) {
   constexpr const char* kind = "all_gather";
   const Array& array = array_of(kind, x);
   const Meeting meeting = meeting_on(kind, array).flag(is_grad_enabled() && x.requires_grad());
-  const auto [rows, recorded] = Run::receive([&] { return gather_rows(*ranks, meeting, array); });
+  const auto [rows, recorded] =
+      Invocation::receive([&] { return gather_rows(*ranks, meeting, array); });
   Tensor result = wrap(rows);
   if (recorded && is_grad_enabled()) {
     record_collective("all_gather", "backward through all_gather", ranks, x, result, 1,
@@ -156,7 +158,7 @@ class WorldPeers final : public Peers {
   std::int64_t number_layer() const override { return shards_->number_layer(); }
 
   Tally count(const Meeting& meeting, std::int64_t own) const override {
-    const auto [total, raised] = Run::receive([&] {
+    const auto [total, raised] = Invocation::receive([&] {
       Array sum;
       const bool any = shards_->all_or_none(
           meeting, [&] { sum = Array::empty(meeting.kind(), 1, DType::Int64, Device::cpu()); });
@@ -215,7 +217,7 @@ Tensor Shards::all_reduce(const Meeting& meeting, const Tensor& own) {
 }
 
 void World::barrier() {
-  Run::receive([&] { return Received({}, shards_->meet(Meeting("barrier"))); });
+  Invocation::receive([&] { return Received({}, shards_->meet(Meeting("barrier"))); });
   shards_->coordinator().residency().drop_idle();
 }
 
@@ -233,7 +235,7 @@ Tensor World::broadcast(const Tensor& tensor, int root) {
     return Received(on_device(bytes, array.device()), false);
   };
   return on_all_ranks(*shards_, "the end of broadcast",
-                      [&] { return wrap(Run::receive(from_root).first); });
+                      [&] { return wrap(Invocation::receive(from_root).first); });
 }
 
 Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/autograd/recompute/run.h"
+#include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/sharding/tensors/shards.h"
 
 namespace shardgrad::detail {

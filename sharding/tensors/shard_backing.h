@@ -1,5 +1,6 @@
 #pragma once
 
+#include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/sharding/units/unit.h"
 
 namespace shardgrad::detail {
@@ -32,6 +33,8 @@ class ShardBacking final : public Backing {
 
  private:
   std::shared_ptr<Shards> shards_;
+  int holds_ = 0;
+  PinnedArray pinned_;
 };
 
 }  // namespace shardgrad::detail

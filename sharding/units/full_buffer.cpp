@@ -48,9 +48,8 @@ bool FullBuffer::would_be_hollow(const Unit& unit, Purpose purpose) {
   return (purpose == Purpose::Gather ? unit.placement.group().size : unit.placement.ranks) == 1;
 }
 
-std::byte* FullBuffer::gathered(const Unit& unit, std::size_t member) const {
-  if (hollow()) return Pins("gather", {reading(unit.members[member].piece())})[0];
-  return data() + unit.layout->place(member).begin * element_size(unit.dtype);
+Array FullBuffer::gathered(const Unit& unit, std::size_t member) const {
+  return hollow() ? unit.members[member].piece() : part(unit.layout->place(member));
 }
 
 Array FullBuffer::gradient(const Unit& unit, std::size_t member) {
@@ -68,8 +67,9 @@ Array FullBuffer::own_gradient(const Unit& unit, std::size_t member) {
 }
 
 void FullBuffer::trace() const {
-  if (Trace::current == nullptr) return;
-  Trace::current->counter(purpose_ == Purpose::Gather ? "gathered" : "full-size gradients", total_);
+  if (this_thread.trace == nullptr) return;
+  this_thread.trace->counter(purpose_ == Purpose::Gather ? "gathered" : "full-size gradients",
+                             total_);
 }
 
 void FullBuffer::start(std::unique_ptr<Transfer> transfer) {

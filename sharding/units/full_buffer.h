@@ -23,8 +23,8 @@ class FullBuffer : Immovable {
   bool hollow() const { return !array_.defined(); }
   /// Null if it is hollow.
   std::byte* data() const { return pins_[0]; }
-  /// The first byte of a gathered member.
-  std::byte* gathered(const Unit& unit, std::size_t member) const;
+  /// A gathered member.
+  Array gathered(const Unit& unit, std::size_t member) const;
   /// A member's gradient, which is allocated if need be, and this rank's own part of it.
   Array gradient(const Unit& unit, std::size_t member);
   Array own_gradient(const Unit& unit, std::size_t member);

@@ -31,7 +31,7 @@ Array Unit::new_piece(const char* op, std::size_t member) const {
 }
 
 void Unit::trace(const char* event, const char* cause) const {
-  if (Trace::current != nullptr) Trace::current->event(event, describe(), cause);
+  if (this_thread.trace != nullptr) this_thread.trace->event(event, describe(), cause);
 }
 
 std::string Unit::describe() const {

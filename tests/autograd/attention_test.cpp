@@ -195,11 +195,10 @@ TEST_CASE("jvp and hvp through attention take linear memory", "[cpu][large]") {
         20 * kMiB);
 }
 
-TEST_CASE("attention's result can be viewed by position, or with a mask as it is") {
-  const Tensor x = seeded({2, 3, 4, 5}, 1);
-  CHECK_NOTHROW(sg::scaled_dot_product_attention(x, x, x).transpose(1, 2).view({2, 4, 15}));
-  CHECK_NOTHROW(sg::scaled_dot_product_attention(x, x, x, {.attn_mask = sg::zeros(4)}).view(-1));
-  CHECK_NOTHROW(sg::scaled_dot_product_attention(x[0], x[0], x[0]).view(-1));
+TEST_CASE("heads that were split off by a transpose are joined without a copy") {
+  const Tensor x = seeded({2, 4, 3, 5}, 1).transpose(1, 2);
+  const Tensor y = sg::scaled_dot_product_attention(x, x, x, {.attn_mask = sg::zeros(4)});
+  CHECK_NOTHROW(y.transpose(1, 2).view({2, 4, 15}));
 }
 
 TEST_CASE("the gradients of a q, k and v that are cut from one tensor lie side by side too") {

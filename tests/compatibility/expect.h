@@ -59,3 +59,7 @@ void use_ops();
 void use_gradients();
 void use_modules();
 void use_optimizers();
+void use_long_sequences();
+void use_simulation();
+void use_jobs();
+void use_models();

@@ -2,7 +2,7 @@
 
 #include "expect.h"
 
-void use_later_names() {
+void use_long_sequences() {
   // Equal scores make each result the mean of the values that its query sees.
   const sg::AttentionOptions options{.is_causal = true, .enable_gqa = true, .sliding_window = 2};
   const Tensor mixed = sg::scaled_dot_product_attention(sg::zeros({4, 3, 1}), sg::zeros({2, 3, 1}),

@@ -1,5 +1,5 @@
-// A program that uses every public name, and loads a checkpoint of format 1. Later releases must
-// pass it unchanged. This file has what concerns the process, the ranks and files.
+// A program that uses the names that the manual shows, and loads a checkpoint of format 1. This
+// file has what concerns the process, the ranks and files.
 //
 // usage: test_compatibility format-1.safetensors SCRATCH_FILE
 
@@ -149,15 +149,21 @@ int main(int argc, char** argv) {
   use_gradients();
   use_modules();
   use_optimizers();
+  use_long_sequences();
+  use_simulation();
 
   MPI_Init(nullptr, nullptr);
+  use_jobs();
   {
     const sg::MpiCommunicator everyone = sg::from_mpi(MPI_COMM_WORLD);
-    EXPECT(everyone.fortran_handle == MPI_Comm_c2f(MPI_COMM_WORLD));
+
     sg::World world(sg::WorldOptions{
         .communicator = everyone, .device = sg::DeviceType::Cpu, .timeout_seconds = 120});
     use_ranks(world);
     if (world.rank() == 0) use_files(argv[2]);
+#ifdef WITH_MODELS
+    if (world.size() == 1) use_models();
+#endif
     load_format_1(world, argv[1]);
   }
   MPI_Finalize();

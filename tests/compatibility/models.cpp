@@ -80,7 +80,7 @@ void use_classifier(const std::string& folder) {
 
 }  // namespace
 
-void use_later_names() {
+void use_models() {
   const std::string folder = "models";
   std::filesystem::remove_all(folder);
   use_tokenizer(folder + "/tokenizer");

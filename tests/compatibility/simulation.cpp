@@ -10,10 +10,6 @@ namespace nn = sg::nn;
 namespace optim = sg::optim;
 using sg::Dims;
 
-// A program's own functions keep their names.
-Tensor flip(const Tensor& x, int /*dim*/) { return -x; }
-Tensor normalize(const Tensor& x) { return 2 * x; }
-
 void use_elementwise_ops() {
   const Tensor x = reals({0.5});
   const std::vector<std::pair<Tensor (*)(const Tensor&), double>> functions{
@@ -35,7 +31,6 @@ void use_elementwise_ops() {
          is(sg::remainder(x, -2), {-1.5}));
   EXPECT(is(sg::atan2(0, x), {0}) && is(sg::logaddexp(x, -INFINITY), {0.5}));
   EXPECT(is(sg::elu(-100 * x, sg::EluOptions{.alpha = 2}), {-2}));
-  EXPECT(is(flip(x, 0), {-0.5}) && is(normalize(x), {1}));
 }
 
 void use_layouts() {
@@ -225,7 +220,7 @@ void use_rules() {
 
 }  // namespace
 
-void use_later_names() {
+void use_simulation() {
   use_elementwise_ops();
   use_layouts();
   use_algebra();

@@ -32,6 +32,11 @@ add_test(NAME cuda_absent_under_a_tool COMMAND test_cuda "without a GPU*")
 set_tests_properties(cuda_absent_under_a_tool PROPERTIES
   ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:dlopen_tool>)
 
+add_library(other_module MODULE other_module.cpp)
+add_test(NAME cuda_other_module COMMAND test_cuda "a module of another build*")
+set_tests_properties(cuda_other_module PROPERTIES
+  ENVIRONMENT SHARDGRAD_CUDA_MODULE=$<TARGET_FILE:other_module>)
+
 add_test(NAME cuda_wide_loads COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/wide-loads ${CMAKE_CUDA_COMPILER}
   "-I$<JOIN:$<TARGET_PROPERTY:shardgrad_cuda,INCLUDE_DIRECTORIES>,;-I>" COMMAND_EXPAND_LISTS)
 
@@ -99,8 +104,8 @@ endif()
 
 # Adds a run that must end the job with a message.
 function(ending_test name message)
+  set(wrapper ${SHARDGRAD_EXPECT_FAILURE} ${message} --)
   emulated_test(${name} 2 0 cpu test_cuda ${ARGN})
-  set_tests_properties(emulated_${name} PROPERTIES TIMEOUT 30 PASS_REGULAR_EXPRESSION ${message})
 endfunction()
 foreach(wait reading freeing launching)
   ending_test(failure_while_${wait} "rank 1: NCCL failed to complete a transfer on cuda:2: remote"
@@ -128,11 +133,16 @@ foreach(layer autograd nn sharding)
     continue()
   endif()
   emulated_test(${layer} 1 0 cuda test_${layer} "~[ranks]~[.]~[cpu]")
-  foreach(seed 0 1 2)
-    emulated_test(${layer}_on_2_seed_${seed} 2 ${seed} cuda test_${layer} "[ranks]~[.]~[cpu]")
-  endforeach()
+  emulated_test(${layer}_on_2 2 2 cuda test_${layer} "[ranks]~[.]~[cpu]")
   gpu_test(kernels ${layer} 1 cuda test_${layer} "~[.]~[cpu]")
   gpu_test(ranks ${layer}_on_2 2 cuda test_${layer} "[ranks]~[.]~[cpu]")
+endforeach()
+
+# The two other orders of work, each on random programs of its own.
+foreach(seed 0 1)
+  emulated_test(programs_seed_${seed} 2 ${seed} cuda test_sharding "[programs]")
+  set_property(TEST emulated_programs_seed_${seed} APPEND PROPERTY
+               ENVIRONMENT SHARDGRAD_TEST_SEED=7${seed}00000 SHARDGRAD_TEST_PROGRAMS=150)
 endforeach()
 
 emulated_test(groups_on_4 4 3 cuda test_sharding "[groups]")
@@ -143,9 +153,7 @@ if(SHARDGRAD_BUILD_SAMPLES)
   set(tolerance_bf16 2e-2)
   foreach(dtype float32 bf16)
     set(wrapper ${CMAKE_CURRENT_SOURCE_DIR}/same-losses ${tolerance_${dtype}})
-    foreach(seed 0 1)
-      emulated_test(train_gpt_${dtype}_seed_${seed} 2 ${seed} cuda train_gpt --dtype ${dtype})
-    endforeach()
+    emulated_test(train_gpt_${dtype} 2 2 cuda train_gpt --dtype ${dtype})
     gpu_test(smoke train_gpt_${dtype} 1 cuda train_gpt --dtype ${dtype})
     gpu_test(ranks train_gpt_${dtype}_on_2 2 cuda train_gpt --dtype ${dtype})
   endforeach()

@@ -21,7 +21,10 @@ TEST_CASE("on tensor cores nothing is copied or added beside the passes", "[mock
                                      .is_causal = true,
                                      .enable_gqa = true};
   Tensor y;
-  CHECK(launches_of([&] { y = sg::detail::joined_attention(x[0], x[1], x[2], options); }) == 1);
+  CHECK(
+      launches_of([&] {
+        y = sg::scaled_dot_product_attention(x[0], x[1], x[2], options).transpose(1, 2).flatten(2);
+      }) == 1);
   Tensors first;
   CHECK(launches_of([&] { first = sg::grad(y, x, {.grad_outputs = {g}, .create_graph = true}); }) ==
         2);

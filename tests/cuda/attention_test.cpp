@@ -54,7 +54,7 @@ void check_kernels(const AttentionShape& shape, DType dtype, std::int64_t width,
             reading(a[Out]), writing(a[Ddq]), writing(a[Ddk]), writing(a[Ddv]), writing(a[Dg]),
             writing(a[Tangent])},
            [&](const Launch& k) {
-             const HeadSteps steps{heads(k[G], G), heads(k[V], V), heads(k[K], K)};
+             const HeadTangents steps{heads(k[G], G), heads(k[V], V), heads(k[K], K)};
              k.backend.attention().double_backward(k.stream, call(k), heads(k[G], G), steps,
                                                    {total(k, 6, Q), total(k, 7, K), total(k, 8, V)},
                                                    total(k, 9, G));

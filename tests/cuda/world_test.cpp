@@ -273,6 +273,11 @@ TEST_CASE("cuBLAS and NCCL get the memory that the allocator has cached", "[.]")
   CHECK(sg::matmul(sg::ones({1, 3}), sg::ones({3, 1})).item<double>() == 3);
 }
 
+TEST_CASE("a module of another build is refused by name", "[.]") {
+  CHECK_ERROR(sg::ones(1, {.device = sg::Device::cuda()}),
+              "libother_module.so is the module of shardgrad 0.2.0+other, and this program has");
+}
+
 TEST_CASE("without a GPU a program runs on the CPU, and loads none of CUDA's libraries", "[.]") {
   unsetenv("SHARDGRAD_DEVICE");
   setenv("CUDA_VISIBLE_DEVICES", "", 1);

@@ -16,10 +16,10 @@ shardgrad_configure(failing_job)
 
 # Runs ${job} on 3 ranks, and expects it to fail saying each of the other arguments.
 function(shardgrad_add_failing_job how)
-  add_test(NAME job_${how} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/expect-failure ${ARGN}
+  add_test(NAME job_${how} COMMAND ${SHARDGRAD_EXPECT_FAILURE} "process " ${ARGN}
            -- ${SHARDGRAD_MPIRUN} -n 3 $<TARGET_FILE:${job}> ${how})
   set_tests_properties(job_${how} PROPERTIES
-    TIMEOUT 90 PROCESSORS 3 LABELS mpi ENVIRONMENT SHARDGRAD_DEVICE=cpu)
+    TIMEOUT 90 LABELS mpi ENVIRONMENT SHARDGRAD_DEVICE=cpu)
 endfunction()
 
 set(job failing_job)
@@ -53,9 +53,9 @@ shardgrad_add_mpi_test(job_suspended 3 $<TARGET_FILE:hosted_job> suspended)
 set_tests_properties(job_suspended PROPERTIES ENVIRONMENT SHARDGRAD_DEVICE=cpu)
 
 # A warning is one line for the whole job, whichever ranks meet its cause.
-set(warning "shardgrad: warning: something is slow")
 foreach(how all_warn some_warn)
-  shardgrad_add_mpi_test(job_${how} 3 $<TARGET_FILE:hosted_job> ${how})
-  set_tests_properties(job_${how} PROPERTIES ENVIRONMENT SHARDGRAD_DEVICE=cpu
-    PASS_REGULAR_EXPRESSION ${warning} FAIL_REGULAR_EXPRESSION "warning:.*warning:")
+  add_test(NAME job_${how} COMMAND sh -c [[
+    said=$("$@" 2>&1) && [ "$(echo "$said" | grep warning:)" = "shardgrad: warning: something is slow" ]
+    ]] sh ${SHARDGRAD_MPIRUN} -n 3 $<TARGET_FILE:hosted_job> ${how})
+  set_tests_properties(job_${how} PROPERTIES TIMEOUT 90 ENVIRONMENT SHARDGRAD_DEVICE=cpu)
 endforeach()

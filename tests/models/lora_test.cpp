@@ -183,9 +183,14 @@ TEST_CASE("an adapter on a tied head trains, is saved, and merges into a head of
   CHECK(distance(CausalLM::from_pretrained(out / "merged", kDouble)(some_ids()), logits) < 1e-12);
 }
 
-TEST_CASE("an adapter's file has every weight that was unfrozen, even if it is frozen again") {
+TEST_CASE("an adapter's file has every weight that differs from the base's, and no other") {
   CausalLM model = adapted("llama");
   const std::size_t plain = model.adapter_parameters().size();
+  model.parameters().copy_(model.parameters().clone());  // as loading a checkpoint of it does
+  {
+    const sg::NoGrad unrecorded;
+    model.parameters()["model.norm.weight"].mul_(2);
+  }
   for (const char* name : {"model.embed_tokens.weight", "model.layers.0.self_attn.q_proj.bias"}) {
     const sg::Tensor weight = model.parameters()[name].requires_grad_();
     model.loss(some_ids(), some_ids()).backward();
@@ -193,15 +198,15 @@ TEST_CASE("an adapter's file has every weight that was unfrozen, even if it is f
     sg::optim::SGD({{name, weight}}, {.lr = 1}).step();
     weight.requires_grad_(false);
   }
-  CHECK(model.adapter_parameters().size() == plain + 2);
-  CHECK(model.adapter_parameters().contains(
-      "base_model.model.model.layers.0.self_attn.q_proj.base_layer.bias"));
   const auto base = CausalLM::from_pretrained(fixture("llama"), kDouble);
   const sg::Tensor base_logits = base(some_ids());
   CausalLM last = model;
   for (int round = 0; round < 2; ++round) {
     const Scratch out;
     last.save_adapter(out.path());
+    const auto shapes = sg::read_header(out / "adapter_model.safetensors").shapes;
+    CHECK(shapes.size() == plain + 3);
+    CHECK(shapes.contains("base_model.model.model.layers.0.self_attn.q_proj.base_layer.bias"));
     last = base;
     last.load_adapter(out.path());
     CHECK(distance(last(some_ids()), model(some_ids())) == 0);

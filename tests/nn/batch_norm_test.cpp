@@ -237,10 +237,23 @@ TEST_CASE("bfloat16 running statistics reach those of the data") {
   const Tensor x = sg::from_vector<float>({8, 9, 10, 10, 11, 12}, {6, 1}).to(sg::DType::BFloat16);
   nn::BatchNorm1d norm(1, {.momentum = 0.03});
   norm.to(sg::DType::BFloat16);
-  for (int batch = 0; batch < 300; ++batch) norm(x);
-  CHECK(norm.running_mean.item<double>() == 10);
-  CHECK(norm.running_var.item<double>() == 2);
-  norm.running_mean.fill_(-100);
-  norm(x);
-  CHECK(norm.running_mean.item<double>() == -96.5);
+  CHECK(norm.running_mean.dtype() == sg::DType::Float32);
+  const Tensor mean = sg::zeros(1, {.dtype = x.dtype()});
+  const Tensor variance = sg::ones(1, {.dtype = x.dtype()});
+  const auto follow = [&] {
+    sg::batch_norm(x, mean, variance, {}, {}, {.training = true, .momentum = 0.03});
+  };
+  for (int batch = 0; batch < 300; ++batch) {
+    norm(x);
+    follow();
+  }
+  CHECK(mean.item<double>() == 10);
+  CHECK(variance.item<double>() == 2);
+  CHECK(std::abs(norm.running_mean.item<double>() - 10 * (1 - std::pow(0.97, 300))) < 1e-4);
+  norm.eval();
+  CHECK(norm(x).dtype() == x.dtype());
+  CHECK(distance(norm(x), (x.to(sg::DType::Float64) - 10) / std::sqrt(2)) < 0.01);
+  mean.fill_(-100);
+  follow();
+  CHECK(mean.item<double>() == -96.5);
 }

@@ -221,6 +221,7 @@ TEST_CASE("a rule that is not elementwise is refused", "[ranks]") {
   CHECK_ERROR(step_by([&](const Own::Update& u) { u.weight.add_(p[0][0][0]); }),
               "which is sharded");
   CHECK_ERROR(step_by([&](const Own::Update&) { outside.add_(1); }), "which it was not given");
+  p.set_grads(sg::zeros_like(p));
   const auto by_length = [&] {
     step_by([](const Own::Update& u) { u.weight.sub_(u.gradient / u.gradient.numel()); });
     sg::synchronize();  // a GPU reports this late

@@ -5,7 +5,6 @@
 
 #include "shardgrad/runtime/memory/arena.h"
 #include "shardgrad/runtime/memory/pins.h"
-#include "shardgrad/runtime/memory/transient.h"
 #include "tests/support/testing.h"
 
 using namespace sg::detail;
@@ -114,27 +113,6 @@ TEST_CASE("only a pin for a write bumps the version") {
   CHECK(array.storage->version() == version);
   upload(array.selected(0, 0), row.data());
   CHECK(array.storage->version() == version + 1);
-}
-
-TEST_CASE("a transient storage has elements only while it is pinned") {
-  const std::size_t before = sg::memory_stats().allocated_bytes;
-  const Array array = counting(1000);
-  int computed = 0;
-  make_transient(*array.storage, [&] {
-    if (++computed == 2) throw sg::OutOfMemory("no room");
-    return counting(1000);
-  });
-  CHECK(sg::memory_stats().allocated_bytes == before);
-  {
-    const Pins outer("test", {reading(array)});
-    CHECK(values_of(array.sliced(0, 998, 2)) == Values{998, 999});
-    CHECK(computed == 1);
-  }
-  CHECK(sg::memory_stats().allocated_bytes == before);
-  CHECK_ERROR(values_of(array), "no room");
-  CHECK_ERROR(Pins("test", {writing(array)}), "cannot be written");
-  CHECK(values_of(array.sliced(0, 1, 2)) == Values{1, 2});
-  CHECK(sg::memory_stats().allocated_bytes == before);
 }
 
 TEST_CASE("a freed gap is used before untouched memory, even if that would fit more closely") {

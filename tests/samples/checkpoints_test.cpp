@@ -6,7 +6,7 @@
 
 #include "tests/samples/support/workplace.h"
 #include "tests/support/testing.h"
-#include "text/plumbing.h"
+#include "text/json.h"
 
 namespace {
 
@@ -62,7 +62,7 @@ TEST_CASE("a signal saves first, and a kill leaves a checkpoint") {
     const bool polite = signal != SIGKILL;
     const pid_t process = place.start(command + (polite ? "" : "--save-every 1"));
     CHECK(eventually([&] {
-      return polite ? place.read("m").find(fmt::format("\"step\": {},", before + 3)) !=
+      return polite ? place.read("m").find(fmt::format("\"step\":{},", before + 3)) !=
                           std::string::npos
                     : place.saved_step("run") > before;
     }));

@@ -4,6 +4,7 @@
 
 #include "corpus/encoder.h"
 #include "tests/samples/support/workplace.h"
+#include "text/unicode.h"
 
 namespace {
 

@@ -2,10 +2,10 @@
 
 #include "trainers/run_folder.h"
 
+#include <fstream>
 #include "tests/support/limit.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
-#include "text/plumbing.h"
 
 namespace {
 
@@ -30,7 +30,8 @@ Files contents(const fs::path& folder) {
   Files files;
   world().together([&] {
     for (const fs::path& file : fs::directory_iterator(folder)) {
-      files[file.filename()] = samples::read_bytes(file);
+      std::ifstream bytes(file);
+      files[file.filename()].assign(std::istreambuf_iterator<char>(bytes), {});
     }
   });
   return files;

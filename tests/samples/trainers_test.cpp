@@ -177,3 +177,24 @@ TEST_CASE("a trace has every rank's kernels and waits, and each gather's cause")
   }
   CHECK(seen[1].contains("gather:another rank"));  // rank 0 alone draws the sample
 }
+
+TEST_CASE("the installed program has the trainers as its commands") {
+  const testing::Workplace place;
+  place.run("shardgrad --version");
+  CHECK(place.said("shardgrad 0."));
+  for (const std::string command : {"train", "classify", "generate", "spectrum"}) {
+    place.run("shardgrad --help");
+    CHECK(place.said("  " + command + " "));
+    place.run("shardgrad " + command + " --help");
+    CHECK(place.said("Usage: shardgrad " + command));
+    place.check_refused("shardgrad " + command, "shardgrad " + command + ": --");
+  }
+  place.check_refused("shardgrad tran", "there is no command 'tran'");
+  place.check_refused("shardgrad", "Commands:");
+  const std::string flags = " --data text --model gpt2 --seq-len 8 --steps 2 --out ";
+  place.run("shardgrad train" + flags + "one", 2);
+  place.run("train_gpt" + flags + "other", 2);
+  CHECK(place.same_weights("one", "other"));
+  place.run("shardgrad classify --data labelled --model distilbert --steps 1");
+  CHECK(place.said("2 classes: land (12), sea (11)"));
+}

@@ -9,7 +9,6 @@ foreach(name pinn force_field maml hessian_spectrum wgan_gp moe diffusion_surrog
 endforeach()
 
 # A check that cannot fail would prove nothing.
-shardgrad_add_mpi_test(science_pinn_untrained 2 $<TARGET_FILE:pinn> --adam-steps 1 --lbfgs-steps 0)
-shardgrad_add_mpi_test(science_vmc_untrained 2 $<TARGET_FILE:vmc> --steps 1)
-set_tests_properties(science_pinn_untrained science_vmc_untrained
-  PROPERTIES PASS_REGULAR_EXPRESSION "error is above")
+set(fails ${SHARDGRAD_EXPECT_FAILURE} "error is above" -- ${SHARDGRAD_MPIRUN} -n 2)
+add_test(NAME science_pinn_untrained COMMAND ${fails} $<TARGET_FILE:pinn> --adam-steps 1 --lbfgs-steps 0)
+add_test(NAME science_vmc_untrained COMMAND ${fails} $<TARGET_FILE:vmc> --steps 1)

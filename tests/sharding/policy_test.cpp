@@ -237,6 +237,6 @@ TEST_CASE("an inner pass reads before the rest of the pass around it") {
   CHECK(passes.reads_before(3) == 3U);
   CHECK(passes.add_to(9));
   passes.end();
-  passes.innermost().step_finished(0);
+  passes.innermost().task_finished(0);
   CHECK(!passes.add_to(9));
 }

@@ -29,7 +29,10 @@ TEST_CASE("stepping what was never sharded throws, unless it is meant", "[ranks]
   };
   backward();
   const std::vector<std::function<void()>> steps{
-      [&] { sgd.step(); }, [&] { lbfgs.step(backward); }, [&] { p.add_(p.grads(), -0.1); },
+      [&] { sgd.step(); },
+      [&] { p[0].detach().flatten().mul_(0.9); },
+      [&] { lbfgs.step(backward); },
+      [&] { p.add_(p.grads(), -0.1); },
       [&] { sg::update_elementwise({p}, {p.grads()}, [](const auto& t) { t[0].sub_(t[1]); }); },
       [&] {
         const sg::NoGrad unrecorded;
@@ -81,15 +84,21 @@ TEST_CASE("a tensor that could be the job's or a rank's needs .reduce", "[ranks]
   const sg::Tensor w = model.layers[0].weight;
   sg::shard(model.parameters(), world());
   const int rank = world().rank();
-  for (const sg::Tensor& made : {w + seeded(w.shape(), 1), w.matmul(w.tanh())}) {
+  for (const sg::Tensor& made : {w + seeded(w.shape(), 1), w.matmul(w.tanh()), sg::flip(w, 0),
+                                 sg::layer_norm(w, w.size(1)), seeded(w.shape(), 1) + w.matmul(w),
+                                 sg::cat({w, w}).slice(0, 0, w.size(0)) * seeded(w.shape(), 2)}) {
     const auto slope = [&](std::optional<bool> reduce) {
       return sg::grad(fit(made, rank), {made}, {.reduce = reduce})[0];
     };
     check_refused(".reduce = false", [&] { slope({}); });
-    const sg::Tensor own = 2 * batch(0, rank).t().matmul(batch(0, rank).matmul(made) - 1) / 36;
-    CHECK(distance(slope(false), own) < 1e-12);
-    CHECK(distance(slope(true), world().all_reduce(own.detach(), sg::ReduceOp::Mean)) < 1e-12);
+    const sg::Tensor mine = 2 * batch(0, rank).t().matmul(batch(0, rank).matmul(made) - 1) / 36;
+    CHECK(distance(slope(false), mine) < 1e-12);
+    CHECK(distance(slope(true), world().all_reduce(mine.detach(), sg::ReduceOp::Mean)) < 1e-12);
   }
+  const sg::Tensor turned = seeded(w.shape(), 1).matmul(w);  // which looks like an activation
+  const sg::Tensor own = sg::grad(fit(turned, rank), {turned})[0];
+  CHECK(distance(sg::grad(fit(turned, rank), {turned}, {.reduce = true})[0],
+                 world().all_reduce(own, sg::ReduceOp::Mean)) < 1e-12);
   const sg::Tensor scaled = w * (rank + 1);
   check_refused("must be the same", [&] { sg::grad(fit(scaled, rank), {scaled}); });
   const sg::Tensor copy = w.t().detach().clone().requires_grad_();
@@ -140,4 +149,44 @@ TEST_CASE("a plain tensor that differs between the ranks is saved only if that i
   sg::save(state, folder / "m");
   sg::load(state, folder / "m");
   CHECK(distance(state["seen"], sg::ones(3)) == 0);
+}
+
+TEST_CASE("vjp and hvp at a parameter give the mean, unless they are told not to", "[ranks]") {
+  const Stack model(1);
+  const sg::Tensor w = model.layers[0].weight;
+  sg::shard(model.parameters(), world());
+  const auto f = [](const sg::Tensor& at) { return fit(at.tanh(), world().rank()); };
+  const sg::Tensor v = seeded(w.shape(), 1);
+  const sg::Tensor own = sg::hvp(f, w, v, {.reduce = false}).second;
+  CHECK(distance(sg::hvp(f(w), {{"w", w}}, {{"w", v}}, {.reduce = false})[0], own) < 1e-12);
+  CHECK(distance(sg::hvp(f, w, v).second, world().all_reduce(own, sg::ReduceOp::Mean)) < 1e-12);
+  const sg::Tensor mean = sg::grad(f(w), {w})[0];
+  CHECK(distance(sg::vjp(f, w, sg::ones({})).second, mean) < 1e-12);
+  world().barrier();
+}
+
+TEST_CASE("a checkpoint runs again under the PerRank that it first had", "[ranks]") {
+  const Stack model(1);
+  const sg::Tensor w = model.layers[0].weight;
+  sg::shard(model.parameters(), world());
+  const auto adapt = [](const sg::Tensor& from) {
+    const sg::Tensor fast = from.tanh();
+    return fast - sg::grad(fit(fast, world().rank()), {fast}, {.create_graph = true})[0];
+  };
+  std::vector<sg::Tensor> adapted;
+  {
+    const sg::PerRank meant;
+    adapted = {adapt(w), sg::checkpoint(adapt, w)};
+  }
+  const sg::Tensor plain = sg::grad(adapted[0].square().sum(), {w})[0];
+  const sg::Tensor recomputed = sg::grad(adapted[1].square().sum(), {w})[0];
+  CHECK(distance(plain, recomputed) < 1e-12);
+  world().barrier();
+}
+
+TEST_CASE("a rank's own statistics are not saved alone", "[ranks]") {
+  const Scratch folder;
+  const sg::nn::BatchNorm1d norm(2);
+  norm(seeded({4, 2}, world().rank()));
+  check_refused("differs between the ranks", [&] { sg::save(norm.buffers(), folder / "m"); });
 }

@@ -68,6 +68,8 @@ int main(int argc, char** argv) {
 #if SHARDGRAD_CATCH_MAJOR >= 3
   // By default each rank would shuffle the cases in its own way.
   runner.configData().runOrder = Catch::TestRunOrder::Declared;
+#else
+  runner.configData().warnings = Catch::WarnAbout::NoTests;  // A filter that matches none fails.
 #endif
   const int failures = runner.run(argc, argv);
   shared_world.reset();

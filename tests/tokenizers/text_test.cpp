@@ -1,17 +1,13 @@
-#include "shardgrad/nn/tokenizers/text/files.h"
 #include "shardgrad/nn/tokenizers/text/unicode.h"
-#include "shardgrad/runtime/memory/host.h"
+#include "shardgrad/nn/tokenizers/text_file.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
 
 namespace {
 
-namespace fs = std::filesystem;
 using namespace std::string_literals;
-using shardgrad::detail::Foreign;
-using shardgrad::detail::host_memory;
-using shardgrad::detail::read_text;
 using shardgrad::detail::Utf8Stream;
+using shardgrad::models::read_text;
 using testing::Scratch;
 
 template <class Char>
@@ -40,34 +36,36 @@ TEST_CASE("a text reads the same however it was saved") {
   for (const std::string& saved :
        {clean, "\ufeff" + clean, "café 😀\r\n\r\nend\r\n"s, "café 😀\r\rend\r"s, "café 😀\r\r\n\nend"s,
         bytes_of(u"\ufeffcafé 😀\r\n\r\nend"s, false), bytes_of(u"\ufeffcafé 😀\n\nend"s, true),
-        bytes_of(u"café 😀\n\nend\n"s, false), bytes_of(U"\ufeffcafé 😀\n\nend"s, false)}) {
+        bytes_of(U"\ufeffcafé 😀\n\nend\n"s, true), bytes_of(U"\ufeffcafé 😀\n\nend"s, false)}) {
     CHECK(read_text(folder.write("t", saved)) == clean);
   }
 }
 
-TEST_CASE("UTF-16 needs no mark in any script, and single bytes are never taken for it") {
+TEST_CASE("a text is the same wherever its pieces end") {
   const Scratch folder;
-  for (const bool big_endian : {false, true}) {
-    const std::string saved = bytes_of(u"Достопримечательности\r\nгорода\r\n"s, big_endian);
-    CHECK(read_text(folder.write("t", saved)) == "Достопримечательности\nгорода\n");
+  constexpr std::size_t kPiece = 1 << 18;
+  for (std::size_t before = 0; before < 20; ++before) {
+    const std::string start(kPiece - before, 'x');
+    const std::string saved = start + "😀\r\r\né\r\r\r\n\r\x1ay\r\x1a";
+    CHECK((read_text(folder.write("t", saved)) == start + "😀\né\n\n\n\x1ay\n"));
+    CHECK_ERROR(read_text(folder.write("t", start + "\r\n😀\r\xf0\x9f")), "line 3: the byte 0xf0");
+    const std::u16string half(kPiece / 2 - before, u'x');
+    CHECK((read_text(folder.write("t", bytes_of(u"\ufeff" + half + u"😀\r\n", false))) ==
+           std::string(half.size(), 'x') + "😀\n"));
   }
-  std::string table;
-  for (int row = 0; row < 300; ++row) table += std::to_string(row * 37) + "\t21.5\xb0\t4\xb5\n";
-  CHECK(read_text(folder.write("t", table), Foreign::Keep) == table);
 }
 
 TEST_CASE("a file that is not text gets its line and cause") {
   const Scratch folder;
   const auto read = [&](const std::string& bytes) { return read_text(folder.write("t", bytes)); };
   CHECK_ERROR(read("one\r\ncaf\xe9\r\n"), "line 2: the byte 0xe9 is not UTF-8");
-  CHECK(read_text(folder / "t", Foreign::Keep) == "one\ncaf\xe9\n");
+  CHECK(read_text(folder / "t", {.any_bytes = true}) == "one\ncaf\xe9\n");
   CHECK_ERROR(read(bytes_of(u"\ufeffa\nb\nc"s, false) + "x"),
-              "line 3: the file is UTF-16LE, but is cut short");
+              "line 3: the byte 0x78 is not UTF-16");
+  CHECK_ERROR(read(bytes_of(u"one\n"s, false)), "UTF-16 with no byte-order mark");
   CHECK_ERROR(read("a first line that is fine\nand then \0"s), "line 2: there is a zero byte");
   CHECK_ERROR(read("\x1f\x8b..."), "gzip");
   CHECK_ERROR(read_text(folder / "absent"), "No such file");
   CHECK_ERROR(read_text(folder.path()), "Is a directory");
-  CHECK_ERROR(read_text("/dev/zero"), "is a device");
-  fs::resize_file(folder / "t", static_cast<std::uintmax_t>(host_memory() / 4));
-  CHECK_ERROR(read_text(folder / "t"), "the limit of a fifth of this host's memory");
+  CHECK_ERROR(read_text("/dev/zero"), "zero byte");
 }

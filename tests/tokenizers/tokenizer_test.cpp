@@ -1,6 +1,6 @@
 #include "shardgrad/nn/tokenizers/tokenizer.h"
 
-#include "shardgrad/nn/tokenizers/text/files.h"
+#include "shardgrad/autograd/files/file.h"
 #include "shardgrad/nn/tokenizers/text/json.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
@@ -9,7 +9,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using shardgrad::detail::Json;
-using shardgrad::detail::read_bytes;
+
 using shardgrad::detail::read_json;
 using shardgrad::models::DecodeStream;
 using shardgrad::models::EncodeStream;
@@ -151,10 +151,11 @@ TEST_CASE("the tokenizer of bytes takes any bytes, and is read back from its own
 
 TEST_CASE("the tokenizer of bytes keeps the files with which stopped runs were saved") {
   const Tokenizer tokenizer = Tokenizer::bytes();
-  CHECK(tokenizer.files() ==
-        std::map<std::string, std::string>{
-            {"tokenizer.json", read_bytes(fixture("../bytes_tokenizer.json"))},
-            {"tokenizer_config.json", R"({"tokenizer_class":"PreTrainedTokenizerFast"})"}});
+  CHECK(
+      tokenizer.files() ==
+      std::map<std::string, std::string>{
+          {"tokenizer.json", sg::detail::InputFile(fixture("../bytes_tokenizer.json")).read_all()},
+          {"tokenizer_config.json", R"({"tokenizer_class":"PreTrainedTokenizerFast"})"}});
 }
 
 TEST_CASE("the older files give the same ids, however they were saved") {

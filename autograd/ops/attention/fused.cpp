@@ -49,22 +49,22 @@ bool side_by_side(const Tensors& operands) {
 
 /// Opens the sum of each gradient that a pass needs. Those of operands that lie side by side do so
 /// too, so that joining them moves nothing.
-std::vector<GradientSum> open_head_sums(const FusedAttention& op, Step& s,
+std::vector<GradientSum> open_head_sums(const FusedAttention& op, NodeContext& c,
                                         const Tensors& operands) {
-  std::vector<GradientSum> sums(s.node().inputs.size());
+  std::vector<GradientSum> sums(c.node().inputs.size());
   const bool joined =
-      op.by_position && s.needs(Q) && s.needs(K) && s.needs(V) && side_by_side(operands);
+      op.by_position && c.needs(Q) && c.needs(K) && c.needs(V) && side_by_side(operands);
   if (joined) {
-    Dims shape = s.input(Q).shape;
-    shape[1] += s.input(K).shape[1] + s.input(V).shape[1];
-    const Array all = allocate(true, shape, s.input(Q).dtype, s.input(Q).device);
+    Dims shape = c.input(Q).shape;
+    shape[1] += c.input(K).shape[1] + c.input(V).shape[1];
+    const Array all = allocate(true, shape, c.input(Q).dtype, c.input(Q).device);
     for (std::int64_t first = 0; const Slot i : {Q, K, V}) {
-      sums[i] = s.open_sum_in(i, all.sliced(1, first, s.input(i).shape[1]));
-      first += s.input(i).shape[1];
+      sums[i] = c.open_sum_in(i, all.sliced(1, first, c.input(i).shape[1]));
+      first += c.input(i).shape[1];
     }
   }
   for (std::size_t i = joined ? Mask : Q; i < sums.size(); ++i) {
-    if (s.needs(i)) sums[i] = s.open_sum(i, strides_of(op.by_position, s.input(i).shape));
+    if (c.needs(i)) sums[i] = c.open_sum(i, strides_of(op.by_position, c.input(i).shape));
   }
   return sums;
 }
@@ -132,49 +132,49 @@ class PinnedHeads {
 };
 
 /// The derivative of the first derivative, which was taken for the operands in `first`.
-void second_derivative(const FusedAttention& op, const std::vector<bool>& first, Step& s) {
-  const Device device = s.input(Q).device;
+void second_derivative(const FusedAttention& op, const std::vector<bool>& first, NodeContext& c) {
+  const Device device = c.input(Q).device;
   const Tiling tiling = attention_tiling(op.shape, device).derivative(first);
-  if (s.needs(Mask)) return tiling.differentiate(s, needed_inputs(s));
-  const Tensors operands = operands_and_cotangents(s);
-  std::vector<GradientSum> sums = open_head_sums(op, s, operands);
+  if (c.needs(Mask)) return tiling.differentiate(c, needed_inputs(c));
+  const Tensors operands = operands_and_cotangents(c);
+  std::vector<GradientSum> sums = open_head_sums(op, c, operands);
   Tensors complete = operands;
   for (const Slot i : {Q, K, V}) {
-    Tensor& step = complete[FirstCotangent + std::size_t{i}];
-    if (!step.defined()) step = wrap(filled(s.input(i).shape, 0, s.input(i).dtype, device));
+    Tensor& tangent = complete[FirstCotangent + std::size_t{i}];
+    if (!tangent.defined()) tangent = wrap(filled(c.input(i).shape, 0, c.input(i).dtype, device));
   }
   {
     const PinnedHeads heads(op.shape, complete, {}, sums);
     const Computing computing("matmul", kAttention);
-    const auto step = [&](std::size_t i) { return heads.operand(FirstCotangent + i); };
-    const HeadSteps steps{step(Q), step(K), step(V)};
-    if (s.needs(Q) || s.needs(K) || s.needs(V)) {
-      heads.kernels().double_backward(heads.stream(), heads.call, heads.operand(G), steps,
+    const auto tangent = [&](std::size_t i) { return heads.operand(FirstCotangent + i); };
+    const HeadTangents tangents{tangent(Q), tangent(K), tangent(V)};
+    if (c.needs(Q) || c.needs(K) || c.needs(V)) {
+      heads.kernels().double_backward(heads.stream(), heads.call, heads.operand(G), tangents,
                                       heads.gradients(), heads.result(G));
     } else {
-      heads.kernels().tangent(heads.stream(), heads.call, steps, heads.result(G));
+      heads.kernels().tangent(heads.stream(), heads.call, tangents, heads.result(G));
     }
   }
-  close_sums(s, std::move(sums), operands,
-             [second = tiling.derivative(needed_inputs(s))](Step& third) {
+  close_sums(c, std::move(sums), operands,
+             [second = tiling.derivative(needed_inputs(c))](NodeContext& third) {
                second.differentiate(third, needed_inputs(third));
              });
 }
 
-void first_derivative(const FusedAttention& op, Step& s) {
-  const Device device = s.input(Q).device;
-  if (s.needs(Mask)) return attention_tiling(op.shape, device).differentiate(s, needed_inputs(s));
-  const Tensors operands = operands_and_cotangents(s);
-  std::vector<GradientSum> sums = open_head_sums(op, s, operands);
+void first_derivative(const FusedAttention& op, NodeContext& c) {
+  const Device device = c.input(Q).device;
+  if (c.needs(Mask)) return attention_tiling(op.shape, device).differentiate(c, needed_inputs(c));
+  const Tensors operands = operands_and_cotangents(c);
+  std::vector<GradientSum> sums = open_head_sums(op, c, operands);
   {
     // The node has saved the output after its operands, if the kernel reads it.
-    const Tensor output = s.node().saved.size() > G ? s.saved(G) : Tensor();
+    const Tensor output = c.node().saved.size() > G ? c.saved(G) : Tensor();
     const PinnedHeads heads(op.shape, operands, optional_array_of(output), sums);
     const Computing computing("matmul", kAttention);
     heads.kernels().backward(heads.stream(), heads.call, heads.operand(G), heads.gradients());
   }
-  close_sums(s, std::move(sums), operands,
-             std::bind_front(second_derivative, op, needed_inputs(s)));
+  close_sums(c, std::move(sums), operands,
+             std::bind_front(second_derivative, op, needed_inputs(c)));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "shardgrad/autograd/ops/softmax.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/launch.h"
+#include "shardgrad/kernels/interface/backend.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -17,7 +18,7 @@ enum TileAxis : std::uint8_t { Batch, Head, KeyHead, Query, Key };
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
 void cut(const AttentionShape& shape, Device device, FunctionRef<void(const Tile&)> visit) {
-  const std::int64_t scores = Tiling::suitable_elements(device);
+  const std::int64_t scores = traits(device).tile_elements;
   const std::int64_t most = backend(device).attention().tile_queries(shape, scores);
   for (std::int64_t query = 0; query < shape.queries; query += most) {
     const Range queries{query, std::min(query + most, shape.queries)};

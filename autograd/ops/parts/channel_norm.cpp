@@ -15,7 +15,7 @@
 namespace shardgrad::detail {
 namespace {
 
-using ChannelDerivative = void (*)(const ChannelNorm&, Step&);
+using ChannelDerivative = void (*)(const ChannelNorm&, NodeContext&);
 
 /// With peers there is a node even if no input of this rank has a graph, since another rank's has.
 std::array<Tensor, 3> record_channels(const ChannelNorm& norm, ChannelDerivative derivative,
@@ -37,7 +37,7 @@ std::array<Tensor, 3> record_channels(const ChannelNorm& norm, ChannelDerivative
   }
   if (!node) return results;
   node->meets = norm.peers != nullptr;
-  node->derivative = [norm, derivative](Step& s) { derivative(norm, s); };
+  node->derivative = [norm, derivative](NodeContext& c) { derivative(norm, c); };
   for (const Keep& item : keep) node->save(*item.argument->tensor, item.needed_for);
   return results;
 }
@@ -55,15 +55,15 @@ void sum_channels(const ChannelNorm& norm, const char* kind, BatchNormPass& pass
 }
 
 /// The cotangent of the first result, or zeros like the input that has its shape.
-Tensor first_cotangent(const Step& s, std::size_t like) {
-  if (s.cotangent().defined()) return s.cotangent();
-  const Tensor model = s.saved(like);
+Tensor first_cotangent(const NodeContext& c, std::size_t like) {
+  if (c.cotangent().defined()) return c.cotangent();
+  const Tensor model = c.saved(like);
   return wrap(filled(model.shape(), 0, model.dtype(), model.device()));
 }
 
-Array vector_gradient(const Step& s, std::size_t input) {
-  if (!s.needs(input)) return {};
-  const Edge& edge = s.input(input);
+Array vector_gradient(const NodeContext& c, std::size_t input) {
+  if (!c.needs(input)) return {};
+  const Edge& edge = c.input(input);
   return Array::empty(kBatchNorm, edge.shape, widened(edge.dtype), edge.device);
 }
 
@@ -74,30 +74,30 @@ BatchNormPass::Result arrays_of(const GradientSum& sum) {
 constexpr const char* kSecondMeeting = "second derivative of batch_norm";
 
 /// Gives the gradients of x, g and the weight.
-void second_by_kernel(const ChannelNorm& norm, Step& s) {
+void second_by_kernel(const ChannelNorm& norm, NodeContext& c) {
   BatchNormPass pass{.order = 2,
                      .count = norm.count,
                      .eps = norm.eps,
-                     .x = optional_array_of(s.saved(0)),
-                     .g = array_of(kBatchNorm, s.saved(1)),
-                     .a = array_of(kBatchNorm, first_cotangent(s, 1)),
-                     .weight = optional_array_of(s.saved(2)),
-                     .u = optional_array_of(s.cotangent(1)),
-                     .bias = optional_array_of(s.cotangent(2)),
-                     .statistics = array_of(kBatchNorm, s.saved(3))};
-  if (norm.count > 0 || s.needs(2)) sum_channels(norm, kSecondMeeting, pass);
-  GradientSum dx = s.open_sum(0);
-  GradientSum dg = s.open_sum(1);
-  const Array dweight = vector_gradient(s, 2);
+                     .x = optional_array_of(c.saved(0)),
+                     .g = array_of(kBatchNorm, c.saved(1)),
+                     .a = array_of(kBatchNorm, first_cotangent(c, 1)),
+                     .weight = optional_array_of(c.saved(2)),
+                     .u = optional_array_of(c.cotangent(1)),
+                     .bias = optional_array_of(c.cotangent(2)),
+                     .statistics = array_of(kBatchNorm, c.saved(3))};
+  if (norm.count > 0 || c.needs(2)) sum_channels(norm, kSecondMeeting, pass);
+  GradientSum dx = c.open_sum(0);
+  GradientSum dg = c.open_sum(1);
+  const Array dweight = vector_gradient(c, 2);
   pass.finish({arrays_of(dx), arrays_of(dg)}, dweight);
-  s.close_sum(0, std::move(dx));
-  s.close_sum(1, std::move(dg));
-  s.give(2, wrap(dweight));
+  c.close_sum(0, std::move(dx));
+  c.close_sum(1, std::move(dg));
+  c.give(2, wrap(dweight));
 }
 
 /// The same in ordinary ops. Every rank takes the same means, whatever it needs itself.
-void second_by_formula(const ChannelNorm& norm, Step& s) {
-  const Tensor cotangent = s.saved(1);
+void second_by_formula(const ChannelNorm& norm, NodeContext& c) {
+  const Tensor cotangent = c.saved(1);
   const Axis axis = axis_of(cotangent.shape(), 1);
   const DType wide = widened(cotangent.dtype());
   const auto rows = [&](const Tensor& t) {
@@ -112,10 +112,10 @@ void second_by_formula(const ChannelNorm& norm, Step& s) {
   };
 
   // The kernel's statistics are constants. They only bring x to where no square overflows.
-  const Tensor statistics = s.saved(3);
+  const Tensor statistics = c.saved(3);
   const Tensor unit = column(statistics.select(1, 2), 0);
   const Tensor x =
-      s.saved(0).defined() ? s.saved(0) : wrap(filled(cotangent.shape(), 0, wide, unit.device()));
+      c.saved(0).defined() ? c.saved(0) : wrap(filled(cotangent.shape(), 0, wide, unit.device()));
   Tensor n =
       (rows(x) - column(statistics.select(1, 0), 0) - column(statistics.select(1, 1), 0)) * unit;
   Tensor scale = unit;
@@ -132,11 +132,11 @@ void second_by_formula(const ChannelNorm& norm, Step& s) {
   };
 
   const Tensor g = rows(cotangent);
-  const Tensor a = rows(first_cotangent(s, 1));
-  const Tensor weight = column(s.saved(2), 1);
-  const Tensor u = column(s.cotangent(1), 0);
+  const Tensor a = rows(first_cotangent(c, 1));
+  const Tensor weight = column(c.saved(2), 1);
+  const Tensor u = column(c.cotangent(1), 0);
   const Tensor pa = project(a);
-  if (norm.peers || s.needs(0)) {
+  if (norm.peers || c.needs(0)) {
     Tensor dx = project(u * g);
     if (norm.count > 0) {
       const Tensor h = weight * g;
@@ -145,27 +145,27 @@ void second_by_formula(const ChannelNorm& norm, Step& s) {
       const Tensor ph = project(h);
       dx = dx - scale * (bend + mean(a * n) * ph);
     }
-    s.give(0, reshape(dx, cotangent.shape()));
+    c.give(0, reshape(dx, cotangent.shape()));
   }
-  s.give(1, [&] {
-    return reshape(weight * pa + u * n + column(s.cotangent(2), 0), cotangent.shape());
+  c.give(1, [&] {
+    return reshape(weight * pa + u * n + column(c.cotangent(2), 0), cotangent.shape());
   });
-  s.give(2, [&] { return sum(g * pa, {0, 2}); });
+  c.give(2, [&] { return sum(g * pa, {0, 2}); });
 }
 
-void second_of_channels(const ChannelNorm& norm, Step& s) {
-  Step::recording() ? second_by_formula(norm, s) : second_by_kernel(norm, s);
+void second_of_channels(const ChannelNorm& norm, NodeContext& c) {
+  NodeContext::recording() ? second_by_formula(norm, c) : second_by_kernel(norm, c);
 }
 
 /// Gives the gradients of x, the weight and the bias.
-void first_of_channels(const ChannelNorm& of_value, Step& s) {
+void first_of_channels(const ChannelNorm& of_value, NodeContext& c) {
   ChannelNorm norm = of_value;
-  const bool for_x = norm.peers || s.needs(0);
-  const Tensor x = norm.peers || s.needs(1) || (for_x && norm.count > 0) ? s.saved(0) : Tensor();
+  const bool for_x = norm.peers || c.needs(0);
+  const Tensor x = norm.peers || c.needs(1) || (for_x && norm.count > 0) ? c.saved(0) : Tensor();
   if (!x.defined()) norm.count = 0;
-  const Tensor weight = for_x ? s.saved(1) : Tensor();
-  const Tensor statistics = s.saved(2);
-  const Tensor g = first_cotangent(s, 0);
+  const Tensor weight = for_x ? c.saved(1) : Tensor();
+  const Tensor statistics = c.saved(2);
+  const Tensor g = first_cotangent(c, 0);
   BatchNormPass pass{.order = 1,
                      .count = norm.count,
                      .eps = norm.eps,
@@ -173,17 +173,17 @@ void first_of_channels(const ChannelNorm& of_value, Step& s) {
                      .g = array_of(kBatchNorm, g),
                      .weight = optional_array_of(weight),
                      .statistics = array_of(kBatchNorm, statistics)};
-  if (x.defined() || s.needs(2)) sum_channels(norm, "backward through batch_norm", pass);
-  GradientSum dx = s.open_sum(0);
-  const Array dweight = vector_gradient(s, 1);
-  const Array dbias = vector_gradient(s, 2);
+  if (x.defined() || c.needs(2)) sum_channels(norm, "backward through batch_norm", pass);
+  GradientSum dx = c.open_sum(0);
+  const Array dweight = vector_gradient(c, 1);
+  const Array dbias = vector_gradient(c, 2);
   pass.finish({arrays_of(dx)}, dweight, dbias);
 
   const std::array terms = record_channels(norm, second_of_channels, {x, g, weight},
                                            {x, g, weight, statistics}, {dx.after, dweight, dbias});
-  s.close_sum(0, std::move(dx), terms[0]);
-  s.give(1, terms[1]);
-  s.give(2, terms[2]);
+  c.close_sum(0, std::move(dx), terms[0]);
+  c.give(1, terms[1]);
+  c.give(2, terms[2]);
 }
 
 }  // namespace

@@ -13,8 +13,8 @@ namespace {
 
 /// The slope of x sigmoid(z), given z and x z′.
 Tensor gated_slope(const Tensor& z, const Tensor& x_dz) {
-  const Tensor s = sigmoid(z);
-  return s + s * (1 - s) * x_dz;
+  const Tensor c = sigmoid(z);
+  return c + c * (1 - c) * x_dz;
 }
 
 Tensor curve_by_formula(Curve curve, const Tensor& input) {
@@ -73,28 +73,28 @@ void run_curve(const char* op, Curve curve, const std::vector<Tensor>& operands,
 
 /// The derivative of a node that computed order `kOrder` − 1 of a product.
 template <int kOrder>
-void differentiate_curve(Curve curve, Step& s) {
-  const char* op = s.node().name;
+void differentiate_curve(Curve curve, NodeContext& c) {
+  const char* op = c.node().name;
   if constexpr (kOrder > 2) {
     const auto product = [curve](const auto& in) { return in[0] * curve_by_formula(curve, in[1]); };
-    formula_tiling(op, s.saved(0), 0, {{}, {}}, product).differentiate_beyond(s);
+    formula_tiling(op, c.saved(0), 0, {{}, {}}, product).differentiate_beyond(c);
   } else {
-    const std::vector<Tensor> operands = operands_and_cotangents(s);
-    std::vector<GradientSum> sums = open_sums(s);
+    const std::vector<Tensor> operands = operands_and_cotangents(c);
+    std::vector<GradientSum> sums = open_sums(c);
     run_curve<kOrder>(op, curve, operands, sums);
-    close_sums(s, std::move(sums), operands,
-               [curve](Step& next) { differentiate_curve<kOrder + 1>(curve, next); });
+    close_sums(c, std::move(sums), operands,
+               [curve](NodeContext& next) { differentiate_curve<kOrder + 1>(curve, next); });
   }
 }
 
 }  // namespace
 
-void give_slope(Step& s, Curve slope) {
-  const std::vector<Tensor> operands{s.cotangent(), s.saved(0)};
-  std::vector<GradientSum> sums = open_sums(s);
-  run_curve<0>(s.node().name, slope, operands, sums);
-  close_sums(s, std::move(sums), operands,
-             [slope](Step& next) { differentiate_curve<1>(slope, next); });
+void give_slope(NodeContext& c, Curve slope) {
+  const std::vector<Tensor> operands{c.cotangent(), c.saved(0)};
+  std::vector<GradientSum> sums = open_sums(c);
+  run_curve<0>(c.node().name, slope, operands, sums);
+  close_sums(c, std::move(sums), operands,
+             [slope](NodeContext& next) { differentiate_curve<1>(slope, next); });
 }
 
 Tensor silu_gate(const Tensor& gate, const Tensor& up) {
@@ -107,7 +107,7 @@ Tensor silu_gate(const Tensor& gate, const Tensor& up) {
   const Array product = Array::empty(op, like.shape, like.dtype(), like.device());
   run_curve<0>(op, Curve::Silu, {up, gate}, {{{}, product}});
   return record(op, product, {up, gate}, {up, gate},
-                [](Step& s) { differentiate_curve<1>(Curve::Silu, s); });
+                [](NodeContext& c) { differentiate_curve<1>(Curve::Silu, c); });
 }
 
 }  // namespace shardgrad::detail

@@ -8,7 +8,7 @@
 namespace shardgrad::detail {
 
 /// The derivative of an activation that has saved the one tensor of which `slope` is a function.
-void give_slope(Step& s, Curve slope);
+void give_slope(NodeContext& c, Curve slope);
 
 /// silu(gate) × up.
 Tensor silu_gate(const Tensor& gate, const Tensor& up);

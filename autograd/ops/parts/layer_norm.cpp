@@ -49,7 +49,7 @@ Tensor norm_by_formula(const RowNorm& norm, const Tensor& x, const Tensor& weigh
   auto [values, statistics] = normalised(norm, array_of(norm.op, x), {}, {});
   const Tensor unit = wrap(statistics.sliced(statistics.rank() - 1, 2, 1));
   Tensor z = record(norm.op, std::move(values), {x}, {unit},
-                    [](Step& s) { s.give(0, s.cotangent() * s.saved(0)); });
+                    [](NodeContext& c) { c.give(0, c.cotangent() * c.saved(0)); });
   if (norm.centred) z = z - mean(z, -1, true);
   z = z * rsqrt(mean(square(z), -1, true) + square(unit * std::sqrt(norm.eps)));
   return weight.defined() ? z * weight : z;
@@ -85,13 +85,13 @@ struct Columns {
 
   /// Sums the weight's gradient, which is input 1's, and with it `dbias`. A recorded pass gets the
   /// weight's back, to record and give. In any other it is added where it belongs.
-  Array sum_for(Step& s, const Array& dbias) const {
-    if (Step::recording() || !s.needs(NormWeight)) {
-      Array dweight = s.needs(NormWeight) ? empty_sum() : Array();
+  Array sum_for(NodeContext& c, const Array& dbias) const {
+    if (NodeContext::recording() || !c.needs(NormWeight)) {
+      Array dweight = c.needs(NormWeight) ? empty_sum() : Array();
       sum(dweight, true, dbias);
       return dweight;
     }
-    s.write(NormWeight, [&](const Array& total, bool fresh) {
+    c.write(NormWeight, [&](const Array& total, bool fresh) {
       if (total.dtype() == statistics.dtype()) return sum(total, fresh, dbias);
       const Array wide = empty_sum();
       sum(wide, true, dbias);
@@ -101,21 +101,21 @@ struct Columns {
   }
 };
 
-void norm_beyond(const RowNorm& norm, Step& s) {
+void norm_beyond(const RowNorm& norm, NodeContext& c) {
   const auto formula = [norm](const Tensors& in) { return norm_by_formula(norm, in[0], in[1]); };
-  formula_tiling(norm.op, s.saved(NormX), 1, {{}, Tiling::Axes{Tiling::kUncut}}, formula)
-      .differentiate_beyond(s);
+  formula_tiling(norm.op, c.saved(NormX), 1, {{}, Tiling::Axes{Tiling::kUncut}}, formula)
+      .differentiate_beyond(c);
 }
 
-void norm_double_backward(const RowNorm& norm, Step& s) {
-  const Tensors in = operands_and_cotangents(s);
+void norm_double_backward(const RowNorm& norm, NodeContext& c) {
+  const Tensors in = operands_and_cotangents(c);
   const auto array = [&](NormOperand i) -> const Array& { return optional_array_of(in[i]); };
-  Columns columns{norm, array(NormX), array_of(norm.op, s.saved(NormG + 1)), array(NormG),
+  Columns columns{norm, array(NormX), array_of(norm.op, c.saved(NormG + 1)), array(NormG),
                   array(NormA)};
-  const bool reaches_weight = s.needs(NormWeight) && in[NormA].defined();
+  const bool reaches_weight = c.needs(NormWeight) && in[NormA].defined();
   if (reaches_weight) columns.overlaps = per_row(norm.op, columns.x, 2);
-  GradientSum dx = s.open_sum(NormX);
-  GradientSum dg = s.open_sum(NormG);
+  GradientSum dx = c.open_sum(NormX);
+  GradientSum dg = c.open_sum(NormG);
   if (columns.x.size() > 0) {
     run_rows(
         norm.op, rows_in(columns.x.shape),
@@ -128,47 +128,47 @@ void norm_double_backward(const RowNorm& norm, Step& s) {
               {norm.centred, k[0], k[1], k[2]}, k[3], k[4], k[5], k.total(6), k.total(8), k[10]};
         });
   }
-  const Array dweight = reaches_weight ? columns.sum_for(s, {}) : Array();
+  const Array dweight = reaches_weight ? columns.sum_for(c, {}) : Array();
   const Tensors terms = record_all(norm.op, in, {dx.after, dweight, dg.after},
-                                   [norm](Step& next) { norm_beyond(norm, next); });
-  s.close_sum(NormX, std::move(dx), terms[NormX]);
-  s.give(NormWeight, terms[NormWeight]);
-  s.close_sum(NormG, std::move(dg), terms[NormG]);
+                                   [norm](NodeContext& next) { norm_beyond(norm, next); });
+  c.close_sum(NormX, std::move(dx), terms[NormX]);
+  c.give(NormWeight, terms[NormWeight]);
+  c.close_sum(NormG, std::move(dg), terms[NormG]);
 }
 
-void norm_backward(const RowNorm& norm, Step& s) {
+void norm_backward(const RowNorm& norm, NodeContext& c) {
   constexpr std::size_t kBias = 2;
-  const Tensor x = s.saved(0);
-  const Tensor& g = s.cotangent();
-  const Columns columns{norm, array_of(norm.op, x), array_of(norm.op, s.saved(2)),
+  const Tensor x = c.saved(0);
+  const Tensor& g = c.cotangent();
+  const Columns columns{norm, array_of(norm.op, x), array_of(norm.op, c.saved(2)),
                         densified(array_of(norm.op, g))};
-  Tensor weight = s.needs(NormX) ? s.saved(1) : Tensor();
-  GradientSum dx = s.open_sum(NormX);
+  Tensor weight = c.needs(NormX) ? c.saved(1) : Tensor();
+  GradientSum dx = c.open_sum(NormX);
   run_rows(norm.op, rows_in(x.shape()),
            {reading(columns.x), reading(optional_array_of(weight)), reading(columns.statistics),
             reading(columns.g), reading(optional_array_of(dx.before)), writing(dx.after)},
            [&](const Launch& k) {
              return LayerNormBackward{{norm.centred, k[0], k[1], k[2]}, k[3], k.total(4)};
            });
-  if (!Step::recording()) {
-    s.close_sum(NormX, std::move(dx));
-    Array dbias = s.needs(kBias) ? columns.empty_sum() : Array();
-    columns.sum_for(s, dbias);
-    return s.give(kBias, wrap(std::move(dbias)));
+  if (!NodeContext::recording()) {
+    c.close_sum(NormX, std::move(dx));
+    Array dbias = c.needs(kBias) ? columns.empty_sum() : Array();
+    columns.sum_for(c, dbias);
+    return c.give(kBias, wrap(std::move(dbias)));
   }
 
   // The weight's own gradient does not depend on its values, so they have not been gathered.
-  if (!s.needs(NormX) && s.needs(NormWeight)) {
+  if (!c.needs(NormX) && c.needs(NormWeight)) {
     weight = wrap(filled(x.shape().back(), 1, x.dtype(), x.device()));
   }
-  if (s.needs(NormX) || s.needs(NormWeight)) {
-    const Tensors terms =
-        record_all(norm.op, {x, weight, g}, {dx.after, columns.sum_for(s, {})},
-                   [norm](Step& next) { norm_double_backward(norm, next); }, {columns.statistics});
-    s.close_sum(NormX, std::move(dx), terms[NormX]);
-    s.give(NormWeight, terms[NormWeight]);
+  if (c.needs(NormX) || c.needs(NormWeight)) {
+    const Tensors terms = record_all(
+        norm.op, {x, weight, g}, {dx.after, columns.sum_for(c, {})},
+        [norm](NodeContext& next) { norm_double_backward(norm, next); }, {columns.statistics});
+    c.close_sum(NormX, std::move(dx), terms[NormX]);
+    c.give(NormWeight, terms[NormWeight]);
   }
-  s.give(kBias, g);
+  c.give(kBias, g);
 }
 
 }  // namespace
@@ -179,7 +179,7 @@ Tensor normalise_rows(const RowNorm& norm, const Tensor& x, const Tensor& weight
       normalised(norm, array_of(norm.op, x), optional_array_of(weight), optional_array_of(bias));
   return record(norm.op, std::move(y), {x, weight, bias},
                 {x, {weight, for_input(0)}, wrap(std::move(statistics))},
-                [norm](Step& s) { norm_backward(norm, s); });
+                [norm](NodeContext& c) { norm_backward(norm, c); });
 }
 
 }  // namespace shardgrad::detail

@@ -1,15 +1,18 @@
 #pragma once
 
+#include <algorithm>
+#include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/array.h"
 
-/// Matrices whose rows, on a GPU, start at multiples of 16 bytes. cuBLAS has only slow kernels for
-/// any others, such as the dense logits of GPT-2's 50,257 tokens.
+/// Matrices whose rows start where the back end's products want them to. cuBLAS has only slow
+/// kernels for the dense logits of GPT-2's 50,257 tokens.
 namespace shardgrad::detail {
 
 /// How many unused elements follow each row of that width.
 inline std::int64_t row_padding(std::int64_t width, DType dtype, Device device) {
-  const auto step = static_cast<std::int64_t>(16 / element_size(dtype));
-  return device.type == DeviceType::Cpu ? 0 : (step - width % step) % step;
+  const std::int64_t multiple = std::max<std::int64_t>(
+      traits(device).row_alignment / static_cast<std::int64_t>(element_size(dtype)), 1);
+  return (multiple - width % multiple) % multiple;
 }
 
 /// A new such matrix, uninitialised.

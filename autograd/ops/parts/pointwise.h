@@ -27,14 +27,14 @@ Array pointwise(const char* op, std::initializer_list<Argument> operands,
 template <class F, class Slope>
 Tensor from_input(const char* op, const Tensor& x, Slope slope) {
   return record(op, pointwise<F>(op, {x}), {x}, {x},
-                [slope](Step& s) { s.give(0, slope(s.cotangent(), s.saved(0))); });
+                [slope](NodeContext& c) { c.give(0, slope(c.cotangent(), c.saved(0))); });
 }
 
 /// Records `y = F(x)`, whose derivative is `slope(cotangent, y)`.
 template <class F, class Slope>
 Tensor from_result(const char* op, const Tensor& x, Slope slope) {
   return record(op, pointwise<F>(op, {x}), {x}, {kResult},
-                [slope](Step& s) { s.give(0, slope(s.cotangent(), s.saved(0))); });
+                [slope](NodeContext& c) { c.give(0, slope(c.cotangent(), c.saved(0))); });
 }
 
 /// x, or a float32 copy if it is bfloat16. Throws, naming `op`, for an undefined tensor.

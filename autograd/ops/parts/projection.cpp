@@ -50,28 +50,28 @@ Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tens
 
 /// Adds a product to an input's gradient. `compute(out, onto)` makes it, and `term(values)` records
 /// it.
-void give_product(Step& s, std::size_t input, std::int64_t stride,
+void give_product(NodeContext& c, std::size_t input, std::int64_t stride,
                   FunctionRef<void(const Array&, const Array&)> compute,
                   FunctionRef<Tensor(Array)> term) {
-  const Edge& edge = s.input(input);
-  if (!Step::recording() && edge.leaf) {
-    return s.write(input,
+  const Edge& edge = c.input(input);
+  if (!NodeContext::recording() && edge.leaf) {
+    return c.write(input,
                    [&](const Array& sum, bool fresh) { compute(sum, fresh ? kAbsent : sum); });
   }
-  if (!s.needs_values(input)) {
-    return s.give(input, term(filled({}, 0, edge.dtype, edge.device).expanded(edge.shape)));
+  if (!c.needs_values(input)) {
+    return c.give(input, term(filled({}, 0, edge.dtype, edge.device).expanded(edge.shape)));
   }
-  GradientSum sum = s.open_sum(input, stride != 0 ? Dims{stride, 1} : Dims());
+  GradientSum sum = c.open_sum(input, stride != 0 ? Dims{stride, 1} : Dims());
   compute(sum.after, optional_array_of(sum.before));
-  const Tensor recorded = Step::recording() ? term(sum.after) : Tensor();
-  s.close_sum(input, std::move(sum), recorded);
+  const Tensor recorded = NodeContext::recording() ? term(sum.after) : Tensor();
+  c.close_sum(input, std::move(sum), recorded);
 }
 
-void give_projection(Step& s, std::size_t input, std::int64_t stride, const Tensor& x,
+void give_projection(NodeContext& c, std::size_t input, std::int64_t stride, const Tensor& x,
                      const Tensor& w, bool transposed) {
-  const char* op = s.node().name;
+  const char* op = c.node().name;
   give_product(
-      s, input, stride,
+      c, input, stride,
       [&](const Array& out, const Array& onto) {
         project_into(op, out, array_of(op, x), array_of(op, w), transposed, onto, kAbsent);
       },
@@ -79,33 +79,34 @@ void give_projection(Step& s, std::size_t input, std::int64_t stride, const Tens
 }
 
 /// Gives aᵀ b, summed over all rows.
-void give_correlation(Step& s, std::size_t input, const Tensor& a, const Tensor& b) {
-  const char* op = s.node().name;
+void give_correlation(NodeContext& c, std::size_t input, const Tensor& a, const Tensor& b) {
+  const char* op = c.node().name;
   give_product(
-      s, input, 0,
+      c, input, 0,
       [&](const Array& out, const Array& onto) {
         correlate_into(op, out, array_of(op, a), array_of(op, b), onto);
       },
       [&](Array values) { return record_correlation(op, std::move(values), a, b); });
 }
 
-void give_sum_of_rows(Step& s, std::size_t input, const Tensor& g) {
-  const char* op = s.node().name;
-  if (Step::recording()) return s.give(input, g);
-  s.write(input, [&](const Array& sum, bool fresh) {
+void give_sum_of_rows(NodeContext& c, std::size_t input, const Tensor& g) {
+  const char* op = c.node().name;
+  if (NodeContext::recording()) return c.give(input, g);
+  c.write(input, [&](const Array& sum, bool fresh) {
     sum_rows(op, sum, rows_of(array_of(op, g)), fresh);
   });
 }
 
 Tensor record_projection(const char* op, Array out, const Tensor& x, const Tensor& w,
                          const ProjectOptions& options) {
-  const auto derivative = [transposed = options.transposed, stride = padded_stride(x)](Step& s) {
-    const Tensor& g = s.cotangent();
-    s.give(3, g);
-    if (s.needs(0)) give_projection(s, 0, stride, g, s.saved(1), !transposed);
-    if (s.needs(1) && transposed) give_correlation(s, 1, g, s.saved(0));
-    if (s.needs(1) && !transposed) give_correlation(s, 1, s.saved(0), g);
-    give_sum_of_rows(s, 2, g);
+  const auto derivative = [transposed = options.transposed,
+                           stride = padded_stride(x)](NodeContext& c) {
+    const Tensor& g = c.cotangent();
+    c.give(3, g);
+    if (c.needs(0)) give_projection(c, 0, stride, g, c.saved(1), !transposed);
+    if (c.needs(1) && transposed) give_correlation(c, 1, g, c.saved(0));
+    if (c.needs(1) && !transposed) give_correlation(c, 1, c.saved(0), g);
+    give_sum_of_rows(c, 2, g);
   };
   return record(op, std::move(out), {x, w, options.bias, options.onto},
                 {{x, for_input(1)}, {w, for_input(0)}}, derivative);
@@ -113,9 +114,9 @@ Tensor record_projection(const char* op, Array out, const Tensor& x, const Tenso
 
 Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tensor& b) {
   return record(op, std::move(out), {a, b}, {{a, for_input(1)}, {b, for_input(0)}},
-                [a_stride = padded_stride(a), b_stride = padded_stride(b)](Step& s) {
-                  if (s.needs(0)) give_projection(s, 0, a_stride, s.saved(1), s.cotangent(), true);
-                  if (s.needs(1)) give_projection(s, 1, b_stride, s.saved(0), s.cotangent(), false);
+                [a_stride = padded_stride(a), b_stride = padded_stride(b)](NodeContext& c) {
+                  if (c.needs(0)) give_projection(c, 0, a_stride, c.saved(1), c.cotangent(), true);
+                  if (c.needs(1)) give_projection(c, 1, b_stride, c.saved(0), c.cotangent(), false);
                 });
 }
 

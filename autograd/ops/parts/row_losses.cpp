@@ -41,26 +41,26 @@ struct Logits {
 };
 
 /// The derivative of the node that `losses_double_backward` records.
-void losses_beyond(std::int64_t ignore_index, Step& s) {
+void losses_beyond(std::int64_t ignore_index, NodeContext& c) {
   const auto slopes = [ignore_index](const std::vector<Tensor>& in) {
     const Tensor labels = unsqueeze(in[2], 1);
     const Tensor one_hot = labels == arange(in[0].size(1), {.device = labels.device()});
     return where(labels == ignore_index, 0, unsqueeze(in[1], 1) * (softmax(in[0], 1) - one_hot));
   };
   const Tiling::Axes by_row{0};
-  formula_tiling(kRowLosses, s.saved(0), 1, {{}, by_row, by_row}, slopes).differentiate_beyond(s);
+  formula_tiling(kRowLosses, c.saved(0), 1, {{}, by_row, by_row}, slopes).differentiate_beyond(c);
 }
 
 /// The operands are the logits, the losses' cotangent, the labels and the gradient's cotangent.
-void losses_double_backward(std::int64_t ignore_index, Step& s) {
-  const std::vector<Tensor> in = operands_and_cotangents(s);
+void losses_double_backward(std::int64_t ignore_index, NodeContext& c) {
+  const std::vector<Tensor> in = operands_and_cotangents(c);
   const Logits logits(in[0]);
   std::vector<GradientSum> sums(3);
-  sums[0] = s.open_sum(0, logits.strides());
-  sums[1] = s.open_sum(1);
+  sums[0] = c.open_sum(0, logits.strides());
+  sums[1] = c.open_sum(1);
   run_rows(kRowLosses, logits.rows,
            {reading(logits.padded), reading(array_of(kRowLosses, in[2])),
-            reading(array_of(kRowLosses, s.saved(3))), reading(array_of(kRowLosses, in[1])),
+            reading(array_of(kRowLosses, c.saved(3))), reading(array_of(kRowLosses, in[1])),
             reading(logits.alike(array_of(kRowLosses, in[3]))),
             reading(logits.alike(optional_array_of(sums[0].before))),
             writing(logits.alike(sums[0].after)), reading(optional_array_of(sums[1].before)),
@@ -69,17 +69,17 @@ void losses_double_backward(std::int64_t ignore_index, Step& s) {
              return CrossEntropyDoubleBackward{logits.call(k, ignore_index), k[3], k[4], k.total(5),
                                                k.total(7)};
            });
-  close_sums(s, std::move(sums), in, [=](Step& next) { losses_beyond(ignore_index, next); });
+  close_sums(c, std::move(sums), in, [=](NodeContext& next) { losses_beyond(ignore_index, next); });
 }
 
-void losses_backward(std::int64_t ignore_index, Step& s) {
-  const Tensor spent = s.take_spent(0);
-  const std::vector<Tensor> in{spent.defined() ? spent : s.saved(0), s.cotangent(), s.saved(1)};
-  const Array log_sums = array_of(kRowLosses, s.saved(2));
+void losses_backward(std::int64_t ignore_index, NodeContext& c) {
+  const Tensor spent = c.take_spent(0);
+  const std::vector<Tensor> in{spent.defined() ? spent : c.saved(0), c.cotangent(), c.saved(1)};
+  const Array log_sums = array_of(kRowLosses, c.saved(2));
   const Logits logits(in[0]);
   const bool overwrites = spent.defined() && logits.padded.whole();
   std::vector<GradientSum> sums(1);
-  sums[0] = s.open_sum(0, logits.strides(), overwrites ? logits.padded.storage : nullptr);
+  sums[0] = c.open_sum(0, logits.strides(), overwrites ? logits.padded.storage : nullptr);
   run_rows(kRowLosses, logits.rows,
            {reading(logits.padded), reading(array_of(kRowLosses, in[2])), reading(log_sums),
             reading(array_of(kRowLosses, in[1])),
@@ -88,8 +88,8 @@ void losses_backward(std::int64_t ignore_index, Step& s) {
            [&](const Launch& k) {
              return CrossEntropyBackward{logits.call(k, ignore_index), k[3], k.total(4)};
            });
-  close_sums(s, std::move(sums), in,
-             [=](Step& next) { losses_double_backward(ignore_index, next); }, {log_sums});
+  close_sums(c, std::move(sums), in,
+             [=](NodeContext& next) { losses_double_backward(ignore_index, next); }, {log_sums});
 }
 
 }  // namespace
@@ -105,7 +105,7 @@ Tensor row_losses(const Tensor& logits, const Tensor& labels, std::int64_t ignor
        writing(losses)},
       [&](const Launch& k) { k.backend.cross_entropy(k.stream, in.call(k, ignore_index), k[3]); });
   return record(kRowLosses, std::move(losses), {logits}, {logits, labels, wrap(log_sums)},
-                [ignore_index](Step& s) { losses_backward(ignore_index, s); });
+                [ignore_index](NodeContext& c) { losses_backward(ignore_index, c); });
 }
 
 }  // namespace shardgrad::detail

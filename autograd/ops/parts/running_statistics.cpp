@@ -1,8 +1,8 @@
 #include "shardgrad/autograd/ops/parts/running_statistics.h"
 
 #include "shardgrad/autograd/grad_mode.h"
-#include "shardgrad/autograd/recompute/run.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/recompute/invocation.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 
 namespace shardgrad::detail {
@@ -33,9 +33,10 @@ struct Following {
     TensorImpl& impl = impl_of(kBatchNorm, buffer);
     const Array& array = impl.array;
     const DType type = dtype.value_or(widened(array.dtype()));
-    const bool counts = !Run::replays();
+    const bool counts = !Invocation::replays();
     const Followed* before = counts ? impl.statistic() : nullptr;
-    const std::int64_t batches = (before != nullptr ? before->batches : 0) + (has_samples ? 1 : 0);
+    const std::int64_t batches =
+        (before != nullptr ? before->batches : 0) + (has_samples && !of_all_ranks ? 1 : 0);
     Array values = before != nullptr ? before->master : Array();
     if (array.dense() && !buffer.is_sharded() && array.device() == device &&
         array.dtype() == type) {

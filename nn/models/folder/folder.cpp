@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/files/items.h"
 #include "shardgrad/autograd/files/reader.h"
 #include "shardgrad/autograd/save.h"
+#include "shardgrad/nn/models/model.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -37,6 +38,13 @@ Settings read_config(const fs::path& folder, const Kind& kind) {
   return Settings::read(folder / kind.config);
 }
 
+/// The file, or an index and its parts.
+std::vector<std::string> weight_file_names(const fs::path& folder, const char* name) {
+  std::vector<std::string> names{name, index_path(name)};
+  for (const std::string& part : part_files(folder / name)) names.push_back(part);
+  return names;
+}
+
 void write(const char* op, const fs::path& folder, const Kind& kind, const Kind& other,
            const Parameters& tensors, const Files& files) {
   Owners& owners = owners_of_set(op, tensors);
@@ -47,36 +55,30 @@ void write(const char* op, const fs::path& folder, const Kind& kind, const Kind&
     });
   };
   const std::vector<std::string> small{kind.config, kind.optional};
-  std::optional<Replacement> replacement;
+  std::optional<FolderUpdate> update;
   bool in_place = false;  // if only the weights change, which one rename does
   on_first_owner([&] {
-    replacement.emplace(folder);
+    update.emplace(folder);
     // transformers applies an adapter that it finds beside a model, even one that was merged.
     if (other.is_in(folder)) {
       fail("{} holds {}; give {} a folder of its own", folder.string(), other.name, kind.name);
     }
     in_place = read_files(folder, small) == files;
-    if (!in_place) replacement->begin(files);
+    if (!in_place) update->begin(files);
   });
   if (owners.meet(Meeting(op).flag(in_place))) return save(tensors, folder / kind.weights);
-  save(tensors, Replacement::stored_in(folder) / kind.weights);
+  save(tensors, FolderUpdate::staging(folder) + "/" + kind.weights);
   on_first_owner([&] {
     std::vector<std::string> old = weight_file_names(folder, kind.weights);
     old.insert(old.end(), small.begin(), small.end());
-    replacement->commit(old);
+    update->commit(old);
   });
 }
 
 }  // namespace
 
-std::vector<std::string> weight_file_names(const fs::path& folder, const char* name) {
-  std::vector<std::string> names{name, index_path(name)};
-  for (const std::string& part : part_files(folder / name)) names.push_back(part);
-  return names;
-}
-
 Settings read_model_config(const fs::path& folder) {
-  Replacement::finish(folder);
+  FolderUpdate::finish(folder);
   if (kAdapter.is_in(folder) && kModel.is_in(folder)) {
     fail(
         "{} holds both a model and an adapter, which may or may not be merged into it; move the "
@@ -92,7 +94,7 @@ Settings read_model_config(const fs::path& folder) {
 }
 
 Settings read_adapter_config(const fs::path& folder) {
-  Replacement::finish(folder);
+  FolderUpdate::finish(folder);
   if (kModel.is_in(folder) && !kAdapter.is_in(folder)) {
     fail("{} holds a whole model, not an adapter", folder.string());
   }
@@ -108,3 +110,12 @@ void write_adapter(const fs::path& folder, const Parameters& tensors, const File
 }
 
 }  // namespace shardgrad::detail
+
+std::vector<std::string> shardgrad::models::folder_file_names(const std::string& folder) {
+  using namespace detail;
+  std::vector<std::string> names = weight_file_names(folder, kWeightsFile);
+  names.insert(names.begin(), kAdapterWeightsFile);
+  for (const std::string& name : tokenizer_file_names()) names.push_back(name);
+  names.insert(names.end(), {kConfigFile, kGenerationFile, kAdapterConfigFile, kAdapterLabelsFile});
+  return names;
+}

@@ -1,8 +1,9 @@
 #include "shardgrad/nn/models/folder/weights.h"
 
 #include "shardgrad/autograd/files/backed.h"
-#include "shardgrad/autograd/files/delivery.h"
 #include "shardgrad/autograd/files/elements.h"
+#include "shardgrad/autograd/files/loading.h"
+#include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -38,6 +39,13 @@ bool Weights::differ(const std::string& one, const std::string& other) const {
   const CheckpointReader::Stored* b = &checkpoint_->tensors().at(stored_.at(other));
   if (a->entry.shape != b->entry.shape || a->entry.dtype != b->entry.dtype) return true;
   return encoding_named(a->entry.dtype) && read_checksum(*a) != read_checksum(*b);
+}
+
+Tensor Weights::read(const std::string& name, const Tensor& like) const {
+  if (!has(name) || Dims(*shape_of(name)) != like.shape()) return {};
+  Tensor values = zeros_like(like);
+  read_part(checkpoint_->tensors().at(stored_.at(name)), name, 0, optional_array_of(values).flat());
+  return values;
 }
 
 void Weights::back(const Parameters& tensors) const {

@@ -39,7 +39,8 @@ Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
     options.is_causal = false;
     options.sliding_window.reset();
   }
-  return joined_attention(queries, seen.first, seen.second, options);
+  const Tensor mixed = scaled_dot_product_attention(queries, seen.first, seen.second, options);
+  return mixed.transpose(1, 2).flatten(2);
 }
 
 }  // namespace shardgrad::detail

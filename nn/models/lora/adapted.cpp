@@ -9,8 +9,8 @@
 #include <unordered_map>
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
-#include "shardgrad/autograd/state/names.h"
-#include "shardgrad/autograd/state/update.h"
+#include "shardgrad/autograd/parameters/names.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/nn/models/folder/labels.h"
 #include "shardgrad/nn/models/folder/weights.h"
 #include "shardgrad/nn/models/lora/residual.h"
@@ -166,10 +166,10 @@ std::unique_ptr<Network> with_stored_adapter(const Network& base,
   return network;
 }
 
-void freeze_base(const Network& network) {
+void freeze_base(Network& network) {
+  if (network.origin.empty()) network.mark_base();
   const Parameters classifier = network.classifier();
   for (const auto& [name, tensor] : network.parameters()) {
-    impl_of("add_adapter", tensor).unfrozen = false;
     tensor.requires_grad_(is_update(name) || classifier.contains(name) ||
                           network.adapter->copies(name));
   }
@@ -206,7 +206,7 @@ std::string name_in_network(std::string name) {
   return name;
 }
 
-Parameters adapter_parameters(Network& network) {
+Parameters adapter_parameters(Network& network, Listed listed) {
   Parameters tensors;
   if (!network.adapter) return tensors;
   std::set<std::string> adapted;
@@ -214,13 +214,22 @@ Parameters adapter_parameters(Network& network) {
     if (layer->is_adapted()) adapted.insert(name);
   }
   const Parameters own = own_parameters(network);
-  for (const auto& [name, tensor] : network.parameters()) {
-    if (!own.contains(name) && !impl_of("adapter_parameters", tensor).unfrozen) continue;
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
     const std::size_t dot = name.rfind('.');
     const std::string layer = name.substr(0, dot);
     tensors.add(
         text("{}{}{}{}", kPrefix, layer, adapted.contains(layer) ? kWrapped : "", name.substr(dot)),
         tensor);
+  };
+  for (const auto& [name, tensor] : network.parameters()) {
+    if (own.contains(name) || tensor.requires_grad() ||
+        (listed == Listed::ToSave && network.differs_from_base(name, tensor))) {
+      add(name, tensor);
+    }
+  }
+  // PEFT looks for a tied module that it copies under both of its names.
+  if (listed == Listed::ToSave && network.adapter->keeps_ties) {
+    for (const auto& [alias, first] : MoreNames::of(own).aliases) add(alias, own[first].detach());
   }
   return tensors;
 }

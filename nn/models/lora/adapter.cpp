@@ -97,7 +97,7 @@ bool Adapter::targets(const std::string& layer) const {
 
 bool Adapter::copies(const std::string& parameter) const {
   return std::any_of(modules_to_save.begin(), modules_to_save.end(), [&](const std::string& end) {
-    return parameter.find(end + ".") != std::string::npos;
+    return ("." + parameter).find("." + end + ".") != std::string::npos;
   });
 }
 

@@ -23,9 +23,7 @@ void Decoder::read_end_tokens(const Settings& settings) {
 
 void Decoder::load(const std::filesystem::path& folder) {
   const std::string head = text("{}.weight", kHead);
-  const Weights weights(folder / kWeightsFile, "pytorch_model.bin", [&](const std::string& name) {
-    return name == head ? name : own_name(name);
-  });
+  const Weights weights = weights_in(folder);
   // As in transformers, a head of its own wins over a configuration that ties it.
   if (head_->weight().is_same(tokens_.weight) &&
       weights.differ(parameters().begin()->first, head)) {
@@ -37,6 +35,13 @@ void Decoder::load(const std::filesystem::path& folder) {
     if (generation_->is_in_use("eos_token_id")) read_end_tokens(*generation_);
   }
   origin = folder;
+  mark_base();
+}
+
+Weights Decoder::weights_in(const std::filesystem::path& folder) const {
+  return {folder / kWeightsFile, "pytorch_model.bin", [this](const std::string& name) {
+            return name == text("{}.weight", kHead) ? name : own_name(name);
+          }};
 }
 
 Files Decoder::files() const {

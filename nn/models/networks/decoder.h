@@ -21,6 +21,7 @@ class Decoder : public Network {
   /// Takes its weights, and the tokens that end a text, from a folder.
   void load(const std::filesystem::path& folder);
   Files files() const override;
+  Weights weights_in(const std::filesystem::path& folder) const override;
 
  protected:
   using Network::Network;

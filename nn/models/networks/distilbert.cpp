@@ -5,10 +5,10 @@
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/random.h"
+#include "shardgrad/autograd/recompute/transient.h"
 #include "shardgrad/nn/init.h"
 #include "shardgrad/nn/models/folder/labels.h"
 #include "shardgrad/nn/models/folder/weights.h"
-#include "shardgrad/nn/models/layers/activated.h"
 #include "shardgrad/nn/models/layers/attention.h"
 
 namespace shardgrad::detail {
@@ -95,7 +95,8 @@ Tensor DistilBert::Block::operator()(const Tensor& x, const Tensor& keys, bool f
     return first_only ? all.slice(1, 0, 1) : all;
   };
   const Tensor y = attention_norm(out(wanted(mixed), {wanted(x)}));
-  const Tensor mlp = project_activated(down, [](auto in) { return gelu(in[0]); }, {up(y)});
+  const Tensor mlp = with_transient([](auto in) { return gelu(in[0]); }, {up(y)},
+                                    [&](const Tensor& h) { return down(h); });
   // This dropout takes the same elements of a position, whether or not the others are wanted.
   const bool drops = is_training() && output_dropout > 0;
   return output_norm(y + (drops ? wanted(dropout(mlp.expand(x.shape()), output_dropout)) : mlp));
@@ -161,7 +162,7 @@ void DistilBert::new_classifier(const std::vector<std::string>& labels) {
 }
 
 void DistilBert::load(const std::filesystem::path& folder) {
-  Weights weights(folder / kWeightsFile, "pytorch_model.bin", own_name);
+  Weights weights = weights_in(folder);
   const auto classes = weights.shape_of("classifier.bias");
   if (classes && classes->size() == 1 && weights.shape_of("pre_classifier.bias")) {
     new_classifier(read_labels(settings_, classes->front()));
@@ -171,6 +172,11 @@ void DistilBert::load(const std::filesystem::path& folder) {
   }
   weights.back(parameters());
   origin = folder;
+  mark_base();
+}
+
+Weights DistilBert::weights_in(const std::filesystem::path& folder) const {
+  return {folder / kWeightsFile, "pytorch_model.bin", own_name};
 }
 
 Tensor DistilBert::embedding_output(const Tensor& x, const Tensor& keys) const {

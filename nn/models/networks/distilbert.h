@@ -14,6 +14,7 @@ class DistilBert final : public Network {
   std::unique_ptr<Network> copy() const override { return std::make_unique<DistilBert>(*this); }
   std::vector<Projection*> projections() override;
   Files files() const override;
+  Weights weights_in(const std::filesystem::path& folder) const override;
   bool classifies() const override { return true; }
   std::vector<std::string> labels() const override { return labels_; }
   Parameters classifier() const override;

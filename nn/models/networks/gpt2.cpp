@@ -5,8 +5,8 @@
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/random.h"
+#include "shardgrad/autograd/recompute/transient.h"
 #include "shardgrad/nn/init.h"
-#include "shardgrad/nn/models/layers/activated.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -74,7 +74,9 @@ Tensor Gpt2::Block::operator()(const Tensor& x, const Tensor& keys, KvCache* cac
   };
   const Tensor y = out(attention(), {x, residual_dropout});
   const Activation activation = [](auto in) { return gelu(in[0], {.approximate = true}); };
-  return project_activated(down, activation, {up(mlp_norm(y))}, {y, residual_dropout});
+  return with_transient(activation, {up(mlp_norm(y))}, [&](const Tensor& h) {
+    return down(h, {y, residual_dropout});
+  });
 }
 
 Gpt2::Gpt2(const Settings& settings, const models::ModelOptions& options)

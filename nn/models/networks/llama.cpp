@@ -5,8 +5,8 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/parts/curves.h"
 #include "shardgrad/autograd/ops/parts/rotate.h"
+#include "shardgrad/autograd/recompute/transient.h"
 #include "shardgrad/nn/init.h"
-#include "shardgrad/nn/models/layers/activated.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -129,7 +129,8 @@ void Llama::Attention::visit(nn::Visitor& visitor) {
 Tensor Llama::Attention::mixed(const Tensor& x, const Tensor& keys, const Rotary::Angles& angles,
                                KvCache* cache) const {
   const auto placed = [&](const Tensor& by_head, const std::optional<nn::RMSNorm>& norm) {
-    return rotate(norm ? (*norm)(by_head) : by_head, angles.cosines, angles.sines);
+    return rotate(norm ? (*norm)(by_head.transpose(1, 2)).transpose(1, 2) : by_head, angles.cosines,
+                  angles.sines);
   };
   const Tensor q = placed(split_heads(query(x), heads), query_norm);
   const Tensor k = placed(split_heads(key(x), key_heads), key_norm);
@@ -165,7 +166,8 @@ Tensor Llama::Block::operator()(const Tensor& x, const Tensor& keys, const Rotar
   const Tensor y = attention.out(attention.mixed(attention_norm(x), keys, angles, cache), {x});
   const Tensor normalised = mlp_norm(y);
   const Activation activation = [](auto in) { return silu_gate(in[0], in[1]); };
-  return project_activated(down, activation, {gate(normalised), up(normalised)}, {y});
+  return with_transient(activation, {gate(normalised), up(normalised)},
+                        [&](const Tensor& h) { return down(h, {y}); });
 }
 
 Llama::Llama(const Variant& variant, const Settings& settings, const models::ModelOptions& options)

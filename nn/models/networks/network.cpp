@@ -81,6 +81,23 @@ Tensor Network::visible_keys(const char* op, const Tensor& attention_mask, const
   return (is_bool ? attention_mask : attention_mask != 0).unsqueeze(1).unsqueeze(1);
 }
 
+void Network::mark_base() {
+  for (const auto& [name, weight] : parameters()) {
+    const Storage& storage = *optional_array_of(weight).storage;
+    base_[name] = {storage.serial(), storage.version()};
+  }
+}
+
+bool Network::differs_from_base(const std::string& name, const Tensor& weight) const {
+  const Storage& storage = *optional_array_of(weight).storage;
+  const auto marked = base_.find(name);
+  if (marked != base_.end() && marked->second == std::pair(storage.serial(), storage.version()))
+    return false;
+  if (origin.empty() || !has_checkpoint(origin / std::filesystem::path(kWeightsFile))) return true;
+  const Tensor stored = weights_in(origin).read(name, weight);
+  return !stored.defined() || (stored != weight).any().item<bool>();
+}
+
 Tensor Network::leading_padding(const Tensor& keys) {
   return keys.flatten(1).to(DType::Int64).argmax(1).unsqueeze(1);
 }

@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/checkpoint.h"
 #include "shardgrad/nn/layers.h"
 #include "shardgrad/nn/models/folder/folder.h"
+#include "shardgrad/nn/models/folder/weights.h"
 #include "shardgrad/nn/models/layers/projection.h"
 #include "shardgrad/nn/models/lora/adapter.h"
 #include "shardgrad/nn/models/model.h"
@@ -45,6 +46,13 @@ class Network : public nn::Module {
   /// From those keys, how much padding comes before each text: [batch, 1].
   static Tensor leading_padding(const Tensor& keys);
 
+  /// The weights of such a model's folder.
+  virtual Weights weights_in(const std::filesystem::path& folder) const = 0;
+  /// Takes its weights as they are now for the base of any adapter.
+  void mark_base();
+  /// Whether a weight is no longer the base's. If it may have been written, this reads the folder.
+  bool differs_from_base(const std::string& name, const Tensor& weight) const;
+
   /// The folder that it came from, or "".
   std::string origin;
   std::optional<Adapter> adapter;
@@ -78,6 +86,8 @@ class Network : public nn::Module {
 
  private:
   std::optional<std::int64_t> padding_;
+  /// The serial number and the version of each of the base's storages.
+  std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> base_;
 };
 
 /// The width of a head that has an equal share of the model's.

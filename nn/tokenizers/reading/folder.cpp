@@ -2,13 +2,13 @@
 
 #include <sstream>
 
-#include "shardgrad/autograd/files/replacement.h"
+#include "shardgrad/autograd/folder_update.h"
 #include "shardgrad/nn/tokenizers/encoding/byte_level.h"
 #include "shardgrad/nn/tokenizers/reading/config.h"
 #include "shardgrad/nn/tokenizers/reading/description.h"
-#include "shardgrad/nn/tokenizers/reading/file_names.h"
-#include "shardgrad/nn/tokenizers/text/files.h"
+#include "shardgrad/nn/tokenizers/reading/files.h"
 #include "shardgrad/nn/tokenizers/text/unicode.h"
+#include "shardgrad/nn/tokenizers/text_file.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -41,7 +41,7 @@ Json describe_bpe(const fs::path& folder, Config& config) {
   Json root;
   root["model"] = {{"type", "BPE"}, {"merges", Json::array()}};
   root["model"]["vocab"] = read_json(folder / "vocab.json");
-  std::istringstream lines(read_text(folder / "merges.txt"));
+  std::istringstream lines(models::read_text(folder / "merges.txt"));
   for (std::string line; std::getline(lines, line);) {
     if (line.empty() || line.starts_with("#version")) continue;
     root["model"]["merges"].push_back(read_merge(line, folder / "merges.txt"));
@@ -71,7 +71,7 @@ Json describe_word_piece(const fs::path& folder, Config& config) {
   if (name != "BertTokenizer" && name != "DistilBertTokenizer") refuse_class(name, folder);
   Json root;
   Json& vocabulary = root["model"]["vocab"];
-  std::istringstream lines(read_text(folder / "vocab.txt"));
+  std::istringstream lines(models::read_text(folder / "vocab.txt"));
   std::size_t id = 0;
   for (std::string line; std::getline(lines, line);) {
     vocabulary[std::string(without_trailing_space(line))] = id++;
@@ -97,7 +97,7 @@ Json describe_word_piece(const fs::path& folder, Config& config) {
 }  // namespace
 
 Pipeline read_tokenizer(const fs::path& folder) {
-  Replacement::finish(folder);
+  FolderUpdate::finish(folder);
   Files files = read_files(folder, tokenizer_file_names());
   const bool whole = files.contains("tokenizer.json");
   const bool merges = files.contains("vocab.json");

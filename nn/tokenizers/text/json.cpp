@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "shardgrad/nn/tokenizers/text/files.h"
+#include "shardgrad/nn/tokenizers/text_file.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -30,7 +30,9 @@ Json parse_json(std::string_view text, const std::string& source) {
   return json;
 }
 
-Json read_json(const std::filesystem::path& path) { return parse_json(read_text(path), path); }
+Json read_json(const std::filesystem::path& path) {
+  return parse_json(models::read_text(path), path);
+}
 
 void require_setting(const Json& object, const char* key, const Json& supported,
                      const std::filesystem::path& file) {

@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <memory>
 #include <utility>
 
 namespace shardgrad::detail {
@@ -93,26 +91,6 @@ std::string_view without_trailing_space(std::string_view text) {
     text = rest;
   }
   return text;
-}
-
-std::string_view trimmed(std::string_view text) {
-  const char* begin = nullptr;
-  const char* end = nullptr;
-  while (!text.empty()) {
-    const char* at = text.data();
-    const std::int32_t point = pop_code_point(text);
-    if (is_space(point) || utf8proc_category(point) == UTF8PROC_CATEGORY_CF) continue;
-    if (begin == nullptr) begin = at;
-    end = text.data();
-  }
-  return {begin, static_cast<std::size_t>(end - begin)};
-}
-
-std::string compatible(const std::string& text, Case letters) {
-  const auto convert = letters == Case::Fold ? utf8proc_NFKC_Casefold : utf8proc_NFKC;
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> converted(
-      convert(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
-  return converted ? reinterpret_cast<const char*>(converted.get()) : text;
 }
 
 std::string Utf8Stream::feed(std::string_view bytes) {

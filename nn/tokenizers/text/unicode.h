@@ -35,15 +35,6 @@ std::string_view without_leading_space(std::string_view text);
 /// A valid text without the white space at its end.
 std::string_view without_trailing_space(std::string_view text);
 
-/// A valid text without the white space and the invisible marks at either end.
-std::string_view trimmed(std::string_view text);
-
-/// Whether `compatible` tells capitals from small letters.
-enum class Case : std::uint8_t { Keep, Fold };
-
-/// A valid text in Unicode's form NFKC, in which texts that read alike have the same bytes.
-std::string compatible(const std::string& text, Case letters);
-
 /// Turns bytes that come a few at a time into valid UTF-8, with U+FFFD for what is not.
 class Utf8Stream {
  public:

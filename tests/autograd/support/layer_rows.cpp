@@ -1,7 +1,7 @@
 // The op table's rows for normalisations, attention and losses.
 
 #include "shardgrad/autograd/ops/parts/cross_entropy.h"
-#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/autograd/random/keys.h"
 #include "tests/autograd/support/op_rows.h"
 
 namespace testing::rows {

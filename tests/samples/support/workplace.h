@@ -9,7 +9,7 @@
 
 #include "tests/samples/fixtures.h"
 #include "tests/support/scratch.h"
-#include "text/plumbing.h"
+#include "text/json.h"
 
 namespace testing {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/runtime/memory/allocator.h"
+#include "shardgrad/runtime/language/this_thread.h"
 #include "tests/support/testing.h"
 
 namespace testing {
@@ -14,7 +14,7 @@ struct Failure {
 
 /// Runs `work`, and fails its nth allocation, or none for 0.
 inline Failure fail_allocation(std::size_t n, const std::function<void()>& work) {
-  std::size_t& countdown = sg::detail::Buffer::allocations_until_failure();
+  std::size_t& countdown = sg::detail::this_thread.allocations_until_failure;
   const sg::detail::Scoped armed(countdown, n);
   Failure failure;
   try {

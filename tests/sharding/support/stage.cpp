@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "shardgrad/autograd/state/keys.h"
+#include "shardgrad/autograd/random/keys.h"
 #include "shardgrad/runtime/ranks/digest.h"
 #include "shardgrad/runtime/scoped.h"
 #include "shardgrad/sharding/policy/grouping.h"
