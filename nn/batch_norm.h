@@ -38,7 +38,7 @@ class BatchNormNd : public Module {
 
   std::int64_t sides_;
   BatchNormNdOptions options_;
-  std::int64_t layer_ = 0;  // among those across its World
+  std::int64_t layer_ = 0;  // among those across its ranks
 };
 
 /// `batch_norm` of [batch, channels] or [batch, channels, length].

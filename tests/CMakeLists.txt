@@ -2,7 +2,7 @@
 #   (no tag)  no World; run once, without mpirun
 #   [ranks]   run under mpirun on 1, 2, 3 and 4 ranks, all of them in one launch
 #   [cpu]     besides: left out when the tests run on real or emulated GPUs
-#   [long]    besides: left out when jobs/ repeats the sharding tests under other transports
+#   [long]    besides: left out of the label `quick`, and when jobs/ runs other transports
 #   [large]   besides: measures memory at a real size, on code that smaller cases also reach; left
 #             out under sanitizers
 # Any other tag only names cases that a script or the manual runs alone.
@@ -38,6 +38,26 @@ function(shardgrad_add_mpi_test name ranks)
   set_tests_properties(${name} PROPERTIES TIMEOUT ${test_seconds} PROCESSORS ${ranks} LABELS mpi)
 endfunction()
 
+# Adds a run of a layer's cases with these tags, under mpirun unless `ranks` is 0. Those of the
+# core's runs that have slow cases leave them to NAME_slow.
+set(quick_runs runtime kernels autograd nn nn_on_2 sharding_on_2)
+function(shardgrad_add_run name ranks program tags)
+  set(filter "${tags}~[.]${left_out}")
+  if(name MATCHES "^(autograd|sharding_on_2)$")
+    shardgrad_add_run(${name}_slow ${ranks} ${program} "[long]${tags}")
+    string(APPEND filter "~[long]")
+  endif()
+  if(ranks EQUAL 0)
+    add_test(NAME ${name} COMMAND ${program} ${filter})
+    set_tests_properties(${name} PROPERTIES TIMEOUT ${test_seconds})
+  else()
+    shardgrad_add_mpi_test(${name} ${ranks} $<TARGET_FILE:${program}> ${filter})
+  endif()
+  if(name IN_LIST quick_runs)
+    set_property(TEST ${name} APPEND PROPERTY LABELS quick)
+  endif()
+endfunction()
+
 # Builds test_LAYER from LAYER/*_test.cpp and LAYER/support/*.cpp, and adds its runs.
 function(shardgrad_add_layer_tests layer)
   file(GLOB cases CONFIGURE_DEPENDS ${layer}/*_test.cpp)
@@ -45,25 +65,18 @@ function(shardgrad_add_layer_tests layer)
   add_executable(test_${layer} ${cases} ${helpers})
   target_link_libraries(test_${layer} PRIVATE shardgrad_test_support)
   shardgrad_configure(test_${layer})
-  add_test(NAME ${layer} COMMAND test_${layer} "~[ranks]~[.]${left_out}")
-  set_tests_properties(${layer} PROPERTIES TIMEOUT ${test_seconds})
+  shardgrad_add_run(${layer} 0 test_${layer} "~[ranks]")
   if(layer MATCHES "^(runtime|kernels)$")
     return()
   endif()
   foreach(ranks 1 2 3 4)
-    shardgrad_add_mpi_test(${layer}_on_${ranks} ${ranks} $<TARGET_FILE:test_${layer}>
-                           "[ranks]~[.]${left_out}")
+    shardgrad_add_run(${layer}_on_${ranks} ${ranks} test_${layer} "[ranks]")
   endforeach()
 endfunction()
 
 foreach(layer IN LISTS SHARDGRAD_LAYERS)
   shardgrad_add_layer_tests(${layer})
 endforeach()
-
-# The core in under a minute: `ctest -L quick`.
-shardgrad_add_mpi_test(sharding_briefly 2 $<TARGET_FILE:test_sharding> "[ranks]~[long]~[large]~[.]")
-set_tests_properties(sharding_briefly PROPERTIES ENVIRONMENT SHARDGRAD_TEST_PROGRAMS=50)
-set_property(TEST runtime kernels autograd nn nn_on_2 sharding_briefly APPEND PROPERTY LABELS quick)
 
 # Tests that need more than that bring their own build file.
 file(GLOB extras CONFIGURE_DEPENDS */CMakeLists.txt)

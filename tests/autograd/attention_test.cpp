@@ -152,7 +152,7 @@ TEST_CASE("attention does not touch the blocks that are hidden", "[cpu]") {
   }
 }
 
-TEST_CASE("attention's memory is linear in the length, at every order", "[cpu][large]") {
+TEST_CASE("attention's memory is linear in the length, at every order", "[cpu][large][long]") {
   const auto check = [](int order, double most, bool padded, sg::AttentionOptions options) {
     const auto mib = [&](std::int64_t length) {
       if (padded) options.attn_mask = (sg::arange(length) < length - 9).expand({length, length});

@@ -174,7 +174,7 @@ void check_float32(const OpCase& op, const Tensors& inputs, double change) {
 
 }  // namespace
 
-TEST_CASE("no op loses accuracy over a long row", "[cpu]") {
+TEST_CASE("no op loses accuracy over a long row", "[cpu][long]") {
   for (const OpCase& op : rows()) {
     for (const Stretch& stretch : least_stretches(op)) {
       if (!in_reach(op, stretch) || !worth_stretching(op, stretch)) continue;

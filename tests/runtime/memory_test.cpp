@@ -21,12 +21,6 @@ Array counting(const sg::Dims& shape) {
   return array;
 }
 
-Values values_of(const Array& dense) {
-  Values values(dense.size());
-  download(values.data(), dense);
-  return values;
-}
-
 /// Where in the storage each element of a view lies, in row-major order.
 Values places(const Array& view) {
   Values found{view.offset};

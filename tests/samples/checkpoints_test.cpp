@@ -134,8 +134,9 @@ TEST_CASE("a run goes on with the held-out texts and the classes that it began w
   std::string rows;
   for (int i = 0; i < 36; ++i) rows += fmt::format("{}\tthe tide {}\n", i == 0 ? -1 : i % 2, i);
   place.write("labelled", rows);
-  place.check_refused(command, "'-1', which is on 1 row, seems to mark a missing label");
-  place.run(command + "--trust-labels --stop-after 1");
+
+  place.run(command + "--stop-after 1");
+  CHECK(place.said("3 classes: -1 (1), 0 (17), 1 (18)"));
   CHECK(place.read("out").find("32 texts to train on, 4 held out") != std::string::npos);
 
   // What version 0.1.0, which always held out every tenth text, noted of this run.

@@ -4,12 +4,14 @@
 
 namespace fs = std::filesystem;
 
-TEST_CASE("a run that version 0.1.0 stopped goes on as it would have there") {
+TEST_CASE("a run that a release stopped goes on as it would have there") {
   const std::map<std::string, std::string> commands{
-      // That version took JSON lines for plain text.
+      // The first release took JSON lines for plain text.
       {"bytes", "train_gpt --data old/text.jsonl --layers 1 --width 8 --heads 2 --seq-len 8"},
       {"gpt2", "train_gpt --data old/text.txt --model gpt2 --seq-len 8 --dropout 0.1"},
-      {"distilbert", "train_classifier --data old/labelled.tsv --model distilbert"}};
+      {"distilbert", "train_classifier --data old/labelled.tsv --model distilbert"},
+      {"digests", "train_gpt --data old/text.jsonl --layers 1 --width 8 --heads 2 --seq-len 8"},
+      {"adapter", "train_gpt --data old/text.txt --model gpt2 --seq-len 8 --lora-rank 2"}};
   const testing::Workplace place;
   fs::copy(fs::path(SHARDGRAD_TESTS_DIR) / "compatibility" / "stopped-runs", place / "old",
            fs::copy_options::recursive);

@@ -42,7 +42,7 @@ TEST_CASE("a doubtful line of labelled text gets its number and cause") {
       {"1\ta\n\tb\n", "line 2: the label is missing"},
       {"1\ta\n0\t\n", "line 2: the text is missing"},
       {"7\t1\ta\n", "line 1: there are 3 columns"},
-      {"1\ta\nn/a\tb\n", "line 2: the label 'n/a' is not written like '1' of line 1"},
+      {"1\ta\nTotal\tb\n", "line 2: the label 'Total' is not written like '1' of line 1"},
       {"yes\ta\nyes\tb\nYes\tc\n", "line 3: the label 'Yes' is not written like 'yes'"},
       {"v1\tv2\nham\ta\nspam\tb\n", "line 1: the label 'v1' is on no other line"},
       {"label\ttext\n", "has no lines"},

@@ -152,10 +152,10 @@ void transforms(Table& table) {
   OP("(x * y).sum() * x.square().sum().sqrt()", alike[0],
      to(dot({{"a", x}}, {{"a", y}}) * norm(Parameters{{"a", x}}), x.dtype()));
   table.cases.back().meets = true;
-  OP("functional.vjp(waves, x, y, True)[1]", alike, vjp(waves, x, y, {true}).second);
+  OP("functional.vjp(waves, x, y, True)[1]", alike, vjp(waves, x, y, {true, false}).second);
   OP("functional.jvp(waves, x, y, True)[1]", alike, jvp(waves, x, y, {true}).second);
   OP("functional.hvp(lambda t: waves(t).sum(), x, y, True)[1]", alike,
-     hvp([](const Tensor& t) { return waves(t).sum(); }, x, y, {true}).second);
+     hvp([](const Tensor& t) { return waves(t).sum(); }, x, y, {true, false}).second);
   OP("functional.jacobian(waves, x, True)", (Shapes{on(s(2, 2)), on(s())}),
      jacobian(waves, x, {true}));
 }
