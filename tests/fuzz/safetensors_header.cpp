@@ -1,4 +1,4 @@
-// A libFuzzer target for the readers of safetensors headers and indexes. See docs/checkpoints.md.
+// A libFuzzer target for the readers of safetensors headers and indexes. 
 
 #include <cstdlib>
 #include <optional>
