@@ -120,16 +120,11 @@ std::vector<Tensor> Function::operator()(const std::vector<Tensor>& inputs) cons
   const auto call = std::make_shared<Call>(Call{*this, {}, {}});
   for (const Tensor& value : computed) {
     results.push_back(wrap(optional_array_of(value)));
-    if (is_anomaly_enabled() && differentiable(value)) {
-      check_result(name.c_str(), value, std::vector<Argument>(inputs.begin(), inputs.end()));
-    }
     call->results.push_back(differentiable(value) ? std::optional(Edge::to(results.back()))
                                                   : std::nullopt);
   }
-  const std::shared_ptr<Node> node = begin_node(interned(name), inputs);
+  const auto node = record_many(interned(name), inputs, results, {});
   if (!node) return results;
-
-  for (const Tensor& result : results) Node::attach(node, result);
   for (const Tensor& tensor : context.saved_) {
     const bool is_input = position_of(tensor, inputs) < inputs.size();
     const std::size_t result = is_input ? results.size() : position_of(tensor, computed);

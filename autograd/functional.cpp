@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/join.h"
+#include "shardgrad/autograd/parameters/names.h"
 #include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -20,7 +21,9 @@ struct Evaluation {
   Evaluation(const char* op, const TensorFunction& f, const Tensor& at, FunctionalOptions options)
       : create_graph(options.create_graph) {
     floating_array_of(op, at);
-    x = create_graph && at.requires_grad() ? at.clone() : at.detach().requires_grad_();
+    // The graph also tells whose mean to take.
+    const bool keeps_graph = at.requires_grad() && (create_graph || options.reduce == true);
+    x = keeps_graph ? at.clone() : at.detach().requires_grad_();
     y = f(x);
     floating_array_of(op, y);
   }
@@ -37,20 +40,6 @@ struct Evaluation {
 void check_direction(const char* op, const Tensor& v, const Tensor& like, const char* role) {
   if (floating_array_of(op, v).shape != like.shape()) {
     fail("{}: v has shape {}, not that of the {}, {}", op, v.shape(), role, like.shape());
-  }
-}
-
-void check_direction(const char* op, const Parameters& v, const Parameters& parameters) {
-  if (v.size() != parameters.size()) {
-    fail("{}: v has {} tensors for {} parameters", op, v.size(), parameters.size());
-  }
-  auto part = v.begin();
-  for (const auto& [name, parameter] : parameters) {
-    const auto& [given, tensor] = *part++;
-    if (given != name) fail("{}: v has '{}' where the parameters have '{}'", op, given, name);
-    if (tensor.defined() && floating_array_of(op, tensor).shape != array_of(op, parameter).shape) {
-      fail("{}: '{}' has shape {}, but {} in v", op, name, parameter.shape(), tensor.shape());
-    }
   }
 }
 
@@ -131,7 +120,7 @@ Tensor jacobian(const TensorFunction& f, const Tensor& x, FunctionalOptions opti
 Tensor jvp(const Tensor& output, const Parameters& parameters, const Parameters& v,
            FunctionalOptions options) {
   floating_array_of("jvp", output);
-  check_direction("jvp", v, parameters);
+  check_alike("jvp", parameters, v);
   return push_forward(output, parameters, v, options.create_graph);
 }
 
@@ -144,7 +133,7 @@ Parameters hvp(const Tensor& loss, const Parameters& parameters, const Parameter
                    if (floating_array_of("hvp", loss).size() != 1) {
                      fail("hvp: the loss has shape {}, not one element", loss.shape());
                    }
-                   check_direction("hvp", v, parameters);
+                   check_alike("hvp", parameters, v);
                  });
   const auto [slopes, cotangents] =
       paired(grad(loss, parameters,

@@ -9,7 +9,7 @@ namespace shardgrad {
 class World;
 
 namespace detail {
-class Peers;
+class GradientOwners;
 }
 
 /// The ranks whose samples an op counts as one batch. By default that is this rank alone, and a
@@ -25,9 +25,11 @@ class Ranks {
   Tensor sum(const Tensor& own) const;
 
  private:
-  friend class detail::Peers;
+  friend class World;
+  friend class detail::GradientOwners;
+  explicit Ranks(std::shared_ptr<detail::GradientOwners> peers) : peers_(std::move(peers)) {}
 
-  std::shared_ptr<const detail::Peers> peers_;
+  std::shared_ptr<detail::GradientOwners> peers_;
 };
 
 }  // namespace shardgrad

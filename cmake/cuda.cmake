@@ -46,7 +46,7 @@ endif()
 
 if(NOT SHARDGRAD_HAS_CUDA)
   target_sources(shardgrad PRIVATE
-    ${PROJECT_SOURCE_DIR}/runtime/cuda/absent.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/absent.cpp)
+    ${PROJECT_SOURCE_DIR}/runtime/cuda/absent.cpp ${PROJECT_SOURCE_DIR}/kernels/cuda/loader.cpp)
   return()
 endif()
 

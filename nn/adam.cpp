@@ -5,7 +5,6 @@
 #include <deque>
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/kernels/calls/launch.h"
-#include "shardgrad/kernels/interface/batched.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
 #include "shardgrad/nn/optim/stepper.h"
 #include "shardgrad/runtime/ranks/progress.h"
@@ -69,8 +68,9 @@ void Adam::apply(const Update& update) const {
          {reading(array_of(kAdam, update.gradient)), writing(array_of(kAdam, update.weight)),
           writing(array_of(kAdam, update.state[0])), writing(array_of(kAdam, update.state[1]))},
          [&](const Launch& call) {
-           call.backend.adam(call.stream, coefficients, update.weight.numel(), call[0], call[1],
-                             call[2], call[3]);
+           const AdamPart part{update.weight.numel(), call[0].data, call[1].data, call[2].data,
+                               call[3].data};
+           call.backend.adam(call.stream, call[1].dtype, coefficients, {&part, 1});
          });
 }
 
@@ -84,7 +84,7 @@ class Adam::Batching final : public KernelStepper {
     std::map<std::tuple<std::size_t, std::int64_t, DType, int>, std::vector<const Move*>> batches;
     for (const Move& move : moves) {
       const Device device = move.gradient.device();
-      if (backend(device).batched() == nullptr) {
+      if (!traits(device).batches) {
         KernelStepper::commit({&move, 1}, rule);
       } else {
         batches[{move.state->group, move.step, move.gradient.dtype(), device.index}].push_back(
@@ -115,7 +115,7 @@ class Adam::Batching final : public KernelStepper {
     const std::size_t group = first.state->group;
     const Device device = first.gradient.device();
     const Computing computing("kernel", kAdam);
-    backend(device).batched()->adam_parts(
+    backend(device).adam(
         {device}, first.gradient.dtype(),
         coefficients_of(adam_.options_[group], adam_.decoupled_, adam_.lr(group), first.step),
         parts);

@@ -3,8 +3,8 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/recompute/invocation.h"
+#include "shardgrad/autograd/writes/gradients.h"
 #include "shardgrad/kernels/calls/elementwise.h"
-#include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/numbers/classify.h"
 #include "shardgrad/runtime/reporting/fail.h"
 

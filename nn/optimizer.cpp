@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "shardgrad/autograd/writes/gradients.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
 #include "shardgrad/nn/optim/stepper.h"
-#include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {

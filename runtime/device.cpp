@@ -13,6 +13,9 @@ struct alignas(8) Word {
   Device device;
 };
 std::atomic<Word> chosen{Word{}};
+std::atomic<bool> tf32_allowed{false};
+constexpr int kMostThreads = 1024;
+std::atomic<int> chosen_threads{1};
 
 }  // namespace
 
@@ -26,6 +29,19 @@ void set_default_device(Device device) {
   detail::driver(device);  // throws for a device that this host lacks
   chosen = Word{device};
 }
+
+void set_num_threads(int threads) {
+  if (threads < 1 || threads > kMostThreads) {
+    detail::fail("set_num_threads: {} is not between 1 and {}", threads, kMostThreads);
+  }
+  chosen_threads = threads;
+}
+
+int num_threads() { return chosen_threads; }
+
+bool allow_tf32() { return tf32_allowed; }
+
+void set_allow_tf32(bool allowed) { tf32_allowed = allowed; }
 
 void synchronize(Device device) { detail::driver(device).synchronize({device}); }
 

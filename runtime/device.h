@@ -33,4 +33,17 @@ void set_default_device(Device device);
 /// Waits until the device has run every kernel that was enqueued. Only timing needs this.
 void synchronize(Device device = default_device());
 
+/// Sets how many threads this process's CPU kernels may use. It starts at 1, and is independent
+/// of the host's own BLAS and OpenMP settings.
+void set_num_threads(int threads);
+
+/// How many threads CPU kernels may use.
+int num_threads();
+
+/// Whether a GPU may multiply float32 matrices in TF32: false unless it was set.
+bool allow_tf32();
+
+/// Lets GPUs round the factors of float32 matmuls to 10 mantissa bits, which is much faster.
+void set_allow_tf32(bool allowed);
+
 }  // namespace shardgrad

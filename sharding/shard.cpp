@@ -138,6 +138,7 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
 
   shards.commit([&] {
     coordinator.connect(plan.placement);
+    coordinator.note_sharding();
     for (const std::shared_ptr<Unit>& unit : plan.units) coordinator.units().add(unit);
     for (std::size_t i = 0; i < newcomers.size(); ++i) {
       TensorImpl& impl = impl_of("shard", newcomers[i].tensor);

@@ -62,15 +62,11 @@ GradientOwners* job_behind(const TensorImpl& impl) {
 
 /// Puts one node behind the gradients, so a rank that uses any comes to the meetings of all.
 void tie(std::vector<Tensor>& gradients) {
-  const std::shared_ptr<Node> node = begin_node("grad", gradients);
-  if (!node) return;
-  for (Tensor& gradient : gradients) {
-    gradient = wrap(optional_array_of(gradient));
-    Node::attach(node, gradient);
-  }
-  node->derivative = [](NodeContext& c) {
+  const std::vector<Tensor> untied = gradients;
+  for (Tensor& gradient : gradients) gradient = wrap(optional_array_of(gradient));
+  record_many("grad", untied, gradients, [](NodeContext& c) {
     for (std::size_t i = 0; i < c.node().outputs; ++i) c.give(i, c.cotangent(i));
-  };
+  });
 }
 
 }  // namespace
@@ -174,7 +170,7 @@ std::vector<Tensor> AveragedInputs::gradients(Pass& pass, bool create_graph,
     }
     average_whole(*job_, inputs, terms);
     for (std::size_t n = 0; n < terms.size(); ++n) gradients[whole_[n]] = std::move(terms[n]);
-    if (!models_.empty()) tie(gradients);
+    if (create_graph && !models_.empty()) tie(gradients);
   });
   return gradients;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "shardgrad/autograd/engine/observer.h"
+#include "shardgrad/autograd/ranks.h"
 #include "shardgrad/autograd/tensor.h"
 #include "shardgrad/runtime/ranks/owners.h"
 
@@ -12,6 +13,19 @@ using Addend = FunctionRef<void(const Array& sum, bool fresh)>;
 /// The owners of a sharded tensor, which also keep sums over ranks, such as its gradient.
 class GradientOwners : public Owners {
  public:
+  struct Tally {
+    std::int64_t total = 0;
+    bool raised = false;     ///< Whether any rank raised the meeting's flag.
+    std::uint64_t call = 0;  ///< Tells this call from all others, and is the same on every rank.
+  };
+
+  /// Those who share an op's batch, or null for a rank alone.
+  static const std::shared_ptr<GradientOwners>& of(const Ranks& ranks) { return ranks.peers_; }
+  /// A number for a new layer, which is the same on ranks that build the same layers. No meeting.
+  virtual std::int64_t number_layer() = 0;
+  /// Adds up the owners' numbers, at that meeting. Only the hosts take part, so no device waits.
+  virtual Tally tally(const Meeting& meeting, std::int64_t own) = 0;
+
   /// Who hears of the nodes that involve their tensors.
   virtual NodeObserver& observer() = 0;
 

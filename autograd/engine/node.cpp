@@ -43,8 +43,6 @@ std::shared_ptr<Node> Node::make(const char* name) {
   return node;
 }
 
-std::uint64_t Node::next_sequence() { return last_sequence + 1; }
-
 void Node::destroy(Node* node) noexcept {
   // Deleting one node drops its last references to others, which only join the list.
   if (this_thread.doomed != nullptr) {

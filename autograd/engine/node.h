@@ -64,9 +64,6 @@ class Node : Immovable {
   /// without recursion.
   static std::shared_ptr<Node> make(const char* name);
 
-  /// Higher than that of any node so far, and no higher than that of any to come.
-  static std::uint64_t next_sequence();
-
   /// Makes `result`, a new tensor, this node's next result. An undefined one only takes a place.
   static void attach(const std::shared_ptr<Node>& node, const Tensor& result);
 

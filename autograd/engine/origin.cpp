@@ -17,6 +17,12 @@ std::optional<Whose> whose(const Array& array) {
   return found == Whose::Mixed ? std::nullopt : std::optional(Whose::Expanded);
 }
 
+/// A batch that got an expanded parameter, or some rows of a table, is an activation.
+bool shaped_like_weight(const Array& operand, const Dims& shape) {
+  return whose(operand).value_or(Whose::Expanded) != Whose::Expanded && operand.shape == shape &&
+         operand.size() == operand.storage->size();
+}
+
 OriginPtr in_job_of(const Array& array, Whose kind) {
   return std::make_shared<Origin>(Origin{kind, array.storage->sharded()
                                                    ? owners_of(array).weak_from_this()
@@ -41,8 +47,7 @@ OriginPtr elementwise_origin(const Dims& shape, std::span<const Array* const> op
     if (kind) source = operand;
     latest = std::max(latest, kind.value_or(latest));
     any_own = any_own || !kind || kind == Whose::Mixed;
-    // A single number times an activation is an activation, as is a batch with a table added.
-    like_weight = like_weight || (kind && kind != Whose::Expanded && operand->shape == shape);
+    like_weight = like_weight || shaped_like_weight(*operand, shape);
   }
   if (source == nullptr || (any_own && !like_weight)) return nullptr;
   return in_job_of(*source, any_own ? Whose::Mixed : latest);
@@ -68,8 +73,7 @@ void inherit_origin(const Array& result, std::span<const Array* const> operands)
   }
   if (!any_own) {
     result.storage->set_origin(in_job_of(first, latest));
-  } else if (result.shape == first.shape &&
-             whose(first).value_or(Whose::Expanded) != Whose::Expanded) {
+  } else if (shaped_like_weight(first, result.shape)) {
     result.storage->set_origin(in_job_of(first, Whose::Mixed));
   }
 }

@@ -252,7 +252,7 @@ struct Pass::Stretch {
       pass.cotangents_.push_back(cotangent);
     }
     for (auto& [edge, to] : exits) {
-      // Only the first run adds to a mean.
+      // Only the first call adds to a mean.
       pass.targets_[endpoint_of(edge)].mean = {.index = to.index,
                                                .mean = std::exchange(to.mean, nullptr)};
     }

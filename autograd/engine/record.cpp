@@ -8,11 +8,12 @@ namespace shardgrad::detail {
 namespace {
 
 template <class Inputs>
-std::shared_ptr<Node> node_for(const char* op, const Inputs& inputs) {
+std::shared_ptr<Node> node_for(const char* op, const Inputs& inputs, bool meets = false) {
   const auto wants_gradient = [](Argument input) {
     return input.tensor->defined() && TensorAccess::impl(*input.tensor)->requires_grad;
   };
-  if (!is_grad_enabled() || std::none_of(inputs.begin(), inputs.end(), wants_gradient)) return {};
+  if (!is_grad_enabled()) return {};
+  if (!meets && std::none_of(inputs.begin(), inputs.end(), wants_gradient)) return {};
   std::shared_ptr<Node> node = Node::make(op);
   node->inputs.reserve(inputs.size());
   for (const Argument input : inputs) node->inputs.push_back(Edge::to(*input.tensor));
@@ -21,12 +22,19 @@ std::shared_ptr<Node> node_for(const char* op, const Inputs& inputs) {
 
 }  // namespace
 
-std::shared_ptr<Node> begin_node(const char* op, std::initializer_list<Argument> inputs) {
-  return node_for(op, inputs);
-}
-
-std::shared_ptr<Node> begin_node(const char* op, std::span<const Tensor> inputs) {
-  return node_for(op, inputs);
+std::shared_ptr<Node> record_many(const char* op, std::span<const Tensor> inputs,
+                                  std::span<const Tensor> results,
+                                  std::function<void(NodeContext&)> derivative, bool meets) {
+  for (const Tensor& result : results) {
+    if (!is_anomaly_enabled() || !result.defined() || !is_floating(result.dtype())) continue;
+    check_result(op, result, std::vector<Argument>(inputs.begin(), inputs.end()));
+  }
+  std::shared_ptr<Node> node = node_for(op, inputs, meets);
+  if (!node) return node;
+  node->meets = meets;
+  node->derivative = std::move(derivative);
+  for (const Tensor& result : results) Node::attach(node, result);
+  return node;
 }
 
 void note_origin(const Array& result, std::initializer_list<Argument> inputs,
@@ -44,8 +52,10 @@ void note_origin(const Array& result, std::initializer_list<Argument> inputs,
   inherit_origin(result, operands);
 }
 
-void finish_node(const std::shared_ptr<Node>& node, const Tensor& result,
+Node* begin_node(const char* op, const Tensor& result, std::initializer_list<Argument> inputs,
                  std::initializer_list<Keep> keep) {
+  const std::shared_ptr<Node> node = node_for(op, inputs);
+  if (!node) return nullptr;
   Node::attach(node, result);
   node->saved.reserve(keep.size());
   for (const Keep& item : keep) {
@@ -55,6 +65,7 @@ void finish_node(const std::shared_ptr<Node>& node, const Tensor& result,
       node->save(item.argument ? *item.argument->tensor : result, item.needed_for);
     }
   }
+  return node.get();
 }
 
 std::vector<bool> needed_inputs(const NodeContext& c) {
@@ -75,15 +86,9 @@ std::vector<Tensor> record_all(const char* op, const std::vector<Tensor>& operan
                                const std::vector<Array>& results,
                                std::function<void(NodeContext&)> derivative,
                                const std::vector<Array>& more) {
-  std::vector<Tensor> tensors;
-  for (const Array& result : results) {
-    tensors.push_back(wrap(result));
-    if (!is_anomaly_enabled() || !result.defined()) continue;
-    check_result(op, tensors.back(), std::vector<Argument>(operands.begin(), operands.end()));
-  }
-  if (const std::shared_ptr<Node> node = begin_node(op, operands)) {
-    node->derivative = std::move(derivative);
-    for (const Tensor& result : tensors) Node::attach(node, result);
+  std::vector<Tensor> tensors(results.size());
+  std::transform(results.begin(), results.end(), tensors.begin(), wrap);
+  if (const auto node = record_many(op, operands, tensors, std::move(derivative))) {
     for (const Tensor& operand : operands) node->save(operand);
     for (const Array& array : more) node->save(wrap(array));
   }

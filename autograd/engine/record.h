@@ -35,11 +35,8 @@ struct Keep {
 
 constexpr InputRange for_input(std::uint32_t input) { return {input, input}; }
 
-/// A node with edges to the inputs, or null if nothing is to be recorded.
-std::shared_ptr<Node> begin_node(const char* op, std::initializer_list<Argument> inputs);
-std::shared_ptr<Node> begin_node(const char* op, std::span<const Tensor> inputs);
-
-void finish_node(const std::shared_ptr<Node>& node, const Tensor& result,
+/// The result's node, which still lacks a derivative, or null if nothing is to be recorded.
+Node* begin_node(const char* op, const Tensor& result, std::initializer_list<Argument> inputs,
                  std::initializer_list<Keep> keep);
 
 /// Gives an op's result its origin, from the tensors that went in.
@@ -65,10 +62,7 @@ Tensor record(const char* op, Array result, std::initializer_list<Argument> inpu
   if (!is_floating(tensor.dtype())) return tensor;
   note_view(tensor, *inputs.begin()->tensor);
   if (is_anomaly_enabled()) check_result(op, tensor, {inputs.begin(), inputs.size()});
-  if (const std::shared_ptr<Node> node = begin_node(op, inputs)) {
-    node->derivative = derivative;
-    finish_node(node, tensor, keep);
-  }
+  if (Node* node = begin_node(op, tensor, inputs, keep)) node->derivative = derivative;
   return tensor;
 }
 
@@ -78,7 +72,14 @@ inline Tensor picked(Tensor result) {
   return result;
 }
 
-/// `record`, for an op of several results that saves all its operands and then `more`.
+/// `record`, for any number of inputs and of results, which are new tensors. It returns the node,
+/// if there is one, for the caller to save to. An op whose derivative `meets` has one even if no
+/// input of this rank has a graph, since another rank's has.
+std::shared_ptr<Node> record_many(const char* op, std::span<const Tensor> inputs,
+                                  std::span<const Tensor> results,
+                                  std::function<void(NodeContext&)> derivative, bool meets = false);
+
+/// The same for an op that saves all its operands and then `more`.
 std::vector<Tensor> record_all(const char* op, const std::vector<Tensor>& operands,
                                const std::vector<Array>& results,
                                std::function<void(NodeContext&)> derivative,

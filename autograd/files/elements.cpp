@@ -53,32 +53,12 @@ using Native = std::conditional_t<std::is_same_v<T, double>, double, float>;
 /// Calls `visit` with a zero of the C++ type of an encoding.
 template <class Visit>
 void with_type(Encoding encoding, Visit visit) {
-  switch (encoding) {
-    case Encoding::Bool:
-      return visit(bool{});
-    case Encoding::U8:
-      return visit(std::uint8_t{});
-    case Encoding::I8:
-      return visit(std::int8_t{});
-    case Encoding::U16:
-      return visit(std::uint16_t{});
-    case Encoding::I16:
-      return visit(std::int16_t{});
-    case Encoding::U32:
-      return visit(std::uint32_t{});
-    case Encoding::I32:
-      return visit(std::int32_t{});
-    case Encoding::I64:
-      return visit(std::int64_t{});
-    case Encoding::F16:
-      return visit(Eigen::half{});
-    case Encoding::BF16:
-      return visit(BFloat16{});
-    case Encoding::F32:
-      return visit(float{});
-    case Encoding::F64:
-      return visit(double{});
-  }
+  const auto in_order = [&](auto... zeros) {
+    int position = 0;
+    ((position++ == static_cast<int>(encoding) ? visit(zeros) : void()), ...);
+  };
+  in_order(bool{}, std::uint8_t{}, std::int8_t{}, std::uint16_t{}, std::int16_t{}, std::uint32_t{},
+           std::int32_t{}, std::int64_t{}, Eigen::half{}, BFloat16{}, float{}, double{});
 }
 
 template <class From>

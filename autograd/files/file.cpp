@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <sys/xattr.h>
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>

@@ -58,6 +58,16 @@ bool is_committed(const fs::path& folder) {
   return is_subfolder(stored) && fs::exists(stored / kOldNames, absent);
 }
 
+/// A subfolder's other files stay.
+void move_in(const fs::path& from, const fs::path& to) {
+  if (is_subfolder(from) && is_subfolder(to)) {
+    for (const fs::path& file : fs::directory_iterator(from)) move_in(file, to / file.filename());
+    return;
+  }
+  if (is_subfolder(from)) fs::remove(to);
+  fs::rename(from, to);
+}
+
 void settle(const fs::path& folder) try {
   const fs::path moving = moving_in(folder);
   if (is_committed(folder)) {
@@ -72,9 +82,7 @@ void settle(const fs::path& folder) try {
       order.push_back(file.filename());
   }
   for (auto name = order.rbegin(); name != order.rend(); ++name) {
-    if (*name == kOldNames || !fs::exists(moving / *name)) continue;
-    if (is_subfolder(moving / *name)) fs::remove_all(folder / *name);
-    fs::rename(moving / *name, folder / *name);
+    if (*name != kOldNames && fs::exists(moving / *name)) move_in(moving / *name, folder / *name);
   }
   fs::remove_all(moving);
 } catch (const fs::filesystem_error& error) {
@@ -99,7 +107,7 @@ std::string FolderUpdate::staging(const std::string& folder) {
   return fs::path(folder) / "new-model.partial";
 }
 
-void FolderUpdate::begin(const std::map<std::string, std::string>& files) const {
+void FolderUpdate::begin(const std::map<std::string, std::string>& files) {
   const fs::path staged = staging(folder_);
   std::error_code ignored;
   fs::remove_all(staged, ignored);
@@ -109,12 +117,13 @@ void FolderUpdate::begin(const std::map<std::string, std::string>& files) const 
     made((staged / name).parent_path());
     save_bytes(bytes, staged / name);
   }
+  begun_ = true;
 }
 
 void FolderUpdate::commit(const std::vector<std::string>& old) const {
   const fs::path folder = folder_;
   const fs::path staged = staging(folder_);
-  if (!is_subfolder(staged))
+  if (!begun_ || !is_subfolder(staged))
     fail("FolderUpdate: nothing is staged in '{}'; call begin first", folder_);
   for (const std::string& name : old) {
     if (!is_name(name)) fail("FolderUpdate: '{}' is not the name of a file in '{}'", name, folder_);
@@ -127,6 +136,8 @@ void FolderUpdate::commit(const std::vector<std::string>& old) const {
   for (const fs::directory_entry& file : fs::recursive_directory_iterator(staged, absent)) {
     const std::string name = file.path().lexically_relative(staged);
     if (file.is_directory()) continue;
+    if (is_subfolder(folder / name))
+      fail("cannot replace '{}/{}', which is a folder", folder_, name);
     copy_access(folder / (is_there(name) || first == old.end() ? name : *first), file.path());
   }
   save_bytes(fmt::to_string(fmt::join(old, "\n")), staged / kOldNames);

@@ -4,7 +4,6 @@
 #include "shardgrad/autograd/files/loading.h"
 #include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/autograd/save.h"
-#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/recipe.h"
 #include "shardgrad/runtime/reporting/fail.h"
 

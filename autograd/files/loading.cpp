@@ -5,7 +5,6 @@
 #include "shardgrad/autograd/files/elements.h"
 #include "shardgrad/autograd/files/seal.h"
 #include "shardgrad/kernels/calls/map.h"
-#include "shardgrad/kernels/calls/recipe.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
 

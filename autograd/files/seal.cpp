@@ -3,7 +3,6 @@
 #include <charconv>
 #include <cstring>
 
-#include "shardgrad/runtime/ranks/digest.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {

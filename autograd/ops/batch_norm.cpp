@@ -65,11 +65,11 @@ Tensor by_running_formula(const Tensor& x, const RunningStatistics& running, con
 }
 
 /// The ranks' sums must start from one origin, and not cancel. So a first round finds the mean.
-void measure_over_ranks(const Peers& peers, BatchNormPass& pass) {
+void measure_over_ranks(GradientOwners& peers, BatchNormPass& pass) {
   const NoGrad unrecorded;
   const auto totals = [&] {
     pass.sum();
-    return peers.sum(Meeting(kBatchNorm), wrap(pass.own_totals()));
+    return peers.all_reduce(Meeting(kBatchNorm), wrap(pass.own_totals()));
   };
   pass.origin = filled(pass.x.shape[1], 0, DType::Float64, pass.x.device());
   pass.origin = array_of(kBatchNorm, totals()[0].select(1, 0) / pass.count);
@@ -101,12 +101,12 @@ Tensor normalise_batch(const Tensor& x, const RunningStatistics& running, const 
   const Array y = Array::empty(kBatchNorm, x.shape(), x.dtype(), x.device());
   pass.statistics =
       Array::empty(kBatchNorm, {x.size(1), BatchNormCall::kStatistics}, DType::Float64, x.device());
-  const std::shared_ptr<const Peers>& peers = Peers::of(options.across);
+  const std::shared_ptr<GradientOwners>& peers = GradientOwners::of(options.across);
   if (options.training) {
     const Axis axis = axis_of(x.shape(), 1);
-    Peers::Tally batch{axis.outer * axis.inner, is_grad_enabled() && x.requires_grad()};
+    GradientOwners::Tally batch{axis.outer * axis.inner, is_grad_enabled() && x.requires_grad()};
     if (peers) {
-      batch = peers->count(meeting_at(layer, {&weight, &bias, &running.mean}).flag(batch.raised),
+      batch = peers->tally(meeting_at(layer, {&weight, &bias, &running.mean}).flag(batch.raised),
                            batch.total);
     }
     if (batch.total == 1) {
@@ -135,11 +135,11 @@ Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& run
                                    const BatchNormOptions& options, std::int64_t layer) {
   Tensor y;
   const auto work = [&] { y = normalise_batch(x, running, weight, bias, options, layer); };
-  const std::shared_ptr<const Peers>& peers = Peers::of(options.across);
+  const std::shared_ptr<GradientOwners>& peers = GradientOwners::of(options.across);
   if (!options.training || Invocation::replays()) {
     work();
   } else if (peers) {
-    peers->owners().prepare(Meeting(kBatchNorm), work);
+    peers->prepare(Meeting(kBatchNorm), work);
   } else {
     checked_by_all(kBatchNorm, {&running.mean, 1}, work);
   }

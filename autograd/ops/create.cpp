@@ -1,7 +1,5 @@
 #include "shardgrad/autograd/ops/create.h"
 
-#include <algorithm>
-
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/calls/recipe.h"

@@ -1,7 +1,5 @@
 #include "shardgrad/autograd/ops/join.h"
 
-#include <algorithm>
-
 #include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/view.h"
@@ -20,16 +18,13 @@ Tensor record_joined(const Array& joined, const std::vector<Tensor>& tensors, st
   for (const Tensor& tensor : tensors) operands.push_back(&array_of("cat", tensor));
   inherit_origin(joined, operands);
   Tensor result = wrap(joined);
-  if (const std::shared_ptr<Node> node = begin_node("cat", tensors)) {
-    Node::attach(node, result);
-    node->derivative = [along](NodeContext& c) {
-      std::vector<std::int64_t> sizes;
-      for (const Edge& input : c.node().inputs) sizes.push_back(input.shape[along]);
-      const std::vector<Tensor> parts =
-          split_with_sizes(c.cotangent(), sizes, static_cast<std::int64_t>(along));
-      for (std::size_t i = 0; i < parts.size(); ++i) c.give(i, parts[i]);
-    };
-  }
+  record_many("cat", tensors, {&result, 1}, [along](NodeContext& c) {
+    std::vector<std::int64_t> sizes;
+    for (const Edge& input : c.node().inputs) sizes.push_back(input.shape[along]);
+    const std::vector<Tensor> parts =
+        split_with_sizes(c.cotangent(), sizes, static_cast<std::int64_t>(along));
+    for (std::size_t i = 0; i < parts.size(); ++i) c.give(i, parts[i]);
+  });
   return result;
 }
 
@@ -142,22 +137,19 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int
   if (start != array.shape[along]) {
     fail("split: the sizes add up to {}, short of dimension {} of {}", start, dim, array.shape);
   }
-  if (const std::shared_ptr<Node> node = begin_node("split", {x})) {
-    for (const Tensor& part : parts) Node::attach(node, part);
-    node->derivative = [sizes, along, dim](NodeContext& c) {
-      const Edge& input = c.input(0);
-      const std::optional<Array> whole = rejoined(c, along);
-      std::vector<Tensor> cotangents;
-      for (std::size_t i = 0; i < sizes.size(); ++i) {
-        Dims shape = input.shape;
-        shape[along] = sizes[i];
-        cotangents.push_back(c.cotangent(i).defined()
-                                 ? c.cotangent(i)
-                                 : wrap(filled({}, 0, input.dtype, input.device).expanded(shape)));
-      }
-      c.give(0, whole ? record_joined(*whole, cotangents, along) : cat(cotangents, dim));
-    };
-  }
+  record_many("split", {&x, 1}, parts, [sizes, along, dim](NodeContext& c) {
+    const Edge& input = c.input(0);
+    const std::optional<Array> whole = rejoined(c, along);
+    std::vector<Tensor> cotangents;
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      Dims shape = input.shape;
+      shape[along] = sizes[i];
+      cotangents.push_back(c.cotangent(i).defined()
+                               ? c.cotangent(i)
+                               : wrap(filled({}, 0, input.dtype, input.device).expanded(shape)));
+    }
+    c.give(0, whole ? record_joined(*whole, cotangents, along) : cat(cotangents, dim));
+  });
   return parts;
 }
 

@@ -197,9 +197,7 @@ Eigensystem eigh(const Tensor& a, bool upper) {
       op, "not finite", {matrices}, {subshape(a.shape(), 0, a.dim() - 1), a.shape()},
       [](std::int64_t n, const Pointers& p) { return cpu::symmetric_eigen(n, p[0], p[1], p[2]); });
   const std::array results{wrap(parts[0]), wrap(parts[1])};
-  if (const std::shared_ptr<Node> node = begin_node(op, {matrices})) {
-    node->derivative = differentiate_eigh;
-    for (const Tensor& result : results) Node::attach(node, result);
+  if (const auto node = record_many(op, {&matrices, 1}, results, differentiate_eigh)) {
     for (const Tensor& result : results) node->save(result);
   }
   return {to(results[0], a.dtype()), to(results[1], a.dtype())};

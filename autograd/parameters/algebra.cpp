@@ -7,7 +7,6 @@
 #include "shardgrad/autograd/random/keys.h"
 #include "shardgrad/autograd/writes/gradients.h"
 #include "shardgrad/kernels/calls/elementwise.h"
-#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -105,13 +104,7 @@ void Parameters::copy_(const Parameters& source) const {
 
 void Parameters::add_(const Parameters& other, double alpha) const {
   check_floating("add_", *this);
-  checked_by_all("add_", tensors(), [&] {
-    for (const auto& [name, target] : *this) {
-      if (target.defined() && trains_alone(impl_of("add_", target))) {
-        refuse_unsharded_step("add_", text("'{}'", name));
-      }
-    }
-  });
+  checked_by_all("add_", tensors(), [&] { refuse_unsharded_steps("add_", *this); });
   write_each(Meeting("add_").with("alpha", alpha), *this, &other, [&](const Array& out, Input x) {
     map<functors::AddScaled>("add_", out, {out, x, Scalar(alpha)});
   });

@@ -57,15 +57,13 @@ class Products {
   /// Their sum, in float64.
   Tensor sum() const {
     Tensor product = wrap(total(1));
-    if (const std::shared_ptr<Node> node = begin_node(op_, factors_)) {
-      Node::attach(node, product);
-      for (std::uint32_t i = 0; i < factors_.size(); ++i) node->save(factors_[i ^ 1], for_input(i));
-      node->derivative = [](NodeContext& c) {
-        for (std::size_t i = 0; i < c.node().inputs.size(); ++i) {
-          c.give(i, [&] { return c.saved(i) * c.cotangent(); });
-        }
-      };
-    }
+    const auto node = record_many(op_, factors_, {&product, 1}, [](NodeContext& c) {
+      for (std::size_t i = 0; i < c.node().inputs.size(); ++i) {
+        c.give(i, [&] { return c.saved(i) * c.cotangent(); });
+      }
+    });
+    if (!node) return product;
+    for (std::uint32_t i = 0; i < factors_.size(); ++i) node->save(factors_[i ^ 1], for_input(i));
     return product;
   }
 
@@ -81,18 +79,16 @@ class Products {
     std::vector<Tensor> vectors;
     for (std::size_t i = 0; i < factors_.size(); i += 2) vectors.push_back(factors_[i]);
     Tensor result = wrap(array_of(op_, norm));
-    if (const std::shared_ptr<Node> node = begin_node(op_, vectors)) {
-      Node::attach(node, result);
-      for (std::uint32_t i = 0; i < vectors.size(); ++i) node->save(vectors[i], for_input(i));
-      node->save(result);
-      node->derivative = [](NodeContext& c) {
-        const Tensor length = c.saved(c.node().inputs.size());
-        const Tensor divisor = where(length == 0, INFINITY, length);  // every derivative is 0 there
-        for (std::size_t i = 0; i < c.node().inputs.size(); ++i) {
-          c.give(i, [&] { return c.saved(i).to(DType::Float64) / divisor * c.cotangent(); });
-        }
-      };
-    }
+    const auto node = record_many(op_, vectors, {&result, 1}, [](NodeContext& c) {
+      const Tensor length = c.saved(c.node().inputs.size());
+      const Tensor divisor = where(length == 0, INFINITY, length);  // every derivative is 0 there
+      for (std::size_t i = 0; i < c.node().inputs.size(); ++i) {
+        c.give(i, [&] { return c.saved(i).to(DType::Float64) / divisor * c.cotangent(); });
+      }
+    });
+    if (!node) return result;
+    for (std::uint32_t i = 0; i < vectors.size(); ++i) node->save(vectors[i], for_input(i));
+    node->save(result);
     return result;
   }
 

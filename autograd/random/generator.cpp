@@ -24,7 +24,7 @@ void manual_seed(std::uint64_t seed) { set_rng_state({.seed = seed}); }
 RngState get_rng_state() { return {default_seed, common_draws, rank_draws}; }
 
 void set_rng_state(const RngState& state) {
-  if (detail::Invocation::replays()) return;  // which gets the first run's numbers anyway
+  if (detail::Invocation::replays()) return;  // which gets the first call's numbers anyway
   default_seed = state.seed;
   common_draws = state.common_draws;
   rank_draws = state.rank_draws;

@@ -10,7 +10,6 @@
 #include "shardgrad/kernels/calls/fingerprint.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/interface/backend.h"
-#include "shardgrad/kernels/threads.h"
 #include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/reporting/fail.h"
 

@@ -7,7 +7,6 @@
 #include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/memory/pins.h"
-#include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -74,11 +73,7 @@ void update_elementwise(const std::vector<Parameters>& targets,
     for (const Parameters& set : sets) check_alike(kOp, sets.front(), set);
     for (const Parameters& set : targets) {
       Invocation::require_inside(kOp, set.tensors());
-      for (const auto& [name, tensor] : set) {
-        if (tensor.defined() && trains_alone(impl_of(kOp, tensor))) {
-          refuse_unsharded_step(kOp, text("'{}'", name));
-        }
-      }
+      refuse_unsharded_steps(kOp, set);
     }
   });
   std::vector<Tensor> tensors;  // those of each name together

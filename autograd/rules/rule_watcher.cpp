@@ -1,7 +1,5 @@
 #include "shardgrad/autograd/rules/rule_watcher.h"
 
-#include <algorithm>
-
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {

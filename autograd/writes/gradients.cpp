@@ -5,6 +5,7 @@
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -27,7 +28,7 @@ void average(std::span<const Tensor> leaves, std::span<const Tensor> values,
   }
 }
 
-/// The leaves, but undefined for those whose gradients a checkpoint's first run has dealt with.
+/// The leaves, but undefined for those whose gradients a checkpoint's first call has dealt with.
 std::vector<Tensor> once(std::span<const Tensor> leaves) {
   std::vector<Tensor> admitted(leaves.begin(), leaves.end());
   for (Tensor& leaf : admitted) {
@@ -37,6 +38,27 @@ std::vector<Tensor> once(std::span<const Tensor> leaves) {
 }
 
 }  // namespace
+
+void check_trainable_together(const char* op, const Parameters& parameters) {
+  const std::string* sharded = nullptr;
+  const std::string* plain = nullptr;
+  for (const auto& [name, tensor] : parameters) {
+    const TensorImpl& impl = impl_of(op, tensor);
+    if (!is_own_leaf(impl)) {
+      fail("{}: '{}' is a view of a parameter or was computed from one; pass the parameter itself",
+           op, name);
+    }
+    if (impl.sharded_leaf) {
+      sharded = &name;
+    } else if (impl.requires_grad || impl.grad.defined()) {
+      plain = &name;
+    }
+  }
+  if (sharded != nullptr && plain != nullptr) {
+    fail("{}: '{}' is sharded but '{}' is not, and would drift apart on the ranks; shard it too",
+         op, *sharded, *plain);
+  }
+}
 
 Array settled_gradient(const TensorImpl& leaf) {
   return leaf.sharded_leaf ? gradient_owners_of(leaf.array).gradient(leaf.array)

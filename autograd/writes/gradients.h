@@ -11,6 +11,9 @@ inline bool is_own_leaf(const TensorImpl& impl) {
   return !impl.node && impl.array.storage->sharded() == impl.sharded_leaf;
 }
 
+/// Throws unless all are leaves, and those that train are all sharded or all plain.
+void check_trainable_together(const char* op, const Parameters& parameters);
+
 /// A leaf's gradient as of the last meeting, or an undefined array.
 Array settled_gradient(const TensorImpl& leaf);
 

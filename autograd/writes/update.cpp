@@ -18,6 +18,12 @@ namespace {
 
 bool sharded(const Array& array) { return array.defined() && array.storage->sharded(); }
 
+bool trains_alone(const TensorImpl& impl) {
+  if (const auto base = impl.viewed.lock(); base && trains_alone(*base)) return true;
+  return impl.requires_grad && (impl.grad.defined() || impl.differentiated) &&
+         !impl.array.storage->sharded();
+}
+
 void check_writable(const char* op, const Array& target, const Array& operand) {
   if (target.repeats()) {
     fail("{}: {} is expanded, so its elements share memory; write to a clone()", op,
@@ -170,10 +176,11 @@ Owners& common_owners(const char* op, std::span<const Tensor> tensors) {
   return *common;
 }
 
-bool trains_alone(const TensorImpl& impl) {
-  if (const auto base = impl.viewed.lock(); base && trains_alone(*base)) return true;
-  return impl.requires_grad && (impl.grad.defined() || impl.differentiated) &&
-         !impl.array.storage->sharded();
+void refuse_unsharded_steps(const char* op, const Parameters& targets) {
+  for (const auto& [name, target] : targets) {
+    if (!target.defined() || !trains_alone(impl_of(op, target))) continue;
+    refuse_unsharded_step(op, text("'{}'", name));
+  }
 }
 
 void checked_by_all(const char* op, std::span<const Tensor> tensors, FunctionRef<void()> checks) {
@@ -232,9 +239,11 @@ void update(const Meeting& meeting, std::span<const Tensor> targets,
       const TensorImpl& impl = impl_of(op, targets[i]);
       const Change change{impl.array, optional_array_of(operands.empty() ? none : operands[i])};
       check_writable(op, change.target, change.operand);
-      // Any other leaf may be an input that is being optimised, such as an adversarial one.
-      const bool is_weight = impl.parameter || !impl.viewed.expired();
-      if (is_weight && trains_alone(impl)) refuse_unsharded_step(op, describe(impl.array));
+      // Beside a sharded model, any other leaf may be an input that is being optimised.
+      if (trains_alone(impl) &&
+          (impl.parameter || !impl.viewed.expired() || !Membership::shards_anything())) {
+        refuse_unsharded_step(op, describe(impl.array));
+      }
       if (sharded(change.target)) {
         if (!Invocation::admits_write(change.target)) continue;
         in_shards.push_back(targets[i]);

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/autograd/parameters.h"
 #include "shardgrad/kernels/portable/philox.h"
 #include "shardgrad/runtime/ranks/owners.h"
 
@@ -12,8 +13,9 @@ namespace shardgrad::detail {
 /// The owners of the sharded tensors among these, or the sole owner if there are none.
 Owners& common_owners(const char* op, std::span<const Tensor> tensors);
 
-/// Whether it is a leaf that is not sharded and has had a gradient, or a view of such a parameter.
-bool trains_alone(const TensorImpl& impl);
+/// Throws if one is a leaf that is not sharded and has had a gradient, or a view of such a
+/// parameter.
+void refuse_unsharded_steps(const char* op, const Parameters& targets);
 
 /// Checks the arguments of a meeting on these tensors. If that throws, the other ranks throw too.
 void checked_by_all(const char* op, std::span<const Tensor> tensors, FunctionRef<void()> checks);

@@ -2,7 +2,7 @@
 
 #include <deque>
 #include "shardgrad/kernels/calls/elementwise.h"
-#include "shardgrad/kernels/interface/batched.h"
+#include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/ranks/progress.h"
 
@@ -20,8 +20,7 @@ void copy_alone(const char* op, const Copy& copy, double factor) {
 void copy_all(const char* op, std::span<const Copy> copies, double factor) {
   if (copies.empty()) return;
   const Array& first = copies.front().to;
-  BatchedKernels* batched = backend(first.device()).batched();
-  if (batched == nullptr || !is_floating(first.dtype())) {
+  if (!traits(first.device()).batches || !is_floating(first.dtype())) {
     for (const Copy& copy : copies) copy_alone(op, copy, factor);
     return;
   }
@@ -32,7 +31,7 @@ void copy_all(const char* op, std::span<const Copy> copies, double factor) {
     if (copy.to.size() > 0) parts.push_back({copy.to.size(), pins[0], pins[1], copy.adds});
   }
   const Computing computing("kernel", op);
-  batched->copy_parts({first.device()}, first.dtype(), factor, parts);
+  backend(first.device()).copy({first.device()}, first.dtype(), factor, parts);
 }
 
 }  // namespace shardgrad::detail

@@ -6,7 +6,7 @@
 
 #include <deque>
 #include "shardgrad/kernels/calls/map.h"
-#include "shardgrad/kernels/interface/batched.h"
+#include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/ranks/digest.h"
 #include "shardgrad/runtime/ranks/progress.h"
@@ -33,26 +33,21 @@ Dims order_in_memory(const Array& array) {
 std::shared_ptr<Download> start_hashes(Device device, std::span<const Array> arrays) {
   const Array hashes = Array::empty(kOp, std::ssize(arrays), DType::Int64, device);
   const Pins results(kOp, {writing(hashes)});
-  BatchedKernels* batched = backend(device).batched();
   std::vector<HashPart> parts;
+  std::deque<Array> dense;
   std::deque<Pins> held;
   for (std::size_t i = 0; i < arrays.size(); ++i) {
-    std::byte* total = results[0] + i * sizeof(std::uint64_t);
+    const Pins& pins =
+        held.emplace_back(kOp, std::array{reading(dense.emplace_back(densified(arrays[i])))});
+    parts.push_back({static_cast<std::int64_t>(arrays[i].bytes()), pins[0],
+                     results[0] + i * sizeof(std::uint64_t)});
     // Holding any other until the end would take memory.
-    if (batched != nullptr && arrays[i].dense() && arrays[i].storage->backing() == nullptr) {
-      const Pins& pins = held.emplace_back(kOp, std::array{reading(arrays[i])});
-      parts.push_back({static_cast<std::int64_t>(arrays[i].bytes()), pins[0], total});
+    if (i + 1 < arrays.size() && arrays[i].dense() && arrays[i].storage->backing() == nullptr)
       continue;
-    }
-    const Array dense = densified(arrays[i]);
-    const Pins pins(kOp, {reading(dense)});
     const Computing computing("kernel", kOp);
-    backend(device).hash(pins.stream(), dense.size(), {pins[0], dense.dtype()},
-                         {total, DType::Int64});
-  }
-  if (!parts.empty()) {
-    const Computing computing("kernel", kOp);
-    batched->hash_parts(results.stream(), parts);
+    backend(device).hash(results.stream(), std::exchange(parts, {}));
+    held.clear();
+    dense.clear();
   }
   return driver(device).start_download(results.stream(), results[0], hashes.bytes());
 }

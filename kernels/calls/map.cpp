@@ -1,7 +1,5 @@
 #include "shardgrad/kernels/calls/map.h"
 
-#include <algorithm>
-
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/pins.h"

@@ -1,7 +1,5 @@
 #include "shardgrad/kernels/calls/matmul.h"
 
-#include <algorithm>
-
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/runtime/ranks/progress.h"

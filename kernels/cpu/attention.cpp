@@ -162,7 +162,7 @@ void CpuAttention::dropout(Stream /*stream*/, const AttentionShape& shape,
   each_row(out.dtype, rows, [&]<class S>(S, std::int64_t row) {
     const std::int64_t first = shape.first_weight(block.heads.begin + row / block.queries.size(),
                                                   block.queries.begin + row % block.queries.size());
-    cook_run(shape.dropout, first + block.keys.begin, rows.width, out.as<S>() + row * rows.width);
+    cook_many(shape.dropout, first + block.keys.begin, rows.width, out.as<S>() + row * rows.width);
   });
 }
 

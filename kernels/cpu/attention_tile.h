@@ -108,7 +108,7 @@ class AttentionTile {
       }
       softmax_row(p + at, count, p + at);
       if (call.drops()) {
-        cook_run(call.dropout, call.first_weight(head, query) + key, count, factors_ + at);
+        cook_many(call.dropout, call.first_weight(head, query) + key, count, factors_ + at);
       }
       ++query;
     });

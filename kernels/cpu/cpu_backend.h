@@ -23,7 +23,7 @@ class CpuBackend final : public Backend {
   void cumsum(Stream, Axis axis, bool reversed, Span in, Span out) override;
   void recur(Stream, Axis axis, bool reversed, Span factors, Span terms, Span y) override;
   void add_dot(Stream, std::int64_t count, Span a, Span b, Span total) override;
-  void hash(Stream, std::int64_t count, Span in, Span total) override;
+  void hash(Stream, std::span<const HashPart> parts) override;
   void take(Stream, const IndexCall& call, Span table, Span picked) override;
   void put_add(Stream, const IndexCall& call, Span picked, Span table) override;
   void argsort(Stream, Rows rows, bool descending, Span in, Span order) override;
@@ -31,8 +31,8 @@ class CpuBackend final : public Backend {
   void cross_entropy(Stream, const CrossEntropyCall& call, Span losses) override;
   void run_rows(Stream, const RowCall& call) override;
   void norm_columns(Stream, Rows rows, const NormColumns& kernel) override;
-  void adam(Stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
-            Span weight, Span mean, Span variance) override;
+  void adam(Stream, DType dtype, const AdamCoefficients& coefficients,
+            std::span<const AdamPart> parts) override;
 };
 
 /// Calls `work(zero, row)` for each row, with a zero of the C++ type of float32 or float64.

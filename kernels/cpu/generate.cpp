@@ -8,7 +8,7 @@ void CpuBackend::generate(Stream /*stream*/, const Recipe& recipe, std::int64_t 
                           std::int64_t count, Span out) {
   with_number(out.dtype, [&]<class S>(S) {
     parallel_for(count, 8, [&](std::int64_t begin, std::int64_t end) {
-      cook_run(recipe, first + begin, end - begin, out.as<S>() + begin);
+      cook_many(recipe, first + begin, end - begin, out.as<S>() + begin);
     });
   });
 }
@@ -21,7 +21,7 @@ void CpuBackend::dropout(Stream /*stream*/, const Recipe& recipe, std::int64_t c
       std::array<S, 512> factors;
       for (std::int64_t first = begin; first < end; first += std::ssize(factors)) {
         const std::int64_t length = std::min(end - first, std::ssize(factors));
-        cook_run(recipe, first, length, factors.data());
+        cook_many(recipe, first, length, factors.data());
         const TotalFrom<T> out(y, first);
         sweep<S>(length, [&](auto at) {
           out.add(at, at.load(x.as<T>() + first) * at.load(factors.data()));

@@ -52,6 +52,7 @@ const Traits& CpuBackend::traits() const {
   static const Traits own{.takes_bfloat16 = false,
                           .multiplies_bfloat16 = Gemm::takes_bfloat16(),
                           .has_affine = false,
+                          .batches = false,
                           .recomputes_elementwise = true,
                           .threaded = true,
                           .row_alignment = 1,

@@ -6,9 +6,8 @@
 
 #ifdef _OPENMP
 #include <omp.h>
+#include "shardgrad/runtime/device.h"
 #endif
-
-#include "shardgrad/kernels/threads.h"
 
 namespace shardgrad::detail::cpu {
 namespace {

@@ -41,20 +41,14 @@ struct Adam {
 
 }  // namespace
 
-void CudaBackend::adam_parts(Stream stream, DType dtype, const AdamCoefficients& coefficients,
-                             std::span<const AdamPart> parts) {
+void CudaBackend::adam(Stream stream, DType dtype, const AdamCoefficients& coefficients,
+                       std::span<const AdamPart> parts) {
   const AdamCoefficients& c = coefficients;
   with_real(dtype, [&]<class S>(S) {
     launch_parts(stream, parts,
                  Adam<S>{S(c.beta1), S(1 - c.beta1), S(c.beta2), S(1 - c.beta2), S(c.eps),
                          S(c.step_size), S(c.correction), S(c.coupled_decay), S(c.decay_factor)});
   });
-}
-
-void CudaBackend::adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count,
-                       Span gradient, Span weight, Span mean, Span variance) {
-  const AdamPart part{count, gradient.data, weight.data, mean.data, variance.data};
-  adam_parts(stream, weight.dtype, coefficients, {&part, 1});
 }
 
 }  // namespace shardgrad::detail::cuda

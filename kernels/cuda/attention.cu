@@ -68,7 +68,7 @@ struct Scores {
   __device__ S dropout_factor(std::int64_t row, std::int64_t i) const {
     S factor = 1;
     const std::int64_t at = call.first_weight(head(row), query(row)) + block.keys.begin + i;
-    if (call.drops()) cook_run(call.dropout, at, 1, &factor);
+    if (call.drops()) cook_many(call.dropout, at, 1, &factor);
     return factor;
   }
 };
@@ -178,7 +178,7 @@ struct DropoutFactors {
     const std::int64_t row = i / block.keys.size();
     const std::int64_t first = shape.first_weight(block.heads.begin + row / block.queries.size(),
                                                   block.queries.begin + row % block.queries.size());
-    cook_run(shape.dropout, first + block.keys.begin + i % block.keys.size(), 1, out + i);
+    cook_many(shape.dropout, first + block.keys.begin + i % block.keys.size(), 1, out + i);
   }
 };
 

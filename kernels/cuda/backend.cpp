@@ -13,6 +13,7 @@ const Traits& CudaBackend::traits() const {
   static const Traits own{.takes_bfloat16 = true,
                           .multiplies_bfloat16 = true,
                           .has_affine = true,
+                          .batches = true,
                           .recomputes_elementwise = false,
                           .threaded = false,
                           .row_alignment = 16,

@@ -1,16 +1,15 @@
 #pragma once
 
 #include "shardgrad/kernels/cuda/module.h"
-#include "shardgrad/kernels/interface/batched.h"
+#include "shardgrad/kernels/interface/backend.h"
 
 namespace shardgrad::detail::cuda {
 
 /// No kernel adds with atomics, and the shape of a launch depends on the operands' sizes alone.
 /// That is what makes every run give the same bits.
-class CudaBackend final : public Backend, public BatchedKernels {
+class CudaBackend final : public Backend {
  public:
   const Traits& traits() const override;
-  BatchedKernels* batched() override { return this; }
 
   AttentionKernels& attention() override;
   ImageKernels& images() override;
@@ -28,7 +27,6 @@ class CudaBackend final : public Backend, public BatchedKernels {
   void cumsum(Stream stream, Axis axis, bool reversed, Span in, Span out) override;
   void recur(Stream stream, Axis axis, bool reversed, Span factors, Span terms, Span y) override;
   void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) override;
-  void hash(Stream stream, std::int64_t count, Span in, Span total) override;
 
   void take(Stream stream, const IndexCall& call, Span table, Span picked) override;
   void put_add(Stream stream, const IndexCall& call, Span picked, Span table) override;
@@ -39,14 +37,10 @@ class CudaBackend final : public Backend, public BatchedKernels {
   void run_rows(Stream stream, const RowCall& call) override;
   void norm_columns(Stream stream, Rows rows, const NormColumns& kernel) override;
 
-  void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count, Span gradient,
-            Span weight, Span mean, Span variance) override;
-
-  void copy_parts(Stream stream, DType dtype, double factor,
-                  std::span<const CopyPart> parts) override;
-  void adam_parts(Stream stream, DType dtype, const AdamCoefficients& coefficients,
-                  std::span<const AdamPart> parts) override;
-  void hash_parts(Stream stream, std::span<const HashPart> parts) override;
+  void copy(Stream stream, DType dtype, double factor, std::span<const CopyPart> parts) override;
+  void adam(Stream stream, DType dtype, const AdamCoefficients& coefficients,
+            std::span<const AdamPart> parts) override;
+  void hash(Stream stream, std::span<const HashPart> parts) override;
 };
 
 /// Set once, when the module is loaded.

@@ -27,8 +27,7 @@ struct Copy {
 
 }  // namespace
 
-void CudaBackend::copy_parts(Stream stream, DType dtype, double factor,
-                             std::span<const CopyPart> parts) {
+void CudaBackend::copy(Stream stream, DType dtype, double factor, std::span<const CopyPart> parts) {
   with_floating(dtype,
                 [&]<class T>(T) { launch_parts(stream, parts, Copy<T>{Computed<T>(factor)}); });
 }

@@ -61,7 +61,7 @@ struct JoinHashes {
 
 }  // namespace
 
-void CudaBackend::hash_parts(Stream stream, std::span<const HashPart> parts) {
+void CudaBackend::hash(Stream stream, std::span<const HashPart> parts) {
   constexpr std::int64_t kBytesABlock = 8 * HashBlocks::kPackBytes * kUsualBlock;
   constexpr std::int64_t kMostBlocks = 1024;
   for (std::size_t next = 0; next < parts.size();) {
@@ -81,11 +81,6 @@ void CudaBackend::hash_parts(Stream stream, std::span<const HashPart> parts) {
     launch_blocks(stream, table.count, kWarp, {bytes_of<std::uint64_t>(blocks + table.count)},
                   JoinHashes{table});
   }
-}
-
-void CudaBackend::hash(Stream stream, std::int64_t count, Span in, Span total) {
-  const HashPart part{bytes_of(count, {in}), in.data, total.data};
-  hash_parts(stream, {&part, 1});
 }
 
 }  // namespace shardgrad::detail::cuda

@@ -1,7 +1,6 @@
 #include "shardgrad/kernels/cuda/module.h"
 #include "shardgrad/runtime/memory/allocator.h"
 #include "shardgrad/runtime/reporting/warn.h"
-#include "shardgrad/runtime/tf32.h"
 
 namespace shardgrad::detail {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <span>
 #include "shardgrad/kernels/interface/span.h"
 #include "shardgrad/kernels/portable/philox.h"
 #include "shardgrad/runtime/devices/driver.h"
@@ -97,6 +98,31 @@ struct AdamCoefficients {
   double coupled_decay = 0, decay_factor = 1;
 };
 
+/// to = factor × from, or to += that. With no `from`, it counts as zeros.
+struct CopyPart {
+  std::int64_t count = 0;
+  std::byte* to = nullptr;
+  const std::byte* from = nullptr;
+  bool adds = false;
+};
+
+/// With `Traits::batches`, there may be a `rounded`, which gets the new weights as bfloat16.
+struct AdamPart {
+  std::int64_t count = 0;
+  const std::byte* gradient = nullptr;
+  std::byte* weight = nullptr;
+  std::byte* mean = nullptr;
+  std::byte* variance = nullptr;
+  std::byte* rounded = nullptr;
+};
+
+/// Gets the sum of `hash_term` over its bytes, in the int64 at `total`.
+struct HashPart {
+  std::int64_t bytes = 0;
+  const std::byte* from = nullptr;
+  std::byte* total = nullptr;
+};
+
 /// What a back end can do, and which sizes suit it. No op asks for the type of its device.
 struct Traits {
   /// Whether kernels take bfloat16. If not, callers convert it, except for `map`, `take` and the
@@ -105,6 +131,8 @@ struct Traits {
   /// Whether `matmul` at least takes it for a and b.
   bool multiplies_bfloat16;
   bool has_affine;
+  /// Whether a launch costs more than the work on a small array, so that many should share one.
+  bool batches;
   /// Whether an elementwise op is so cheap beside a product that its result is not worth keeping.
   bool recomputes_elementwise;
   /// Whether work is shared among `num_threads()`.
@@ -121,7 +149,7 @@ struct Traits {
 };
 
 class AttentionKernels;
-class BatchedKernels;
+
 class ImageKernels;
 struct NormColumns;
 struct RowCall;
@@ -136,8 +164,7 @@ class Backend : Immovable {
   virtual ~Backend() = default;
 
   virtual const Traits& traits() const = 0;
-  /// Null if a launch costs next to nothing.
-  virtual BatchedKernels* batched() { return nullptr; }
+
   virtual AttentionKernels& attention() = 0;
   virtual ImageKernels& images() = 0;
 
@@ -166,9 +193,6 @@ class Backend : Immovable {
   virtual void recur(Stream stream, Axis axis, bool reversed, Span factors, Span terms, Span y) = 0;
   /// Adds the sum of a × b, for float32 or float64 operands, to the float64 at `total`.
   virtual void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) = 0;
-  /// Writes the sum of `hash_term` over elements of any dtype to the int64 at `total`.
-  virtual void hash(Stream stream, std::int64_t count, Span in, Span total) = 0;
-
   /// Copies the picked entries of a table of any dtype.
   virtual void take(Stream stream, const IndexCall& call, Span table, Span picked) = 0;
   /// Adds to the picked entries of a floating or int64 table.
@@ -184,9 +208,12 @@ class Backend : Immovable {
   virtual void run_rows(Stream stream, const RowCall& call) = 0;
   virtual void norm_columns(Stream stream, Rows rows, const NormColumns& kernel) = 0;
 
-  /// On float32 or float64.
-  virtual void adam(Stream stream, const AdamCoefficients& coefficients, std::int64_t count,
-                    Span gradient, Span weight, Span mean, Span variance) = 0;
+  // These take many dense arrays at once. None is empty, and a `dtype` is floating.
+  virtual void hash(Stream stream, std::span<const HashPart> parts) = 0;
+  virtual void adam(Stream stream, DType dtype, const AdamCoefficients& coefficients,
+                    std::span<const AdamPart> parts) = 0;
+  /// Only with `Traits::batches`.
+  virtual void copy(Stream, DType, double /*factor*/, std::span<const CopyPart>) {}
 };
 
 Backend& cpu_backend();

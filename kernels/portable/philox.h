@@ -100,8 +100,8 @@ SHARDGRAD_PORTABLE Quad<S> cook(const Recipe& recipe, std::uint64_t block) {
 
 /// Writes `count` elements of a recipe, from `first` on.
 template <class S>
-SHARDGRAD_PORTABLE void cook_run(const Recipe& recipe, std::int64_t first, std::int64_t count,
-                                 S* out) {
+SHARDGRAD_PORTABLE void cook_many(const Recipe& recipe, std::int64_t first, std::int64_t count,
+                                  S* out) {
   for (std::int64_t i = 0; i < count;) {
     const Quad<S> quad = cook<S>(recipe, (first + i) / 4);
     for (std::int64_t lane = (first + i) % 4; lane < 4 && i < count; ++lane) {

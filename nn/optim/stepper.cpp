@@ -1,8 +1,8 @@
 #include "shardgrad/nn/optim/stepper.h"
 
 #include "shardgrad/autograd/recompute/invocation.h"
+#include "shardgrad/autograd/writes/gradients.h"
 #include "shardgrad/kernels/calls/elementwise.h"
-#include "shardgrad/nn/optim/trainable.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <memory>
 
+#include "shardgrad/nn/tokenizers/text/unicode.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::models {
@@ -91,7 +92,15 @@ void read_text(const std::string& path, const std::function<void(std::string_vie
   char last = '\0';
   for (;; read_more()) {
     if (options.any_bytes && encoding == "UTF-8") text += std::exchange(bytes, {});
-    const bool bad = !convert(converter.get(), bytes, text) || (file.eof() && !bytes.empty());
+    const std::size_t known = text.size();
+    bool bad = !convert(converter.get(), bytes, text) || (file.eof() && !bytes.empty());
+    // iconv lets numbers past the last code point through.
+    const std::size_t valid = known + detail::utf8_prefix(std::string_view(text).substr(known));
+    if (valid < text.size()) {
+      bad = true;
+      bytes = text.substr(valid);
+      text.resize(valid);
+    }
     while (last == '\0' && text.starts_with(kMark)) text.erase(0, kMark.size());
     const std::string piece = pop_piece(text, bad || file.eof());
     const auto zero = std::find(piece.begin(), piece.end(), '\0');
@@ -104,8 +113,8 @@ void read_text(const std::string& path, const std::function<void(std::string_vie
     }
     if (bad) {
       fail(
-          "{}, line {}: the byte {:#04x} is not {}; save the file as UTF-8, or convert it with "
-          "`iconv -f ITS-ENCODING -t utf-8`",
+          "{}, line {}: the byte {:#04x} is not {}; save the file as UTF-8, or convert it, as by "
+          "`iconv -f windows-1252 -t utf-8`",
           path, line, static_cast<unsigned char>(bytes[0]), encoding);
     }
     if (!piece.empty()) {

@@ -5,7 +5,6 @@
 #include "shardgrad/nn/tokenizers/encoding/encoder.h"
 #include "shardgrad/nn/tokenizers/reading/files.h"
 #include "shardgrad/nn/tokenizers/reading/folder.h"
-#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::models {
 
@@ -21,7 +20,7 @@ Tokenizer Tokenizer::bytes() {
 }
 
 void Tokenizer::save_pretrained(const std::string& folder) const {
-  const FolderUpdate update(folder);
+  FolderUpdate update(folder);
   // What another tokenizer left there would be read as part of this one.
   const std::vector<std::string> names = detail::tokenizer_file_names();
   if (detail::read_files(folder, names) == files()) return;

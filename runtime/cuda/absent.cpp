@@ -1,10 +1,16 @@
 // Stands in for the CUDA driver in a build without the toolkit.
 
-#include "shardgrad/runtime/devices/driver.h"
+#include "shardgrad/runtime/cuda/module.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 
-Driver& cuda_driver() { fail("cuda: this build of shardgrad has no CUDA back end"); }
+namespace {
+[[noreturn]] void fail_absent() { fail("cuda: this build of shardgrad has no CUDA back end"); }
+}  // namespace
+
+int gpu_count() { fail_absent(); }
+Driver& cuda_driver() { fail_absent(); }
+void* cuda::find_in_module(const char* /*name*/) { fail_absent(); }
 
 }  // namespace shardgrad::detail

@@ -1,7 +1,6 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cstdlib>
 #include <span>
 #include <vector>
@@ -9,7 +8,6 @@
 #include "shardgrad/build_name.h"
 #include "shardgrad/runtime/cuda/module.h"
 #include "shardgrad/runtime/memory.h"
-#include "shardgrad/runtime/ranks/transport.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -38,15 +36,6 @@ std::string installed_module() {
   return SHARDGRAD_CUDA_MODULE_NAME;
 }
 
-std::atomic<bool> loaded = false;
-
-Driver& module_driver() {
-  static Driver* const driver = reinterpret_cast<decltype(&cuda::shardgrad_cuda_driver)>(
-      cuda::find_in_module("shardgrad_cuda_driver"))(empty_cache);
-  loaded = true;
-  return *driver;
-}
-
 /// Asks NVIDIA's driver, whose library is far lighter than those of the module.
 int count_gpus() {
   void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -65,43 +54,6 @@ int count_gpus() {
   }
   return gpus;
 }
-
-/// Counts GPUs without the module, since a job with too few of them runs on the CPU.
-class LazyDriver final : public Driver {
- public:
-  int device_count() const override { return gpus_; }
-
-  std::byte* allocate(Device device, std::size_t bytes) override {
-    return module_driver().allocate(device, bytes);
-  }
-  void free(Device device, std::byte* data, std::size_t bytes) noexcept override {
-    module_driver().free(device, data, bytes);
-  }
-  void upload(Stream stream, std::byte* to, const void* from, std::size_t bytes) override {
-    module_driver().upload(stream, to, from, bytes);
-  }
-  void download(Stream stream, void* to, const std::byte* from, std::size_t bytes) override {
-    module_driver().download(stream, to, from, bytes);
-  }
-  std::shared_ptr<Download> start_download(Stream stream, const std::byte* from,
-                                           std::size_t bytes) override {
-    return module_driver().start_download(stream, from, bytes);
-  }
-  void check_later(Stream stream, std::function<void()> check) override {
-    module_driver().check_later(stream, std::move(check));
-  }
-  void synchronize(Stream stream) override { module_driver().synchronize(stream); }
-  void drain(Stream stream) noexcept override {
-    if (loaded) module_driver().drain(stream);
-  }
-  void select(Device device) override { module_driver().select(device); }
-  std::unique_ptr<Transport> connect(Communicator& ranks, Device device) override {
-    return module_driver().connect(ranks, device);
-  }
-
- private:
-  int gpus_ = count_gpus();
-};
 
 }  // namespace
 
@@ -127,9 +79,14 @@ void* cuda::find_in_module(const char* name) {
   return address;
 }
 
+int gpu_count() {
+  static const int gpus = chosen_module() != nullptr ? cuda_driver().device_count() : count_gpus();
+  return gpus;
+}
+
 Driver& cuda_driver() {
-  // Never destroyed: tensors in static objects may outlive any other static.
-  static Driver* const found = chosen_module() != nullptr ? &module_driver() : new LazyDriver;
+  static Driver* const found = reinterpret_cast<decltype(&cuda::shardgrad_cuda_driver)>(
+      cuda::find_in_module("shardgrad_cuda_driver"))(empty_cache);
   return *found;
 }
 

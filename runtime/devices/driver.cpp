@@ -50,12 +50,11 @@ class CpuDriver final : public Driver {
 Driver& driver(Device device) {
   // Never destroyed: tensors in static objects may outlive any other static.
   static auto* const cpu = new CpuDriver;
-  Driver& found = device.type == DeviceType::Cpu ? *cpu : cuda_driver();
-  if (device.index < 0 || device.index >= found.device_count()) {
-    fail("there is no device {} with index {}: this host has {}", device, device.index,
-         found.device_count());
+  const int devices = device.type == DeviceType::Cpu ? 1 : gpu_count();
+  if (device.index < 0 || device.index >= devices) {
+    fail("there is no device {} with index {}: this host has {}", device, device.index, devices);
   }
-  return found;
+  return device.type == DeviceType::Cpu ? *cpu : cuda_driver();
 }
 
 }  // namespace shardgrad::detail

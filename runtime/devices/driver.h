@@ -68,7 +68,11 @@ class Driver : Immovable {
 /// The driver of a device. Throws, saying why, if this build or this host lacks the device.
 Driver& driver(Device device);
 
-/// The CUDA driver. Throws, saying why, if no GPU can be used.
+/// Loads none of CUDA's libraries, since a job with too few GPUs runs on the CPU. Throws, saying
+/// why, if there is no GPU.
+int gpu_count();
+
+/// The CUDA driver. Throws, saying why, if it cannot be loaded.
 Driver& cuda_driver();
 
 }  // namespace shardgrad::detail

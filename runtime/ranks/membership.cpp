@@ -48,6 +48,10 @@ bool Membership::among_others() {
   return any_is([](const Membership* one) { return one->size_ > 1; });
 }
 
+bool Membership::shards_anything() {
+  return any_is([](const Membership* one) { return one->has_sharded.load(); });
+}
+
 bool Membership::leads() {
   return !any_is([](const Membership* one) { return one->rank_ != 0; });
 }

@@ -3,6 +3,7 @@
 #include <string_view>
 #include <thread>
 
+#include <atomic>
 #include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/scoped.h"
 
@@ -18,10 +19,14 @@ class Membership : Immovable {
   static bool any();
   /// Whether one of several ranks does.
   static bool among_others();
+  /// Whether one has sharded a tensor.
+  static bool shards_anything();
   /// Whether the process is rank 0 in all that do.
   static bool leads();
   /// Whether another thread than this made one.
   static bool on_another_thread();
+
+  std::atomic<bool> has_sharded = false;
 
  private:
   int rank_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
+#include <sstream>
 
 #include "job/refuse.h"
 #include "text/label_file.h"
@@ -32,8 +32,7 @@ void check_repeats(const LabelFile& table, const Classes& classes, const std::st
   if (!most && !header) return;
   const LabelledRow& first = *std::find_if(rows.begin(), rows.end(), is_alone);
   refuse(
-      "{}, line {}: the label '{:.40}' is on no other line, and {} of the {} rows have such a "
-      "label, "
+      "{}, line {}: the label '{:.40}' is on no other line (rows with such a label: {} of {}), "
       "as ids or a header would; call the columns 'label' and 'text' in a header, {}",
       file, first.line, first.label, alone, rows.size(), kUnlessTrusted);
 }
@@ -57,16 +56,25 @@ void check_texts(const std::vector<LabelledRow>& rows, const std::string& file) 
       file, rows[0].text);
 }
 
-/// Refuses what R, pandas, databases and spreadsheets write in place of a missing value.
-void check_missing(const Classes& classes, const std::string& file) {
-  static const std::set<std::string> marks{"na", "n/a", "nan", "<na>", "null", "\\n", "#n/a"};
-  for (const auto& [label, members] : classes) {
-    if (!marks.contains(gist(label))) continue;
-    refuse(
-        "{}, line {}: '{}', which is on {} row{}, seems to mark a missing label; label or remove "
-        "such rows, {}",
-        file, members.first_line, label, members.size, members.size == 1 ? "" : "s",
-        kUnlessTrusted);
+/// Refuses a text with lines that are rows themselves, as follow a quote that was not closed.
+void check_open_quotes(const std::vector<LabelledRow>& rows, const Classes& classes,
+                       const std::string& file) {
+  constexpr const char* kSeparators = ",;|";
+  for (const LabelledRow& row : rows) {
+    std::istringstream lines(row.text);
+    int inner = 0;
+    int like_rows = 0;
+    std::string line;
+    for (std::getline(lines, line); std::getline(lines, line); ++inner) {
+      const std::size_t first = line.find_first_of(kSeparators);
+      if (first == std::string::npos) continue;
+      const bool labelled = classes.contains(line.substr(0, first)) ||
+                            classes.contains(line.substr(line.find_last_of(kSeparators) + 1));
+      like_rows += labelled ? 1 : 0;
+    }
+    if (2 * like_rows <= inner) continue;
+    refuse("{}, line {}: this text takes in {} more lines that look like rows; close its quote, {}",
+           file, row.line, inner, kUnlessTrusted);
   }
 }
 
@@ -100,7 +108,7 @@ LabelledTexts read_labelled(const std::filesystem::path& path, Doubtful doubtful
   if (doubtful == Doubtful::Refuse) {
     check_repeats(table, classes, path);
     check_texts(rows, path);
-    check_missing(classes, path);
+    check_open_quotes(rows, classes, path);
   }
   check_spellings(rows, path);
 

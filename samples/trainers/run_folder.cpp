@@ -78,9 +78,10 @@ void RunFolder::take() {
   if (error) refuse("cannot use {} as the folder for --out: {}", path_.string(), error.message());
   lock_.emplace(path_);
   // A run stores its weights last, so with those what it has staged is whole.
-  const FolderUpdate last(path_);
-  if (saved_identity(FolderUpdate::staging(path_)).contains(kStepKey))
-    last.commit(sg::models::folder_file_names(path_));
+  FolderUpdate last(path_);
+  if (!saved_identity(FolderUpdate::staging(path_)).contains(kStepKey)) return;
+  last.keep_staged();
+  last.commit(sg::models::folder_file_names(path_));
 }
 
 void RunFolder::resume_from(const std::map<std::string, std::string>& metadata) {

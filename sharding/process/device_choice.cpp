@@ -33,7 +33,7 @@ Device choose_device(Communicator& ranks, std::optional<DeviceType> wanted,
   int gpus = 0;
   std::string obstacle;
   try {
-    if (wanted != DeviceType::Cpu) gpus = cuda_driver().device_count();
+    if (wanted != DeviceType::Cpu) gpus = gpu_count();
     if (gpus == 0) obstacle = wanted == DeviceType::Cpu ? "it asks for the CPU" : "it sees no GPU";
   } catch (const Error& cause) {
     obstacle = cause.what();

@@ -61,6 +61,9 @@ class Coordinator final : public NodeObserver, Immovable {
   /// Serves the others until they have all come to a meeting, and frees every shard. Returns what
   /// went wrong if theirs was not the shutdown.
   std::optional<std::string> shut_down(const char* how) noexcept;
+  void note_sharding() {
+    if (membership_) membership_->has_sharded = true;
+  }
   /// Ends all use of MPI.
   void disconnect() noexcept {
     membership_.reset();

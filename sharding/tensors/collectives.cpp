@@ -1,7 +1,5 @@
 // The collectives of plain tensors.
 
-#include "shardgrad/sharding/tensors/collectives.h"
-
 #include <functional>
 #include <limits>
 
@@ -10,9 +8,10 @@
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/join.h"
-#include "shardgrad/autograd/ops/parts/peers.h"
+#include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/sharding/tensors/shards.h"
 #include "shardgrad/sharding/world.h"
 
 namespace shardgrad {
@@ -53,6 +52,31 @@ Received gather_rows(Shards& world, const Meeting& meeting, const Array& values)
   return {on_device(rows, values.device()), raised};
 }
 
+/// Meets, and combines a plain array over all ranks, as float32 for bfloat16. It may then run out
+/// of memory on one rank, so it belongs inside `all_or_none`.
+Received reduce_over_ranks(Shards& world, const Meeting& meeting, const Array& values,
+                           Collective::Kind kind = Collective::Kind::Sum) {
+  const Placement& everyone = world.coordinator().everyone();
+  const std::int64_t section = (values.size() + world.size() - 1) / world.size();
+  Array buffer;
+  Array total;
+  const bool raised = world.all_or_none(meeting, [&] {
+    buffer = filled(section * world.size(), 0, compute_dtype(values.dtype()), everyone.device);
+    total = buffer.sliced(0, 0, values.size()).as(values.shape);
+    assign(total, on_device(values, everyone.device));
+  });
+  if (section > 0) {
+    const Pins pins("all_reduce", {writing(buffer)});
+    world.coordinator().transfer(
+        {{kind, everyone.group(), pins[0], section, buffer.dtype()},
+         {Collective::Kind::Gather, everyone.group(), pins[0], section, buffer.dtype()}});
+  }
+  return {total.whole() && values.device() == everyone.device
+              ? total
+              : on_device(copied(total, total.dtype()), values.device()),
+          raised};
+}
+
 using SharedShards = std::shared_ptr<Shards>;
 
 /// A collective's result, on every rank or on none. A replay meets no one, and so cannot agree.
@@ -70,19 +94,16 @@ Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, d
 template <class Own>
 void record_collective(const char* op, const char* backward_kind, const SharedShards& ranks,
                        const Tensor& x, const Tensor& result, double scale, const Own& own) {
-  const std::shared_ptr<Node> node = Node::make(op);
-  node->meets = true;
-  node->inputs = {Edge::to(x)};
   // `call` tells the backward passes of two calls apart.
-  node->derivative = [=, shape = result.shape(),
-                      call = ranks->coordinator().meetings()](NodeContext& c) {
+  const auto derivative = [=, shape = result.shape(),
+                           call = ranks->coordinator().meetings()](NodeContext& c) {
     const Edge& input = c.input(0);
     const Tensor g =
         c.cotangent().defined() ? c.cotangent() : wrap(filled(shape, 0, input.dtype, input.device));
     const Meeting back = Meeting(backward_kind).with("call", Digest().add(call));
     c.give(0, own(all_reduce(ranks, back, g, scale)));
   };
-  Node::attach(node, result);
+  record_many(op, {&x, 1}, {&result, 1}, derivative, true);
 }
 
 Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, double scale) {
@@ -92,7 +113,7 @@ Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, d
       Invocation::receive([&] { return reduce_over_ranks(*ranks, meeting, array); });
   if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
   Tensor result = wrap(densified(total, promote(array.dtype(), DType::Int64)));
-  if (recorded && is_grad_enabled()) {
+  if (recorded) {
     record_collective("all_reduce", "backward through all_reduce", ranks, x, result, scale,
                       std::identity());
   }
@@ -126,10 +147,8 @@ Tensor extreme(const SharedShards& ranks, const Tensor& x, bool smallest) {
   if (!recorded) return result;
   const Tensor ties = (x == result).to(widened(x.dtype()));
   const Tensor share = ties / all_reduce(ranks, Meeting("the ties of all_reduce"), ties, 1);
-  if (is_grad_enabled()) {
-    record_collective("all_reduce", "backward through all_reduce", ranks, x, result, 1,
-                      [share](const Tensor& sum) { return (sum * share).to(sum.dtype()); });
-  }
+  record_collective("all_reduce", "backward through all_reduce", ranks, x, result, 1,
+                    [share](const Tensor& sum) { return (sum * share).to(sum.dtype()); });
   return result;
 }
 
@@ -141,7 +160,7 @@ Tensor rows_of_ranks(const SharedShards& ranks, const Tensor& x) {
   const auto [rows, recorded] =
       Invocation::receive([&] { return gather_rows(*ranks, meeting, array); });
   Tensor result = wrap(rows);
-  if (recorded && is_grad_enabled()) {
+  if (recorded) {
     record_collective("all_gather", "backward through all_gather", ranks, x, result, 1,
                       [rank = ranks->rank(), shape = array.shape](const Tensor& sum) {
                         return sum[rank].reshape(shape);
@@ -150,63 +169,10 @@ Tensor rows_of_ranks(const SharedShards& ranks, const Tensor& x) {
   return result;
 }
 
-class WorldPeers final : public Peers {
- public:
-  explicit WorldPeers(SharedShards shards) : shards_(std::move(shards)) {}
-
-  Owners& owners() const override { return *shards_; }
-  std::int64_t number_layer() const override { return shards_->number_layer(); }
-
-  Tally count(const Meeting& meeting, std::int64_t own) const override {
-    const auto [total, raised] = Invocation::receive([&] {
-      Array sum;
-      const bool any = shards_->all_or_none(
-          meeting, [&] { sum = Array::empty(meeting.kind(), 1, DType::Int64, Device::cpu()); });
-      Communicator& hosts = shards_->coordinator().ranks();
-      std::int64_t value = own;
-      hosts.start_merge(&value, sizeof value, [](const void* from, void* into) {
-        *static_cast<std::int64_t*>(into) += *static_cast<const std::int64_t*>(from);
-      });
-      hosts.wait([&] { return hosts.merged(); });
-      upload(sum, &value);
-      return Received(sum, any);
-    });
-    Tally tally{0, raised, shards_->coordinator().meetings()};
-    download(&tally.total, total);
-    return tally;
-  }
-
-  Tensor sum(const Meeting& meeting, const Tensor& own) const override {
-    return shards_->all_reduce(meeting, own);
-  }
-
- private:
-  SharedShards shards_;
-};
-
 }  // namespace
 
-Received detail::reduce_over_ranks(Shards& world, const Meeting& meeting, const Array& values,
-                                   Collective::Kind kind) {
-  const Placement& everyone = world.coordinator().everyone();
-  const std::int64_t section = (values.size() + world.size() - 1) / world.size();
-  Array buffer;
-  Array total;
-  const bool raised = world.all_or_none(meeting, [&] {
-    buffer = filled(section * world.size(), 0, compute_dtype(values.dtype()), everyone.device);
-    total = buffer.sliced(0, 0, values.size()).as(values.shape);
-    assign(total, on_device(values, everyone.device));
-  });
-  if (section > 0) {
-    const Pins pins("all_reduce", {writing(buffer)});
-    world.coordinator().transfer(
-        {{kind, everyone.group(), pins[0], section, buffer.dtype()},
-         {Collective::Kind::Gather, everyone.group(), pins[0], section, buffer.dtype()}});
-  }
-  return {total.whole() && values.device() == everyone.device
-              ? total
-              : on_device(copied(total, total.dtype()), values.device()),
-          raised};
+Array Shards::sum(const Array& values) {
+  return reduce_over_ranks(*this, Meeting("sum"), values).first;
 }
 
 Tensor Shards::all_reduce(const Meeting& meeting, const Tensor& own) {
@@ -214,6 +180,24 @@ Tensor Shards::all_reduce(const Meeting& meeting, const Tensor& own) {
     return shardgrad::all_reduce(std::static_pointer_cast<Shards>(shared_from_this()),
                                  meeting_on(meeting, array_of("all_reduce", own)), own, 1);
   });
+}
+
+GradientOwners::Tally Shards::tally(const Meeting& meeting, std::int64_t own) {
+  const auto [total, raised] = Invocation::receive([&] {
+    Array sum;
+    const bool any = all_or_none(
+        meeting, [&] { sum = Array::empty(meeting.kind(), 1, DType::Int64, Device::cpu()); });
+    Communicator& hosts = coordinator_.ranks();
+    hosts.start_merge(&own, sizeof own, [](const void* from, void* into) {
+      *static_cast<std::int64_t*>(into) += *static_cast<const std::int64_t*>(from);
+    });
+    hosts.wait([&] { return hosts.merged(); });
+    upload(sum, &own);
+    return Received(sum, any);
+  });
+  Tally all{0, raised, coordinator_.meetings()};
+  download(&all.total, total);
+  return all;
 }
 
 void World::barrier() {
@@ -250,7 +234,7 @@ Tensor World::all_reduce(const Tensor& tensor, ReduceOp op) {
   });
 }
 
-World::operator Ranks() const { return Peers::as_ranks(std::make_shared<WorldPeers>(shards_)); }
+World::operator Ranks() const { return Ranks(shards_); }
 
 Tensor World::all_gather(const Tensor& tensor) {
   return on_all_ranks(*shards_, "the end of all_gather", [&] {

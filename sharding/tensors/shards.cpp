@@ -1,7 +1,6 @@
 #include "shardgrad/sharding/tensors/shards.h"
 
 #include "shardgrad/runtime/reporting/fail.h"
-#include "shardgrad/sharding/tensors/collectives.h"
 #include "shardgrad/sharding/tensors/shard_backing.h"
 
 namespace shardgrad::detail {
@@ -60,10 +59,6 @@ bool Shards::agree(std::uint64_t value) {
   coordinator_.rounds().conclude();
   coordinator_.ranks().any({reinterpret_cast<std::uint8_t*>(words.data()), sizeof words});
   return (words[0] & words[1]) == 0;
-}
-
-Array Shards::sum(const Array& values) {
-  return reduce_over_ranks(*this, Meeting("sum"), values).first;
 }
 
 std::uint64_t Shards::identity(const Storage& storage) const {

@@ -20,7 +20,7 @@ class Shards final : public GradientOwners {
         coordinator_(std::move(ranks), device, trace_path) {}
 
   Coordinator& coordinator() { return coordinator_; }
-  std::int64_t number_layer() { return ++layers_; }
+
   /// Makes `storage` stand for a member of a unit.
   void bind(const StoragePtr& storage, const std::shared_ptr<Unit>& unit, std::size_t member);
 
@@ -29,7 +29,7 @@ class Shards final : public GradientOwners {
   bool meet(const Meeting& meeting) override;
   void commit(FunctionRef<void()> writes) override;
   bool agree(std::uint64_t value) override;
-  Array sum(const Array& values) override;
+  Array sum(const Array& values) override;  // in collectives.cpp
   std::uint64_t identity(const Storage& storage) const override;
   std::uint64_t unit_of(const Storage& storage) const override;
   Range range(const Array& array) const override;
@@ -40,6 +40,8 @@ class Shards final : public GradientOwners {
   std::vector<Array> allocate_like(std::span<const Array> models,
                                    std::optional<DType> dtype) override;
 
+  std::int64_t number_layer() override { return ++layers_; }
+  Tally tally(const Meeting& meeting, std::int64_t own) override;  // in collectives.cpp
   NodeObserver& observer() override { return coordinator_; }
   bool can_meet() const override { return coordinator_.usable(); }
   Tensor all_reduce(const Meeting& meeting, const Tensor& own) override;  // in collectives.cpp

@@ -234,5 +234,5 @@ TEST_CASE("misused graphs") {
   CHECK_ERROR(sg::jvp(sg::sin, x, zeros(2)), "jvp: v has shape [2], not that of the input, [3]");
   CHECK_ERROR(sg::hvp(sg::sin, x, x), "hvp: the output has shape [3]");
   CHECK_ERROR(sg::hvp(x.sum(), {{"x", x}}, {{"y", x}}),
-              "hvp: v has 'y' where the parameters have 'x'");
+              "hvp: one side has 'x' where the other has 'y'");
 }

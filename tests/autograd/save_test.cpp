@@ -412,3 +412,21 @@ TEST_CASE("an index must agree with its files") {
   CHECK_ERROR(open(R"({"a":"../p"})"), "in the same folder");
   CHECK_ERROR(open("3"), "no weight_map");
 }
+
+TEST_CASE("an update of a folder touches only what it has staged") {
+  const Scratch folder;
+  const std::string path = folder.path();
+  std::filesystem::create_directories(folder / "logs");
+  std::filesystem::create_directories(sg::FolderUpdate::staging(path));
+  folder.write("logs/old", "1");
+  sg::save_bytes("half", sg::FolderUpdate::staging(path) + "/stale");
+  sg::FolderUpdate update(path);
+  CHECK_ERROR(update.commit(), "call begin first");
+  update.begin({{"logs", "2"}});
+  CHECK_ERROR(update.commit(), "which is a folder");
+  update.begin({{"logs/new", "3"}});
+  update.commit();
+  CHECK(folder.read("logs/old") == "1");
+  CHECK(folder.read("logs/new") == "3");
+  CHECK(!std::filesystem::exists(folder / "stale"));
+}

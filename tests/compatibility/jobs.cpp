@@ -76,7 +76,7 @@ void use_pending_items() {
 
 void use_folder_updates() {
   {
-    const sg::FolderUpdate update("updated");
+    sg::FolderUpdate update("updated");
     update.begin({{"config.json", "{}"}});
     sg::save({{"w", reals({3})}}, sg::FolderUpdate::staging("updated") + "/w",
              {.permissions_of = "updated/w"});

@@ -7,7 +7,6 @@
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/matmul.h"
 #include "shardgrad/kernels/calls/recipe.h"
-#include "shardgrad/runtime/tf32.h"
 #include "tests/cuda/comparing.h"
 
 namespace {
@@ -156,8 +155,8 @@ TEST_CASE("a dot product and a step of Adam") {
   check({noise(size, dtype), noise(size, dtype), noise(size, dtype), x}, [&](const Arrays& a) {
     launch("test", {reading(a[0]), writing(a[1]), writing(a[2]), writing(a[3])},
            [&](const Launch& k) {
-             k.backend.adam(k.stream, {0.9, 0.8, 1e-3, 0.1, 1.5, 0.2, 0.7}, size, k[0], k[1], k[2],
-                            k[3]);
+             const AdamPart part{size, k[0].data, k[1].data, k[2].data, k[3].data};
+             k.backend.adam(k.stream, dtype, {0.9, 0.8, 1e-3, 0.1, 1.5, 0.2, 0.7}, {&part, 1});
            });
   });
 }

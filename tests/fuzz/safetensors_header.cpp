@@ -1,4 +1,4 @@
-// A libFuzzer target for the readers of safetensors headers and indexes. 
+// A libFuzzer target for the readers of safetensors headers and indexes.
 
 #include <cstdlib>
 #include <optional>

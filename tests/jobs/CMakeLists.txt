@@ -26,6 +26,7 @@ set(job failing_job)
 set(gather "waiting for a gather of 'weight'")
 set(step "ranks 0, 2: optimizer step")
 shardgrad_add_failing_job(uncaught "rank 1: uncaught exception: the data ran out" ${gather})
+shardgrad_add_failing_job(unsharded "trains but is not sharded")
 shardgrad_add_failing_job(unwinding "rank 1: the end of its World, after an exception" ${step})
 shardgrad_add_failing_job(exit "rank 1: the end of its World, after a call of exit" ${step})
 shardgrad_add_failing_job(return "rank 1: the end of its World" ${step}

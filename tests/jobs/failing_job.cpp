@@ -30,6 +30,13 @@ void train(std::string_view how) {
   std::cout << "process " << getpid() << std::endl;
   const bool culprit = world->rank() == 1;
 
+  if (how == "unsharded") {
+    const sg::Tensor w = sg::ones(3).requires_grad_();
+    (w * world->rank()).sum().backward();
+    const sg::NoGrad unrecorded;
+    if (culprit) w.sub_(w.grad());
+  }
+
   const sg::nn::Linear model(16, culprit && how == "other_model" ? 17 : 16);
   sg::shard(model.parameters(), *world, {.unit_bytes = 0});
   sg::optim::SGD optimizer(model.parameters());

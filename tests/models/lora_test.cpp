@@ -40,11 +40,17 @@ TEST_CASE("a new adapter changes nothing, and is all that is trained", "[ranks]"
 }
 
 TEST_CASE("saving an adapter gathers none of the base", "[ranks]") {
-  const CausalLM model = adapted("llama");
+  const std::string history = GENERATE("new", "used", "converted", "cloned");
+  CausalLM model = adapted("llama", history == "converted" ? sg::models::ModelOptions() : kDouble);
+  if (history == "used") model(some_ids());
+  if (history == "converted") model.to(sg::DType::Float64);
+  if (history == "cloned") model = sg::clone(model);
   sg::shard(model.parameters(), world());
   const SharedScratch out;
   world().reset_stats();
   model.save_adapter(out / "");
+  CHECK(sg::read_header(out / "adapter_model.safetensors").shapes.size() ==
+        model.adapter_parameters().size());
   // The base is one unit, and the adapter another.
   CHECK(world().stats().gathers <= 1);
   CHECK(world().stats().peak_gathered_bytes < sizeof(double) * model.parameters().numel() / 4);

@@ -90,21 +90,18 @@ TEST_CASE("a row that could be read in two ways gets its line and cause") {
   CHECK_ERROR(read(first + R"({"label": 0, "te)"), "line 2 is not valid JSON");
 }
 
-TEST_CASE("ids and the marks of missing labels are no classes, unless they are trusted") {
+TEST_CASE("ids and open quotes are refused, unless they are trusted") {
   const std::string ids = "id\ttext\nr0\ta\nr1\tb\nr2\tc\nr3\td\nr4\te\n";
-  CHECK_ERROR(read(ids), "5 of the 5 rows have such a label");
+  CHECK_ERROR(read(ids), "rows with such a label: 5 of 5");
   CHECK_ERROR(read("a\t0\nb\t1\nc\t0\nd\t1\ne\t0\n"), "is on no other line");
   CHECK(read(ids, Doubtful::Trust).classes.size() == 5);
   CHECK_ERROR(read("id,label\n1,a\n2,b\n3,a\n4,b\n5,a\n"),
               "seems to have no texts, only ids such as '1'");
   CHECK_ERROR(read("a,x1.png\nb,x2.png\na,x3.png\nb,x4.png\na,last.png\n"), "no texts");
 
-  for (const std::string mark : {"NA", "n/a", "NULL", "#N/A"}) {
-    const std::string saved = rows_of({{"0", 16}, {mark, 4}, {"1", 16}});
-    CHECK_ERROR(read(saved),
-                "line 17: '" + mark + "', which is on 4 rows, seems to mark a missing");
-  }
-  CHECK_ERROR(read(rows_of({{"up", 9}, {"NaN", 9}})), "'NaN', which is on 9 rows");
+  const std::string open = "label,text\na,one\nb,\"two\na,three\nb,four\"\na,five\nb,six\n";
+  CHECK_ERROR(read(open), "line 3: this text takes in 2 more lines");
+  CHECK(read(open, Doubtful::Trust).texts.size() == 4);
   CHECK(read(rows_of({{"0", 16}, {"-1", 1}, {"1", 16}}), Doubtful::Trust).classes ==
         Strings{"-1", "0", "1"});
 }

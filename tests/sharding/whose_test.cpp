@@ -84,9 +84,9 @@ TEST_CASE("a tensor that could be the job's or a rank's needs .reduce", "[ranks]
   const sg::Tensor w = model.layers[0].weight;
   sg::shard(model.parameters(), world());
   const int rank = world().rank();
-  for (const sg::Tensor& made : {w + seeded(w.shape(), 1), w.matmul(w.tanh()), sg::flip(w, 0),
-                                 sg::layer_norm(w, w.size(1)), seeded(w.shape(), 1) + w.matmul(w),
-                                 sg::cat({w, w}).slice(0, 0, w.size(0)) * seeded(w.shape(), 2)}) {
+  for (const sg::Tensor& made :
+       {w + seeded(w.shape(), 1), w.matmul(w.tanh()), sg::flip(w, 0), sg::layer_norm(w, w.size(1)),
+        seeded(w.shape(), 1) + w.matmul(w), sg::cat(sg::chunk(w, 2)) * seeded(w.shape(), 2)}) {
     const auto slope = [&](std::optional<bool> reduce) {
       return sg::grad(fit(made, rank), {made}, {.reduce = reduce})[0];
     };
@@ -189,4 +189,23 @@ TEST_CASE("a rank's own statistics are not saved alone", "[ranks]") {
   const sg::nn::BatchNorm1d norm(2);
   norm(seeded({4, 2}, world().rank()));
   check_refused("differs between the ranks", [&] { sg::save(norm.buffers(), folder / "m"); });
+}
+
+TEST_CASE("a batch with some rows of a table added is an activation", "[ranks]") {
+  const sg::Tensor table = seeded({8, 3}, 0).requires_grad_();
+  sg::shard({{"table", table}}, world());
+  const sg::Tensor h = seeded({4, 3}, world().rank()) + table.slice(0, 0, 4);
+  CHECK(distance(sg::grad(h.square().sum(), {h})[0], 2 * h) < 1e-12);
+  world().barrier();
+}
+
+TEST_CASE("vjp takes the mean when it is told to", "[ranks]") {
+  const Stack model(1);
+  sg::shard(model.parameters(), world());
+  const sg::Tensor turned =
+      seeded(model.layers[0].weight.shape(), 1).matmul(model.layers[0].weight);
+  const auto f = [](const sg::Tensor& at) { return fit(at, world().rank()); };
+  const sg::Tensor own = sg::vjp(f, turned, sg::ones({})).second;
+  CHECK(distance(sg::vjp(f, turned, sg::ones({}), {.reduce = true}).second,
+                 world().all_reduce(own, sg::ReduceOp::Mean)) < 1e-12);
 }

@@ -62,6 +62,7 @@ TEST_CASE("a file that is not text gets its line and cause") {
   CHECK(read_text(folder / "t", {.any_bytes = true}) == "one\ncaf\xe9\n");
   CHECK_ERROR(read(bytes_of(u"\ufeffa\nb\nc"s, false) + "x"),
               "line 3: the byte 0x78 is not UTF-16");
+  CHECK_ERROR(read("one\n\xf4\x90\x80\x80"), "line 2: the byte 0xf4 is not UTF-8");
   CHECK_ERROR(read(bytes_of(u"one\n"s, false)), "UTF-16 with no byte-order mark");
   CHECK_ERROR(read("a first line that is fine\nand then \0"s), "line 2: there is a zero byte");
   CHECK_ERROR(read("\x1f\x8b..."), "gzip");

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include <algorithm>
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/reduce.h"
@@ -17,34 +18,22 @@ namespace {
 
 using ChannelDerivative = void (*)(const ChannelNorm&, NodeContext&);
 
-/// With peers there is a node even if no input of this rank has a graph, since another rank's has.
 std::array<Tensor, 3> record_channels(const ChannelNorm& norm, ChannelDerivative derivative,
                                       const std::array<Tensor, 3>& inputs,
                                       std::initializer_list<Keep> keep,
                                       std::initializer_list<Array> arrays) {
-  std::shared_ptr<Node> node = begin_node(kBatchNorm, inputs);
-  if (!node && norm.peers && is_grad_enabled()) {
-    node = Node::make(kBatchNorm);
-    for (const Tensor& input : inputs) node->inputs.push_back(Edge::to(input));
-  }
   std::array<Tensor, 3> results;
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    results[i] = wrap(arrays.begin()[i]);
-    if (is_anomaly_enabled() && results[i].defined()) {
-      check_result(kBatchNorm, results[i], std::vector<Argument>(inputs.begin(), inputs.end()));
-    }
-    if (node) Node::attach(node, results[i]);
-  }
+  std::transform(arrays.begin(), arrays.end(), results.begin(), wrap);
+  const auto node = record_many(kBatchNorm, inputs, std::span(results).first(arrays.size()),
+                                std::bind_front(derivative, norm), norm.peers != nullptr);
   if (!node) return results;
-  node->meets = norm.peers != nullptr;
-  node->derivative = [norm, derivative](NodeContext& c) { derivative(norm, c); };
   for (const Keep& item : keep) node->save(*item.argument->tensor, item.needed_for);
   return results;
 }
 
 Tensor over_ranks(const ChannelNorm& norm, const char* kind, const Tensor& own) {
   if (!norm.peers) return own;
-  return norm.peers->sum(Meeting(kind).with("call", Digest().add(norm.call)), own);
+  return norm.peers->all_reduce(Meeting(kind).with("call", Digest().add(norm.call)), own);
 }
 
 void sum_channels(const ChannelNorm& norm, const char* kind, BatchNormPass& pass) {

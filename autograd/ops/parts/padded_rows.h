@@ -4,8 +4,7 @@
 #include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/array.h"
 
-/// Matrices whose rows start where the back end's products want them to. cuBLAS has only slow
-/// kernels for the dense logits of GPT-2's 50,257 tokens.
+/// Matrices whose rows start at multiples of `Traits::row_alignment`, whatever their width.
 namespace shardgrad::detail {
 
 /// How many unused elements follow each row of that width.

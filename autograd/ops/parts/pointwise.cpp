@@ -1,10 +1,7 @@
 #include "shardgrad/autograd/ops/parts/pointwise.h"
 
-#include <algorithm>
-
 #include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
-#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {

@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/files/backed.h"
 #include "shardgrad/autograd/files/elements.h"
 #include "shardgrad/autograd/files/loading.h"
+#include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -41,11 +42,14 @@ bool Weights::differ(const std::string& one, const std::string& other) const {
   return encoding_named(a->entry.dtype) && read_checksum(*a) != read_checksum(*b);
 }
 
-Tensor Weights::read(const std::string& name, const Tensor& like) const {
-  if (!has(name) || Dims(*shape_of(name)) != like.shape()) return {};
-  Tensor values = zeros_like(like);
-  read_part(checkpoint_->tensors().at(stored_.at(name)), name, 0, optional_array_of(values).flat());
-  return values;
+bool Weights::holds(const std::string& name, const Tensor& weight) const {
+  if (!has(name) || Dims(*shape_of(name)) != weight.shape()) return false;
+  const Array& array = optional_array_of(weight);
+  Owners& owners = array.whole() ? owners_of(array) : sole_owner();
+  const Tensor own = wrap(owners.local(array)).flatten(), stored = zeros_like(own);
+  read_part(checkpoint_->tensors().at(stored_.at(name)), name, owners.range(array).begin,
+            optional_array_of(stored));
+  return !(stored != own).any().item<bool>();
 }
 
 void Weights::back(const Parameters& tensors) const {

@@ -28,8 +28,8 @@ class Weights {
   std::optional<std::vector<std::int64_t>> shape_of(const std::string& name) const;
   /// Whether the file has both, and they are not copies of each other. It reads them to tell.
   bool differ(const std::string& one, const std::string& other) const;
-  /// The stored tensor, with the type and the device of `like`. Undefined if none has that shape.
-  Tensor read(const std::string& name, const Tensor& like) const;
+  /// Whether this rank's part of a weight is as it is stored, in the weight's type.
+  bool holds(const std::string& name, const Tensor& weight) const;
   /// Makes new tensors take their values from the file, when they first need them.
   void back(const Parameters& tensors) const;
 

@@ -214,6 +214,8 @@ Parameters adapter_parameters(Network& network, Listed listed) {
     if (layer->is_adapted()) adapted.insert(name);
   }
   const Parameters own = own_parameters(network);
+  const auto changed =
+      listed == Listed::ToSave ? network.changed_weights() : std::set<std::string>();
   const auto add = [&](const std::string& name, const Tensor& tensor) {
     const std::size_t dot = name.rfind('.');
     const std::string layer = name.substr(0, dot);
@@ -222,8 +224,7 @@ Parameters adapter_parameters(Network& network, Listed listed) {
         tensor);
   };
   for (const auto& [name, tensor] : network.parameters()) {
-    if (own.contains(name) || tensor.requires_grad() ||
-        (listed == Listed::ToSave && network.differs_from_base(name, tensor))) {
+    if (own.contains(name) || tensor.requires_grad() || changed.contains(name)) {
       add(name, tensor);
     }
   }

@@ -1,9 +1,9 @@
 #include "shardgrad/nn/models/networks/network.h"
 
-#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -88,14 +88,30 @@ void Network::mark_base() {
   }
 }
 
-bool Network::differs_from_base(const std::string& name, const Tensor& weight) const {
-  const Storage& storage = *optional_array_of(weight).storage;
-  const auto marked = base_.find(name);
-  if (marked != base_.end() && marked->second == std::pair(storage.serial(), storage.version()))
-    return false;
-  if (origin.empty() || !has_checkpoint(origin / std::filesystem::path(kWeightsFile))) return true;
-  const Tensor stored = weights_in(origin).read(name, weight);
-  return !stored.defined() || (stored != weight).any().item<bool>();
+std::set<std::string> Network::changed_weights() const {
+  const Parameters all = parameters();
+  Owners& owners = meet_on(Meeting("save_adapter"), all.tensors());
+  std::vector<std::uint64_t> changes;
+  owners.all_or_none("comparing the base", [&] {
+    std::optional<Weights> stored;
+    for (const auto& [name, weight] : all) {
+      const Storage& storage = *optional_array_of(weight).storage;
+      const bool suspect = !weight.requires_grad() &&
+                           (!base_.contains(name) ||
+                            base_.at(name) != std::pair(storage.serial(), storage.version()));
+      if (suspect && !stored && !origin.empty() &&
+          has_checkpoint(origin / std::filesystem::path(kWeightsFile))) {
+        stored.emplace(weights_in(origin));
+      }
+      changes.push_back(suspect && !(stored && stored->holds(name, weight)) ? 1 : 0);
+    }
+  });
+  changes = sum_words(owners, changes);
+  std::set<std::string> names;
+  for (auto change = changes.begin(); const auto& [name, weight] : all) {
+    if (*change++ > 0) names.insert(name);
+  }
+  return names;
 }
 
 Tensor Network::leading_padding(const Tensor& keys) {

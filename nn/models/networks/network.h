@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include "shardgrad/autograd/checkpoint.h"
 #include "shardgrad/nn/layers.h"
 #include "shardgrad/nn/models/folder/folder.h"
@@ -50,8 +51,9 @@ class Network : public nn::Module {
   virtual Weights weights_in(const std::filesystem::path& folder) const = 0;
   /// Takes its weights as they are now for the base of any adapter.
   void mark_base();
-  /// Whether a weight is no longer the base's. If it may have been written, this reads the folder.
-  bool differs_from_base(const std::string& name, const Tensor& weight) const;
+  /// The frozen weights that are no longer the base's. A meeting, at which each rank compares its
+  /// part of any that may have been written with the folder.
+  std::set<std::string> changed_weights() const;
 
   /// The folder that it came from, or "".
   std::string origin;
