@@ -154,9 +154,8 @@ Parameters hvp(const Tensor& loss, const Parameters& parameters, const Parameter
   }
   if (flat.empty()) return product;
   const Parameters zeros = zeros_like(flat);
-  auto zero = zeros.begin();
   for (auto& [name, tensor] : product) {
-    if (zero != zeros.end() && zero->first == name) tensor = zero++->second;
+    if (zeros.contains(name)) tensor = zeros[name];
   }
   return product;
 }

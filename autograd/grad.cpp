@@ -80,6 +80,10 @@ std::vector<Tensor> differentiate(const std::vector<Tensor>& outputs,
 
 }  // namespace
 
+bool is_grad_enabled() { return this_thread.records; }
+
+EnableGrad::EnableGrad(bool enabled) : mode_(this_thread.records, enabled) {}
+
 void Tensor::backward() const { backward({}); }
 
 void Tensor::backward(const BackwardOptions& options) const {

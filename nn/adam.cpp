@@ -107,8 +107,9 @@ class Adam::Batching final : public KernelStepper {
       const Pins& pins = held.emplace_back(
           kAdam, std::array{reading(own[3]), writing(own[0]), writing(own[1]), writing(own[2]),
                             writing(mastered ? rows.arrays[0] : none)});
-      if (own[0].size() > 0)
+      if (own[0].size() > 0) {
         parts.push_back({own[0].size(), pins[0], pins[1], pins[2], pins[3], pins[4]});
+      }
     }
     if (parts.empty()) return;
     const Move& first = *batch.front();

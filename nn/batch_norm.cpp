@@ -12,8 +12,9 @@ namespace shardgrad::nn {
 BatchNormNd::BatchNormNd(std::int64_t sides, std::int64_t num_features,
                          const BatchNormNdOptions& options)
     : sides_(sides), options_(options) {
-  if (const auto& peers = detail::GradientOwners::of(options.across))
+  if (const auto& peers = detail::GradientOwners::of(options.across)) {
     layer_ = peers->number_layer();
+  }
   if (options.affine) {
     weight = init::constant_(parameter(num_features), 1);
     bias = parameter(num_features);
@@ -22,8 +23,9 @@ BatchNormNd::BatchNormNd(std::int64_t sides, std::int64_t num_features,
     running_mean = zeros(num_features);
     running_var = ones(num_features);
     num_batches_tracked = full({}, 0);
-    for (const Tensor& statistic : {running_mean, running_var})
+    for (const Tensor& statistic : {running_mean, running_var}) {
       detail::impl_of("batch_norm", statistic).note_statistic(0);
+    }
   }
 }
 

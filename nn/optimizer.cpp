@@ -100,8 +100,9 @@ void Optimizer::step() {
   const auto rule = [this](const Move& move, std::span<const Array> block) {
     const std::size_t group = move.state->group;
     Update update{group, lr(group), move.step, wrap(block.front()), wrap(block.back()), {}};
-    for (const Array& moment : block.subspan(1, block.size() - 2))
+    for (const Array& moment : block.subspan(1, block.size() - 2)) {
       update.state.push_back(wrap(moment));
+    }
     apply(update);
   };
   stepper()->step(std::move(meeting), parameters_, *state_, rule);

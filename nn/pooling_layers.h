@@ -16,7 +16,7 @@ class PoolNd : public Module {
   Tensor operator()(const Tensor& x) const { return pool_(x); }
 
  protected:
-  std::function<Tensor(const Tensor&)> pool_;
+  std::function<Tensor(const Tensor&)> pool_;  ///< The op, with its other arguments.
 };
 
 /// Pools by windows of a given size.

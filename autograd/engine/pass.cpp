@@ -261,8 +261,9 @@ struct Pass::Stretch {
 
     std::vector<Tensor> gradients;
     gradients.reserve(exits.size() + captures.size());
-    for (const auto& [edge, to] : exits)
+    for (const auto& [edge, to] : exits) {
       gradients.push_back(pass.targets_[endpoint_of(edge)].gradient);
+    }
     for (const Result& result : captures) gradients.push_back(pass.captures_[result]);
     return gradients;
   }
@@ -298,8 +299,9 @@ std::size_t Pass::record_stretch(std::size_t first) {
       if (cotangent.defined() || node.meets) {
         stretch->starts.push_back({nodes.size(), output, std::move(cotangent)});
       }
-      if (captures_.contains({node.identity, output}))
+      if (captures_.contains({node.identity, output})) {
         stretch->captures.emplace(node.identity, output);
+      }
     }
     nodes.push_back(*tasks_[index].node);
     for (std::size_t input = 0; input < node.inputs.size(); ++input) {

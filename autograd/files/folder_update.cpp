@@ -78,8 +78,9 @@ void settle(const fs::path& folder) try {
   if (!is_subfolder(moving)) return;
   std::vector<std::string> order = old_names(moving);
   for (const fs::path& file : fs::directory_iterator(moving)) {
-    if (std::count(order.begin(), order.end(), file.filename()) == 0)
+    if (std::count(order.begin(), order.end(), file.filename()) == 0) {
       order.push_back(file.filename());
+    }
   }
   for (auto name = order.rbegin(); name != order.rend(); ++name) {
     if (*name != kOldNames && fs::exists(moving / *name)) move_in(moving / *name, folder / *name);
@@ -123,8 +124,9 @@ void FolderUpdate::begin(const std::map<std::string, std::string>& files) {
 void FolderUpdate::commit(const std::vector<std::string>& old) const {
   const fs::path folder = folder_;
   const fs::path staged = staging(folder_);
-  if (!begun_ || !is_subfolder(staged))
+  if (!begun_ || !is_subfolder(staged)) {
     fail("FolderUpdate: nothing is staged in '{}'; call begin first", folder_);
+  }
   for (const std::string& name : old) {
     if (!is_name(name)) fail("FolderUpdate: '{}' is not the name of a file in '{}'", name, folder_);
   }
@@ -136,8 +138,9 @@ void FolderUpdate::commit(const std::vector<std::string>& old) const {
   for (const fs::directory_entry& file : fs::recursive_directory_iterator(staged, absent)) {
     const std::string name = file.path().lexically_relative(staged);
     if (file.is_directory()) continue;
-    if (is_subfolder(folder / name))
+    if (is_subfolder(folder / name)) {
       fail("cannot replace '{}/{}', which is a folder", folder_, name);
+    }
     copy_access(folder / (is_there(name) || first == old.end() ? name : *first), file.path());
   }
   save_bytes(fmt::to_string(fmt::join(old, "\n")), staged / kOldNames);

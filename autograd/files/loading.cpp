@@ -4,6 +4,7 @@
 
 #include "shardgrad/autograd/files/elements.h"
 #include "shardgrad/autograd/files/seal.h"
+#include "shardgrad/kernels/calls/deferred.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"

@@ -151,4 +151,8 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   return counting_batch_norm(x, {running_mean, running_var}, weight, bias, options, 0);
 }
 
+Tensor Ranks::sum(const Tensor& own) const {
+  return peers_ ? peers_->all_reduce(Meeting("all_reduce"), own) : own;
+}
+
 }  // namespace shardgrad

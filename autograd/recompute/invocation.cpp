@@ -66,8 +66,9 @@ T Invocation::next_of(Invocation* call, Log<T> log, std::size_t Invocation::*rea
                       FunctionRef<T()> make) {
   if (call == nullptr) return make();
   std::vector<T>& entries = call->transcript_.*log;
-  if (call->kind_ == Kind::First)
+  if (call->kind_ == Kind::First) {
     return entries.emplace_back(next_of(call->outer_, log, read, make));
+  }
   return call->*read < entries.size() ? entries[(call->*read)++] : make();
 }
 
@@ -121,8 +122,9 @@ void Invocation::require_inside(const char* op, std::span<const Tensor> targets)
   for (const Tensor& target : targets) {
     const Array& array = optional_array_of(target);
     if (this_thread.invocation == nullptr || !array.defined() ||
-        !this_thread.invocation->outside(*array.storage))
+        !this_thread.invocation->outside(*array.storage)) {
       continue;
+    }
     fail(
         "{}: inside a checkpoint this would change {} again in the backward pass; call it outside "
         "the function",

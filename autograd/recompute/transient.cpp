@@ -44,8 +44,10 @@ Tensor with_transient(Activation activation, std::vector<Tensor> operands,
   const Tensor inner = activation(operands);
   Tensor out = use(inner);
   // With no graph of its own it has not kept its operands, and a checkpoint keeps nothing anyway.
-  if (!inner.requires_grad() || Invocation::any() || !traits(inner.device()).recomputes_elementwise)
+  if (!inner.requires_grad() || Invocation::any() ||
+      !traits(inner.device()).recomputes_elementwise) {
     return out;
+  }
   for (Tensor& operand : operands) operand = operand.detach();
   optional_array_of(inner).storage->attach(
       std::make_unique<TransientBacking>([activation, operands = std::move(operands)] {

@@ -77,8 +77,8 @@ void Blocks::compare_lengths(const Rows& rows, Rule rule) {
     });
   }
   const std::vector<Fingerprint> all = start_fingerprints(results);
-  std::vector<std::pair<Fingerprint, Fingerprint>> pairs;
-  for (std::size_t i = 0; i < rows.targets; ++i) pairs.emplace_back(all[i], all[rows.targets + i]);
+  std::vector<std::pair<Fingerprint, Fingerprint>> pairs(rows.targets);
+  for (std::size_t i = 0; i < rows.targets; ++i) pairs[i] = {all[i], all[rows.targets + i]};
   require_equal(std::move(pairs), [op = op_](std::size_t /*target*/) {
     fail(
         "{}: the rule gave an element another value in a block of another length; it must not use "

@@ -103,8 +103,9 @@ void set_gradients(std::span<const Tensor> all, std::span<const Tensor> values) 
   owners.all_or_none(op, [&] {
     for (std::size_t i = 0; i < leaves.size(); ++i) {
       if (!leaves[i].defined() || !values[i].defined() ||
-          std::binary_search(averaged.begin(), averaged.end(), i))
+          std::binary_search(averaged.begin(), averaged.end(), i)) {
         continue;
+      }
       const Array& value = array_of(op, values[i]);
       parts[i] =
           copied(leaves[i].is_sharded() ? owners.local(value) : value, widened(leaves[i].dtype()));

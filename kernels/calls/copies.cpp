@@ -1,6 +1,7 @@
 #include "shardgrad/kernels/calls/copies.h"
 
 #include <deque>
+
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/pins.h"

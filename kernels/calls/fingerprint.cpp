@@ -42,8 +42,9 @@ std::shared_ptr<Download> start_hashes(Device device, std::span<const Array> arr
     parts.push_back({static_cast<std::int64_t>(arrays[i].bytes()), pins[0],
                      results[0] + i * sizeof(std::uint64_t)});
     // Holding any other until the end would take memory.
-    if (i + 1 < arrays.size() && arrays[i].dense() && arrays[i].storage->backing() == nullptr)
+    if (i + 1 < arrays.size() && arrays[i].dense() && arrays[i].storage->backing() == nullptr) {
       continue;
+    }
     const Computing computing("kernel", kOp);
     backend(device).hash(results.stream(), std::exchange(parts, {}));
     held.clear();

@@ -55,8 +55,9 @@ std::vector<Tensor> compute_divided(const char* op, std::vector<Tensor> tensors,
   });
   return RankMean::compute(gradient_owners_of(models.front()), Meeting(op), models, false,
                            [&](RankMean& mean) {
-                             for (const std::size_t i : own)
+                             for (const std::size_t i : own) {
                                mean.add(i, std::exchange(wholes[i], {}));
+                             }
                            });
 }
 

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <fstream>
 #include <memory>
+#include <utility>
 
 #include "shardgrad/nn/tokenizers/text/unicode.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -30,8 +31,9 @@ const char* encoding_of(std::string_view opening, const std::string& path) {
   if (opening.starts_with("version https://git-lfs")) {
     fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", path);
   }
-  if (opening.starts_with("\xff\xfe\0\0"sv) || opening.starts_with("\0\0\xfe\xff"sv))
+  if (opening.starts_with("\xff\xfe\0\0"sv) || opening.starts_with("\0\0\xfe\xff"sv)) {
     return "UTF-32";
+  }
   return opening.starts_with("\xff\xfe") || opening.starts_with("\xfe\xff") ? "UTF-16" : "UTF-8";
 }
 
@@ -76,15 +78,17 @@ void read_text(const std::string& path, const std::function<void(std::string_vie
   const auto read_more = [&] {
     const std::size_t held = bytes.size();
     bytes.resize(held + kPieceBytes);
-    if (file.read(&bytes[held], kPieceBytes).bad())
+    if (file.read(&bytes[held], kPieceBytes).bad()) {
       fail("cannot read {}: {}", path, std::strerror(errno));
+    }
     bytes.resize(held + file.gcount());
   };
   read_more();
   const std::string_view encoding = encoding_of(bytes, path);
   iconv_t opened = iconv_open("UTF-8", encoding.data());
-  if (reinterpret_cast<std::intptr_t>(opened) == -1)
+  if (reinterpret_cast<std::intptr_t>(opened) == -1) {
     fail("{}: this system cannot read {}", path, encoding);
+  }
   const std::shared_ptr<void> converter(opened, iconv_close);
 
   std::string text;

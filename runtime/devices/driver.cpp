@@ -11,8 +11,6 @@ namespace {
 
 class CpuDriver final : public Driver {
  public:
-  int device_count() const override { return 1; }
-
   std::byte* allocate(Device /*device*/, std::size_t bytes) override {
     return static_cast<std::byte*>(std::aligned_alloc(64, bytes));
   }

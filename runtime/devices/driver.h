@@ -40,7 +40,7 @@ class Driver : Immovable {
   virtual ~Driver() = default;
 
   /// How many such devices this host has.
-  virtual int device_count() const = 0;
+  virtual int device_count() const { return 1; }
   /// Memory aligned to 64 bytes or more, or null when the device has none left.
   virtual std::byte* allocate(Device device, std::size_t bytes) = 0;
   /// Gives memory back, once the work that was enqueued on it is done.

@@ -25,8 +25,9 @@ void Progress::recall() {
 
 // Only one thread may be inside MPI, so only one poller stands in.
 Computing::Computing(const char* category, const char* op) : traced_(category, op) {
-  for (const Progress* one = this_thread.progress; one != nullptr; one = one->next_)
+  for (const Progress* one = this_thread.progress; one != nullptr; one = one->next_) {
     one->background_.advance();
+  }
   for (const Progress* one = this_thread.progress; one != nullptr && poller_ == nullptr;
        one = one->next_) {
     if (one->poller_ && one->background_.needs_polling()) poller_ = one->poller_.get();

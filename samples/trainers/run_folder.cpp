@@ -62,8 +62,9 @@ RunFolder::RunFolder(fs::path path, IfTaken if_taken, Files files, RunIdentity i
   remove_stale_states();
   // No copy of a corpus may take the room for a checkpoint, or be left beside a finished model.
   for (const char* ending : {"", ".partial"}) {
-    if (std::error_code ignored; world.rank() == 0)
+    if (std::error_code ignored; world.rank() == 0) {
       fs::remove(path_ / (kTokensFile + std::string(ending)), ignored);
+    }
   }
   world.barrier();
 }

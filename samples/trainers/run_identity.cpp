@@ -30,8 +30,9 @@ std::string setting_differences(const Json& before, const Json& now) {
     const Json old_value = before.value(item.key(), Json());
     const Json new_value = now.value(item.key(), Json());
     const auto shown = [](const Json& value) { return value.is_null() ? "" : value.dump(); };
-    if (old_value != new_value)
+    if (old_value != new_value) {
       lines += line("the model's " + item.key(), shown(old_value), shown(new_value));
+    }
   }
   return lines;
 }
@@ -55,13 +56,15 @@ std::string differences(const fs::path& folder, RunIdentity noted, const RunIden
   }
   if (!lines.empty() || !now.contains(kConfigKey)) return lines;
   const Json settings = parse_json(now.at(kConfigKey), kConfigKey);
-  if (noted.contains(kConfigKey))
+  if (noted.contains(kConfigKey)) {
     return setting_differences(parse_json(noted[kConfigKey], kConfigKey), settings);
+  }
   // The first release wrote some defaults out, and left one out.
   Json before = read_json(folder / kConfigFile);
   for (const char* key : {"layer_norm_epsilon", "n_inner", "tie_word_embeddings"}) {
-    if (!before.contains(key) || settings.value(key, Json()).is_null())
+    if (!before.contains(key) || settings.value(key, Json()).is_null()) {
       before[key] = settings.value(key, Json());
+    }
   }
   return setting_differences(before, settings);
 }

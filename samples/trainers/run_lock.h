@@ -19,14 +19,16 @@ class RunLock {
   explicit RunLock(const std::filesystem::path& folder) : path_(folder / "run.shardgrad-lock") {
     while (true) {
       file_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-      if (file_ < 0)
+      if (file_ < 0) {
         refuse("cannot use {} as the folder for --out: {}", folder.string(), std::strerror(errno));
+      }
       // Any other error comes from a file system that has no locks.
       const bool taken = flock(file_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
       if (!taken && is_in_place()) return;
       close(file_);
-      if (taken)
+      if (taken) {
         refuse("another run is writing to {}; stop it, or choose another --out", folder.string());
+      }
     }
   }
   ~RunLock() {

@@ -25,8 +25,9 @@ constexpr std::array kCommands{
 
 void print_usage(std::FILE* to) {
   fmt::print(to, "Usage: [mpirun -n RANKS] shardgrad COMMAND [FLAGS]\n\nCommands:\n");
-  for (const Command& command : kCommands)
+  for (const Command& command : kCommands) {
     fmt::print(to, "  {:10}{}\n", command.name, command.summary);
+  }
   fmt::print(to,
              "\n`shardgrad COMMAND --help` lists its flags, and `shardgrad --version` prints the "
              "version.\n");

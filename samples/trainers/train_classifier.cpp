@@ -231,8 +231,9 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   HoldOut rule = begun.contains(kByClassKey) ? HoldOut::ByClass : HoldOut::EveryTenth;
   if (begun.empty()) rule = fair_hold_out(data.labels);
   s.pinned = !s.softmax && has_current_rules(begun);
-  if (s.pinned && begun.empty())
+  if (s.pinned && begun.empty()) {
     pin_logit_0(model, has_classifier && saved_identity(s.model)["--softmax"] != "off");
+  }
   const Framing framing(tokenizer, !has_current_rules(begun));
   const auto encode = [&](const std::string& text) {
     Ids ids = framing.encode(text);

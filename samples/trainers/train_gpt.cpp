@@ -99,8 +99,9 @@ RunIdentity identity_of(const sg::models::CausalLM& model, const TokenHeader& da
       {"--heads", std::to_string(config.num_attention_heads)},
       {"--dropout", fmt::format("{}", s.dropout)}};
   // Any other run's checkpoint has all of the weights.
-  if (s.lora.rank > 0 && !s.out.empty() && !s.dry_run)
+  if (s.lora.rank > 0 && !s.out.empty() && !s.dry_run) {
     identity["--model"] = base_identity(s.model, world);
+  }
   return identity;
 }
 
@@ -223,8 +224,9 @@ void run(const Flags& flags, Settings s, sg::World& world) {
                       },
                   .finish =
                       [&] {
-                        if (world.rank() == 0)
+                        if (world.rank() == 0) {
                           say(world, "sample:\n{}", sample(language, training, s.seed));
+                        }
                       }};
   train(task, s, world);
 }

@@ -24,8 +24,9 @@ std::span<const UnitId> PassPlan::task_finished(std::size_t task) {
   task_ = task + 1;
   while (next_read_ < reads_.size() && reads_[next_read_].task < task_) ++next_read_;
   const std::size_t first = finished_;
-  while (finished_ < by_last_addition_.size() && !adds_to(by_last_addition_[finished_]))
+  while (finished_ < by_last_addition_.size() && !adds_to(by_last_addition_[finished_])) {
     ++finished_;
+  }
   return std::span(by_last_addition_).subspan(first, finished_ - first);
 }
 

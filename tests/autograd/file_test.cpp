@@ -51,8 +51,9 @@ TEST_CASE("a save keeps a checkpoint's permissions, in one file or several") {
   fs::permissions(folder / "m", mode);
   for (const std::size_t most : {1000, 80, 80, 1000}) {
     sg::save(tensors, folder / "m", {.max_file_bytes = most});
-    for (const std::string& name : folder.names())
+    for (const std::string& name : folder.names()) {
       CHECK(fs::status(folder / name).permissions() == mode);
+    }
   }
   const AtomicFile unfinished(folder / "m");
   CHECK(fs::status(folder / "m.partial").permissions() == static_cast<fs::perms>(0600));

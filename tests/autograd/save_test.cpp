@@ -415,7 +415,7 @@ TEST_CASE("an index must agree with its files") {
 
 TEST_CASE("an update of a folder touches only what it has staged") {
   const Scratch folder;
-  const std::string path = folder.path();
+  const std::string& path = folder.path();
   std::filesystem::create_directories(folder / "logs");
   std::filesystem::create_directories(sg::FolderUpdate::staging(path));
   folder.write("logs/old", "1");

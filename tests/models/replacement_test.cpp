@@ -87,8 +87,9 @@ TEST_CASE("a model that replaces another is as private, and leaves none of its p
   CausalLM::from_pretrained(fixture("qwen2")).save_pretrained(folder.path());
   CHECK(folder.names() == std::set<std::string>{"config.json", "expected.safetensors",
                                                 "inputs.safetensors", "model.safetensors"});
-  for (const std::string& name : folder.names())
+  for (const std::string& name : folder.names()) {
     CHECK(fs::status(folder / name).permissions() == kPrivate);
+  }
 }
 
 TEST_CASE("a folder's list of old files cannot lead out of it") {

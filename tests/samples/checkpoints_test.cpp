@@ -251,17 +251,20 @@ TEST_CASE("a run keeps private files private, and leaves a folder that other loa
   };
   fs::copy(testing::fixture("gpt2"), place / "base");
   fs::create_directory(place / "base/additional_chat_templates");
-  for (const std::string name : {"tokenizer.model", "additional_chat_templates/tools.jinja"})
+  for (const std::string name : {"tokenizer.model", "additional_chat_templates/tools.jinja"}) {
     place.write("base/" + name, name);
+  }
   const std::string command = kGpt + "--model base --steps 4 --out run --resume ";
   place.run(command + "--stop-after 1");
   CHECK(is_private("run/shardgrad-tokens.bin"));
-  for (const char* name : {"run/model.safetensors", "run/optimizer-step-1.state"})
+  for (const char* name : {"run/model.safetensors", "run/optimizer-step-1.state"}) {
     fs::permissions(place / name, kPrivate);
+  }
   place.run(command + "--stop-after 2");
   CHECK((is_private("run/model.safetensors") && is_private("run/optimizer-step-2.state")));
-  for (const std::string name : {"tokenizer.model", "additional_chat_templates/tools.jinja"})
+  for (const std::string name : {"tokenizer.model", "additional_chat_templates/tools.jinja"}) {
     CHECK(place.read("run/" + name) == name);
+  }
 
   place.run(kClassifier + "--steps 1 --out run --overwrite");
   CHECK(place.names("run") == Names{"config.json", "model.safetensors", "optimizer-step-1.state",

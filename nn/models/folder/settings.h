@@ -8,9 +8,15 @@
 #include <variant>
 #include <vector>
 
-#include "shardgrad/nn/models/folder/limits.h"
-
 namespace shardgrad::detail {
+
+// The limits on what a configuration may ask for. Each is far above any real model's.
+/// Of layers in a model.
+constexpr std::int64_t kMostLayers = 10'000;
+/// Of a width, a vocabulary, a sequence or a batch.
+constexpr std::int64_t kMostSize = 1 << 24;
+/// Of parameters in a model. Their bytes can then be counted in 64 bits.
+constexpr double kMostParameters = 1e13;
 
 /// A JSON object of settings, such as config.json. A setting that is absent or null has its
 /// fallback. One of the wrong type or range is an error that names the file and the key.

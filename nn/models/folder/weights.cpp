@@ -5,6 +5,7 @@
 #include "shardgrad/autograd/files/loading.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {

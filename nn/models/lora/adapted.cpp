@@ -8,9 +8,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/parameters/names.h"
 #include "shardgrad/autograd/writes/update.h"
+#include "shardgrad/nn/init.h"
 #include "shardgrad/nn/models/folder/labels.h"
 #include "shardgrad/nn/models/folder/weights.h"
 #include "shardgrad/nn/models/lora/residual.h"
@@ -69,8 +69,9 @@ Parameters own_parameters(const Network& network) {
   const Parameters classifier = network.classifier();
   Parameters own;
   for (const auto& [name, tensor] : all) {
-    if (is_update(name) || classifier.contains(name) || network.adapter->replaced.contains(name))
+    if (is_update(name) || classifier.contains(name) || network.adapter->replaced.contains(name)) {
       own.add(name, tensor);
+    }
   }
   for (const auto& [alias, first] : MoreNames::of(all).aliases) {
     if (own.contains(first)) own.add(alias, own[first]);
@@ -92,8 +93,9 @@ void replace_stored(Network& network, const Weights& weights) {
   Parameters fresh;
   const auto consider = [&](const std::string& stored, const std::string& name) {
     if (is_update(name) || classifier.contains(name) ||
-        (!weights.has(stored) && !adapter.copies(stored)))
+        (!weights.has(stored) && !adapter.copies(stored))) {
       return;
+    }
     if (!adapter.replaced.insert(name).second) return;
     fresh.add(name, nn::parameter(all[name].shape(), all[name].dtype()));
   };
@@ -201,8 +203,9 @@ void merge_adapter(Network& network) {
 
 std::string name_in_network(std::string name) {
   if (name.starts_with(kPrefix)) name.erase(0, kPrefix.size());
-  if (const std::size_t at = name.find(kWrapped + "."); at != std::string::npos)
+  if (const std::size_t at = name.find(kWrapped + "."); at != std::string::npos) {
     name.erase(at, kWrapped.size());
+  }
   return name;
 }
 

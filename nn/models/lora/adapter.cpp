@@ -79,8 +79,9 @@ Adapter Adapter::from(const Settings& config) {
     config.refuse("peft_type", "and only \"LORA\" is supported");
   }
   refuse_variants(config);
-  if (!config.is_in_use("target_modules"))
+  if (!config.is_in_use("target_modules")) {
     config.refuse("target_modules", "and must name the adapted layers");
+  }
   return {config.size("r", 8),
           config.number("lora_alpha", 8),
           config.probability("lora_dropout", 0),
