@@ -352,8 +352,9 @@ class Program {
     const bool again = dice_.one_in(2) && !view.is_leaf();
     const sg::Tensor slope = sg::grad(loss, {view}, {.create_graph = again})[0];
     stage_.note("gradient of a view", slope);
-    if (again)
+    if (again) {
       stage_.objective([&](int rank) { return sg::sin(mean_square(slope) + rank); }).backward();
+    }
   }
 
   /// Batch norm over the samples of all ranks, of which some have none.
