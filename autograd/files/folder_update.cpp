@@ -1,11 +1,11 @@
 #include "shardgrad/autograd/folder_update.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <sstream>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <filesystem>
 #include "shardgrad/autograd/files/file.h"
 #include "shardgrad/autograd/save.h"
 #include "shardgrad/runtime/reporting/fail.h"

@@ -2,9 +2,12 @@
 
 #include <iconv.h>
 
+#include <sys/sysinfo.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <memory>
 #include <utility>
@@ -131,9 +134,24 @@ void read_text(const std::string& path, const std::function<void(std::string_vie
 }
 
 std::string read_text(const std::string& path, const TextOptions& options) {
+  // What is made of a text takes several times its size.
+  struct sysinfo host {};
+  sysinfo(&host);
+  const std::uintmax_t most = (host.totalram + host.totalswap) * host.mem_unit / 5;
+  const auto check = [&](std::uintmax_t bytes) {
+    if (bytes <= most) return;
+    fail("{} has over {} MiB, the limit of a fifth of this host's memory", path, most >> 20);
+  };
+  std::error_code not_regular;
+  if (const std::uintmax_t size = std::filesystem::file_size(path, not_regular); !not_regular) {
+    check(size);
+  }
   std::string text;
-  read_text(
-      path, [&](std::string_view piece) { text += piece; }, options);
+  const auto append = [&](std::string_view piece) {
+    check(text.size() + piece.size());
+    text += piece;
+  };
+  read_text(path, append, options);
   return text;
 }
 

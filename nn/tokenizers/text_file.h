@@ -18,7 +18,7 @@ struct TextOptions {
 /// with such a byte-order mark, and else UTF-8. An error names the file, the line and the cause.
 void read_text(const std::string& path, const std::function<void(std::string_view)>& take,
                const TextOptions& options = {});
-/// The whole of that.
+/// The whole of that. It throws for more than a fifth of the host's memory and swap space.
 std::string read_text(const std::string& path, const TextOptions& options = {});
 
 }  // namespace shardgrad::models

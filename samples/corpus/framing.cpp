@@ -1,6 +1,7 @@
 #include "corpus/framing.h"
 
 #include <algorithm>
+
 #include "text/unicode.h"
 
 namespace samples {

@@ -6,6 +6,7 @@
 #include <new>
 #include <optional>
 #include <utility>
+
 #include "text/unicode.h"
 
 namespace samples {

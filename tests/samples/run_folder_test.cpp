@@ -3,6 +3,7 @@
 #include "trainers/run_folder.h"
 
 #include <fstream>
+
 #include "tests/support/limit.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"

@@ -41,6 +41,13 @@ TEST_CASE("a text reads the same however it was saved") {
   }
 }
 
+TEST_CASE("a text that the host could not hold is refused before it is read") {
+  const Scratch folder;
+  const std::string path = folder.write("t", "x");
+  std::filesystem::resize_file(path, std::uintmax_t{1} << 42);  // with no blocks on the disk
+  CHECK_ERROR(read_text(path), "a fifth of this host's memory");
+}
+
 TEST_CASE("a text is the same wherever its pieces end") {
   const Scratch folder;
   constexpr std::size_t kPiece = 1 << 18;
