@@ -24,4 +24,21 @@ void update_elementwise(const std::vector<Parameters>& targets,
                         const std::vector<Parameters>& operands,
                         const std::function<void(const std::vector<Tensor>& block)>& rule);
 
+/// From a vector for each operand, and then the numbers, to a vector for each result.
+using ElementwiseRule = std::function<std::vector<Tensor>(const std::vector<Tensor>& block)>;
+
+/// The recorded form of `update_elementwise`: it changes nothing, and gives a new set for each of
+/// the rule's results, sharded as the operands are and differentiable to any order.
+///
+///     const sg::Parameters stepped = sg::map_elementwise({p, g}, {lr}, [](const auto& t) {
+///       return std::vector{t[0] - t[2] * sg::tanh(t[1])};
+///     })[0];
+///
+/// The numbers are tensors of one element, the same on every rank. Give the rule any tensor that is
+/// differentiated in this way, and not by a capture. The rule is kept, since derivatives call it
+/// again, so capture by value. It may write to its vectors, and there `sqrt` has a slope of 0 at 0.
+/// Its random numbers come from the generator that all ranks share.
+std::vector<Parameters> map_elementwise(const std::vector<Parameters>& operands,
+                                        const std::vector<Tensor>& numbers, ElementwiseRule rule);
+
 }  // namespace shardgrad

@@ -7,6 +7,10 @@
 
 namespace shardgrad {
 
+namespace detail {
+class FunctionCall;
+}
+
 /// What a `Function`'s forward pass leaves for its backward pass.
 class FunctionContext {
  public:
@@ -22,6 +26,7 @@ class FunctionContext {
 
  private:
   friend struct Function;
+  friend class detail::FunctionCall;
 
   std::string name_;
   std::vector<Tensor> saved_;
@@ -52,10 +57,13 @@ struct Function {
   std::function<std::vector<Tensor>(FunctionContext&, const std::vector<Tensor>&)> forward;
   /// From the results' gradients, zeros for an unused one, to each input's, undefined for none.
   std::function<std::vector<Tensor>(const FunctionContext&, const std::vector<Tensor>&)> backward;
-  /// Says that `backward` computes its results by ops on the gradients and the saved tensors, and
-  /// not from numbers that passed through the host. Without it, a `jvp` or a second derivative
-  /// through the op throws.
+  /// Says that `backward` and `jvp` compute their results by ops on what they are given and on the
+  /// saved tensors, and not from numbers that passed through the host. Without it, a second
+  /// derivative through the op throws.
   bool trust_backward = false;
+  /// For forward mode: from the inputs' tangents, zeros for one that has none, to each result's,
+  /// undefined for none. A trusted `backward` can stand in for it.
+  std::function<std::vector<Tensor>(const FunctionContext&, const std::vector<Tensor>&)> jvp{};
 
   /// Runs `forward`, and records it as one op.
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs) const;

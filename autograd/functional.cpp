@@ -67,17 +67,6 @@ std::pair<std::vector<Tensor>, std::vector<Tensor>> paired(const Parameters& gra
   return pairs;
 }
 
-// uᵀ J is linear in u, so pulling v back through it gives J v, whatever u is.
-Tensor push_forward(const Tensor& y, const Parameters& inputs, const Parameters& v,
-                    bool create_graph) {
-  const Tensor u = zeros_like(y, {.requires_grad = true});
-  const auto [slopes, cotangents] = paired(
-      grad(y, inputs,
-           {.grad_outputs = {u}, .create_graph = true, .allow_unused = true, .reduce = false}),
-      v);
-  return pull_back(slopes, cotangents, u, create_graph);
-}
-
 }  // namespace
 
 std::pair<Tensor, Tensor> vjp(const TensorFunction& f, const Tensor& x, const Tensor& v,
@@ -85,13 +74,6 @@ std::pair<Tensor, Tensor> vjp(const TensorFunction& f, const Tensor& x, const Te
   const Evaluation at("vjp", f, x, options);
   check_direction("vjp", v, at.y, "output");
   return at.with(pull_back({at.y}, {v}, at.x, options.create_graph, options.reduce));
-}
-
-std::pair<Tensor, Tensor> jvp(const TensorFunction& f, const Tensor& x, const Tensor& v,
-                              FunctionalOptions options) {
-  const Evaluation at("jvp", f, x, options);
-  check_direction("jvp", v, at.x, "input");
-  return at.with(push_forward(at.y, {{"x", at.x}}, {{"x", v}}, options.create_graph));
 }
 
 std::pair<Tensor, Tensor> hvp(const TensorFunction& f, const Tensor& x, const Tensor& v,
@@ -117,11 +99,17 @@ Tensor jacobian(const TensorFunction& f, const Tensor& x, FunctionalOptions opti
   return stack(rows).reshape(shape);
 }
 
+// uᵀ J is linear in u, so pulling v back through it gives J v, whatever u is.
 Tensor jvp(const Tensor& output, const Parameters& parameters, const Parameters& v,
            FunctionalOptions options) {
   floating_array_of("jvp", output);
   check_alike("jvp", parameters, v);
-  return push_forward(output, parameters, v, options.create_graph);
+  const Tensor u = zeros_like(output, {.requires_grad = true});
+  const auto [slopes, cotangents] = paired(
+      grad(output, parameters,
+           {.grad_outputs = {u}, .create_graph = true, .allow_unused = true, .reduce = false}),
+      v);
+  return pull_back(slopes, cotangents, u, options.create_graph);
 }
 
 // v starts the second pass as it is. Differentiating dot(gradient, v) would give the same, but

@@ -52,7 +52,8 @@ std::vector<Tensor> differentiate(const std::vector<Tensor>& outputs,
   const AveragedInputs averaged(inputs, options.reduce);
   Pass pass({.retain_graph = options.retain_graph.value_or(options.create_graph),
              .create_graph = options.create_graph,
-             .of_all_ranks = averaged.any()});
+             .of_all_ranks = averaged.any(),
+             .own = options.reduce == false});
   std::vector<Tensor> gradients = averaged.gradients(pass, options.create_graph, [&] {
     for (std::size_t i = 0; i < inputs.size() && !frozen_too; ++i) {
       if (inputs[i].requires_grad()) continue;
@@ -80,14 +81,14 @@ std::vector<Tensor> differentiate(const std::vector<Tensor>& outputs,
 
 }  // namespace
 
-bool is_grad_enabled() { return this_thread.records; }
-
-EnableGrad::EnableGrad(bool enabled) : mode_(this_thread.records, enabled) {}
-
 void Tensor::backward() const { backward({}); }
 
 void Tensor::backward(const BackwardOptions& options) const {
   if (!impl_of("backward", *this).requires_grad) fail_unrecorded("backward");
+  if (has_tangent(*this) || has_tangent(options.gradient)) {
+    fail("backward: inside a jvp or a laplacian, grad() could keep no tangent; call sg::grad");
+  }
+  const NoGrad constants;
   Pass pass({.retain_graph = options.retain_graph, .accumulate = true});
   pass.start_at(*this, checked_cotangent("backward", *this, options.gradient));
   pass.run();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include "shardgrad/runtime/scoped.h"
 
 namespace shardgrad {
@@ -15,9 +17,11 @@ class EnableGrad : detail::Immovable {
 
  private:
   detail::Scoped<bool> mode_;
+  detail::Scoped<std::uint64_t> paused_level_;
 };
 
-/// Turns recording on this thread off for as long as it lives.
+/// Turns recording on this thread off for as long as it lives. Inside the function of a `jvp` or a
+/// `laplacian`, it also makes constants of what is computed.
 class NoGrad : EnableGrad {
  public:
   /// Sets the mode.

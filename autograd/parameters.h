@@ -118,6 +118,28 @@ class Parameters {
   std::shared_ptr<detail::MoreNames> more_names_;
 };
 
+/// \name Arithmetic
+/// These are recorded. Where all operands are sharded alike, the result is sharded so too, and is
+/// gathered and freed as a parameter is. An `Operand` is a number or a tensor of one element, and
+/// must then be the same on every rank. A frozen parameter to which nothing is added is not copied.
+///
+///     p = p - lr * sg::grad(loss(sg::with_parameters(model, p)), p, {.create_graph = true});
+/// @{
+
+/// Element by element.
+Parameters operator+(const Parameters& a, const Parameters& b);
+Parameters operator-(const Parameters& a, const Parameters& b);
+Parameters operator*(const Parameters& a, const Parameters& b);
+Parameters operator+(const Parameters& a, const Operand& b);
+Parameters operator+(const Operand& a, const Parameters& b);
+Parameters operator-(const Parameters& a, const Operand& b);
+Parameters operator-(const Operand& a, const Parameters& b);
+Parameters operator*(const Parameters& a, const Operand& b);
+Parameters operator*(const Operand& a, const Parameters& b);
+Parameters operator/(const Parameters& a, const Operand& b);
+Parameters operator-(const Parameters& a);
+/// @}
+
 /// `a.dot(b)`.
 inline Tensor dot(const Parameters& a, const Parameters& b) { return a.dot(b); }
 
@@ -130,5 +152,7 @@ Parameters zeros_like(const Parameters& parameters, std::optional<DType> dtype =
 /// Standard normal values of the same names and shapes, sharded in the same way. They come from
 /// the generator that all ranks share, so they do not depend on the number of ranks.
 Parameters randn_like(const Parameters& parameters);
+/// The same from the system's entropy, so that no seed and no earlier run tells the values.
+Parameters unseeded_randn_like(const Parameters& parameters);
 
 }  // namespace shardgrad

@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/engine/averaged_inputs.h"
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/autograd/rules/rewriter.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -29,10 +30,22 @@ const Array& detail::optional_array_of(const Tensor& tensor) {
   return tensor.defined() ? TensorAccess::impl(tensor)->array : absent;
 }
 
+void detail::note_view(const Tensor& view, const Tensor& of) {
+  const std::shared_ptr<TensorImpl>& base = TensorAccess::impl(of);
+  TensorImpl& impl = *TensorAccess::impl(view);
+  if (!base || base->array.storage != impl.array.storage) return;
+  if (this_thread.rewriter != nullptr) this_thread.rewriter->note_view(view);
+  if (!base->sharded_leaf) impl.viewed = base->parameter ? base : base->viewed;
+}
+
 Tensor detail::wrap_new(Array array) {
   Tensor tensor = wrap(std::move(array));
   if (tensor.defined()) TensorAccess::impl(tensor)->sharded_leaf = tensor.is_sharded();
   return tensor;
+}
+
+Tensor detail::repeated(Scalar value, const Tensor& like) {
+  return wrap(filled({}, value, like.dtype(), like.device()).expanded(like.shape()));
 }
 
 const Dims& Tensor::shape() const { return array_of("shape", *this).shape; }

@@ -16,6 +16,7 @@ struct TensorImpl;
 struct TensorAccess;
 }  // namespace detail
 
+class Number;
 class Operand;
 struct BackwardOptions;
 
@@ -104,6 +105,11 @@ class Tensor {
   Tensor zero_() const;
   /// Adds alpha × other.
   Tensor add_(const Operand& other, Scalar alpha = 1) const;
+  /// The same for a `Number`.
+  template <class N, class = std::enable_if_t<std::is_same_v<N, Number>>>
+  Tensor add_(const Operand& other, const N& alpha) const {
+    return alpha.add_times(other, *this);
+  }
   /// Subtracts.
   Tensor sub_(const Operand& other) const;
   /// Multiplies.
@@ -112,6 +118,11 @@ class Tensor {
   Tensor div_(const Operand& other) const;
   /// Moves this share of the way to `end`.
   Tensor lerp_(const Tensor& end, double weight) const;
+  /// The same for a `Number`.
+  template <class N, class = std::enable_if_t<std::is_same_v<N, Number>>>
+  Tensor lerp_(const Tensor& end, const N& weight) const {
+    return weight.move_towards(end, *this);
+  }
   /// Keeps every element within the bounds that are given.
   Tensor clamp_(std::optional<Scalar> min, std::optional<Scalar> max = {}) const;
   /// `add_`.

@@ -12,6 +12,8 @@ shardgrad_add_sample(shardgrad_gpu_bench gpu/bench.cpp)
 target_link_libraries(shardgrad_gpu_bench PRIVATE gpu_workloads ${CMAKE_DL_LIBS})
 shardgrad_add_sample(shardgrad_link link.cpp)
 shardgrad_add_sample(shardgrad_orders orders.cpp)
+shardgrad_add_sample(shardgrad_derivatives derivatives.cpp)
+target_link_libraries(shardgrad_derivatives PRIVATE shardgrad::models)
 shardgrad_add_sample(shardgrad_optimizers optimizers.cpp)
 
 if(SHARDGRAD_HAS_OPENBLAS AND SHARDGRAD_HAS_ONEDNN AND OpenMP_CXX_FOUND)

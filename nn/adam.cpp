@@ -1,9 +1,10 @@
 #include "shardgrad/nn/adam.h"
 
+#include <deque>
 #include <map>
 
-#include <deque>
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
 #include "shardgrad/nn/optim/stepper.h"
@@ -57,30 +58,45 @@ void Adam::add(const Parameters& parameters, const AdamOptions& options) {
                          {{"beta1", chosen.betas.first},
                           {"beta2", chosen.betas.second},
                           {"eps", chosen.eps},
-                          {decoupled_ ? "decoupled decay" : "decay", *chosen.weight_decay}}});
+                          {"weight_decay", *chosen.weight_decay},
+                          {"decoupled", decoupled_ ? 1 : 0}}});
   options_.push_back(chosen);
 }
 
 void Adam::apply(const Update& update) const {
-  const AdamCoefficients coefficients =
-      coefficients_of(options_[update.group], decoupled_, update.lr, update.step);
-  launch(kAdam,
-         {reading(array_of(kAdam, update.gradient)), writing(array_of(kAdam, update.weight)),
-          writing(array_of(kAdam, update.state[0])), writing(array_of(kAdam, update.state[1]))},
-         [&](const Launch& call) {
-           const AdamPart part{update.weight.numel(), call[0].data, call[1].data, call[2].data,
-                               call[3].data};
-           call.backend.adam(call.stream, call[1].dtype, coefficients, {&part, 1});
-         });
+  const Number beta1 = update.option("beta1");
+  const Number beta2 = update.option("beta2");
+  const Tensor& g = update.gradient;
+  if (const Number decay = update.option("weight_decay"); !decay.is_zero()) {
+    decoupled_ ? update.weight.mul_(1 - update.lr * decay) : g.add_(update.weight, decay);
+  }
+  const Tensor mean = update.state[0].lerp_(g, 1 - beta1);
+  const Tensor spread = sqrt(update.state[1].lerp_(square(g), 1 - beta2));
+  update.weight.add_(mean / (spread / sqrt(1 - pow(beta2, update.step)) + update.option("eps")),
+                     -update.lr / (1 - pow(beta1, update.step)));
 }
 
-/// Where a launch is dear, parameters of one group, step, dtype and device share one.
+/// Takes a step by a kernel that does what the rule does. Where a launch is dear, parameters of one
+/// group, step, dtype and device share one.
 class Adam::Batching final : public KernelStepper {
  public:
   explicit Batching(const Adam& adam) : adam_(adam) {}
 
  private:
-  void commit(std::span<const Move> moves, Rule rule) override {
+  AdamCoefficients coefficients(const Move& move) const {
+    const std::size_t group = move.state->group;
+    return coefficients_of(adam_.options_[group], adam_.decoupled_, adam_.lr(group), move.step);
+  }
+
+  void commit(std::span<const Move> moves, Rule /*rule*/) override {
+    const auto rule = [this](const Move& move, std::span<const Array> block) {
+      launch(kAdam, {reading(block[3]), writing(block[0]), writing(block[1]), writing(block[2])},
+             [&](const Launch& call) {
+               const AdamPart part{block[0].size(), call[0].data, call[1].data, call[2].data,
+                                   call[3].data};
+               call.backend.adam(call.stream, call[1].dtype, coefficients(move), {&part, 1});
+             });
+    };
     std::map<std::tuple<std::size_t, std::int64_t, DType, int>, std::vector<const Move*>> batches;
     for (const Move& move : moves) {
       const Device device = move.gradient.device();
@@ -113,13 +129,10 @@ class Adam::Batching final : public KernelStepper {
     }
     if (parts.empty()) return;
     const Move& first = *batch.front();
-    const std::size_t group = first.state->group;
+
     const Device device = first.gradient.device();
     const Computing computing("kernel", kAdam);
-    backend(device).adam(
-        {device}, first.gradient.dtype(),
-        coefficients_of(adam_.options_[group], adam_.decoupled_, adam_.lr(group), first.step),
-        parts);
+    backend(device).adam({device}, first.gradient.dtype(), coefficients(first), parts);
   }
 
   const Adam& adam_;

@@ -30,12 +30,14 @@ void Lion::add(const Parameters& parameters, const LionOptions& options) {
 }
 
 void Lion::apply(const Update& update) const {
-  const LionOptions& options = options_[update.group];
   const Tensor& momentum = update.state[0];
-  const Tensor direction = sign(momentum.clone().lerp_(update.gradient, 1 - options.betas.first));
-  if (options.weight_decay != 0) update.weight.mul_(1 - update.lr * options.weight_decay);
+  const Tensor direction =
+      sign(momentum.clone().lerp_(update.gradient, 1 - update.option("beta1")));
+  if (const Number decay = update.option("weight_decay"); !decay.is_zero()) {
+    update.weight.mul_(1 - update.lr * decay);
+  }
   update.weight.add_(direction, -update.lr);
-  momentum.lerp_(update.gradient, 1 - options.betas.second);
+  momentum.lerp_(update.gradient, 1 - update.option("beta2"));
 }
 
 }  // namespace shardgrad::optim

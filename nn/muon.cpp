@@ -75,6 +75,7 @@ void add_directions(std::span<Move> moves, std::span<const MuonOptions> groups) 
 
 class MuonStepper final : public Stepper {
  public:
+  bool elementwise() const override { return false; }
   explicit MuonStepper(std::span<const MuonOptions> groups) : groups_(groups) {}
 
  private:

@@ -5,6 +5,7 @@
 #include "shardgrad/autograd/writes/gradients.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
 #include "shardgrad/nn/optim/stepper.h"
+#include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -53,6 +54,9 @@ void Optimizer::add_group(const Parameters& parameters, Group group) {
 }
 
 double Optimizer::lr(std::size_t group) const {
+  if (this_thread.rewriter != nullptr) {
+    fail("unroll: the rule calls lr(); read u.lr, which is the step's own");
+  }
   if (group >= groups_.size()) fail("optimizer: there is no group {} of {}", group, groups_.size());
   return groups_[group].lr;
 }
@@ -97,9 +101,12 @@ void Optimizer::step() {
     meeting.with("lr", group.lr);
     for (const auto& [name, value] : group.options) meeting.with(name.c_str(), value);
   }
-  const auto rule = [this](const Move& move, std::span<const Array> block) {
+  const auto rule = [&](const Move& move, std::span<const Array> block) {
     const std::size_t group = move.state->group;
     Update update{group, lr(group), move.step, wrap(block.front()), wrap(block.back()), {}};
+    update.option = [this, group](std::string_view name) {
+      return groups_[group].options[position_of_option(groups_[group].options, name)].second;
+    };
     for (const Array& moment : block.subspan(1, block.size() - 2)) {
       update.state.push_back(wrap(moment));
     }

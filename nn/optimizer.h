@@ -1,5 +1,9 @@
 #pragma once
 
+#include <functional>
+#include <string_view>
+
+#include "shardgrad/autograd/number.h"
 #include "shardgrad/autograd/parameters.h"
 
 namespace shardgrad {
@@ -7,6 +11,7 @@ namespace shardgrad {
 namespace detail {
 class OptimizerState;
 class Stepper;
+class Unrolled;
 }  // namespace detail
 
 namespace optim {
@@ -34,6 +39,29 @@ class Optimizer {
   /// Updates every parameter that has a gradient, or throws and updates none. A meeting if they are
   /// sharded.
   void step();
+  /// The loss of these parameters at a step, which counts from 0.
+  using StepLoss = std::function<Tensor(const Parameters& parameters, std::int64_t step)>;
+  /// The parameters as they would be after so many steps on that loss, from the present parameters
+  /// and state, neither of which changes. A meeting if they are sharded, and then so is the result.
+  ///
+  ///     const sg::Parameters trained = optimizer.unroll(
+  ///         100,
+  ///         [&](const sg::Parameters& p, std::int64_t step) {
+  ///           return loss(sg::with_parameters(model, p), batches[step]);
+  ///         },
+  ///         {{"lr", lr}});
+  ///     sg::Tensor slope = sg::grad(held_out(sg::with_parameters(model, trained)), {lr})[0];
+  ///
+  /// The result is differentiable for the first parameters, for whatever the loss captures, and for
+  /// the `hyperparameters`. Each takes the place of an option of that name, such as "lr" or
+  /// "beta1", or with "1.lr" of that of group 1 alone. It has one element, or one for each step.
+  ///
+  /// A backward pass keeps about log₂ `steps` states, and takes the other steps again, with the
+  /// same random numbers. So the optimizer, and what the loss captures by reference, must outlive
+  /// the graph, and the pass throws if a loss has changed. One with `create_graph` keeps every
+  /// step.
+  Parameters unroll(std::int64_t steps, StepLoss loss,
+                    const std::vector<std::pair<std::string, Tensor>>& hyperparameters = {}) const;
   /// Makes every gradient undefined. A meeting if the parameters are sharded.
   void zero_grad();
 
@@ -70,11 +98,14 @@ class Optimizer {
   /// and are float64 for such a parameter, and else float32.
   struct Update {
     std::size_t group = 0;      ///< The number of the parameter's group.
-    double lr = 0;              ///< That group's learning rate now.
+    Number lr;                  ///< That group's learning rate now.
     std::int64_t step = 0;      ///< 1 at the parameter's first step.
     Tensor weight;              ///< To change in place.
     Tensor gradient;            ///< A copy.
     std::vector<Tensor> state;  ///< To change in place, in the order of the group's names.
+
+    /// One of the group's `options`. Read here, it can be a tensor in `unroll`.
+    std::function<Number(std::string_view name)> option{};
   };
 
   /// No groups yet.
@@ -90,10 +121,24 @@ class Optimizer {
   double base_lr(std::size_t group) const;
 
   /// The rule, which works element by element. A step first tries it on copies, so that nothing has
-  /// changed if it throws. The limits of `update_elementwise` hold.
+  /// changed if it throws. The limits of `update_elementwise` hold. `unroll` records the same rule.
   virtual void apply(const Update& update) const = 0;
 
  private:
+  friend class detail::Unrolled;
+
+  /// Lets a graph see that the optimizer has been moved or destroyed.
+  struct Lifeline {
+    Lifeline() = default;
+    Lifeline(Lifeline&& other) noexcept { other.token = std::make_shared<char>(); }
+    Lifeline& operator=(Lifeline&& other) noexcept {
+      other.token = std::make_shared<char>();
+      token = std::make_shared<char>();
+      return *this;
+    }
+    std::shared_ptr<char> token = std::make_shared<char>();
+  };
+
   /// What takes a step. Only the library's own optimizers have another.
   virtual std::unique_ptr<detail::Stepper> stepper() const;
 
@@ -101,6 +146,7 @@ class Optimizer {
   std::vector<Group> groups_;
   std::vector<double> base_lrs_;
   std::shared_ptr<detail::OptimizerState> state_;
+  Lifeline lifeline_;
 };
 
 }  // namespace optim

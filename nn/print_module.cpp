@@ -1,9 +1,9 @@
 #include <cxxabi.h>
 
 #include <cstdlib>
+#include <ostream>
 #include <typeinfo>
 
-#include <ostream>
 #include "shardgrad/nn/module.h"
 #include "shardgrad/runtime/reporting/fail.h"
 

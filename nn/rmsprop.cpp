@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::optim {
 
@@ -40,15 +41,23 @@ void RMSprop::add(const Parameters& parameters, const RMSpropOptions& options) {
 
 void RMSprop::apply(const Update& update) const {
   const RMSpropOptions& options = options_[update.group];
+  const Number alpha = update.option("alpha");
   const Tensor& g = update.gradient;
-  if (options.weight_decay != 0) g.add_(update.weight, options.weight_decay);
-  Tensor spread = update.state[0].lerp_(square(g), 1 - options.alpha);
+  if (const Number decay = update.option("weight_decay"); !decay.is_zero()) {
+    g.add_(update.weight, decay);
+  }
+  Tensor spread = update.state[0].lerp_(square(g), 1 - alpha);
   if (options.centered) {
     // For a steady gradient, rounding can take the difference below 0.
-    spread = (spread - square(update.state[1].lerp_(g, 1 - options.alpha))).clamp_(0);
+    spread = (spread - square(update.state[1].lerp_(g, 1 - alpha))).clamp_(0);
   }
-  Tensor direction = g.div_(sqrt(spread).add_(options.eps));
-  if (options.momentum != 0) direction = update.state.back().mul_(options.momentum).add_(direction);
+  Tensor direction = g.div_(sqrt(spread).add_(update.option("eps")));
+  const Number momentum = update.option("momentum");
+  if (options.momentum != 0) {
+    direction = update.state.back().mul_(momentum).add_(direction);
+  } else if (!momentum.is_zero()) {
+    detail::fail("RMSprop: it keeps no velocity for a momentum; make it with one that is not 0");
+  }
   update.weight.add_(direction, -update.lr);
 }
 

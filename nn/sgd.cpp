@@ -60,28 +60,20 @@ void SGD::add(const Parameters& parameters, const SGDOptions& options) {
 std::unique_ptr<Stepper> SGD::stepper() const { return std::make_unique<SGDStepper>(options_); }
 
 void SGD::apply(const Update& update) const {
-  const SGDOptions& options = options_[update.group];
-  const auto add_scaled = [](const Array& out, const Array& a, double alpha, const Array& b) {
-    map<functors::AddScaled>("SGD", out, {a, b, Scalar(alpha)});
-    return out;
-  };
-  const Array& weight = array_of("SGD", update.weight);
-  const Array scratch = needs_scratch(options)
-                            ? Array::empty("SGD", weight.shape, weight.dtype(), weight.device())
-                            : Array();
-
-  Array direction = array_of("SGD", update.gradient);
-  if (options.weight_decay != 0) {
-    direction = add_scaled(scratch, direction, options.weight_decay, weight);
+  const Number decay = update.option("weight_decay");
+  const Number momentum = update.option("momentum");
+  const bool nesterov = options_[update.group].nesterov;
+  // A step gives it the gradient itself, and has reserved room for one copy.
+  Tensor direction = !decay.is_zero() || nesterov ? update.gradient.clone() : update.gradient;
+  if (!decay.is_zero()) direction.add_(update.weight, decay);
+  if (!update.state.empty()) {
+    const Number share = update.step == 1 ? Number(1) : 1 - update.option("dampening");
+    const Tensor velocity = update.state[0].mul_(momentum).add_(direction, share);
+    direction = nesterov ? direction.add_(velocity, momentum) : velocity;
+  } else if (!momentum.is_zero()) {
+    fail("SGD: it keeps no velocity for a momentum; make it with one that is not 0");
   }
-  if (options.momentum != 0) {
-    const Array& velocity = array_of("SGD", update.state[0]);
-    map<functors::Mul>("SGD", velocity, {velocity, Scalar(options.momentum)});
-    add_scaled(velocity, velocity, update.step == 1 ? 1 : 1 - options.dampening, direction);
-    direction =
-        options.nesterov ? add_scaled(scratch, direction, options.momentum, velocity) : velocity;
-  }
-  add_scaled(weight, weight, -update.lr, direction);
+  update.weight.add_(direction, -update.lr);
 }
 
 }  // namespace shardgrad::optim

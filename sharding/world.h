@@ -39,10 +39,11 @@ struct ShardOptions {
   /// the names spread each layer over many units. With 0 every parameter is a unit.
   std::optional<std::size_t> unit_bytes{};
   /// The bytes of gathered units to keep; by default room for three units, or for all that a layer
-  /// is spread over, and at least 32 MiB. What a running op uses stays even beyond it.
+  /// is spread over, and for a small model twice. What a running op uses stays even beyond it.
   std::optional<std::size_t> gather_budget{};
   /// The bytes of full-size gradients to keep before they are reduced; by default room for two
-  /// units', or for a layer's, and at least 32 MiB. What a running op writes stays even beyond it.
+  /// units', or for a layer's, or for a small model's. What a running op writes stays even beyond
+  /// it.
   std::optional<std::size_t> gradient_budget{};
   /// How many ranks in a row hold one copy of the parameters between them; by default all. It must
   /// divide the World's size. With 1, every rank has a copy, as in plain data parallelism.

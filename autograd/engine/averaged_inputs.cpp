@@ -1,6 +1,5 @@
 #include "shardgrad/autograd/engine/averaged_inputs.h"
 
-#include <unordered_set>
 #include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/engine/record.h"
@@ -48,25 +47,23 @@ void average_whole(GradientOwners& job, std::span<const Tensor> inputs, std::spa
 /// The owners of a sharded parameter that the tensor's graph leads to, if several ranks have it.
 GradientOwners* job_behind(const TensorImpl& impl) {
   if (!impl.node || !Membership::among_others()) return nullptr;
-  std::unordered_set<const Node*> seen;
-  for (std::vector<const Node*> open{impl.node.get()}; !open.empty();) {
-    const Node* node = open.back();
-    open.pop_back();
-    for (const Edge& edge : node->inputs) {
-      if (edge.leaf && edge.leaf->sharded_leaf) return job_of(edge.leaf->array);
-      if (edge.node && seen.insert(edge.node.get()).second) open.push_back(edge.node.get());
-    }
-  }
-  return nullptr;
+  GradientOwners* job = nullptr;
+  walk_graph(*impl.node, [&](const Edge& edge) {
+    if (job == nullptr && edge.leaf && edge.leaf->sharded_leaf) job = job_of(edge.leaf->array);
+    return job == nullptr;
+  });
+  return job;
 }
 
 /// Puts one node behind the gradients, so a rank that uses any comes to the meetings of all.
 void tie(std::vector<Tensor>& gradients) {
   const std::vector<Tensor> untied = gradients;
   for (Tensor& gradient : gradients) gradient = wrap(optional_array_of(gradient));
-  record_many("grad", untied, gradients, [](NodeContext& c) {
+  const auto same = [](std::span<const Tensor> all) { return std::vector(all.begin(), all.end()); };
+  const auto derivative = [](NodeContext& c) {
     for (std::size_t i = 0; i < c.node().outputs; ++i) c.give(i, c.cotangent(i));
-  });
+  };
+  record_many("grad", untied, gradients, {}, derivative, {.tangents = same});
 }
 
 }  // namespace
@@ -94,7 +91,7 @@ void AveragedInputs::join(GradientOwners& job) {
 void AveragedInputs::add(std::size_t position, std::optional<bool> reduce) {
   const TensorImpl& impl = impl_of("grad", inputs_[position]);
   if (!reduce.value_or(true)) return;
-  if (impl.sharded_leaf) {
+  if (impl.sharded_leaf || impl.sharded_result) {
     join(gradient_owners_of(impl.array));
     if (sum_of_.try_emplace(&impl, models_.size()).second) models_.push_back(impl.array);
     return;
@@ -115,6 +112,12 @@ void AveragedInputs::add(std::size_t position, std::optional<bool> reduce) {
   join(*job);
   whole_.push_back(position);
   if (!reduce) compared_.push_back(impl.array);
+}
+
+std::optional<int> AveragedInputs::ranks() const {
+  if (!any() || job_->size() == 1) return 1;
+  return models_.size() + whole_.size() == inputs_.size() ? std::optional(job_->size())
+                                                          : std::nullopt;
 }
 
 Meeting AveragedInputs::entry() const {
@@ -141,15 +144,16 @@ std::vector<Tensor> AveragedInputs::gradients(Pass& pass, bool create_graph,
     start();
     for (const Tensor& input : inputs_) {
       const auto sum = sum_of(input);
-      sum != sum_of_.end() ? pass.send(input, *mean, sum->second) : pass.capture(input);
+      sum != sum_of_.end() ? pass.send(Edge::to(input), *mean, sum->second) : pass.capture(input);
     }
     pass.run();
   };
+  const Scoped mode(this_thread.records, create_graph);
   std::vector<Tensor> means;
   if (any()) {
     Meeting meeting("grad");
     job_->prepare(meeting, [&] { meeting = entry(); });
-    means = RankMean::compute(*job_, meeting, models_, create_graph, [&](RankMean& m) { run(&m); });
+    means = RankMean::compute(*job_, meeting, models_, [&](RankMean& m) { run(&m); });
   } else {
     run(nullptr);
   }
@@ -161,7 +165,6 @@ std::vector<Tensor> AveragedInputs::gradients(Pass& pass, bool create_graph,
   }
   if (whole_.empty()) return gradients;
   job_->all_or_none("the means of grad", [&] {
-    const EnableGrad mode(create_graph);
     std::vector<Tensor> inputs;
     std::vector<Tensor> terms;
     for (const std::size_t i : whole_) {

@@ -16,6 +16,8 @@ class AveragedInputs : Immovable {
   /// Whether any gets a mean, so that all ranks take part.
   bool any() const { return job_ != nullptr; }
 
+  /// Over how many ranks each input's mean is, which is 1 for its own. Nothing if they differ.
+  std::optional<int> ranks() const;
   /// Runs the pass, once `start` has given it its outputs. An unused input's gradient is undefined.
   std::vector<Tensor> gradients(Pass& pass, bool create_graph, FunctionRef<void()> start) const;
 

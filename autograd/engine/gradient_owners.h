@@ -42,6 +42,12 @@ class GradientOwners : public Owners {
   virtual void clear_gradients(std::span<const Array> parameters) = 0;
   /// Right after `clear_gradients`, makes this the rank's part of the parameter's gradient.
   virtual void set_gradient(const Array& parameter, const Array& piece) = 0;
+  /// Tensors with no elements, which stand for these as models and at meetings. No meeting.
+  virtual std::vector<Array> outlines(std::span<const Array> tensors) = 0;
+  /// New tensors that are aligned with `models`, of which these are this rank's parts. Here and
+  /// below, an undefined model gives an undefined tensor.
+  virtual std::vector<Array> assemble(std::span<const Array> models,
+                                      std::span<const Array> pieces) = 0;
   /// New sums, empty so far, that are aligned with `models`.
   virtual std::vector<Array> allocate_sums(std::span<const Array> models) = 0;
   /// Adds this rank's term to a mean over ranks: to `target` if that came from `allocate_sums`,

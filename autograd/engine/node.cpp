@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <unordered_set>
 
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -12,13 +13,20 @@ std::atomic<std::uint64_t> last_sequence{0};
 
 }  // namespace
 
-Edge Edge::to(const Tensor& tensor) {
+Edge Edge::nowhere(const Tensor& tensor) {
   Edge edge;
   if (!tensor.defined()) return edge;
+  const Array& array = TensorAccess::impl(tensor)->array;
+  edge.dtype = array.dtype();
+  edge.device = array.device();
+  edge.shape = array.shape;
+  return edge;
+}
+
+Edge Edge::to(const Tensor& tensor) {
+  Edge edge = nowhere(tensor);
+  if (!tensor.defined()) return edge;
   const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
-  edge.dtype = impl->array.dtype();
-  edge.device = impl->array.device();
-  edge.shape = impl->array.shape;
   edge.node = impl->node;
   edge.output = impl->output;
   if (impl->requires_grad && !impl->node) edge.leaf = impl;
@@ -31,6 +39,7 @@ void Saved::release() {
   claim.reset();
   node.reset();
   leaf.reset();
+  tangents.reset();
   fingerprint.reset();
   released = true;
 }
@@ -42,6 +51,8 @@ std::shared_ptr<Node> Node::make(const char* name) {
   if (this_thread.graph_watcher != nullptr) this_thread.graph_watcher->node_made(node);
   return node;
 }
+
+std::uint64_t Node::next_sequence() { return last_sequence + 1; }
 
 void Node::destroy(Node* node) noexcept {
   // Deleting one node drops its last references to others, which only join the list.
@@ -60,18 +71,20 @@ void Node::attach(const std::shared_ptr<Node>& node, const Tensor& result) {
   impl.node = node;
   impl.output = output;
   impl.requires_grad = true;
-  impl.sharded_leaf = false;
+  impl.sharded_result = std::exchange(impl.sharded_leaf, false);
+}
+
+bool Node::may_need(InputRange needed_for) const {
+  const auto first = inputs.begin() + needed_for.first;
+  const auto last =
+      needed_for.last < inputs.size() ? inputs.begin() + needed_for.last + 1 : inputs.end();
+  return meets || std::any_of(first, last, [](const Edge& edge) { return bool(edge); });
 }
 
 void Node::save(const Tensor& tensor, InputRange needed_for) {
   Saved& slot = saved.emplace_back();
   slot.needed_for = needed_for;
-  const auto first = inputs.begin() + needed_for.first;
-  const auto last =
-      needed_for.last < inputs.size() ? inputs.begin() + needed_for.last + 1 : inputs.end();
-  const bool needed = meets || std::any_of(first, last, [](const Edge& e) { return bool(e); });
-  if (!tensor.defined() || !needed) return;
-
+  if (!tensor.defined()) return;
   const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
   const Storage& storage = *impl->array.storage;
   slot.array = impl->array;
@@ -103,6 +116,19 @@ void Node::check(const Saved& slot) const {
 void Node::release() {
   for (Saved& slot : saved) slot.release();
   recomputer.reset();
+}
+
+void walk_graph(const Node& from, FunctionRef<bool(const Edge&)> visit) {
+  std::unordered_set<const Node*> seen;
+  for (std::vector<const Node*> open{&from}; !open.empty();) {
+    const Node* node = open.back();
+    open.pop_back();
+    for (const Edge& edge : node->inputs) {
+      if (edge && visit(edge) && edge.node && seen.insert(edge.node.get()).second) {
+        open.push_back(edge.node.get());
+      }
+    }
+  }
 }
 
 }  // namespace shardgrad::detail

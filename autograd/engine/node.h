@@ -2,8 +2,10 @@
 
 #include <functional>
 
+#include "shardgrad/autograd/engine/footprint.h"
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/runtime/language/function_ref.h"
 #include "shardgrad/runtime/language/this_thread.h"
 
 namespace shardgrad::detail {
@@ -23,13 +25,23 @@ struct Edge {
 
   /// Leads nowhere for a tensor that is undefined or needs no gradient.
   static Edge to(const Tensor& tensor);
+  /// Has only the tensor's shape, type and device.
+  static Edge nowhere(const Tensor& tensor);
   explicit operator bool() const { return node != nullptr || leaf != nullptr; }
 };
+
+/// Where an edge leads: a node and its output, or a leaf.
+using Endpoint = std::pair<const void*, std::uint32_t>;
+inline Endpoint endpoint_of(const Edge& edge) {
+  return edge.node ? Endpoint(edge.node.get(), edge.output) : Endpoint(edge.leaf.get(), 0);
+}
 
 /// Some of a node's inputs, from `first` to `last` inclusive.
 struct InputRange {
   std::uint32_t first = 0;
   std::uint32_t last = UINT32_MAX;
+
+  bool has(std::size_t input) const { return first <= input && input <= last; }
 };
 
 /// What a node keeps for its derivative. There is no other way for it to keep a tensor, so that
@@ -46,6 +58,7 @@ struct Saved {
   std::shared_ptr<TensorImpl> leaf;
   std::uint32_t output = 0;
   bool own_result = false;
+  std::shared_ptr<Tangents> tangents;
 
   /// Of the values, from when a `Recomputer` first compares or drops them.
   std::shared_ptr<const Fingerprint> fingerprint;
@@ -64,10 +77,14 @@ class Node : Immovable {
   /// without recursion.
   static std::shared_ptr<Node> make(const char* name);
 
+  /// Higher than that of any node so far, and no higher than that of any to come.
+  static std::uint64_t next_sequence();
   /// Makes `result`, a new tensor, this node's next result. An undefined one only takes a place.
   static void attach(const std::shared_ptr<Node>& node, const Tensor& result);
 
-  /// Fills the next slot, unless none of the inputs in `needed_for` wants a gradient.
+  /// Whether a pass could need what is saved for these inputs.
+  bool may_need(InputRange needed_for) const;
+  /// Fills the next slot.
   void save(const Tensor& tensor, InputRange needed_for = {});
   void save(Scalar number);
   /// Throws if a slot can no longer be used.
@@ -87,6 +104,12 @@ class Node : Immovable {
   bool meets = false;
   /// Whether it picks some elements of its one input, and adds to just those of the gradient.
   bool picks = false;
+  /// Whether its result is its one input, so that gradients may go straight to that.
+  bool forwards = false;
+  Footprint footprint;
+  /// If its results are sharded, the layout of each that is. It then meets, and its derivative gets
+  /// the means of the ranks' cotangents, sharded.
+  std::vector<Array> outlines;
   std::vector<Edge> inputs;
   std::vector<Saved> saved;
   std::function<void(NodeContext&)> derivative;
@@ -102,6 +125,9 @@ class Node : Immovable {
 
   Node* next_to_destroy_ = nullptr;
 };
+
+/// Shows each edge of the graph behind a node, and goes on behind those for which it gets true.
+void walk_graph(const Node& from, FunctionRef<bool(const Edge&)> visit);
 
 /// Hears what the thread that made it does to graphs, until the end of its scope. This base class
 /// keeps new nodes from the watchers around it.

@@ -20,9 +20,10 @@ std::int64_t extent_of(const Dims& shape, const Dims& strides) {
 Tensor NodeContext::saved(std::size_t slot) const {
   const Saved& kept = node_->saved[slot];
   node_->check(kept);
-  if (recording() && kept.leaf) return TensorAccess::tensor(kept.leaf);
+  if (is_grad_enabled() && kept.leaf) return TensorAccess::tensor(kept.leaf);
   Tensor tensor = wrap(kept.array);
-  if (recording() && (kept.own_result || kept.node)) {
+  if (kept.tangents && tangents_flow()) TensorAccess::impl(tensor)->tangents = *kept.tangents;
+  if (is_grad_enabled() && (kept.own_result || kept.node)) {
     TensorImpl& impl = *TensorAccess::impl(tensor);
     impl.node = kept.own_result ? node_ : kept.node;
     impl.output = kept.output;
@@ -37,7 +38,7 @@ Operand NodeContext::operand(std::size_t slot) const {
 }
 
 bool NodeContext::needs_values(std::size_t input) const {
-  return needs(input) && !(options_.for_graph_only && node_->inputs[input].leaf);
+  return needs(input) && !(options_.for_graph_only && !node_->inputs[input].node);
 }
 
 Tensor NodeContext::take_spent(std::size_t slot) {
@@ -55,6 +56,10 @@ void NodeContext::give(std::size_t input, const Tensor& gradient) {
   if (!needs(input) || !gradient.defined()) return;
   if (is_anomaly_enabled()) check_gradient(*node_, input, gradient);
   sinks_[input].add(node_->inputs[input], gradient);
+}
+
+void NodeContext::give_sharded(std::size_t input, const Tensor& gradient) {
+  if (needs(input) && gradient.defined()) sinks_[input].add_sharded(node_->inputs[input], gradient);
 }
 
 void NodeContext::write(std::size_t input, Addend gradient) {

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "shardgrad/autograd/engine/sink.h"
+#include "shardgrad/autograd/forward/level.h"
 #include "shardgrad/autograd/grad_mode.h"
 
 namespace shardgrad::detail {
@@ -25,6 +26,8 @@ struct PassOptions {
   bool within_op = false;
   /// Whether the leaves' gradients are wanted only to be differentiated, and are never read.
   bool for_graph_only = false;
+  /// Whether the caller has asked for this rank's own gradients, and no means.
+  bool own = false;
 };
 
 /// What a derivative sees when a backward pass runs its node.
@@ -41,8 +44,10 @@ class NodeContext {
   /// Whether anything will read that gradient's elements. If not, any of its shape will do, so long
   /// as they have the right graph.
   bool needs_values(std::size_t input) const;
-  /// Whether the pass is itself recorded. If so, gradients must be made of differentiable ops.
-  static bool recording() { return is_grad_enabled(); }
+  /// Whether the pass is itself differentiated, in either mode. If so, gradients must be made of
+  /// differentiable ops.
+  static bool recording() { return is_grad_enabled() || tangents_flow(); }
+  const PassOptions& options() const { return options_; }
 
   const Node& node() const { return *node_; }
   const Edge& input(std::size_t i) const { return node_->inputs[i]; }
@@ -61,6 +66,9 @@ class NodeContext {
   void give(std::size_t input, const F& gradient) {
     if (needs(input)) give(input, gradient());
   }
+  /// The same for a gradient that is sharded like its input, and that every rank gives. It is then
+  /// never gathered. It follows a meeting on tensors.
+  void give_sharded(std::size_t input, const Tensor& gradient);
   /// The same for a kernel that writes straight into the dense array where the gradient is
   /// summed, which is float32 for a bfloat16 leaf. Only for a pass that is not recorded.
   void write(std::size_t input, Addend gradient);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <queue>
 
-#include <set>
-#include <unordered_set>
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/engine/recomputer.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
@@ -12,6 +10,8 @@
 
 namespace shardgrad::detail {
 namespace {
+
+constexpr const char* kBackwardThroughShards = "backward through grad or an op on Parameters";
 
 /// Tells the owners of whatever is sharded in a schedule how the pass goes.
 class Observers : Immovable {
@@ -45,33 +45,24 @@ class Observers : Immovable {
 
 }  // namespace
 
-Pass::Endpoint Pass::endpoint_of(const Edge& edge) {
-  return edge.node ? Endpoint(edge.node.get(), edge.output) : Endpoint(edge.leaf.get(), 0);
+void Pass::start_at(Edge output, const Tensor& cotangent, bool of_all) {
+  roots_.push_back(std::move(output));
+  cotangents_.emplace_back(cotangent, of_all);
 }
 
-void Pass::start_at(const Tensor& output, const Tensor& cotangent) {
-  roots_.push_back(Edge::to(output));
-  cotangents_.push_back(cotangent);
+Pass::Target& Pass::target_of(const Edge& edge) {
+  return covers(edge) ? captures_[{edge.node->identity, edge.output}] : targets_[endpoint_of(edge)];
 }
 
-void Pass::capture(const Tensor& input) {
-  const TensorImpl& impl = *TensorAccess::impl(input);
-  if (impl.node) {
-    captures_[{impl.node->identity, impl.output}];
-  } else {
-    targets_[{&impl, 0}];
-  }
+void Pass::capture(const Edge& edge) {
+  if (edge) target_of(edge);
 }
 
-void Pass::send(const Tensor& leaf, RankMean& mean, std::size_t i) {
-  targets_[{TensorAccess::impl(leaf).get(), 0}].mean = {.index = i, .mean = &mean};
+void Pass::send(const Edge& edge, RankMean& mean, std::size_t i) {
+  if (edge) target_of(edge).mean = {.index = i, .mean = &mean};
 }
 
-Tensor Pass::captured(const Tensor& input) const {
-  const TensorImpl& impl = *TensorAccess::impl(input);
-  return impl.node ? captures_.at({impl.node->identity, impl.output})
-                   : targets_.at({&impl, 0}).gradient;
-}
+Tensor Pass::captured(const Edge& edge) { return edge ? target_of(edge).gradient : Tensor(); }
 
 // An edge always leads to an older node, so a heap yields each node after all that use it.
 void Pass::find_tasks() {
@@ -95,16 +86,32 @@ void Pass::find_tasks() {
   sinks_.resize(sinks);
 }
 
+bool Pass::forwards(const Task& task) {
+  const Node& node = **task.node;
+  return node.forwards && !node.recomputer && !task.captures && !task.defers;
+}
+
 Sink Pass::sink_of(const Edge& edge) {
   if (covers(edge)) {
     const Task& task = *std::partition_point(tasks_.begin(), tasks_.end(), [&](const Task& t) {
       return (*t.node)->sequence > edge.node->sequence;
     });
-    return {.sum = task.runs || task.captures ? &sums_[task.first_sum + edge.output] : nullptr};
+    if (forwards(task)) return sinks_[task.first_sink];
+    // Terms go to a mean as they come, so that no rank holds the gradient of a whole model.
+    const auto capture =
+        task.captures ? captures_.find({edge.node->identity, edge.output}) : captures_.end();
+    const bool captured = capture != captures_.end();
+    const bool averaged = captured && capture->second.mean.needed();
+    if (task.mean && task.mean->sum(edge.output).defined() && (averaged || !captured)) {
+      return {.index = edge.output, .mean = task.mean.get()};
+    }
+    if (averaged && !task.runs) return capture->second.mean;
+    return {.sum = task.runs || captured ? &sums_[task.first_sum + edge.output] : nullptr};
   }
   if (options_.accumulate) {
     const bool wanted = edge.leaf && edge.leaf->requires_grad;
-    return {.leaf = wanted && (options_.within_op || admits_gradient(edge.leaf))};
+    const bool admitted = wanted && (options_.within_op || admits_gradient(edge.leaf));
+    return {.leaf = admitted ? edge.leaf.get() : nullptr};
   }
   const auto found = targets_.find(endpoint_of(edge));
   if (found == targets_.end() || (edge.leaf && !edge.leaf->requires_grad)) return {};
@@ -116,13 +123,58 @@ void Pass::find_sinks() {
   for (auto task = tasks_.rbegin(); task != tasks_.rend(); ++task) {
     const Node& node = **task->node;
     // Another rank may need what this one does not, so a pass of all ranks skips no meeting.
-    task->runs = node.meets && (options_.accumulate || options_.of_all_ranks);
+    task->runs =
+        node.meets && node.identity > oldest_ && (options_.accumulate || options_.of_all_ranks);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      sinks_[task->first_sink + i] = sink_of(node.inputs[i]);
-      task->runs = task->runs || sinks_[task->first_sink + i].needed();
+      Sink& to = sinks_[task->first_sink + i];
+      to = deferral_ != nullptr && deferral_->defers(node, i) ? Sink{.deferred = true}
+                                                              : sink_of(node.inputs[i]);
+      task->defers = task->defers || to.deferred;
+      task->runs = task->runs || to.needed() || to.deferred;
     }
     const auto capture = captures_.lower_bound({node.identity, 0});
     task->captures = capture != captures_.end() && capture->first.first == node.identity;
+    task->runs = task->runs && !forwards(*task);
+  }
+}
+
+GradientOwners* Pass::open_means() {
+  const auto averages = [](const Task& task) {
+    return task.runs && !(*task.node)->outlines.empty();
+  };
+  if (std::none_of(tasks_.begin(), tasks_.end(), averages)) return nullptr;
+  if (!std::exchange(options_.of_all_ranks, true)) find_sinks();
+  GradientOwners* job = nullptr;
+  for (Task& task : tasks_) {
+    const Node& node = **task.node;
+    // A stretch has a pass of its own.
+    if (!averages(task) || (options_.create_graph && node.recomputer)) continue;
+    job = &gradient_owners_of(
+        *std::find_if(node.outlines.begin(), node.outlines.end(), std::mem_fn(&Array::defined)));
+    task.mean = RankMean::open(*job, Meeting(kBackwardThroughShards), node.outlines);
+  }
+  find_sinks();
+  return job;
+}
+
+void Pass::close_mean(Task& task, std::span<Tensor> cotangents) {
+  const Node& node = **task.node;
+  const std::unique_ptr<RankMean> mean = std::move(task.mean);
+  Meeting meeting(kBackwardThroughShards);
+  for (std::size_t i = 0; i < cotangents.size(); ++i) {
+    if (!node.outlines[i].defined()) continue;
+    if (cotangents[i].defined()) mean->add(i, std::exchange(cotangents[i], {}));
+    meeting.on(node.outlines[i]);
+  }
+  mean->owners().meet(meeting);
+  const std::vector<Tensor> means = mean->close();
+  for (std::uint32_t i = 0; i < means.size(); ++i) {
+    if (!means[i].defined()) continue;
+    cotangents[i] = means[i];
+    const auto capture = captures_.find({node.identity, i});
+    if (capture == captures_.end()) continue;
+    const Sink& to = capture->second.mean;
+    if (to.mean != nullptr) to.mean->add_sharded(*to.index, means[i]);
   }
 }
 
@@ -130,7 +182,7 @@ bool Pass::needs(std::size_t task, const Saved& slot) const {
   if ((*tasks_[task].node)->meets) return true;
   const std::size_t inputs = (*tasks_[task].node)->inputs.size();
   for (std::size_t i = slot.needed_for.first; i < inputs && i <= slot.needed_for.last; ++i) {
-    if (sink(task, i).needed()) return true;
+    if (sink(task, i).needed() || sink(task, i).deferred) return true;
   }
   return false;
 }
@@ -164,10 +216,9 @@ Schedule Pass::check_and_schedule() const {
     }
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const Sink& to = sink(task, i);
-      const Array* sum = to.mean != nullptr ? &to.mean->sum(*to.index)
-                         : to.leaf && node.inputs[i].leaf->sharded_leaf
-                             ? &node.inputs[i].leaf->array
-                             : nullptr;
+      const Array* sum = to.mean != nullptr                            ? &to.mean->sum(*to.index)
+                         : to.leaf != nullptr && to.leaf->sharded_leaf ? &to.leaf->array
+                                                                       : nullptr;
       if (sum != nullptr) schedule.contributions.push_back({task, sum->storage.get(), descending});
     }
   }
@@ -175,12 +226,13 @@ Schedule Pass::check_and_schedule() const {
 }
 
 void Pass::run_task(std::size_t index) {
-  const Task& task = tasks_[index];
+  Task& task = tasks_[index];
   const Node& node = **task.node;
   const std::span cotangents(sums_.data() + task.first_sum, node.outputs);
   for (std::uint32_t output = 0; task.captures && output < node.outputs; ++output) {
     add_captured({node.identity, output}, cotangents[output]);
   }
+  if (task.mean) close_mean(task, cotangents);
   const bool reached = index == 0 || node.meets ||
                        std::any_of(cotangents.begin(), cotangents.end(),
                                    [](const Tensor& cotangent) { return cotangent.defined(); });
@@ -188,6 +240,7 @@ void Pass::run_task(std::size_t index) {
     const TraceSpan traced("backward", node.name);
     // Once for each checkpoint that the node lies in.
     while (task.runner()->recomputer && lacks_values(index)) recompute(index);
+    if (task.defers) deferral_->take(node, *task.runner(), cotangents);
     const Scoped order(this_thread.order, node.order + 1);
     NodeContext context(options_, task.runner(), cotangents,
                         std::span(sinks_).subspan(task.first_sink));
@@ -209,7 +262,9 @@ void Pass::finish_task(std::size_t index) {
 void Pass::add_captured(const Result& result, const Tensor& gradient) {
   const auto found = captures_.find(result);
   if (found == captures_.end() || !gradient.defined()) return;
-  found->second = found->second.defined() ? found->second + gradient : gradient;
+  auto& [sum, to] = found->second;
+  if (to.mean != nullptr) return to.mean->add(*to.index, gradient);
+  sum = sum_or_either(sum, gradient);
 }
 
 void Pass::recompute(std::size_t index) {
@@ -226,120 +281,18 @@ void Pass::recompute(std::size_t index) {
   for (std::size_t i = 0; i < twins.size(); ++i) running[i]->twin = std::move(twins[i]);
 }
 
-/// Part of a recorded pass, as an inner pass over twins that can run again. It has those nodes to
-/// itself, so a later pass finishes with them at once, and keeps only what crosses the boundary.
-struct Pass::Stretch {
-  struct Start {
-    std::size_t node;
-    std::uint32_t output;
-    Tensor cotangent;
-  };
-
-  std::vector<Start> starts;
-  std::vector<std::pair<Edge, Sink>> exits;
-  std::set<Result> captures;
-  bool of_all_ranks = false;
-
-  /// The gradient of each exit that is no mean, and then of each capture.
-  std::vector<Tensor> run(const Nodes& twins) {
-    Pass pass({.retain_graph = true, .create_graph = true, .of_all_ranks = of_all_ranks});
-    pass.floor_ = twins.back()->sequence;
-    for (const auto& [node, output, cotangent] : starts) {
-      Edge& root = pass.roots_.emplace_back(Edge::to(cotangent));
-      root.node = twins[node];
-      root.leaf.reset();
-      root.output = output;
-      pass.cotangents_.push_back(cotangent);
-    }
-    for (auto& [edge, to] : exits) {
-      // Only the first call adds to a mean.
-      pass.targets_[endpoint_of(edge)].mean = {.index = to.index,
-                                               .mean = std::exchange(to.mean, nullptr)};
-    }
-    for (const Result& result : captures) pass.captures_[result];
-    pass.run();
-
-    std::vector<Tensor> gradients;
-    gradients.reserve(exits.size() + captures.size());
-    for (const auto& [edge, to] : exits) {
-      gradients.push_back(pass.targets_[endpoint_of(edge)].gradient);
-    }
-    for (const Result& result : captures) gradients.push_back(pass.captures_[result]);
-    return gradients;
-  }
-};
-
-std::size_t Pass::record_stretch(std::size_t first) {
-  const std::shared_ptr<Recomputer> recomputer = (*tasks_[first].node)->recomputer;
-  std::size_t end = first;
-  while (end < tasks_.size() && (*tasks_[end].node)->recomputer == recomputer) ++end;
-
-  // A node that picks from an outer tensor stays out, or each stretch would make a whole gradient.
-  std::unordered_set<const Node*> inside;
-  for (std::size_t index = end; index-- > first;) {
-    const Node& node = **tasks_[index].node;
-    if (!node.picks || lacks_values(index) || inside.contains(node.inputs.front().node.get())) {
-      inside.insert(&node);
-    }
-  }
-
-  const auto stretch = std::make_shared<Stretch>();
-  stretch->of_all_ranks = options_.of_all_ranks;
-  Nodes nodes;
-  std::set<Endpoint> known_exits;
-  for (std::size_t index = first; index < end; ++index) {
-    const Node& node = **tasks_[index].node;
-    if (!inside.contains(&node)) continue;
-    for (std::uint32_t output = 0; output < node.outputs; ++output) {
-      Tensor cotangent = std::move(sums_[tasks_[index].first_sum + output]);
-      // It may be the caller's own, and be filled again before the stretch runs a second time.
-      if (cotangent.defined() && cotangent.is_leaf() && !cotangent.is_sharded()) {
-        cotangent = cotangent.clone();
-      }
-      if (cotangent.defined() || node.meets) {
-        stretch->starts.push_back({nodes.size(), output, std::move(cotangent)});
-      }
-      if (captures_.contains({node.identity, output})) {
-        stretch->captures.emplace(node.identity, output);
-      }
-    }
-    nodes.push_back(*tasks_[index].node);
-    for (std::size_t input = 0; input < node.inputs.size(); ++input) {
-      const Edge& edge = node.inputs[input];
-      if (sink(index, input).needed() && !inside.contains(edge.node.get()) &&
-          known_exits.insert(endpoint_of(edge)).second) {
-        stretch->exits.emplace_back(edge, sink(index, input));
-      }
-    }
-  }
-
-  if (!stretch->starts.empty()) {
-    const std::vector<Tensor> gradients =
-        recomputer->differentiate(nodes, std::bind_front(&Stretch::run, stretch));
-    const Scoped order(this_thread.order, recomputer->order() + 1);
-    auto gradient = gradients.begin();
-    for (const auto& [edge, to] : stretch->exits) {
-      if (gradient->defined()) to.add(edge, *gradient);
-      ++gradient;
-    }
-    for (const Result& result : stretch->captures) add_captured(result, *gradient++);
-  }
-  for (std::size_t index = first; index < end; ++index) {
-    inside.contains(tasks_[index].node->get()) ? finish_task(index) : run_task(index);
-  }
-  return end;
-}
-
 void Pass::run() {
-  const EnableGrad mode(options_.create_graph);
+  const Scoped mode(this_thread.records, options_.create_graph);
   start_ = Node::make("backward");
   start_->inputs = std::move(roots_);
   start_->derivative = [this](NodeContext& c) {
-    for (std::size_t i = 0; i < cotangents_.size(); ++i) c.give(i, cotangents_[i]);
+    for (std::size_t i = 0; const auto& [cotangent, of_all] : std::exchange(cotangents_, {})) {
+      of_all ? c.give_sharded(i++, cotangent) : c.give(i++, cotangent);
+    }
   };
   // Nothing that is older than all the inputs leads to one.
   if (floor_ == 0 && targets_.empty() && !captures_.empty()) {
-    floor_ = captures_.begin()->first.first;
+    floor_ = oldest_ = captures_.begin()->first.first;
   }
   find_tasks();
   find_sinks();
@@ -347,6 +300,12 @@ void Pass::run() {
   // nodes.
   std::optional<GraphWatcher> aside;
   if (!options_.create_graph) aside.emplace();
+  GradientOwners* job = open_means();
+  job != nullptr ? job->all_or_none("the end of a backward pass", [&] { run_tasks(); })
+                 : run_tasks();
+}
+
+void Pass::run_tasks() {
   Observers observers;
   if (!options_.within_op) observers.pass_began(check_and_schedule());
   for (std::size_t index = 0; index < tasks_.size();) {

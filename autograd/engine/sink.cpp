@@ -2,23 +2,13 @@
 
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 
 namespace shardgrad::detail {
 namespace {
-
-/// Undoes broadcasting.
-Tensor sum_to(const Tensor& gradient, const Dims& shape) {
-  const Dims& from = gradient.shape();
-  const std::size_t added = from.size() - shape.size();
-  Dims dims;
-  for (std::size_t i = 0; i < from.size(); ++i) {
-    if (i < added || from[i] != shape[i - added]) dims.push_back(static_cast<std::int64_t>(i));
-  }
-  return reshape(sum(gradient, dims), shape);
-}
 
 bool exclusive(const Tensor& tensor) { return !tensor.requires_grad() && unshared(tensor); }
 
@@ -43,18 +33,35 @@ bool unshared(const Tensor& tensor) {
   return unseen(tensor) && array_of("backward", tensor).whole();
 }
 
+Tensor sum_to(const Tensor& gradient, const Dims& shape) {
+  const Dims& from = gradient.shape();
+  const std::size_t added = from.size() - shape.size();
+  Dims dims;
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    if (i < added || from[i] != shape[i - added]) dims.push_back(static_cast<std::int64_t>(i));
+  }
+  return reshape(sum(gradient, dims), shape);
+}
+
+Tensor sum_or_either(const Tensor& a, const Tensor& b) {
+  return a.defined() && b.defined() ? a + b : a.defined() ? a : b;
+}
+
 Tensor record_sum(Array total, const Tensor& a, const Tensor& b) {
-  return record("add", std::move(total), {a, b}, {}, [](NodeContext& c) {
-    c.give(0, c.cotangent());
-    c.give(1, c.cotangent());
-  });
+  return record(
+      "add", std::move(total), {a, b}, {},
+      [](NodeContext& c) {
+        c.give(0, c.cotangent());
+        c.give(1, c.cotangent());
+      },
+      kElementwise);
 }
 
 void Sink::add(const Edge& edge, const Tensor& gradient) const {
   if (gradient.shape() != edge.shape) return add(edge, sum_to(gradient, edge.shape));
   if (index) {
     if (mean != nullptr) mean->add(*index, gradient);
-  } else if (leaf || (sum->defined() && !is_grad_enabled() && exclusive(*sum))) {
+  } else if (leaf != nullptr || (sum->defined() && !NodeContext::recording() && exclusive(*sum))) {
     write(edge, [&](const Array& total, bool fresh) {
       accumulate(total, array_of("backward", gradient), fresh);
     });
@@ -67,9 +74,23 @@ void Sink::add(const Edge& edge, const Tensor& gradient) const {
   }
 }
 
+void Sink::add_sharded(const Edge& edge, const Tensor& gradient) const {
+  if (mean != nullptr) return mean->add_sharded(*index, gradient);
+  if (leaf == nullptr || !leaf->sharded_leaf) return add(edge, gradient);
+  const Array& parameter = leaf->array;
+  GradientOwners& owners = gradient_owners_of(parameter);
+  const Array piece = owners.local(array_of("backward", gradient));
+  const Array total = owners.gradient(parameter);
+  if (!total.defined()) {
+    return owners.set_gradient(parameter, copied(piece, widened(parameter.dtype())));
+  }
+  accumulate(owners.local(total), piece, false);
+  owners.written(total);
+}
+
 void Sink::write(const Edge& edge, Addend gradient) const {
   if (index) return mean->add(*index, gradient);
-  if (leaf) return write_to_leaf(*edge.leaf, gradient);
+  if (leaf != nullptr) return write_to_leaf(*leaf, gradient);
   if (sum->defined() && exclusive(*sum)) return gradient(array_of("backward", *sum), false);
   Array total = Array::empty("backward", edge.shape, edge.dtype, edge.device);
   gradient(total, true);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <vector>
 
 #include "shardgrad/autograd/tensor.h"
 #include "shardgrad/runtime/memory/array.h"
@@ -18,6 +19,19 @@ struct Followed {
   std::uint64_t serial, version;  ///< Of the storage.
 };
 
+/// How a tensor changes with the input of one level of forward mode; see forward/level.h.
+struct Tangent {
+  std::uint64_t level = 0;
+  Tensor first;
+  /// For a Laplacian, the sum of its second derivatives. Undefined stands for zeros.
+  Tensor second{};
+  /// For a Laplacian, where its rows lie, as the stride of `Samples`. 0 if that is not known.
+  std::int64_t rows = 0;
+  /// The op that may have mixed them, if there is one.
+  const char* mixed_by = nullptr;
+};
+using Tangents = std::vector<Tangent>;
+
 /// What copies of a `Tensor` share.
 struct TensorImpl {
   explicit TensorImpl(Array from) : array(std::move(from)) {}
@@ -29,6 +43,8 @@ struct TensorImpl {
   /// Whether this is the tensor that was sharded, or was made sharded, and not merely a view of
   /// it. Its gradient is then a mean over ranks, which its owners keep.
   bool sharded_leaf = false;
+  /// The same for a tensor that has a graph. `grad` gives it a sharded mean too.
+  bool sharded_result = false;
   /// Whether it was made for a model, or a module has shown it as a parameter.
   std::atomic<bool> parameter = false;
   /// The plain parameter that it is a view of, or was detached from.
@@ -36,6 +52,7 @@ struct TensorImpl {
   /// Whether `grad` has given it a gradient.
   std::atomic<bool> differentiated = false;
   Tensor grad;  ///< The gradient of a leaf that is not sharded.
+  Tangents tangents;
   std::unique_ptr<Followed> followed;
 
   /// Null unless it is a running statistic, and nothing else has written to it since.
@@ -88,14 +105,10 @@ inline Tensor wrap(Array array) {
 }
 
 /// Lets a view of a plain parameter know that.
-inline void note_view(const Tensor& view, const Tensor& of) {
-  const std::shared_ptr<TensorImpl>& base = TensorAccess::impl(of);
-  TensorImpl& impl = *TensorAccess::impl(view);
-  if (!base || base->array.storage != impl.array.storage || base->sharded_leaf) return;
-  impl.viewed = base->parameter ? base : base->viewed;
-}
-
+void note_view(const Tensor& view, const Tensor& of);
 /// `wrap`, for an array whose storage is new: if that is sharded, this is its own leaf.
 Tensor wrap_new(Array array);
+/// A constant like a tensor, which takes the memory of one element.
+Tensor repeated(Scalar value, const Tensor& like);
 
 }  // namespace shardgrad::detail

@@ -17,25 +17,31 @@ namespace {
 /// Records F(x), whose slope is a curve of x or of the result.
 template <class F>
 Tensor along_curve(const char* op, const Tensor& x, const Keep& of, Curve slope) {
-  return record(op, pointwise<F>(op, {x}), {x}, {of},
-                [slope](NodeContext& c) { give_slope(c, slope); });
+  return record(
+      op, pointwise<F>(op, {x}), {x}, {of}, [slope](NodeContext& c) { give_slope(c, slope); },
+      kElementwise);
 }
 
 Tensor relu_backward(const Tensor& g, const Tensor& y) {
-  return record("relu", pointwise<ReluBackward>("relu", {g, y}), {g, y}, {y}, [](NodeContext& c) {
-    c.give(0, [&] { return relu_backward(c.cotangent(), c.saved(0)); });
-    c.give(1, [&] { return flat_slope(c.saved(0)); });
-  });
+  return record(
+      "relu", pointwise<ReluBackward>("relu", {g, y}), {g, y}, {y},
+      [](NodeContext& c) {
+        c.give(0, [&] { return relu_backward(c.cotangent(), c.saved(0)); });
+        c.give(1, [&] { return flat_slope(c.saved(0)); });
+      },
+      kElementwise);
 }
 
 /// g where x is positive, and `slope` g elsewhere. With g = x it is the leaky ReLU itself.
 Tensor leak(const Tensor& g, const Tensor& x, double slope) {
   const Tensor y = where(x > 0, g.detach(), g.detach() * slope);
-  return record("leaky_relu", array_of("leaky_relu", y), {g, g.is_same(x) ? Tensor() : x}, {x},
-                [slope](NodeContext& c) {
-                  c.give(0, [&] { return leak(c.cotangent(), c.saved(0), slope); });
-                  c.give(1, [&] { return flat_slope(c.saved(0)); });
-                });
+  return record(
+      "leaky_relu", array_of("leaky_relu", y), {g, g.is_same(x) ? Tensor() : x}, {x},
+      [slope](NodeContext& c) {
+        c.give(0, [&] { return leak(c.cotangent(), c.saved(0), slope); });
+        c.give(1, [&] { return flat_slope(c.saved(0)); });
+      },
+      kElementwise);
 }
 
 }  // namespace
@@ -56,10 +62,12 @@ Tensor sigmoid(const Tensor& x) {
 Tensor softplus(const Tensor& x, double beta) {
   array_of("softplus", x);
   if (beta == 0 || !is_finite(beta)) fail("softplus: beta cannot be {}", beta);
-  return record("softplus", pointwise<Softplus>("softplus", {x, Operand(beta)}), {x}, {x},
-                [beta](NodeContext& c) {
-                  c.give(0, c.cotangent() * sigmoid(beta == 1 ? c.saved(0) : c.saved(0) * beta));
-                });
+  return record(
+      "softplus", pointwise<Softplus>("softplus", {x, Operand(beta)}), {x}, {x},
+      [beta](NodeContext& c) {
+        c.give(0, c.cotangent() * sigmoid(beta == 1 ? c.saved(0) : c.saved(0) * beta));
+      },
+      kElementwise);
 }
 
 Tensor silu(const Tensor& x) {

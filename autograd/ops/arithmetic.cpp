@@ -43,11 +43,15 @@ Array monomial(double k, const Tensor& x, double p) {
 
 /// Records k xᵖ. Its derivatives end at p = 0, and so never divide by x.
 Tensor power_of_number(Array value, double k, const Tensor& x, double p) {
-  return record("pow", std::move(value), {x}, {x}, [k, p](NodeContext& c) {
-    const Tensor base = c.saved(0);
-    if (p == 0) return c.give(0, flat_slope(base));
-    c.give(0, c.cotangent() * power_of_number(monomial(k * p, base, p - 1), k * p, base, p - 1));
-  });
+  return record(
+      "pow", std::move(value), {x}, {x},
+      [k, p](NodeContext& c) {
+        const Tensor base = c.saved(0);
+        if (p == 0) return c.give(0, flat_slope(base));
+        c.give(0,
+               c.cotangent() * power_of_number(monomial(k * p, base, p - 1), k * p, base, p - 1));
+      },
+      kElementwise);
 }
 
 /// Records k xʸ. Where one factor of a derivative is 0 and another infinite, the base steps aside.
@@ -75,46 +79,57 @@ Tensor power_of_tensor(Array value, const Operand& k, const Operand& x, const Op
           return g * c.saved(3) * log(where(logical_and(base == 0, power >= 0), 1, base));
         });
         c.give(2, [&] { return g * pow(c.saved(0), power); });
-      });
+      },
+      kElementwise);
 }
 
 }  // namespace
 
 Tensor operator+(const Operand& a, const Operand& b) {
-  return record("add", pointwise<Add>("add", {a, b}), {a, b}, {}, [](NodeContext& c) {
-    c.give(0, c.cotangent());
-    c.give(1, c.cotangent());
-  });
+  return record(
+      "add", pointwise<Add>("add", {a, b}), {a, b}, {},
+      [](NodeContext& c) {
+        c.give(0, c.cotangent());
+        c.give(1, c.cotangent());
+      },
+      kElementwise);
 }
 
 Tensor operator-(const Operand& a, const Operand& b) {
-  return record("sub", signed_result("sub", pointwise<Sub>("sub", {a, b})), {a, b}, {},
-                [](NodeContext& c) {
-                  c.give(0, c.cotangent());
-                  c.give(1, [&] { return -c.cotangent(); });
-                });
+  return record(
+      "sub", signed_result("sub", pointwise<Sub>("sub", {a, b})), {a, b}, {},
+      [](NodeContext& c) {
+        c.give(0, c.cotangent());
+        c.give(1, [&] { return -c.cotangent(); });
+      },
+      kElementwise);
 }
 
 Tensor operator*(const Operand& a, const Operand& b) {
-  return record("mul", pointwise<Mul>("mul", {a, b}), {a, b},
-                {{a, for_input(1)}, {b, for_input(0)}}, [](NodeContext& c) {
-                  c.give(0, [&] { return c.cotangent() * c.operand(1); });
-                  c.give(1, [&] { return c.cotangent() * c.operand(0); });
-                });
+  return record(
+      "mul", pointwise<Mul>("mul", {a, b}), {a, b}, {{a, for_input(1)}, {b, for_input(0)}},
+      [](NodeContext& c) {
+        c.give(0, [&] { return c.cotangent() * c.operand(1); });
+        c.give(1, [&] { return c.cotangent() * c.operand(0); });
+      },
+      kElementwise);
 }
 
 Tensor operator/(const Operand& a, const Operand& b) {
-  return record("div", pointwise<Div>("div", {a, b}), {a, b}, {b, {kResult, for_input(1)}},
-                [](NodeContext& c) {
-                  const Tensor scaled = c.cotangent() / c.operand(0);
-                  c.give(0, scaled);
-                  c.give(1, [&] { return -scaled * c.saved(1); });
-                });
+  return record(
+      "div", pointwise<Div>("div", {a, b}), {a, b}, {b, {kResult, for_input(1)}},
+      [](NodeContext& c) {
+        const Tensor scaled = c.cotangent() / c.operand(0);
+        c.give(0, scaled);
+        c.give(1, [&] { return -scaled * c.saved(1); });
+      },
+      kElementwise);
 }
 
 Tensor operator-(const Tensor& x) {
-  return record("neg", signed_result("neg", pointwise<Neg>("neg", {x})), {x}, {},
-                [](NodeContext& c) { c.give(0, -c.cotangent()); });
+  return record(
+      "neg", signed_result("neg", pointwise<Neg>("neg", {x})), {x}, {},
+      [](NodeContext& c) { c.give(0, -c.cotangent()); }, kElementwise);
 }
 
 Tensor pow(const Operand& x, const Operand& y) {
@@ -133,11 +148,18 @@ Tensor pow(const Operand& x, const Operand& y) {
 }
 
 Tensor square(const Tensor& x) {
-  return record("square", pointwise<Mul>("square", {x, x}), {x}, {x},
-                [](NodeContext& c) { c.give(0, c.cotangent() * 2 * c.saved(0)); });
+  return record(
+      "square", pointwise<Mul>("square", {x, x}), {x}, {x},
+      [](NodeContext& c) { c.give(0, c.cotangent() * 2 * c.saved(0)); }, kElementwise);
 }
 
 Tensor sqrt(const Tensor& x) {
+  // An optimizer takes the root of a mean square, which is 0 where all gradients have been.
+  if (this_thread.rewriter != nullptr) {
+    return from_result<Sqrt>("sqrt", x, [](const Tensor& g, const Tensor& y) {
+      return g / where(y == 0, INFINITY, 2 * y);
+    });
+  }
   return from_result<Sqrt>("sqrt", x, [](const Tensor& g, const Tensor& y) { return g / (2 * y); });
 }
 

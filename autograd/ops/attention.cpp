@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/ops/attention.h"
 
+#include "shardgrad/autograd/forward/level.h"
 #include "shardgrad/autograd/ops/attention/fused.h"
 #include "shardgrad/autograd/ops/attention/tiled.h"
 #include "shardgrad/autograd/ops/view.h"
@@ -52,7 +53,7 @@ Tensor constant_mask(const Tensor& mask, std::span<const Tensor> operands) {
   bool recorded = false;
   for (const Tensor& x : operands) {
     room += x.numel();
-    recorded = recorded || (is_grad_enabled() && x.requires_grad());
+    recorded = recorded || is_differentiated(x);
   }
   const bool copies =
       recorded && is_floating(mask.dtype()) &&
@@ -142,7 +143,9 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                by_heads(to(key, dtype), batch, key_heads),
                                by_heads(to(value, dtype), batch, key_heads)};
   Tensor mask = options.attn_mask;
-  if (mask.defined() && !mask.requires_grad()) mask = constant_mask(mask, operands);
+  if (mask.defined() && !mask.requires_grad() && !has_tangent(mask)) {
+    mask = constant_mask(mask, operands);
+  }
   operands.push_back(mask.defined() ? mask_by_heads(mask, batch) : mask);
   const AttentionShape shape = shape_of(operands[0], operands[1], options);
 

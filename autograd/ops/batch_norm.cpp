@@ -1,5 +1,6 @@
 #include "shardgrad/autograd/ops/parts/batch_norm.h"
 
+#include "shardgrad/autograd/forward/level.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/parts/channel_norm.h"
@@ -30,7 +31,7 @@ void check_operands(const Tensor& x, const std::array<Tensor, 4>& vectors,
       fail("{}: a {} of {} on {} does not fit the channels of {} on {}", kBatchNorm, names[i],
            vector.shape(), vector.device(), x.shape(), x.device());
     }
-    if (options.training && i < 2 && vector.requires_grad()) {
+    if (options.training && i < 2 && (vector.requires_grad() || has_tangent(vector))) {
       fail("{}: the {} requires a gradient; show it to the visitor as a buffer", kBatchNorm,
            names[i]);
     }
@@ -89,25 +90,26 @@ Tensor normalise_batch(const Tensor& x, const RunningStatistics& running, const 
                        const Tensor& bias, const BatchNormOptions& options, std::int64_t layer) {
   check_operands(x, {running.mean, running.variance, weight, bias}, options);
   check_counter(running.batches);
-  if (!options.training && is_grad_enabled() &&
-      (running.mean.requires_grad() || running.variance.requires_grad())) {
+  if (!options.training &&
+      (is_differentiated(running.mean) || is_differentiated(running.variance))) {
     return by_running_formula(x, running, weight, bias, options.eps);
   }
   BatchNormPass pass{.eps = options.eps,
                      .x = array_of(kBatchNorm, x),
                      .weight = optional_array_of(weight),
                      .bias = optional_array_of(bias)};
-  ChannelNorm norm{options.eps};
+  ChannelNorm norm{.eps = options.eps, .of_batch = options.training};
   const Array y = Array::empty(kBatchNorm, x.shape(), x.dtype(), x.device());
   pass.statistics =
       Array::empty(kBatchNorm, {x.size(1), BatchNormCall::kStatistics}, DType::Float64, x.device());
   const std::shared_ptr<GradientOwners>& peers = GradientOwners::of(options.across);
   if (options.training) {
     const Axis axis = axis_of(x.shape(), 1);
-    GradientOwners::Tally batch{axis.outer * axis.inner, is_grad_enabled() && x.requires_grad()};
+    GradientOwners::Tally batch{axis.outer * axis.inner, is_differentiated(x)};
     if (peers) {
-      batch = peers->tally(meeting_at(layer, {&weight, &bias, &running.mean}).flag(batch.raised),
-                           batch.total);
+      batch = peers->tally(
+          in_these_modes(meeting_at(layer, {&weight, &bias, &running.mean})).flag(batch.raised),
+          batch.total);
     }
     if (batch.total == 1) {
       fail("{}: {} has one value a channel, and so no variance; call eval(), or use a larger batch",
@@ -116,7 +118,7 @@ Tensor normalise_batch(const Tensor& x, const RunningStatistics& running, const 
     pass.count = static_cast<double>(batch.total);
     if (batch.total > 0) {
       peers ? measure_over_ranks(*peers, pass) : pass.sum();
-      if (batch.raised) norm = {options.eps, pass.count, peers, batch.call};
+      if (batch.raised) norm = {options.eps, pass.count, peers, batch.call, true};
     }
   } else {
     pass.origin = array_of(kBatchNorm, running.mean);

@@ -48,9 +48,15 @@ Tensor framed(const Tensor& x, const Margins& margins, Scalar value) {
   Array out = Array::empty("pad", shape, array.dtype(), array.device());
   assign(out, value);
   assign(margins.inside(out), margins.reversed().inside(array));
-  return record("pad", std::move(out), {x}, {}, [margins](NodeContext& c) {
-    c.give(0, framed(c.cotangent(), margins.reversed(), 0));
-  });
+  DimSet padded;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (margins.before[i] != 0 || margins.after[i] != 0) padded.bits |= 1U << i;
+  }
+  return record(
+      "pad", std::move(out), {x}, {},
+      [margins](NodeContext& c) { c.give(0, framed(c.cotangent(), margins.reversed(), 0)); },
+      {Footprint::along(padded, shape.size()).moving(),
+       [&](const Tensor& t) { return framed(t, margins, 0); }});
 }
 
 /// column − row, for each element of the matrices of x.

@@ -24,22 +24,27 @@ Tensor choose(const char* op, const Tensor& condition, const Operand& a, const O
   if (array_of(op, condition).dtype() != DType::Bool) {
     fail("{}: the condition is {}, not bool; compare it, as in `mask != 0`", op, condition.dtype());
   }
-  return record(op, pointwise<Where>(op, {condition, a, b}, Yields::Promoted, 1), {a, b},
-                {condition}, [](NodeContext& c) {
-                  c.give(0, [&] { return where(c.saved(0), c.cotangent(), 0); });
-                  c.give(1, [&] { return where(c.saved(0), 0, c.cotangent()); });
-                });
+  return record(
+      op, pointwise<Where>(op, {condition, a, b}, Yields::Promoted, 1), {a, b}, {condition},
+      [](NodeContext& c) {
+        c.give(0, [&] { return where(c.saved(0), c.cotangent(), 0); });
+        c.give(1, [&] { return where(c.saved(0), 0, c.cotangent()); });
+      },
+      kElementwise);
 }
 
 template <class F>
 Tensor extreme(const char* op, const Operand& a, const Operand& b) {
-  return record(op, pointwise<F>(op, {a, b}), {a, b}, {a, b}, [](NodeContext& c) {
-    const Operand low = c.operand(std::is_same_v<F, Maximum> ? 0 : 1);
-    const Operand high = c.operand(std::is_same_v<F, Maximum> ? 1 : 0);
-    const Tensor shared = where(low == high, c.cotangent() / 2, c.cotangent());
-    c.give(0, [&] { return where(low < high, 0, shared); });
-    c.give(1, [&] { return where(high < low, 0, shared); });
-  });
+  return record(
+      op, pointwise<F>(op, {a, b}), {a, b}, {a, b},
+      [](NodeContext& c) {
+        const Operand low = c.operand(std::is_same_v<F, Maximum> ? 0 : 1);
+        const Operand high = c.operand(std::is_same_v<F, Maximum> ? 1 : 0);
+        const Tensor shared = where(low == high, c.cotangent() / 2, c.cotangent());
+        c.give(0, [&] { return where(low < high, 0, shared); });
+        c.give(1, [&] { return where(high < low, 0, shared); });
+      },
+      kElementwise);
 }
 
 }  // namespace
@@ -90,12 +95,15 @@ Tensor clamp(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> m
   Tensor y = x;
   if (min) y = wrap(pointwise<Maximum>("clamp", {y, Operand(*min)}));
   if (max) y = wrap(pointwise<Minimum>("clamp", {y, Operand(*max)}));
-  return record("clamp", array_of("clamp", y), {x}, {x}, [min, max](NodeContext& c) {
-    Tensor g = c.cotangent();
-    if (min) g = where(c.saved(0) >= *min, g, 0);
-    if (max) g = where(c.saved(0) <= *max, g, 0);
-    c.give(0, g);
-  });
+  return record(
+      "clamp", array_of("clamp", y), {x}, {x},
+      [min, max](NodeContext& c) {
+        Tensor g = c.cotangent();
+        if (min) g = where(c.saved(0) >= *min, g, 0);
+        if (max) g = where(c.saved(0) <= *max, g, 0);
+        c.give(0, g);
+      },
+      kElementwise);
 }
 
 }  // namespace shardgrad

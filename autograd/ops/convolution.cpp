@@ -34,8 +34,18 @@ Tensor third_factor(const Convolution& convolution, Factor wanted, const Factors
   const Tensor& second = factors[after(wanted, 2)];
   const Array out = Array::empty(convolution.op, shape, first.dtype(), first.device());
   convolution.compute(wanted, arrays_with(factors, wanted, out), true);
+  const int filters = wanted == Convolution::Pixels ? 0 : 1;  // which input they are
+  const bool batched = wanted != Convolution::Filters && first.dim() == second.dim();
+  const auto tangents = bilinear(first, second, [&](const Tensor& a, const Tensor& b) {
+    Factors others;
+    others[after(wanted, 1)] = a;
+    others[after(wanted, 2)] = b;
+    return third_factor(convolution, wanted, others, shape);
+  });
 
-  const auto derivative = [convolution, wanted](NodeContext& c) {
+  const auto derivative = [convolution, wanted, batched](NodeContext& c) {
+    Convolution part = convolution;
+    if (batched) part.window.images = c.cotangent().size(0);
     for (const std::size_t input : {0U, 1U}) {
       if (!c.needs(input)) continue;
       const Factor missing = after(wanted, input + 1);
@@ -43,16 +53,19 @@ Tensor third_factor(const Convolution& convolution, Factor wanted, const Factors
       known[wanted] = c.cotangent();
       known[after(wanted, 2 - input)] = c.saved(1 - input);
       if (NodeContext::recording()) {
-        c.give(input, third_factor(convolution, missing, known, c.input(input).shape));
+        c.give(input, third_factor(part, missing, known, c.input(input).shape));
       } else {
         c.write(input, [&](const Array& sum, bool fresh) {
-          convolution.compute(missing, arrays_with(known, missing, sum), fresh);
+          part.compute(missing, arrays_with(known, missing, sum), fresh);
         });
       }
     }
   };
   return record(convolution.op, out, {first, second},
-                {{first, for_input(1)}, {second, for_input(0)}}, derivative);
+                {{first, for_input(1)}, {second, for_input(0)}}, derivative,
+                {batched ? Footprint::leading(1).with_weights({filters}, {filters}) : Footprint(),
+                 {},
+                 tangents});
 }
 
 /// The number of channels that come out.

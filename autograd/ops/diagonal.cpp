@@ -48,7 +48,8 @@ Tensor laid(const Tensor& values, const Diagonal& diagonal, const Dims& shape) {
 Tensor taken(const Tensor& x, const Diagonal& diagonal) {
   return record(
       "diagonal", diagonal.of(array_of("diagonal", x)), {x}, {},
-      [diagonal](NodeContext& c) { c.give(0, laid(c.cotangent(), diagonal, c.input(0).shape)); });
+      [diagonal](NodeContext& c) { c.give(0, laid(c.cotangent(), diagonal, c.input(0).shape)); },
+      {Footprint::leading(std::min(diagonal.rows, diagonal.columns)).moving()});
 }
 
 }  // namespace

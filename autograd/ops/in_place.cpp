@@ -1,4 +1,8 @@
+#include "shardgrad/autograd/forward/level.h"
 #include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/rules/rewriter.h"
 #include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -10,19 +14,21 @@ using namespace detail::functors;
 
 namespace {
 
-/// `kernel(out, operand)` on the target. `instead` is the op to use in a recorded program.
+/// `kernel(out, operand)` on the target. `instead` is the op to use in a recorded program, and
+/// `recorded()` is its result.
 template <class Kernel>
-Tensor write(Meeting meeting, const char* instead, const Tensor& target, const Operand& operand,
-             Kernel kernel) {
+Tensor write(Meeting meeting, const char* instead, FunctionRef<Tensor()> recorded,
+             const Tensor& target, const Operand& operand, Kernel kernel) {
   const char* op = meeting.kind();
+  if (this_thread.rewriter != nullptr) return this_thread.rewriter->write(op, target, recorded());
   const std::optional<Scalar>& number = TensorAccess::number(operand);
   const Tensor& other = TensorAccess::tensor(operand);
   checked_by_all(op, {&target, 1}, [&] {
-    const bool recorded =
-        impl_of(op, target).requires_grad ||
-        (!number && impl_of(op, other).requires_grad && is_floating(target.dtype()));
+    array_of(op, target);
     if (!number) array_of(op, other);
-    if (!is_grad_enabled() || !recorded) return;
+    if (!is_differentiated(target) && !(is_differentiated(other) && is_floating(target.dtype()))) {
+      return;
+    }
     fail(
         "{}: an in-place write to {} cannot be recorded; to change a parameter hold an "
         "sg::NoGrad, and inside a computation write `{}`",
@@ -48,11 +54,15 @@ void check_fits(const char* op, const Tensor& target, const Operand& operand) {
 }
 
 template <class F>
-Tensor combine(const char* op, const char* instead, const Tensor& target, const Operand& other) {
+Tensor combine(const char* op, const char* instead,
+               Tensor (*recorded)(const Operand&, const Operand&), const Tensor& target,
+               const Operand& other) {
   check_fits(op, target, other);
-  return write(Meeting(op), instead, target, other, [op](const Array& out, Input value) {
-    map<F>(op, out, {out, value});
-  });
+  return write(
+      Meeting(op), instead, [&] { return recorded(target, other); }, target, other,
+      [op](const Array& out, Input value) {
+        map<F>(op, out, {out, value});
+      });
 }
 
 }  // namespace
@@ -63,15 +73,20 @@ Tensor Tensor::copy_(const Tensor& source) const {
     const Device own = array_of("copy_", *this).device();
     if (array_of("copy_", source).device() != own) values = source.to(own);
   });
-  return write(Meeting("copy_"), "t = source.clone()", *this, values, assign);
+  return write(
+      Meeting("copy_"), "t = source.clone()", [&] { return values; }, *this, values, assign);
 }
 
 Tensor Tensor::fill_(Scalar value) const {
-  return write(Meeting("fill_"), "t = sg::full_like(t, value)", *this, value, assign);
+  return write(
+      Meeting("fill_"), "t = sg::full_like(t, value)", [&] { return full_like(*this, value); },
+      *this, value, assign);
 }
 
 Tensor Tensor::zero_() const {
-  return write(Meeting("zero_"), "t = sg::zeros_like(t)", *this, false, assign);
+  return write(
+      Meeting("zero_"), "t = sg::zeros_like(t)", [&] { return zeros_like(*this); }, *this, false,
+      assign);
 }
 
 Tensor Tensor::add_(const Operand& other, Scalar alpha) const {
@@ -79,31 +94,35 @@ Tensor Tensor::add_(const Operand& other, Scalar alpha) const {
   const bool scales = alpha.as<double>() != 1;
   if (scales) check_fits("add_", *this, alpha);
   const char* instead = scales ? "t = t + alpha * other" : "t = t + other";
-  return write(Meeting("add_").with("alpha", alpha.as<double>()), instead, *this, other,
-               [&](const Array& out, Input value) {
-                 map<AddScaled>("add_", out, {out, value, alpha});
-               });
+  return write(
+      Meeting("add_").with("alpha", alpha.as<double>()), instead,
+      [&] { return *this + (scales ? Operand(Operand(alpha) * other) : other); }, *this, other,
+      [&](const Array& out, Input value) {
+        map<AddScaled>("add_", out, {out, value, alpha});
+      });
 }
 
 Tensor Tensor::sub_(const Operand& other) const {
-  return combine<Sub>("sub_", "t = t - other", *this, other);
+  return combine<Sub>("sub_", "t = t - other", operator-, *this, other);
 }
 
 Tensor Tensor::mul_(const Operand& other) const {
-  return combine<Mul>("mul_", "t = t * other", *this, other);
+  return combine<Mul>("mul_", "t = t * other", operator*, *this, other);
 }
 
 Tensor Tensor::div_(const Operand& other) const {
   floating_array_of("div_", *this);
-  return combine<Div>("div_", "t = t / other", *this, other);
+  return combine<Div>("div_", "t = t / other", operator/, *this, other);
 }
 
 Tensor Tensor::lerp_(const Tensor& end, double weight) const {
   floating_array_of("lerp_", *this);
-  return write(Meeting("lerp_").with("weight", weight), "t = t + weight * (end - t)", *this, end,
-               [&](const Array& out, Input value) {
-                 map<Lerp>("lerp_", out, {out, value, Scalar(weight)});
-               });
+  return write(
+      Meeting("lerp_").with("weight", weight), "t = t + weight * (end - t)",
+      [&] { return *this + weight * (end - *this); }, *this, end,
+      [&](const Array& out, Input value) {
+        map<Lerp>("lerp_", out, {out, value, Scalar(weight)});
+      });
 }
 
 Tensor Tensor::clamp_(std::optional<Scalar> min, std::optional<Scalar> max) const {
@@ -114,10 +133,12 @@ Tensor Tensor::clamp_(std::optional<Scalar> min, std::optional<Scalar> max) cons
     check_fits("clamp_", *this, *bound);
     meeting.with(name, bound->as<double>());
   }
-  return write(meeting, "t = sg::clamp(t, min, max)", *this, 0, [&](const Array& out, Input) {
-    if (min) map<Maximum>("clamp_", out, {out, *min});
-    if (max) map<Minimum>("clamp_", out, {out, *max});
-  });
+  return write(
+      meeting, "t = sg::clamp(t, min, max)", [&] { return clamp(min, max); }, *this, 0,
+      [&](const Array& out, Input) {
+        if (min) map<Maximum>("clamp_", out, {out, *min});
+        if (max) map<Minimum>("clamp_", out, {out, *max});
+      });
 }
 
 }  // namespace shardgrad

@@ -16,6 +16,8 @@ using namespace detail;
 
 namespace {
 
+constexpr const char* kEmbedding = "embedding";
+
 /// Which entries of a table are picked. `take` and `put` are each other's derivative.
 struct Picking {
   const char* op;
@@ -57,7 +59,7 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
         .take(pins.stream(), picking.call(table, indices, {pins[0], DType::Int64}),
               {pins[1], table.dtype()}, {pins[2], table.dtype()});
   }
-  return picked(record(op, std::move(out), {x}, {index}, [picking](NodeContext& c) {
+  const auto derivative = [picking](NodeContext& c) {
     if (NodeContext::recording()) {
       const Tensor sum = c.take_sum(0);
       return c.give(0, put(picking, sum, array_of(picking.op, sum), c.saved(0), c.cotangent()));
@@ -67,7 +69,14 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
       add_picked(picking, sum, array_of(picking.op, c.saved(0)),
                  array_of(picking.op, c.cotangent()));
     });
-  }));
+  };
+  // Rows of a parameter are an embedding, whatever the op is called.
+  const bool embeds = picking.dim == 0 && !picking.per_element && (x.is_leaf() || op == kEmbedding);
+  const Footprint footprint = embeds ? Footprint::leading(index.dim()).with_weights({0}, {})
+                                     : Footprint::along(picking.dim, shape.size()).moving();
+  const auto again = [&](const Tensor& t) { return take(picking, t, index, shape); };
+  return record(op, std::move(out), {x}, {index}, derivative,
+                {.footprint = footprint, .linear = again, .picks = true});
 }
 
 Tensor put(const Picking& picking, const Tensor& x, Array out, const Tensor& index,
@@ -75,10 +84,12 @@ Tensor put(const Picking& picking, const Tensor& x, Array out, const Tensor& ind
   const char* op = picking.op;
   add_picked(picking, out, array_of(op, index), array_of(op, source));
   return record(
-      op, std::move(out), {x, source}, {{index, for_input(1)}}, [picking](NodeContext& c) {
+      op, std::move(out), {x, source}, {{index, for_input(1)}},
+      [picking](NodeContext& c) {
         c.give(0, c.cotangent());
         c.give(1, [&] { return take(picking, c.cotangent(), c.saved(0), c.input(1).shape); });
-      });
+      },
+      {x.dim() == source.dim() ? Footprint::along(picking.dim, x.dim()).moving() : Footprint()});
 }
 
 const Dims& index_shape(const char* op, const Tensor& index) {
@@ -177,7 +188,7 @@ Tensor embedding(const Tensor& index, const Tensor& weight) {
   }
   Dims shape = index_shape("embedding", index);
   shape.push_back(weight.size(1));
-  return take({"embedding", 0, false}, weight, index, shape);
+  return take({kEmbedding, 0, false}, weight, index, shape);
 }
 
 Tensor one_hot(const Tensor& index, std::optional<std::int64_t> num_classes) {

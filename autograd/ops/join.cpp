@@ -18,13 +18,23 @@ Tensor record_joined(const Array& joined, const std::vector<Tensor>& tensors, st
   for (const Tensor& tensor : tensors) operands.push_back(&array_of("cat", tensor));
   inherit_origin(joined, operands);
   Tensor result = wrap(joined);
-  record_many("cat", tensors, {&result, 1}, [along](NodeContext& c) {
-    std::vector<std::int64_t> sizes;
-    for (const Edge& input : c.node().inputs) sizes.push_back(input.shape[along]);
-    const std::vector<Tensor> parts =
-        split_with_sizes(c.cotangent(), sizes, static_cast<std::int64_t>(along));
-    for (std::size_t i = 0; i < parts.size(); ++i) c.give(i, parts[i]);
-  });
+  const auto tangents = [&](std::span<const Tensor> t) {
+    std::vector<Tensor> parts;
+    for (const Tensor& like : tensors) {
+      const Tensor& part = t[parts.size()];
+      parts.push_back(part.defined() ? part : repeated(0, like));
+    }
+    return std::vector{cat(parts, static_cast<std::int64_t>(along))};
+  };
+  record_many("cat", tensors, {&result, 1}, {},
+              [along](NodeContext& c) {
+                std::vector<std::int64_t> sizes;
+                for (const Edge& input : c.node().inputs) sizes.push_back(input.shape[along]);
+                const std::vector<Tensor> parts =
+                    split_with_sizes(c.cotangent(), sizes, static_cast<std::int64_t>(along));
+                for (std::size_t i = 0; i < parts.size(); ++i) c.give(i, parts[i]);
+              },
+              {Footprint::along(along, joined.rank()).moving(), {}, tangents});
   return result;
 }
 
@@ -137,19 +147,25 @@ std::vector<Tensor> split_with_sizes(const Tensor& x, const std::vector<std::int
   if (start != array.shape[along]) {
     fail("split: the sizes add up to {}, short of dimension {} of {}", start, dim, array.shape);
   }
-  record_many("split", {&x, 1}, parts, [sizes, along, dim](NodeContext& c) {
-    const Edge& input = c.input(0);
-    const std::optional<Array> whole = rejoined(c, along);
-    std::vector<Tensor> cotangents;
-    for (std::size_t i = 0; i < sizes.size(); ++i) {
-      Dims shape = input.shape;
-      shape[along] = sizes[i];
-      cotangents.push_back(c.cotangent(i).defined()
-                               ? c.cotangent(i)
-                               : wrap(filled({}, 0, input.dtype, input.device).expanded(shape)));
-    }
-    c.give(0, whole ? record_joined(*whole, cotangents, along) : cat(cotangents, dim));
-  });
+  const auto tangents = [&](std::span<const Tensor> t) {
+    return split_with_sizes(t[0], sizes, dim);
+  };
+  record_many("split", {&x, 1}, parts, {},
+              [sizes, along, dim](NodeContext& c) {
+                const Edge& input = c.input(0);
+                const std::optional<Array> whole = rejoined(c, along);
+                std::vector<Tensor> cotangents;
+                for (std::size_t i = 0; i < sizes.size(); ++i) {
+                  Dims shape = input.shape;
+                  shape[along] = sizes[i];
+                  cotangents.push_back(
+                      c.cotangent(i).defined()
+                          ? c.cotangent(i)
+                          : wrap(filled({}, 0, input.dtype, input.device).expanded(shape)));
+                }
+                c.give(0, whole ? record_joined(*whole, cotangents, along) : cat(cotangents, dim));
+              },
+              {Footprint::along(along, array.rank()).moving(), {}, tangents});
   return parts;
 }
 

@@ -32,6 +32,8 @@ Tensor square_matrices(const char* op, const Tensor& a) {
   return to(a, DType::Float64);
 }
 
+Footprint by_matrices(const Tensor& a) { return Footprint::leading(a.dim() - 2); }
+
 Tensor identity_like(const Tensor& a) { return eye(a.size(-1), {a.dtype(), a.device()}); }
 
 /// A kernel's operands and then its results, for one matrix of the batch.
@@ -81,19 +83,23 @@ Tensor solved(const char* op, const Tensor& a, const Tensor& b) {
       on_host(op, "singular", {a, b}, {b.shape()}, [&](std::int64_t n, const Pointers& p) {
         return cpu::solve(n, columns, p[0], p[1], p[2]);
       })[0];
-  return record(op, x, {a, b}, {a, {kResult, for_input(0)}}, [op](NodeContext& c) {
-    const Tensor db = solved(op, turned(c.saved(0)), c.cotangent());
-    c.give(0, [&] { return -matmul(db, turned(c.saved(1))); });
-    c.give(1, db);
-  });
+  return record(op, x, {a, b}, {a, {kResult, for_input(0)}},
+                [op](NodeContext& c) {
+                  const Tensor db = solved(op, turned(c.saved(0)), c.cotangent());
+                  c.give(0, [&] { return -matmul(db, turned(c.saved(1))); });
+                  c.give(1, db);
+                },
+                {by_matrices(a)});
 }
 
 Tensor inverse(const char* op, const Tensor& a) {
   const Tensor y = solved(op, a.detach(), expand(identity_like(a), a.shape()));
-  return record(op, array_of(op, y), {a}, {kResult}, [](NodeContext& c) {
-    const Tensor back = turned(c.saved(0));
-    c.give(0, -matmul(back, matmul(c.cotangent(), back)));
-  });
+  return record(op, array_of(op, y), {a}, {kResult},
+                [](NodeContext& c) {
+                  const Tensor back = turned(c.saved(0));
+                  c.give(0, -matmul(back, matmul(c.cotangent(), back)));
+                },
+                {by_matrices(a)});
 }
 
 /// a⁻¹ b, broadcast. One matrix is factorised once, however many b has.
@@ -165,7 +171,8 @@ Tensor cholesky(const Tensor& a, bool upper) {
   const Array lower =
       on_host(op, "not positive definite", {matrices}, {a.shape()},
               [](std::int64_t n, const Pointers& p) { return cpu::cholesky(n, p[0], p[1]); })[0];
-  const Tensor y = record(op, lower, {matrices}, {kResult}, differentiate_cholesky);
+  const Tensor y =
+      record(op, lower, {matrices}, {kResult}, differentiate_cholesky, {by_matrices(a)});
   return to(upper ? turned(y) : y, a.dtype());
 }
 
@@ -182,10 +189,13 @@ SignedLog slogdet(const Tensor& a) {
     assign(parts[0], Scalar(1));
     assign(parts[1], Scalar(0));
   }
-  const Tensor log_size = record(op, parts[1], {matrices}, {matrices}, [](NodeContext& c) {
-    const Tensor slopes = turned(inverse("the derivative of linalg::slogdet", c.saved(0)));
-    c.give(0, unsqueeze(unsqueeze(c.cotangent(), -1), -1) * slopes);
-  });
+  const Tensor log_size = record(
+      op, parts[1], {matrices}, {matrices},
+      [](NodeContext& c) {
+        const Tensor slopes = turned(inverse("the derivative of linalg::slogdet", c.saved(0)));
+        c.give(0, unsqueeze(unsqueeze(c.cotangent(), -1), -1) * slopes);
+      },
+      {by_matrices(a)});
   return {to(wrap(parts[0]), a.dtype()), to(log_size, a.dtype())};
 }
 
@@ -197,9 +207,8 @@ Eigensystem eigh(const Tensor& a, bool upper) {
       op, "not finite", {matrices}, {subshape(a.shape(), 0, a.dim() - 1), a.shape()},
       [](std::int64_t n, const Pointers& p) { return cpu::symmetric_eigen(n, p[0], p[1], p[2]); });
   const std::array results{wrap(parts[0]), wrap(parts[1])};
-  if (const auto node = record_many(op, {&matrices, 1}, results, differentiate_eigh)) {
-    for (const Tensor& result : results) node->save(result);
-  }
+  record_many(op, {&matrices, 1}, results, {results[0], results[1]}, differentiate_eigh,
+              {by_matrices(a)});
   return {to(results[0], a.dtype()), to(results[1], a.dtype())};
 }
 

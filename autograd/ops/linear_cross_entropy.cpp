@@ -1,7 +1,10 @@
+#include "shardgrad/autograd/checkpoint.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/parts/cross_entropy.h"
 #include "shardgrad/autograd/ops/parts/projection.h"
+#include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/autograd/recompute/tiling.h"
 #include "shardgrad/kernels/calls/elementwise.h"
@@ -116,6 +119,39 @@ Tensor total_loss(const Tiling& tiling, const Tensors& operands) {
                     slopes)[0];
 }
 
+Tensor row_by_row(const Tensors& operands, std::int64_t block, CrossEntropyOptions options) {
+  options.weight = {};
+  const auto tiling = [block, options](const Tensor& hidden, const Tensor& weight) {
+    return tiling_of(hidden.size(0), weight.size(0), block, options);
+  };
+  const Array losses = zero_losses(operands[Hidden].size(0), operands[Hidden]);
+  tiling(operands[Hidden], operands[Weight]).add_to(losses, {}, operands);
+  const auto derivative = [tiling](NodeContext& c) {
+    tiling(c.saved(Hidden), c.saved(Weight)).differentiate(c, needed_inputs(c));
+  };
+  const Footprint footprint =
+      Footprint::leading(1).with_weights({Weight, ClassWeights}, {Weight, ClassWeights});
+  return record_all(kLinearLoss, operands, {losses}, derivative, {}, {footprint})[0];
+}
+
+/// The losses or their sum, in forward mode. A block's logits serve their own tangent too.
+Tensor with_tangents(const Tensors& operands, std::int64_t block, CrossEntropyOptions options) {
+  const bool each_row = options.reduction == Reduction::None;
+  options.weight = {};
+  options.reduction = each_row ? Reduction::None : Reduction::Sum;
+  const std::int64_t rows = std::max<std::int64_t>(block / operands[Weight].size(0), 1);
+  const Tensors labels = split(operands[Labels], rows);
+  Tensors losses;
+  for (const Tensor& hidden : split(operands[Hidden], rows)) {
+    const auto loss = [first = rows * std::ssize(losses), options](const Tensors& part) {
+      return Tensors{block_loss(part, first, options)};
+    };
+    losses.push_back(checkpoint(
+        loss, {hidden, operands[Weight], labels[losses.size()], operands[ClassWeights]})[0]);
+  }
+  return each_row ? cat(losses) : sum(stack(losses));
+}
+
 void check_factors(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
   const Dims& shape = floating_array_of(kLinearLoss, hidden).shape;
   if (floating_array_of(kLinearLoss, weight).rank() != 2 || shape.empty() ||
@@ -151,15 +187,13 @@ Tensor detail::cross_entropy_by_blocks(const Tensor& hidden, const Tensor& weigh
     return each_row ? reshape(loss, labels.shape()) : loss;
   }
 
-  const Tiling tiling = tiling_of(rows, classes, block, options);
-  if (each_row) {
-    const Array losses = zero_losses(rows, hidden);
-    tiling.add_to(losses, {}, operands);
-    return reshape(tiling.record(operands, {losses})[0], labels.shape());
-  }
-  const Tensor total = total_loss(tiling, operands);
-  return options.reduction == Reduction::Sum ? total
-                                             : mean_by_labels(total, operands[Labels], options);
+  const Tensor losses = std::any_of(operands.begin(), operands.end(), has_tangent)
+                            ? with_tangents(operands, block, options)
+                        : each_row ? row_by_row(operands, block, options)
+                                   : total_loss(tiling_of(rows, classes, block, options), operands);
+  if (each_row) return reshape(losses, labels.shape());
+  return options.reduction == Reduction::Sum ? losses
+                                             : mean_by_labels(losses, operands[Labels], options);
 }
 
 Tensor linear_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,

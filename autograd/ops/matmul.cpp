@@ -31,11 +31,13 @@ Tensor batched(const Tensor& a, const Tensor& b) {
   Array out =
       Array::empty("matmul", with_sides(batch, a.size(-2), b.size(-1)), a.dtype(), a.device());
   multiply("matmul", matrices(left), matrices(right), matrices(out), false);
+  const auto tangents = bilinear(a, b, batched);
   return record("matmul", std::move(out), {a, b}, {{a, for_input(1)}, {b, for_input(0)}},
                 [](NodeContext& c) {
                   c.give(0, [&] { return batched(c.cotangent(), transpose(c.saved(1), -1, -2)); });
                   c.give(1, [&] { return batched(transpose(c.saved(0), -1, -2), c.cotangent()); });
-                });
+                },
+                {Footprint::along(DimSet{3U << batch.size()}, batch.size() + 2), {}, tangents});
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ Tensor linear_pooling(const char* op, Pooler kind, const Pooling& pooling, const
                 [op, kind, pooling](NodeContext& c) {
                   const Pooler back = kind == Pooler::Mean ? Pooler::Shares : Pooler::Mean;
                   c.give(0, linear_pooling(op, back, pooling, c.cotangent(), c.input(0).shape));
-                });
+                },
+                {Footprint::leading(1)});
 }
 
 Dims pooled_shape(const Images& images, const Pooling& pooling) {
@@ -57,12 +58,15 @@ Tensor winning_pixels(const char* op, const Pooling& pooling, const Tensor& x,
              call.backend.images().unpool(call.stream, pooling, call[0], call[1], call.total(2));
            });
     const Tensor term =
-        record(op, sum.after, {c.cotangent()}, {indices}, [op, pooling](NodeContext& back) {
-          back.give(0, winning_pixels(op, pooling, back.cotangent(), back.saved(0)));
-        });
+        record(op, sum.after, {c.cotangent()}, {indices},
+               [op, pooling](NodeContext& back) {
+                 back.give(0, winning_pixels(op, pooling, back.cotangent(), back.saved(0)));
+               },
+               {Footprint::leading(1)});
     c.close_sum(0, std::move(sum), term);
   };
-  return record(op, array_of(op, values).as(winners.shape()), {x}, {winners}, derivative);
+  return record(op, array_of(op, values).as(winners.shape()), {x}, {winners}, derivative,
+                {Footprint::leading(1)});
 }
 
 TopK maxima(const Images& images, const Pooling& pooling, const Tensor& x) {

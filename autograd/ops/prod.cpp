@@ -56,7 +56,8 @@ Tensor recurrence(const char* op, const Tensor& factors, const Tensor& terms, bo
                     };
                     return unless_void(g, before) * unless_void(before, g);
                   });
-                });
+                },
+                {Footprint::along(1, 3)});
 }
 
 }  // namespace

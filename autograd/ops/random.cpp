@@ -42,12 +42,15 @@ void mask_into(const GradientSum& sum, const Tensor& x, const Recipe& recipe) {
 
 // The mask is made again from its key for the derivative, so nothing is saved.
 Tensor record_masked(Array out, const Tensor& x, const Recipe& recipe) {
-  return record("dropout", std::move(out), {x}, {}, [recipe](NodeContext& c) {
-    GradientSum sum = c.open_sum(0);
-    mask_into(sum, c.cotangent(), recipe);
-    const Tensor term = record_masked(sum.after, c.cotangent(), recipe);
-    c.close_sum(0, std::move(sum), term);
-  });
+  return record(
+      "dropout", std::move(out), {x}, {},
+      [recipe](NodeContext& c) {
+        GradientSum sum = c.open_sum(0);
+        mask_into(sum, c.cotangent(), recipe);
+        const Tensor term = record_masked(sum.after, c.cotangent(), recipe);
+        c.close_sum(0, std::move(sum), term);
+      },
+      kElementwise);
 }
 
 }  // namespace

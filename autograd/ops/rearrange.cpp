@@ -19,8 +19,8 @@ namespace {
 Tensor apart(const Tensor& y, const Tensor& x) { return y.is_same(x) ? clone(y) : y; }
 
 /// Repeats along a dimension: all of it if `end_to_end`, and else each slice.
-Tensor repeated(const char* op, const Tensor& x, std::size_t dim, std::int64_t times,
-                bool end_to_end) {
+Tensor repeated_along(const char* op, const Tensor& x, std::size_t dim, std::int64_t times,
+                      bool end_to_end) {
   if (times < 0) fail("{}: nothing can be repeated {} times", op, times);
   const Axis axis = axis_of(x.shape(), dim);
   Dims shape = x.shape();
@@ -86,7 +86,7 @@ Tensor repeat(const Tensor& x, const Dims& repeats) {
   const Tensor first = reshape(x, shape);
   Tensor y = first;
   for (std::size_t i = repeats.size(); i-- > 0;) {
-    if (repeats[i] != 1) y = repeated("repeat", y, i, repeats[i], true);
+    if (repeats[i] != 1) y = repeated_along("repeat", y, i, repeats[i], true);
   }
   return apart(y, first);
 }
@@ -102,8 +102,8 @@ Tensor repeat_interleave(const Tensor& x, const Operand& repeats, std::optional<
     fail("{}: repeats are int64, not {}", op, dtype);
   }
   if (number || (counts.numel() == 1 && counts.dim() <= 1)) {
-    return repeated(op, slices, along,
-                    number ? number->as<std::int64_t>() : counts.item<std::int64_t>(), false);
+    return repeated_along(op, slices, along,
+                          number ? number->as<std::int64_t>() : counts.item<std::int64_t>(), false);
   }
   if (counts.shape() != Dims{slices.shape()[along]}) {
     fail("{}: repeats of {} do not fit dimension {} of {}", op, counts.shape(), along,

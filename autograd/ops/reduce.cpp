@@ -43,7 +43,9 @@ Tensor total(const char* op, const Tensor& x, DimSet dims, bool keepdim,
                 [=](NodeContext& c) {
                   const Tensor g = divisor == 1 ? c.cotangent() : c.cotangent() / divisor;
                   c.give(0, expand(realigned(g, c.input(0).shape, dims), c.input(0).shape));
-                });
+                },
+                {Footprint::along(dims, array.rank(), keepdim),
+                 [&](const Tensor& t) { return total(op, t, dims, keepdim, kind); }});
 }
 
 Tensor extreme(const char* op, Reducer kind, const Tensor& x, const Dims& dims, bool keepdim) {
@@ -57,7 +59,8 @@ Tensor extreme(const char* op, Reducer kind, const Tensor& x, const Dims& dims, 
                   const Tensor winners = c.saved(0) == realigned(c.saved(1), shape, set);
                   const Tensor ties = total(op, winners, set, true);
                   c.give(0, realigned(c.cotangent(), shape, set) / ties * winners);
-                });
+                },
+                {Footprint::along(set, array.rank(), keepdim)});
 }
 
 Tensor first_largest(const char* op, const Array& array, std::optional<std::int64_t> dim,
@@ -81,7 +84,9 @@ Tensor running_sum(const Tensor& x, std::size_t dim, bool reversed) {
     call.backend.cumsum(call.stream, axis_of(in.shape, dim), reversed, call[0], call[1]);
   });
   return record("cumsum", densified(out, promote(x.dtype(), DType::Int64)), {x}, {},
-                [=](NodeContext& c) { c.give(0, running_sum(c.cotangent(), dim, !reversed)); });
+                [=](NodeContext& c) { c.give(0, running_sum(c.cotangent(), dim, !reversed)); },
+                {Footprint::along(dim, in.rank()),
+                 [&](const Tensor& t) { return running_sum(t, dim, reversed); }});
 }
 
 /// The p-norm's value, in float32 for bfloat16. Powers above 1 are taken of shares of the largest
@@ -106,15 +111,19 @@ Tensor norm_slopes(double p, const Tensor& g, const Tensor& x, const Tensor& y) 
 
 /// The p-norm for a finite p, with its dimensions kept.
 Tensor finite_norm(const Tensor& x, double p, DimSet dims) {
-  return record("norm", norm_values(x, p, dims), {x}, {x, kResult}, [p](NodeContext& c) {
-    const std::vector in{c.cotangent(), c.saved(0), c.saved(1)};
-    const Tensor slopes = norm_slopes(p, in[0].detach(), in[1].detach(), in[2].detach());
-    // As a tiling, so that a graph keeps only the operands, and bfloat16 is rounded once.
-    const Tiling tiling = formula_tiling("norm", in[1], 0, {{}, {}, {}}, [p](const auto& wide) {
-      return norm_slopes(p, wide[0], wide[1], wide[2]);
-    });
-    c.give(0, tiling.record(in, {densified(array_of("norm", slopes), in[1].dtype())})[0]);
-  });
+  return record(
+      "norm", norm_values(x, p, dims), {x}, {x, kResult},
+      [p](NodeContext& c) {
+        const std::vector in{c.cotangent(), c.saved(0), c.saved(1)};
+        const Tensor slopes = norm_slopes(p, in[0].detach(), in[1].detach(), in[2].detach());
+        // As a tiling, so that a graph keeps only the operands, and bfloat16 is rounded once.
+        const Tiling tiling = formula_tiling("norm", in[1], 0, {{}, {}, {}}, [p](const auto& wide) {
+          return norm_slopes(p, wide[0], wide[1], wide[2]);
+        });
+        c.give(0, tiling.record(in, {densified(array_of("norm", slopes), in[1].dtype())},
+                                Footprint::along(DimSet{}, in[1].dim()))[0]);
+      },
+      {Footprint::along(dims, x.dim())});
 }
 
 /// Σ x² / divisor, with its dimensions kept. Where the sum overflows, the norm stands in for it.
@@ -123,7 +132,8 @@ Tensor squares_over(const Tensor& x, double divisor, DimSet dims) {
   const Tensor by_norm = square(wrap(norm_values(x, 2, dims)) / std::sqrt(divisor));
   return record(
       "var", array_of("var", where(isfinite(plain), plain, by_norm)), {x}, {x},
-      [divisor](NodeContext& c) { c.give(0, c.cotangent() * (2 / divisor) * c.saved(0)); });
+      [divisor](NodeContext& c) { c.give(0, c.cotangent() * (2 / divisor) * c.saved(0)); },
+      {Footprint::along(dims, x.dim())});
 }
 
 /// `measure` of the distances to the mean, and of the corrected count.

@@ -15,8 +15,9 @@ using namespace detail::functors;
 namespace {
 
 Tensor flat(const char* op, Array value, const Tensor& x) {
-  return record(op, std::move(value), {x}, {kResult},
-                [](NodeContext& c) { c.give(0, flat_slope(c.saved(0))); });
+  return record(
+      op, std::move(value), {x}, {kResult},
+      [](NodeContext& c) { c.give(0, flat_slope(c.saved(0))); }, kElementwise);
 }
 
 template <class F>
@@ -48,15 +49,17 @@ Tensor remainder(const Operand& a, const Operand& b) {
   if (!is_floating(rest.dtype()) && (b == 0).any().item<bool>()) {
     fail("remainder: an integer cannot be divided by 0");
   }
-  return record("remainder", std::move(rest), {a, b},
-                {{a, for_input(1)}, {b, for_input(1)}, {kResult, for_input(1)}},
-                [](NodeContext& c) {
-                  c.give(0, c.cotangent());
-                  c.give(1, [&] {
-                    const Tensor taken = widened("remainder", c.saved(2)) - c.operand(0);
-                    return c.cotangent() * round(taken.detach() / c.operand(1));
-                  });
-                });
+  return record(
+      "remainder", std::move(rest), {a, b},
+      {{a, for_input(1)}, {b, for_input(1)}, {kResult, for_input(1)}},
+      [](NodeContext& c) {
+        c.give(0, c.cotangent());
+        c.give(1, [&] {
+          const Tensor taken = widened("remainder", c.saved(2)) - c.operand(0);
+          return c.cotangent() * round(taken.detach() / c.operand(1));
+        });
+      },
+      kElementwise);
 }
 
 }  // namespace shardgrad

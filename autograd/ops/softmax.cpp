@@ -47,7 +47,8 @@ void softmax_backward(bool log, NodeContext& c) {
              return SoftmaxBackward{log, k[0], k[1], k.total(2)};
            });
   close_sums(c, std::move(sums), in,
-             [log](NodeContext& next) { softmax_double_backward(log, next); });
+             [log](NodeContext& next) { softmax_double_backward(log, next); }, {},
+             {c.node().footprint});
 }
 
 Tensor normalise(const char* op, const Tensor& x, std::int64_t dim, bool log) {
@@ -60,7 +61,8 @@ Tensor normalise(const char* op, const Tensor& x, std::int64_t dim, bool log) {
     call.backend.softmax(call.stream, rows_in(y.shape), log, call[0], call[1]);
   });
   return record(op, std::move(y), {x}, {kResult},
-                [log](NodeContext& c) { softmax_backward(log, c); });
+                [log](NodeContext& c) { softmax_backward(log, c); },
+                {Footprint::leading(std::max<std::size_t>(array.rank(), 1) - 1)});
 }
 
 }  // namespace

@@ -17,30 +17,37 @@ namespace {
 /// 1 − x², whose value does not cancel near 1, nor its derivative near 0.
 Tensor one_less_square(const Tensor& x) {
   const Tensor value = (1 - x.detach()) * (1 + x.detach());
-  return record("asin", array_of("asin", value), {x}, {x},
-                [](NodeContext& c) { c.give(0, -2 * c.cotangent() * c.saved(0)); });
+  return record(
+      "asin", array_of("asin", value), {x}, {x},
+      [](NodeContext& c) { c.give(0, -2 * c.cotangent() * c.saved(0)); }, kElementwise);
 }
 
 /// √(a² + b²), but infinite at the origin, so that whatever it divides is 0 there.
 Tensor radius(const Operand& a, const Operand& b) {
   const Array r = pointwise<Hypot>("atan2", {a, b});
   map<Where>("atan2", r, {r, r, Scalar(INFINITY)});
-  return record("atan2", r, {a, b}, {a, b, kResult}, [](NodeContext& c) {
-    c.give(0, [&] { return c.cotangent() * (c.operand(0) / c.saved(2)); });
-    c.give(1, [&] { return c.cotangent() * (c.operand(1) / c.saved(2)); });
-  });
+  return record(
+      "atan2", r, {a, b}, {a, b, kResult},
+      [](NodeContext& c) {
+        c.give(0, [&] { return c.cotangent() * (c.operand(0) / c.saved(2)); });
+        c.give(1, [&] { return c.cotangent() * (c.operand(1) / c.saved(2)); });
+      },
+      kElementwise);
 }
 
 Tensor angle(const char* op, const Operand& y, const Operand& x) {
-  return record(op, pointwise<Atan2>(op, {y, x}), {y, x}, {y, x}, [](NodeContext& c) {
-    const Tensor r = radius(c.operand(0), c.operand(1));
-    // At an infinite coordinate the slope is 0, and not ∞ / ∞.
-    const auto over_square = [&](const Operand& side) {
-      return where(r == INFINITY, zeros_like(r), side) / r / r;
-    };
-    c.give(0, [&] { return c.cotangent() * over_square(c.operand(1)); });
-    c.give(1, [&] { return -c.cotangent() * over_square(c.operand(0)); });
-  });
+  return record(
+      op, pointwise<Atan2>(op, {y, x}), {y, x}, {y, x},
+      [](NodeContext& c) {
+        const Tensor r = radius(c.operand(0), c.operand(1));
+        // At an infinite coordinate the slope is 0, and not ∞ / ∞.
+        const auto over_square = [&](const Operand& side) {
+          return where(r == INFINITY, zeros_like(r), side) / r / r;
+        };
+        c.give(0, [&] { return c.cotangent() * over_square(c.operand(1)); });
+        c.give(1, [&] { return -c.cotangent() * over_square(c.operand(0)); });
+      },
+      kElementwise);
 }
 
 }  // namespace

@@ -14,14 +14,17 @@ namespace {
 
 /// Records a result whose cotangent is its input's too, but for broadcasting and type.
 Tensor passed_on(const char* op, Array result, const Tensor& x) {
-  return record(op, std::move(result), {x}, {}, [](NodeContext& c) { c.give(0, c.cotangent()); });
+  return record(
+      op, std::move(result), {x}, {}, [](NodeContext& c) { c.give(0, c.cotangent()); },
+      kElementwise);
 }
 
 Tensor reshaped(const char* op, const Tensor& x, const Dims& shape) {
   const Array& array = array_of(op, x);
   if (shape == array.shape) return x;
   return record(op, regrouped(array, shape), {x}, {},
-                [op](NodeContext& c) { c.give(0, reshaped(op, c.cotangent(), c.input(0).shape)); });
+                [op](NodeContext& c) { c.give(0, reshaped(op, c.cotangent(), c.input(0).shape)); },
+                {Footprint::regrouped(), [&](const Tensor& t) { return reshaped(op, t, shape); }});
 }
 
 /// A slice along one dimension, or a single index of it.
@@ -31,6 +34,9 @@ struct Part {
   bool drops_dim;
 
   const char* op() const { return drops_dim ? "select" : "slice"; }
+  Footprint footprint(const Tensor& x) const {
+    return Footprint::along(dim, x.dim(), !drops_dim).moving();
+  }
   Array of(const Array& array) const {
     return drops_dim ? array.selected(dim, start) : array.sliced(dim, start, length, step);
   }
@@ -42,20 +48,25 @@ Tensor take_part(const Tensor& x, const Part& part);
 Tensor add_to_part(const Tensor& sum, const Part& part, const Tensor& x) {
   const Array& out = array_of(part.op(), sum);
   accumulate(part.of(out), array_of(part.op(), x), false);
-  return record(part.op(), out, {sum, x}, {}, [part](NodeContext& c) {
-    c.give(0, c.cotangent());
-    c.give(1, [&] { return take_part(c.cotangent(), part); });
-  });
+  return record(part.op(), out, {sum, x}, {},
+                [part](NodeContext& c) {
+                  c.give(0, c.cotangent());
+                  c.give(1, [&] { return take_part(c.cotangent(), part); });
+                },
+                {part.dim > 0 ? Footprint::leading(part.dim).moving() : Footprint()});
 }
 
 Tensor take_part(const Tensor& x, const Part& part) {
-  return picked(record(part.op(), part.of(array_of(part.op(), x)), {x}, {}, [part](NodeContext& c) {
+  const auto derivative = [part](NodeContext& c) {
     if (NodeContext::recording()) return c.give(0, add_to_part(c.take_sum(0), part, c.cotangent()));
     c.write(0, [&](const Array& sum, bool fresh) {
       if (fresh) assign(sum, Scalar(0));
       accumulate(part.of(sum), array_of(part.op(), c.cotangent()), fresh);
     });
-  }));
+  };
+  const auto again = [&](const Tensor& t) { return take_part(t, part); };
+  return record(part.op(), part.of(array_of(part.op(), x)), {x}, {}, derivative,
+                {.footprint = part.footprint(x), .linear = again, .picks = true});
 }
 
 std::size_t existing_dim(const char* op, const Tensor& x, std::int64_t dim) {
@@ -109,7 +120,8 @@ Tensor permute(const Tensor& x, const Dims& order) {
     fail("permute: {} does not name each dimension of {} once", order, array.shape);
   }
   return record("permute", array.permuted(forward), {x}, {},
-                [inverse](NodeContext& c) { c.give(0, permute(c.cotangent(), inverse)); });
+                [inverse](NodeContext& c) { c.give(0, permute(c.cotangent(), inverse)); },
+                {Footprint::permuted(forward), [&](const Tensor& t) { return permute(t, order); }});
 }
 
 Tensor transpose(const Tensor& x, std::int64_t a, std::int64_t b) {
@@ -118,7 +130,9 @@ Tensor transpose(const Tensor& x, std::int64_t a, std::int64_t b) {
   const std::size_t second = checked_dim("transpose", b, array.shape);
   if (first == second) return x;
   return record("transpose", array.transposed(first, second), {x}, {},
-                [a, b](NodeContext& c) { c.give(0, transpose(c.cotangent(), a, b)); });
+                [a, b](NodeContext& c) { c.give(0, transpose(c.cotangent(), a, b)); },
+                {Footprint::transposed(first, second, array.rank()),
+                 [&](const Tensor& t) { return transpose(t, a, b); }});
 }
 
 Tensor expand(const Tensor& x, const Dims& shape) {
@@ -187,7 +201,8 @@ Tensor to(const Tensor& x, Device device) {
   const Array& array = array_of("to", x);
   if (array.device() == device) return x;
   return record("to", moved(array, device), {x}, {},
-                [](NodeContext& c) { c.give(0, to(c.cotangent(), c.input(0).device)); });
+                [](NodeContext& c) { c.give(0, to(c.cotangent(), c.input(0).device)); },
+                {Footprint::regrouped(), [&](const Tensor& t) { return to(t, device); }});
 }
 
 }  // namespace shardgrad

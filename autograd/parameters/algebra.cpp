@@ -1,10 +1,13 @@
 // Parameters as one long vector: copies and writes. Inner products are in inner_product.cpp.
 
+#include <random>
+
 #include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/parameters.h"
 #include "shardgrad/autograd/parameters/names.h"
 #include "shardgrad/autograd/random/keys.h"
+#include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/autograd/writes/gradients.h"
 #include "shardgrad/kernels/calls/elementwise.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -49,7 +52,7 @@ void write_each(const Meeting& meeting, const Parameters& targets, const Paramet
       const Tensor operand = operands != nullptr ? operands->begin()[i].second : Tensor();
       if (!target.defined() && !operand.defined()) continue;
       if (!target.defined()) fail("{}: '{}' is undefined; start from sg::zeros_like", op, name);
-      if (is_grad_enabled() && (!target.is_leaf() || (operand.defined() && !operand.is_leaf()))) {
+      if (loses_derivative(target) || loses_derivative(operand)) {
         fail(
             "{}: '{}' has a graph, and an in-place write cannot be recorded; compute new tensors, "
             "such as `w - lr * g`, or hold an sg::NoGrad",
@@ -62,6 +65,17 @@ void write_each(const Meeting& meeting, const Parameters& targets, const Paramet
   update(meeting, outs, ins, [&](const Array& out, const Array& operand) {
     kernel(out, operand.defined() ? Input(operand) : Input(Scalar(0)));
   });
+}
+
+Parameters normal_like(const char* op, const Parameters& parameters,
+                       FunctionRef<RandomKey(std::size_t)> key) {
+  std::vector<Recipe> recipes(parameters.size());
+  for (std::size_t i = 0; i < recipes.size(); ++i) {
+    if (!parameters[i].defined()) continue;
+    floating_array_of(op, parameters[i]);
+    recipes[i] = {.kind = Recipe::Kind::Normal, .key = key(i), .b = 1};
+  }
+  return parameters.with_tensors(generate_like(op, parameters.tensors(), {}, recipes));
 }
 
 }  // namespace
@@ -130,14 +144,19 @@ Parameters zeros_like(const Parameters& parameters, std::optional<DType> dtype) 
 }
 
 Parameters randn_like(const Parameters& parameters) {
-  std::vector<Recipe> recipes;
-  for (const auto& [name, tensor] : parameters) {
-    Recipe& recipe = recipes.emplace_back();
-    if (!tensor.defined()) continue;
-    floating_array_of("randn_like", tensor);
-    recipe = {.kind = Recipe::Kind::Normal, .key = next_common_key(), .b = 1};
-  }
-  return parameters.with_tensors(generate_like("randn_like", parameters.tensors(), {}, recipes));
+  return normal_like("randn_like", parameters, [](std::size_t /*i*/) { return next_common_key(); });
+}
+
+Parameters unseeded_randn_like(const Parameters& parameters) {
+  constexpr const char* op = "unseeded_randn_like";
+  std::random_device entropy;
+  std::vector<std::uint64_t> words(2 * parameters.size());
+  for (std::uint64_t& word : words) word = std::uniform_int_distribution<std::uint64_t>()(entropy);
+  // Replicas must draw alike.
+  words = sum_words(meet_on(Meeting(op), parameters.tensors()), std::move(words));
+  return normal_like(op, parameters, [&](std::size_t i) {
+    return Invocation::draw([&] { return RandomKey{words[2 * i], words[2 * i + 1]}; });
+  });
 }
 
 }  // namespace shardgrad

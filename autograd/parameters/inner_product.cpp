@@ -33,17 +33,24 @@ void add_dot(const Array& a, const Array& b, double scale, const Array& total) {
   });
 }
 
+std::vector<Tensor> interleaved(const char* op, const Parameters& a, const Parameters& b) {
+  checked_by_all(op, a.tensors(), [&] { check_alike(op, a, b); });
+  std::vector<Tensor> pairs;
+  for (std::size_t i = 0; i < a.size(); ++i) pairs.insert(pairs.end(), {a[i], b[i]});
+  return pairs;
+}
+
 /// An inner product, as pairs of factors.
 class Products {
  public:
-  Products(const char* op, const Parameters& a, const Parameters& b) : op_(op) {
-    checked_by_all(op, a.tensors(), [&] { check_alike(op, a, b); });
-    for (auto left = a.begin(), right = b.begin(); left != a.end(); ++left, ++right) {
-      if (!left->second.defined() || !right->second.defined()) continue;
-      const Array& x = floating_array_of(op, left->second);
-      const Array& y = floating_array_of(op, right->second);
+  /// From the factors of each pair in turn. One that is undefined counts as zeros.
+  Products(const char* op, const std::vector<Tensor>& pairs) : op_(op) {
+    for (auto pair = pairs.begin(); pair != pairs.end(); pair += 2) {
+      if (!pair[0].defined() || !pair[1].defined()) continue;
+      const Array& x = floating_array_of(op, pair[0]);
+      const Array& y = floating_array_of(op, pair[1]);
       for (std::vector<Tensor>* list : {&factors_, sharded_alike(x, y) ? &in_shards_ : &whole_}) {
-        list->insert(list->end(), {left->second, right->second});
+        list->insert(list->end(), pair, pair + 2);
       }
       dtype_ = promote(dtype_, promote(x.dtype(), y.dtype()));
     }
@@ -57,13 +64,22 @@ class Products {
   /// Their sum, in float64.
   Tensor sum() const {
     Tensor product = wrap(total(1));
-    const auto node = record_many(op_, factors_, {&product, 1}, [](NodeContext& c) {
+    std::vector<Keep> keep;
+    keep.reserve(factors_.size());
+    for (std::uint32_t i = 0; i < factors_.size(); ++i) {
+      keep.emplace_back(factors_[i ^ 1], for_input(i));
+    }
+    const auto derivative = [](NodeContext& c) {
       for (std::size_t i = 0; i < c.node().inputs.size(); ++i) {
         c.give(i, [&] { return c.saved(i) * c.cotangent(); });
       }
-    });
-    if (!node) return product;
-    for (std::uint32_t i = 0; i < factors_.size(); ++i) node->save(factors_[i ^ 1], for_input(i));
+    };
+    const auto tangents = [&](std::span<const Tensor> t) {
+      std::vector<Tensor> pairs;
+      for (std::size_t i = 0; i < t.size(); ++i) pairs.insert(pairs.end(), {t[i], factors_[i ^ 1]});
+      return std::vector{Products(op_, pairs).sum()};
+    };
+    record_many(op_, factors_, {&product, 1}, keep, derivative, {.tangents = tangents});
     return product;
   }
 
@@ -79,16 +95,17 @@ class Products {
     std::vector<Tensor> vectors;
     for (std::size_t i = 0; i < factors_.size(); i += 2) vectors.push_back(factors_[i]);
     Tensor result = wrap(array_of(op_, norm));
-    const auto node = record_many(op_, vectors, {&result, 1}, [](NodeContext& c) {
+    std::vector<Keep> keep;
+    keep.reserve(vectors.size() + 1);
+    for (std::uint32_t i = 0; i < vectors.size(); ++i) keep.emplace_back(vectors[i], for_input(i));
+    keep.emplace_back(kResult);
+    record_many(op_, vectors, {&result, 1}, keep, [](NodeContext& c) {
       const Tensor length = c.saved(c.node().inputs.size());
       const Tensor divisor = where(length == 0, INFINITY, length);  // every derivative is 0 there
       for (std::size_t i = 0; i < c.node().inputs.size(); ++i) {
         c.give(i, [&] { return c.saved(i).to(DType::Float64) / divisor * c.cotangent(); });
       }
     });
-    if (!node) return result;
-    for (std::uint32_t i = 0; i < vectors.size(); ++i) node->save(vectors[i], for_input(i));
-    node->save(result);
     return result;
   }
 
@@ -118,7 +135,7 @@ class Products {
 }  // namespace
 
 Tensor Parameters::dot(const Parameters& other) const {
-  const Products products("dot", *this, other);
+  const Products products("dot", interleaved("dot", *this, other));
   Tensor result;
   products.owners().all_or_none("the end of dot",
                                 [&] { result = products.sum().to(products.dtype()); });
@@ -126,7 +143,7 @@ Tensor Parameters::dot(const Parameters& other) const {
 }
 
 Tensor Parameters::norm() const {
-  const Products squares("norm", *this, *this);
+  const Products squares("norm", interleaved("norm", *this, *this));
   Tensor result;
   squares.owners().all_or_none("the end of norm", [&] { result = squares.root(); });
   return result;

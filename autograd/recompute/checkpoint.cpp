@@ -8,11 +8,11 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "shardgrad/autograd/checkpoint.h"
 #include "shardgrad/autograd/engine/recomputer.h"
 #include "shardgrad/autograd/grad_mode.h"
+#include "shardgrad/autograd/recompute/dependencies.h"
 #include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/kernels/calls/fingerprint.h"
 #include "shardgrad/kernels/calls/map.h"
@@ -138,11 +138,13 @@ void rewire(std::span<const Original> originals, const Nodes& twins) {
     twin.identity = node.identity;
     if (node.meets) twin.meeting = originals[i].node;
     twin.derivative = node.derivative;
+    twin.outlines = node.outlines;
     twin.inputs = originals[i].inputs;
     for (Edge& edge : twin.inputs) redirect(edge.node);
     for (std::size_t k = 0; k < twin.saved.size(); ++k) {
       Saved slot = originals[i].saved[k];
       redirect(slot.node);
+      slot.tangents = std::move(twin.saved[k].tangents);
       if (slot.dropped()) {
         slot.array = std::move(twin.saved[k].array);
         slot.version = twin.saved[k].version;
@@ -175,16 +177,9 @@ class Region final : public Recomputer, public std::enable_shared_from_this<Regi
   }
 
  private:
-  /// A storage that the function read, and did not make.
-  struct Dependency {
-    std::weak_ptr<Storage> storage;
-    Dims shape;
-    std::uint64_t version;
-    Claim claim;
-  };
-  class DependencyFinder;
-
   explicit Region(Function function) : function_(std::move(function)) {}
+  /// Keeps what a replay will depend on, and claims what is sharded for the node of this number.
+  void depend_on(DependencyFinder& finder, std::uint64_t sequence);
   Nodes replay(std::span<const Original> originals);
 
   /// Only copies of it are called. It could otherwise store a tensor that leads back to this.
@@ -196,56 +191,23 @@ class Region final : public Recomputer, public std::enable_shared_from_this<Regi
   std::vector<const Storage*> sharded_reads_;
 };
 
-class Region::DependencyFinder final : public PinWatcher {
- public:
-  DependencyFinder(Region& region, const Invocation& call) : region_(region), call_(call) {}
-
-  void pinning(std::string_view /*op*/, std::span<const Use> uses, Work /*work*/) override {
-    for (const Use& use : uses) {
-      const StoragePtr& storage = use.array->storage;
-      if (!call_.outside(*storage)) continue;
-      if (use.access == Access::Write) written_.insert(storage->serial());
-      if (seen_.insert(storage->serial()).second) {
-        region_.dependencies_.push_back({storage, use.array->shape, storage->version(), {}});
-      }
-      if (storage->sharded()) sharded_reads_.push_back(storage);
-    }
+void Region::depend_on(DependencyFinder& finder, std::uint64_t sequence) {
+  dependencies_ = finder.finish(transcript_);
+  for (Dependency& dependency : dependencies_) {
+    const StoragePtr storage = dependency.storage.lock();
+    if (storage->sharded()) dependency.claim = observer_of(*storage).saved(*storage, sequence);
   }
-
-  /// Keeps what a replay will depend on, and claims what is sharded for the node of this number.
-  void finish(std::uint64_t sequence) {
-    // A sharded tensor is written without a pin.
-    for (const Overwritten& state : region_.transcript_.overwritten) {
-      written_.insert(state.target.storage->serial());
-    }
-    // A replay does not depend on the present values of what the function writes.
-    std::erase_if(region_.dependencies_, [&](const Dependency& dependency) {
-      const StoragePtr storage = dependency.storage.lock();
-      return !storage || written_.contains(storage->serial());
-    });
-    for (Dependency& dependency : region_.dependencies_) {
-      const StoragePtr storage = dependency.storage.lock();
-      if (storage->sharded()) dependency.claim = observer_of(*storage).saved(*storage, sequence);
-    }
-    for (const std::weak_ptr<Storage>& read : sharded_reads_) {
-      if (const StoragePtr storage = read.lock()) region_.sharded_reads_.push_back(storage.get());
-    }
+  for (const std::weak_ptr<Storage>& read : finder.sharded_reads) {
+    if (const StoragePtr storage = read.lock()) sharded_reads_.push_back(storage.get());
   }
-
- private:
-  Region& region_;
-  const Invocation& call_;
-  std::unordered_set<std::uint64_t> seen_;
-  std::unordered_set<std::uint64_t> written_;
-  std::vector<std::weak_ptr<Storage>> sharded_reads_;
-};
+}
 
 std::vector<Tensor> Region::run(Function function) {
   const std::shared_ptr<Region> region(new Region(std::move(function)));
   std::vector<std::weak_ptr<Node>> recorded;
   const auto on_node = [&](const std::shared_ptr<Node>& node) { recorded.push_back(node); };
   const Invocation call(Invocation::Kind::First, region->transcript_, on_node);
-  DependencyFinder finder(*region, call);
+  DependencyFinder finder(call);
   std::vector<Tensor> results = Function(region->function_)();
 
   Nodes nodes;
@@ -256,7 +218,7 @@ std::vector<Tensor> Region::run(Function function) {
   const std::vector<Saved*> own = own_values(nodes, call);
   if (own.empty() && std::none_of(nodes.begin(), nodes.end(), in_region)) return results;
   fingerprint(own);
-  finder.finish(nodes.back()->sequence);
+  region->depend_on(finder, nodes.back()->sequence);
 
   // An inner checkpoint's nodes are taken over, which frees its inputs.
   region->nodes_ = recorded.size();
@@ -266,7 +228,10 @@ std::vector<Tensor> Region::run(Function function) {
       node->place = place;
     }
   }
-  for (Saved* slot : own) slot->array.storage.reset();
+  for (Saved* slot : own) {
+    slot->array.storage.reset();
+    slot->tangents.reset();
+  }
   return results;
 }
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "shardgrad/autograd/engine/node.h"
+#include "shardgrad/autograd/forward/level.h"
 #include "shardgrad/kernels/portable/philox.h"
 #include "shardgrad/runtime/language/function_ref.h"
 
@@ -26,6 +27,9 @@ struct Transcript {
   /// The thread's modes, of which the first may change how gradients are rounded.
   bool detects_anomalies = this_thread.detects_anomalies;
   bool per_rank = this_thread.per_rank;
+  std::uint64_t paused_level = this_thread.paused_level;
+  std::shared_ptr<const Level> level =
+      this_thread.level != nullptr ? this_thread.level->shared_from_this() : nullptr;
   std::vector<RandomKey> keys;
   std::vector<Received> received;
   std::vector<Overwritten> overwritten;
@@ -87,6 +91,8 @@ class Invocation final : public GraphWatcher {
   NodeHook on_node_;
   Scoped<bool> detects_anomalies_{this_thread.detects_anomalies, transcript_.detects_anomalies};
   Scoped<bool> per_rank_{this_thread.per_rank, transcript_.per_rank};
+  Scoped<std::uint64_t> paused_level_{this_thread.paused_level, transcript_.paused_level};
+  OpenLevel level_{transcript_.level};
   std::uint64_t first_storage_ = Storage::next_serial();
   Invocation* outer_;
   std::size_t keys_read_ = 0;

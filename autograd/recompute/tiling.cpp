@@ -152,7 +152,8 @@ void Tiling::add_to(const Array& value, const std::vector<Array>& gradients,
   for (const Tensor& operand : operands) {
     pins.emplace_back(op_, std::initializer_list<Use>{reading(optional_array_of(operand))});
   }
-  const EnableGrad recorded;
+  const Scoped recorded(this_thread.records, true);
+  const Scoped<const Level*> no_tangents(this_thread.level, nullptr);
   cut_(wanted_.size(), [&](const Tile& tile) { add_tile(tile, value, gradients, operands); });
 }
 
@@ -164,9 +165,11 @@ std::vector<Array> Tiling::zero_gradients(const Tensors& operands) const {
   return sums;
 }
 
-Tiling::Tensors Tiling::record(const Tensors& operands, const std::vector<Array>& results) const {
+Tiling::Tensors Tiling::record(const Tensors& operands, const std::vector<Array>& results,
+                               Footprint footprint) const {
   return record_all(op_, operands, results,
-                    [*this](NodeContext& c) { differentiate(c, needed_inputs(c)); });
+                    [*this](NodeContext& c) { differentiate(c, needed_inputs(c)); }, {},
+                    {footprint});
 }
 
 void Tiling::differentiate(NodeContext& c, std::vector<bool> wanted) const {

@@ -52,7 +52,8 @@ class Tiling {
   std::vector<Array> zero_gradients(const Tensors& operands) const;
 
   /// Makes tensors of the results, however they were computed, and records them.
-  Tensors record(const Tensors& operands, const std::vector<Array>& results) const;
+  Tensors record(const Tensors& operands, const std::vector<Array>& results,
+                 Footprint footprint = {}) const;
   /// The derivative of a node whose inputs and first saved tensors are the operands, for the inputs
   /// that are wanted.
   void differentiate(NodeContext& c, std::vector<bool> wanted) const;

@@ -39,20 +39,24 @@ class TransientBacking final : public Backing {
 
 }  // namespace
 
+void make_transient(const Tensor& result, Activation activation, std::vector<Tensor> operands) {
+  // With no graph of its own it has not kept its operands, and a checkpoint keeps nothing anyway.
+  if (!result.requires_grad() || Invocation::any() || tangents_flow() ||
+      !traits(result.device()).recomputes_elementwise) {
+    return;
+  }
+  for (Tensor& operand : operands) operand = operand.detach();
+  optional_array_of(result).storage->attach(
+      std::make_unique<TransientBacking>([activation, operands = std::move(operands)] {
+        return Array(optional_array_of(activation(operands)));
+      }));
+}
+
 Tensor with_transient(Activation activation, std::vector<Tensor> operands,
                       FunctionRef<Tensor(const Tensor&)> use) {
   const Tensor inner = activation(operands);
   Tensor out = use(inner);
-  // With no graph of its own it has not kept its operands, and a checkpoint keeps nothing anyway.
-  if (!inner.requires_grad() || Invocation::any() ||
-      !traits(inner.device()).recomputes_elementwise) {
-    return out;
-  }
-  for (Tensor& operand : operands) operand = operand.detach();
-  optional_array_of(inner).storage->attach(
-      std::make_unique<TransientBacking>([activation, operands = std::move(operands)] {
-        return Array(optional_array_of(activation(operands)));
-      }));
+  make_transient(inner, activation, std::move(operands));
   return out;
 }
 

@@ -19,4 +19,7 @@ using Activation = Tensor (*)(std::span<const Tensor> operands);
 Tensor with_transient(Activation activation, std::vector<Tensor> operands,
                       FunctionRef<Tensor(const Tensor&)> use);
 
+/// The same for a result that has been used already.
+void make_transient(const Tensor& result, Activation activation, std::vector<Tensor> operands);
+
 }  // namespace shardgrad::detail

@@ -22,12 +22,15 @@ std::int64_t block_length(Device device, int threads = num_threads()) {
 
 // Random numbers are drawn by the block, so replicas cut theirs alike, whatever their threads.
 std::int64_t block_length(const Blocks::Rows& rows) {
-  return block_length(rows.arrays.front().device(), rows.replicated_at ? 4 : num_threads());
+  const Device device = rows.arrays.front().device();
+  return rows.replicated_at ? fixed_block_length(device) : block_length(device);
 }
 
 Range all_of(const Blocks::Rows& rows) { return {0, rows.arrays.front().size()}; }
 
 }  // namespace
+
+std::int64_t fixed_block_length(Device device) { return block_length(device, 4); }
 
 void Blocks::Rows::are_of(const Array& tensor) {
   const Owners& owners = owners_of(tensor);

@@ -9,6 +9,9 @@
 
 namespace shardgrad::detail {
 
+/// A length for blocks that does not depend on the number of threads.
+std::int64_t fixed_block_length(Device device);
+
 /// Applies elementwise rules to this rank's elements, in blocks that suit the cache.
 ///
 /// A rule is any code, and may throw half way. To make its writes all or nothing with no copy of

@@ -41,7 +41,7 @@ Blocks::Rows rows_of(const std::string& name, std::span<const Tensor> tensors,
           "sg::zeros_like",
           kOp, name);
     }
-    if (is_grad_enabled() && !tensor.is_leaf()) {
+    if (loses_derivative(tensor)) {
       fail("{}: '{}' has a graph, and an in-place write cannot be recorded; hold an sg::NoGrad",
            kOp, name);
     }

@@ -17,7 +17,7 @@ void average(std::span<const Tensor> leaves, std::span<const Tensor> values,
   std::vector<Array> models;
   for (const std::size_t i : chosen) models.push_back(optional_array_of(leaves[i]));
   const std::vector<Tensor> means = RankMean::compute(
-      gradient_owners_of(models.front()), Meeting("set_grads"), models, false, [&](RankMean& mean) {
+      gradient_owners_of(models.front()), Meeting("set_grads"), models, [&](RankMean& mean) {
         for (std::size_t n = 0; n < chosen.size(); ++n) {
           if (values[chosen[n]].defined()) mean.add(n, values[chosen[n]]);
         }

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "shardgrad/autograd/engine/origin.h"
+#include "shardgrad/autograd/forward/level.h"
 #include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/autograd/writes/undo.h"
 #include "shardgrad/kernels/calls/fingerprint.h"
@@ -181,6 +182,10 @@ void refuse_unsharded_steps(const char* op, const Parameters& targets) {
     if (!target.defined() || !trains_alone(impl_of(op, target))) continue;
     refuse_unsharded_step(op, text("'{}'", name));
   }
+}
+
+bool loses_derivative(const Tensor& tensor) {
+  return tensor.defined() && ((this_thread.records && !tensor.is_leaf()) || has_tangent(tensor));
 }
 
 void checked_by_all(const char* op, std::span<const Tensor> tensors, FunctionRef<void()> checks) {

@@ -17,6 +17,9 @@ Owners& common_owners(const char* op, std::span<const Tensor> tensors);
 /// parameter.
 void refuse_unsharded_steps(const char* op, const Parameters& targets);
 
+/// Whether a write to the tensor or from it, which is not recorded, would cut a graph or a tangent.
+bool loses_derivative(const Tensor& tensor);
+
 /// Checks the arguments of a meeting on these tensors. If that throws, the other ranks throw too.
 void checked_by_all(const char* op, std::span<const Tensor> tensors, FunctionRef<void()> checks);
 

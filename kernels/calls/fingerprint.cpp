@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <map>
 
-#include <deque>
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/pins.h"

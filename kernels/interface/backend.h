@@ -1,8 +1,8 @@
 #pragma once
 
 #include <array>
-
 #include <span>
+
 #include "shardgrad/kernels/interface/span.h"
 #include "shardgrad/kernels/portable/philox.h"
 #include "shardgrad/runtime/devices/driver.h"

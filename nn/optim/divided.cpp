@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "shardgrad/autograd/engine/rank_mean.h"
+#include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/runtime/memory/pins.h"
 
@@ -53,7 +54,8 @@ std::vector<Tensor> compute_divided(const char* op, std::vector<Tensor> tensors,
     // The other ranks add zeros to a mean.
     for (const std::size_t i : own) wholes[i] = function(i, wholes[i]).mul_(owners.size());
   });
-  return RankMean::compute(gradient_owners_of(models.front()), Meeting(op), models, false,
+  const NoGrad unrecorded;
+  return RankMean::compute(gradient_owners_of(models.front()), Meeting(op), models,
                            [&](RankMean& mean) {
                              for (const std::size_t i : own) {
                                mean.add(i, std::exchange(wholes[i], {}));

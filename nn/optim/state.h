@@ -1,8 +1,8 @@
 #pragma once
 
 #include <array>
-
 #include <unordered_set>
+
 #include "shardgrad/autograd/parameters/names.h"
 #include "shardgrad/runtime/ranks/owners.h"
 

@@ -27,6 +27,8 @@ class Stepper : Immovable {
 
   virtual ~Stepper() = default;
 
+  /// Whether the rule is all that a step does.
+  virtual bool elementwise() const { return true; }
   void step(Meeting meeting, const Parameters& parameters, OptimizerState& states, Rule rule);
 
  protected:

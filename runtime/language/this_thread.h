@@ -11,10 +11,13 @@ namespace shardgrad::detail {
 
 class GraphWatcher;
 class Invocation;
+struct Level;
 class Node;
+class OpenLevel;
 class PinWatcher;
 class Progress;
 class Recycler;
+class Rewriter;
 class Rounds;
 class Trace;
 
@@ -25,12 +28,17 @@ struct ThisThread {
   bool records = true;
   bool detects_anomalies = false;
   bool per_rank = false;
+  /// Tangents do not flow at the level of this id, nor at those around it.
+  std::uint64_t paused_level = 0;
 
   // The innermost of each kind of scope, or null.
   PinWatcher* pin_watcher = nullptr;
   GraphWatcher* graph_watcher = nullptr;
   Invocation* invocation = nullptr;
   Recycler* recycler = nullptr;
+  Rewriter* rewriter = nullptr;
+  const Level* level = nullptr;
+  OpenLevel* open_level = nullptr;
   /// Takes the place of any other generator.
   Generator* generator = nullptr;
 

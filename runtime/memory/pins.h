@@ -2,10 +2,10 @@
 
 #include <array>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string_view>
 
-#include <optional>
 #include "shardgrad/runtime/memory/array.h"
 
 namespace shardgrad::detail {

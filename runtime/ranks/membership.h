@@ -1,9 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <string_view>
 #include <thread>
 
-#include <atomic>
 #include "shardgrad/runtime/language/this_thread.h"
 #include "shardgrad/runtime/scoped.h"
 

@@ -6,3 +6,8 @@ endforeach()
 
 shardgrad_add_sample(hessian_spectrum hessian_spectrum.cpp)
 target_link_libraries(hessian_spectrum PRIVATE samples_trainer)
+
+if(TARGET shardgrad_models)
+  shardgrad_add_sample(attribution attribution.cpp)
+  target_link_libraries(attribution PRIVATE shardgrad::models)
+endif()

@@ -35,15 +35,6 @@ sg::Tensor grid(std::int64_t side) {
   return sg::stack({ticks, ticks.t()}, -1).reshape({-1, 2});
 }
 
-// Each u depends on its own point alone, so the gradient of the sum holds every point's.
-sg::Tensor laplacian(const sg::Tensor& u, const sg::Tensor& points) {
-  const auto slopes = [&](const sg::Tensor& values) {
-    return sg::grad(values.sum(), {points}, {.create_graph = true})[0];
-  };
-  const sg::Tensor du = slopes(u);
-  return slopes(du.select(1, 0)).select(1, 0) + slopes(du.select(1, 1)).select(1, 1);
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -61,8 +52,7 @@ int main(int argc, char** argv) {
     const sg::Tensor all = grid(16);
     const sg::Tensor own = all.slice(0, world.rank(), all.size(0), world.size());
     const auto closure = [&] {
-      const sg::Tensor points = own.detach().requires_grad_();
-      const sg::Tensor residual = laplacian(model(points), points) + 5 * pi * pi * exact(own);
+      const sg::Tensor residual = sg::laplacian(model, own).laplacian + 5 * pi * pi * exact(own);
       // The mean of this over the ranks is the mean over all points, however they were shared.
       sg::Tensor loss = residual.square().sum() * world.size() / all.size(0);
       loss.backward();

@@ -51,16 +51,12 @@ sg::Tensor walk(const WaveFunction& log_psi, sg::Tensor x, int steps) {
 }
 
 /// Hψ / ψ at each walker, where Δψ / ψ = Δ log ψ + |∇ log ψ|².
-sg::Tensor local_energies(const WaveFunction& log_psi, const sg::Tensor& walkers) {
-  const sg::Tensor x = walkers.detach().requires_grad_();
-  const sg::Tensor slopes = sg::grad(log_psi(x).sum(), {x}, {.create_graph = true})[0];
-  sg::Tensor curvature = slopes.square().sum(1);
-  for (std::int64_t i = 0; i < kParticles; ++i) {
-    curvature = curvature +
-                sg::grad(slopes.select(1, i).sum(), {x}, {.retain_graph = true})[0].select(1, i);
-  }
+sg::Tensor local_energies(const WaveFunction& log_psi, const sg::Tensor& x) {
+  const sg::NoGrad unrecorded;
+  const sg::Laplacian at = sg::laplacian(log_psi, x);
+  const sg::Tensor curvature = at.laplacian + at.gradient.square().sum(1);
   const sg::Tensor springs = (x.unsqueeze(1) - x.unsqueeze(2)).square().sum({1, 2}) / 2;
-  return ((x.square().sum(1) + kSpring * springs - curvature) / 2).detach();
+  return (x.square().sum(1) + kSpring * springs - curvature) / 2;
 }
 
 }  // namespace

@@ -2,10 +2,10 @@
 
 #include <list>
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
-#include <span>
 #include "shardgrad/runtime/language/function_ref.h"
 #include "shardgrad/sharding/policy/demand.h"
 

@@ -3,8 +3,8 @@
 #include <deque>
 #include <list>
 #include <map>
-
 #include <set>
+
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/sharding/policy/pass_plan.h"
 #include "shardgrad/sharding/policy/sharing.h"

@@ -77,6 +77,8 @@ Received reduce_over_ranks(Shards& world, const Meeting& meeting, const Array& v
           raised};
 }
 
+constexpr const char* kTangent = "the tangent of all_reduce";
+
 using SharedShards = std::shared_ptr<Shards>;
 
 /// A collective's result, on every rank or on none. A replay meets no one, and so cannot agree.
@@ -90,10 +92,12 @@ Tensor on_all_ranks(Shards& world, const char* kind, FunctionRef<Tensor()> colle
 Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, double scale);
 
 /// Records a collective whose derivative sums the ranks' cotangents, and gives x `own(sum)`.
-/// If any rank's operand has a graph, every rank's loss depends on that graph.
+/// If any rank's operand has a graph, every rank's loss depends on that graph. `again` gives its
+/// tangent.
 template <class Own>
 void record_collective(const char* op, const char* backward_kind, const SharedShards& ranks,
-                       const Tensor& x, const Tensor& result, double scale, const Own& own) {
+                       const Tensor& x, const Tensor& result, double scale, const Own& own,
+                       FunctionRef<Tensor(const Tensor&)> again) {
   // `call` tells the backward passes of two calls apart.
   const auto derivative = [=, shape = result.shape(),
                            call = ranks->coordinator().meetings()](NodeContext& c) {
@@ -103,19 +107,21 @@ void record_collective(const char* op, const char* backward_kind, const SharedSh
     const Meeting back = Meeting(backward_kind).with("call", Digest().add(call));
     c.give(0, own(all_reduce(ranks, back, g, scale)));
   };
-  record_many(op, {&x, 1}, {&result, 1}, derivative, true);
+  record_many(op, {&x, 1}, {&result, 1}, {}, derivative, {.linear = again, .meets = true});
 }
 
 Tensor all_reduce(const SharedShards& ranks, Meeting meeting, const Tensor& x, double scale) {
   const Array& array = array_of("all_reduce", x);
-  meeting.with("scale", scale).flag(is_grad_enabled() && x.requires_grad());
+  meeting = in_these_modes(meeting.with("scale", scale));
+  meeting.flag(is_differentiated(x));
   const auto [total, recorded] =
       Invocation::receive([&] { return reduce_over_ranks(*ranks, meeting, array); });
   if (scale != 1) map<functors::Mul>("all_reduce", total, {total, Scalar(scale)});
   Tensor result = wrap(densified(total, promote(array.dtype(), DType::Int64)));
   if (recorded) {
-    record_collective("all_reduce", "backward through all_reduce", ranks, x, result, scale,
-                      std::identity());
+    record_collective(
+        "all_reduce", "backward through all_reduce", ranks, x, result, scale, std::identity(),
+        [&](const Tensor& t) { return all_reduce(ranks, Meeting(kTangent), t, scale); });
   }
   return result;
 }
@@ -142,13 +148,17 @@ std::pair<Tensor, bool> extreme_values(Shards& ranks, const Meeting& meeting, co
 Tensor extreme(const SharedShards& ranks, const Tensor& x, bool smallest) {
   Meeting meeting = meeting_on(smallest ? "all_reduce to a minimum" : "all_reduce to a maximum",
                                array_of("all_reduce", x));
-  meeting.flag(is_grad_enabled() && x.requires_grad());
+  meeting = in_these_modes(meeting.flag(is_differentiated(x)));
   const auto [result, recorded] = extreme_values(*ranks, meeting, x, smallest);
   if (!recorded) return result;
   const Tensor ties = (x == result).to(widened(x.dtype()));
   const Tensor share = ties / all_reduce(ranks, Meeting("the ties of all_reduce"), ties, 1);
-  record_collective("all_reduce", "backward through all_reduce", ranks, x, result, 1,
-                    [share](const Tensor& sum) { return (sum * share).to(sum.dtype()); });
+  record_collective(
+      "all_reduce", "backward through all_reduce", ranks, x, result, 1,
+      [share](const Tensor& sum) { return (sum * share).to(sum.dtype()); },
+      [&](const Tensor& t) {
+        return all_reduce(ranks, Meeting(kTangent), t * share, 1).to(t.dtype());
+      });
   return result;
 }
 
@@ -156,15 +166,17 @@ Tensor extreme(const SharedShards& ranks, const Tensor& x, bool smallest) {
 Tensor rows_of_ranks(const SharedShards& ranks, const Tensor& x) {
   constexpr const char* kind = "all_gather";
   const Array& array = array_of(kind, x);
-  const Meeting meeting = meeting_on(kind, array).flag(is_grad_enabled() && x.requires_grad());
+  const Meeting meeting = in_these_modes(meeting_on(kind, array)).flag(is_differentiated(x));
   const auto [rows, recorded] =
       Invocation::receive([&] { return gather_rows(*ranks, meeting, array); });
   Tensor result = wrap(rows);
   if (recorded) {
-    record_collective("all_gather", "backward through all_gather", ranks, x, result, 1,
-                      [rank = ranks->rank(), shape = array.shape](const Tensor& sum) {
-                        return sum[rank].reshape(shape);
-                      });
+    record_collective(
+        "all_gather", "backward through all_gather", ranks, x, result, 1,
+        [rank = ranks->rank(), shape = array.shape](const Tensor& sum) {
+          return sum[rank].reshape(shape);
+        },
+        [&](const Tensor& t) { return rows_of_ranks(ranks, t); });
   }
   return result;
 }

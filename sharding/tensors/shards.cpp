@@ -101,18 +101,45 @@ void Shards::written(const Array& array) {
   coordinator_.residency().outdate(*backing.unit, backing.index);
 }
 
-Shards::Copies Shards::plan_copies(std::span<const Array> models, FunctionRef<DType(DType)> dtype) {
+Shards::Copies Shards::plan_copies(std::span<const Array> models,
+                                   FunctionRef<DType(std::size_t)> dtype) {
   Copies copies;
-  std::map<UnitId, std::shared_ptr<Unit>> latest;
-  for (const Array& model : models) {
-    const ShardBacking& backing = ShardBacking::of(model);
-    std::shared_ptr<Unit>& home = latest[backing.unit->id];
-    if (!home || !home->members[backing.index].storage.expired()) {
-      home = copies.units.emplace_back(backing.unit->like(dtype(backing.unit->dtype)));
+  copies.arrays.resize(models.size());
+  // The units that copy one, and how many of them each member has filled.
+  struct Homes {
+    std::vector<std::shared_ptr<Unit>> units;
+    std::map<std::size_t, std::size_t> filled;
+  };
+  std::map<std::pair<UnitId, DType>, Homes> all;
+  for (std::size_t i = 0; i < models.size(); ++i) {
+    if (!models[i].defined()) continue;
+    const ShardBacking& backing = ShardBacking::of(models[i]);
+    Homes& homes = all[{backing.unit->id, dtype(i)}];
+    const std::size_t next = homes.filled[backing.index]++;
+    if (next == homes.units.size()) {
+      homes.units.push_back(copies.units.emplace_back(backing.unit->like(dtype(i))));
     }
-    copies.arrays.push_back(tensor_of(home, backing.index, model.shape));
+    copies.arrays[i] = tensor_of(homes.units[next], backing.index, models[i].shape);
   }
   return copies;
+}
+
+std::vector<Array> Shards::outlines(std::span<const Array> tensors) {
+  Copies copies = plan_copies(tensors, [&](std::size_t i) { return tensors[i].dtype(); });
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i].defined()) continue;
+    ShardBacking::of(copies.arrays[i]).unit->id = ShardBacking::of(tensors[i]).unit->id;
+  }
+  return std::move(copies.arrays);
+}
+
+std::vector<Array> Shards::assemble(std::span<const Array> models, std::span<const Array> pieces) {
+  Copies copies = plan_copies(models, [&](std::size_t i) { return pieces[i].dtype(); });
+  for (std::size_t i = 0; i < models.size(); ++i) {
+    if (models[i].defined()) ShardBacking::of(copies.arrays[i]).member().set_piece(pieces[i]);
+  }
+  for (const std::shared_ptr<Unit>& unit : copies.units) coordinator_.units().add(unit);
+  return std::move(copies.arrays);
 }
 
 std::vector<Array> Shards::allocate_like(std::span<const Array> models,
@@ -120,7 +147,8 @@ std::vector<Array> Shards::allocate_like(std::span<const Array> models,
   Meeting meeting("allocating shards");
   for (const Array& model : models) meeting.on(model);
   coordinator_.residency().drop_idle();  // so that they add nothing to the peak
-  Copies copies = plan_copies(models, [&](DType own) { return dtype.value_or(own); });
+  Copies copies =
+      plan_copies(models, [&](std::size_t i) { return dtype.value_or(models[i].dtype()); });
   all_or_none(meeting, [&] {
     for (const Array& copy : copies.arrays) {
       const ShardBacking& backing = ShardBacking::of(copy);
@@ -132,8 +160,9 @@ std::vector<Array> Shards::allocate_like(std::span<const Array> models,
 }
 
 std::vector<Array> Shards::allocate_sums(std::span<const Array> models) {
-  Copies copies = plan_copies(models, [](DType own) { return widened(own); });
+  Copies copies = plan_copies(models, [&](std::size_t i) { return widened(models[i].dtype()); });
   for (std::size_t i = 0; i < models.size(); ++i) {
+    if (!models[i].defined()) continue;
     Unit& home = *ShardBacking::of(copies.arrays[i]).unit;
     home.role = Unit::Role::OpenSums;
     home.origin = ShardBacking::of(models[i]).unit->id;

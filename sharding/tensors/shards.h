@@ -49,6 +49,9 @@ class Shards final : public GradientOwners {
   Array gradient(const Array& parameter) override;
   void clear_gradients(std::span<const Array> parameters) override;
   void set_gradient(const Array& parameter, const Array& piece) override;
+  std::vector<Array> outlines(std::span<const Array> tensors) override;
+  std::vector<Array> assemble(std::span<const Array> models,
+                              std::span<const Array> pieces) override;
   std::vector<Array> allocate_sums(std::span<const Array> models) override;
   void contribute(const Array& target, Addend addend) override;
   bool close_sum(const Array& sum) override;
@@ -58,7 +61,7 @@ class Shards final : public GradientOwners {
 
   void abandon(const Meeting& failed) override;
   Array tensor_of(const std::shared_ptr<Unit>& unit, std::size_t member, const Dims& shape);
-  Copies plan_copies(std::span<const Array> models, FunctionRef<DType(DType)> dtype);
+  Copies plan_copies(std::span<const Array> models, FunctionRef<DType(std::size_t)> dtype);
   std::shared_ptr<Unit> gradients_of(const Array& parameter);
 
   int rank_;

@@ -63,15 +63,21 @@ std::string divisors_of(int number) {
   return divisors;
 }
 
+/// A small model may stay whole, but not the many copies that unrolled steps make of it.
+std::size_t least_budget(const std::vector<Grouped>& units, std::size_t copies) {
+  return std::min(kDefaultBytes, copies * bytes_of_largest(units, units.size()));
+}
+
 std::size_t default_gather_budget(std::vector<Grouped> units) {
+  const std::size_t least = least_budget(units, 2);
   const std::size_t for_layers = std::max(bytes_of_largest(units, 3), bytes_side_by_side(units));
   // A loop over tensors goes back and forth between a unit and those of its gradients and state.
   std::erase_if(units, [](const Grouped& unit) { return unit.names.size() == 1; });
-  return std::max({kDefaultBytes, for_layers, 3 * bytes_of_largest(units, 1)});
+  return std::max({least, for_layers, 3 * bytes_of_largest(units, 1)});
 }
 
 std::size_t default_gradient_budget(const std::vector<Grouped>& units) {
-  return std::max({kDefaultBytes, bytes_of_largest(units, 2), bytes_side_by_side(units)});
+  return std::max({least_budget(units, 1), bytes_of_largest(units, 2), bytes_side_by_side(units)});
 }
 
 }  // namespace

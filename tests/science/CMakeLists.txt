@@ -12,3 +12,8 @@ endforeach()
 set(fails ${SHARDGRAD_EXPECT_FAILURE} "error is above" -- ${SHARDGRAD_MPIRUN} -n 2)
 add_test(NAME science_pinn_untrained COMMAND ${fails} $<TARGET_FILE:pinn> --adam-steps 1 --lbfgs-steps 0)
 add_test(NAME science_vmc_untrained COMMAND ${fails} $<TARGET_FILE:vmc> --steps 1)
+
+if(TARGET attribution)
+  shardgrad_add_mpi_test(science_attribution 2 $<TARGET_FILE:attribution>
+                         --model ${PROJECT_SOURCE_DIR}/tests/samples/fixtures/gpt2)
+endif()

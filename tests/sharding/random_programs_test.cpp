@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 #include "tests/sharding/support/failing.h"
 #include "tests/sharding/support/models.h"
+#include "tests/sharding/support/random_derivatives.h"
 #include "tests/sharding/support/random_net.h"
 #include "tests/support/scratch.h"
 
@@ -23,11 +23,6 @@ struct Model {
   sg::nn::BatchNorm1d norm;
 };
 
-/// A loss of a weight and of random numbers.
-sg::Tensor probe(Dice& dice, const sg::Tensor& w) {
-  return mean_square(sg::tanh(w * seeded(w.shape(), dice.seed())) - 1);
-}
-
 /// What one rank keeps from one action to a later one.
 struct Keepsakes {
   sg::Tensor graph;
@@ -35,17 +30,19 @@ struct Keepsakes {
   std::optional<RandomNet> net;
 };
 
-class Program {
+class Program final : RandomDerivatives {
  public:
   /// It saves to `path`, which if it is sharded is the same on every rank.
   Program(std::uint64_t seed, bool sharded, std::string path)
-      : path_(std::move(path)),
-        dice_(seed),
+      : RandomDerivatives(seed, sharded
+                                    ? Sharding([this](const sg::Parameters&) { return options_; })
+                                    : Sharding()),
+        path_(std::move(path)),
         width_(dice_.among<int>({3, 7, 12})),
         options_{.unit_bytes = dice_.among<std::size_t>({0, 0, 1500, 5000, SIZE_MAX}),
                  .gather_budget = dice_.among<std::size_t>({0, 3000, 8000, kUnlimited}),
                  .gradient_budget = dice_.among<std::size_t>({0, 3000, 8000, kUnlimited})},
-        stage_(sharded ? Sharding([this](const sg::Parameters&) { return options_; }) : Sharding()),
+
         kept_(world().size()) {}
 
   void run() {
@@ -61,7 +58,8 @@ class Program {
                                       &Program::step_by_hand,   &Program::step_in_backward,
                                       &Program::save_and_load,  &Program::run_out_of_memory,
                                       &Program::fast_weights,   &Program::grad_of_view,
-                                      &Program::follow_batch};
+                                      &Program::follow_batch,   &Program::unrolled_steps,
+                                      &Program::push_tangents};
     add_model();
     for (int left = 6 + dice_.below(8); left > 0; --left) {
       std::rotate(models_.begin(), models_.begin() + dice_.below(models_.size()), models_.end());
@@ -90,8 +88,7 @@ class Program {
  private:
   static constexpr std::size_t kUnlimited = std::size_t{1} << 40;
 
-  const RandomNet& net() const { return models_.front().net; }
-  const sg::Parameters& parameters() const { return net().parameters(); }
+  const RandomNet& net() const override { return models_.front().net; }
 
   void expect(bool holds, const char* complaint) {
     if (!holds && complaint_.empty()) complaint_ = complaint;
@@ -107,31 +104,6 @@ class Program {
     // An op pins up to three units, or adds to one, while one more is served to other ranks.
     expect(stats.peak_gathered_bytes <= gathers + 4 * largest_unit_, "too much was gathered");
     expect(stats.peak_gradient_bytes <= gradients + 2 * largest_unit_, "too much was unreduced");
-  }
-
-  /// Notes whether `work` throws an error that has one of these words, and passes on any other.
-  void attempt(std::initializer_list<const char*> words, const std::function<void()>& work) {
-    try {
-      work();
-      stage_.note("no error", sg::Tensor());
-    } catch (const sg::Error& error) {
-      const auto found = [&](const char* word) { return std::strstr(error.what(), word); };
-      if (std::none_of(words.begin(), words.end(), found)) throw;
-      stage_.note("an error", sg::Tensor());
-    }
-  }
-
-  /// A function that gives each rank dice of its own.
-  auto deal() {
-    return [seed = dice_.seed()](int rank) { return Dice(seed + rank); };
-  }
-
-  /// A loss on each rank, except that some have nothing to differentiate.
-  sg::Tensor objective() {
-    return stage_.objective([this, dealt = deal()](int rank) {
-      Dice dice = dealt(rank);
-      return dice.one_in(5) ? sg::zeros({}) : net().loss(dice);
-    });
   }
 
   void add_model() {
@@ -302,61 +274,6 @@ class Program {
     world().barrier();
   }
 
-  void reducing_grad() {
-    const int form = dice_.below(3);
-    const sg::Tensor loss = objective();
-    if (form == 0) {
-      return stage_.note("H v", sg::hvp(loss, parameters(), sg::randn_like(parameters())));
-    }
-    const sg::Parameters slopes =
-        sg::grad(loss, parameters(), {.create_graph = form == 1, .allow_unused = true});
-    stage_.note("mean gradient", slopes);
-    if (form != 1) return;
-    // Each rank gives the mean a cotangent of its own.
-    const sg::Tensor square = slopes.dot(slopes);
-    const sg::Tensor again = stage_.objective([&](int rank) { return sg::sin(square + rank); });
-    if (again.requires_grad()) again.backward();
-  }
-
-  /// Unrolled steps on two weights, and the metagradient through them.
-  void fast_weights() {
-    std::vector<sg::Tensor> fast{dice_.among(parameters().tensors()),
-                                 dice_.among(parameters().tensors())};
-    if (!fast[0].requires_grad() || !fast[1].requires_grad()) return;
-    const auto loss = [&] {
-      return stage_.objective([&, dealt = deal()](int rank) {
-        Dice dice = dealt(rank);
-        const sg::Tensor first = probe(dice, fast[0]);
-        return dice.one_in(3) ? first : sg::sin(first + probe(dice, fast[1]));
-      });
-    };
-    for (int left = 1 + dice_.below(3); left > 0; --left) {
-      const auto slopes = sg::grad(loss(), fast, {.create_graph = true, .allow_unused = true});
-      for (std::size_t i = 0; i < fast.size(); ++i) {
-        stage_.note("fast gradient", slopes[i]);
-        if (slopes[i].defined()) fast[i] = fast[i] - 0.1 * slopes[i];
-      }
-    }
-    loss().backward();
-  }
-
-  void grad_of_view() {
-    const sg::Tensor w = dice_.among(parameters().tensors());
-    if (!w.requires_grad() || w.dim() == 0) return;
-    const auto view = dice_.among<sg::Tensor>(
-        {w[1], w.transpose(0, -1), w.slice(-1, 1), w.flatten(), w.detach().requires_grad_()});
-    const sg::Tensor loss = stage_.objective([&, dealt = deal()](int rank) {
-      Dice dice = dealt(rank);
-      return rank > 0 && dice.one_in(3) ? sg::zeros({}) : probe(dice, view);
-    });
-    const bool again = dice_.one_in(2) && !view.is_leaf();
-    const sg::Tensor slope = sg::grad(loss, {view}, {.create_graph = again})[0];
-    stage_.note("gradient of a view", slope);
-    if (again) {
-      stage_.objective([&](int rank) { return sg::sin(mean_square(slope) + rank); }).backward();
-    }
-  }
-
   /// Batch norm over the samples of all ranks, of which some have none.
   void follow_batch() {
     const sg::nn::BatchNorm1d& norm = models_.front().norm;
@@ -369,29 +286,6 @@ class Program {
     });
     norm(sg::cat(rows));
     stage_.note("buffer", norm.state_dict());
-  }
-
-  void failing_grad() {
-    const int failing = dice_.below(world().size());
-    const sg::Tensor loss = stage_.objective([&, dealt = deal()](int rank) {
-      Dice dice = dealt(rank);
-      return net().loss(dice, rank == failing);
-    });
-    attempt({"tripped"}, [&] { sg::grad(loss, parameters(), {.allow_unused = true}); });
-  }
-
-  void all_reduce() {
-    const auto dealt = deal();
-    const sg::Tensor total = stage_.all_reduce([&](int rank) {
-      Dice dice = dealt(rank);
-      return net().forward(dice, net().input(dice).requires_grad_());
-    });
-    stage_.note("sum", total);
-    const auto loss = [&](int rank) {
-      Dice dice = dealt(rank + world().size());
-      return mean_square(net().forward(dice, total));
-    };
-    stage_.objective(loss).backward();
   }
 
   /// One rank writes another tensor than the rest, which must throw everywhere and write nothing.
@@ -415,10 +309,10 @@ class Program {
   }
 
   std::string path_;
-  Dice dice_;
+
   std::int64_t width_;
   sg::ShardOptions options_;
-  Stage stage_;
+
   std::vector<Model> models_;
   std::vector<Keepsakes> kept_;
   std::size_t shards_ = 0;

@@ -166,15 +166,16 @@ void first_derivative(const FusedAttention& op, NodeContext& c) {
   if (c.needs(Mask)) return attention_tiling(op.shape, device).differentiate(c, needed_inputs(c));
   const Tensors operands = operands_and_cotangents(c);
   std::vector<GradientSum> sums = open_head_sums(op, c, operands);
-  {
+  // Forward mode wants only the graph.
+  if (c.needs_values(Q) || c.needs_values(K) || c.needs_values(V)) {
     // The node has saved the output after its operands, if the kernel reads it.
     const Tensor output = c.node().saved.size() > G ? c.saved(G) : Tensor();
     const PinnedHeads heads(op.shape, operands, optional_array_of(output), sums);
     const Computing computing("matmul", kAttention);
     heads.kernels().backward(heads.stream(), heads.call, heads.operand(G), heads.gradients());
   }
-  close_sums(c, std::move(sums), operands,
-             std::bind_front(second_derivative, op, needed_inputs(c)));
+  close_sums(c, std::move(sums), operands, std::bind_front(second_derivative, op, needed_inputs(c)),
+             {}, {Footprint::leading(1)});
 }
 
 }  // namespace
@@ -191,7 +192,8 @@ Tensor fused_attention(const FusedAttention& op, const Tensors& operands) {
     heads.kernels().forward(heads.stream(), heads.call);
     if (heads.kernels().reads_output(heads.call)) kept.push_back(out);
   }
-  return record_all(kAttention, operands, {out}, std::bind_front(first_derivative, op), kept)[0];
+  return record_all(kAttention, operands, {out}, std::bind_front(first_derivative, op), kept,
+                    {Footprint::leading(1)})[0];
 }
 
 }  // namespace shardgrad::detail

@@ -3,9 +3,9 @@
 
 #include "shardgrad/autograd/ops/parts/channel_norm.h"
 
+#include <algorithm>
 #include <cmath>
 
-#include <algorithm>
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/reduce.h"
@@ -24,10 +24,13 @@ std::array<Tensor, 3> record_channels(const ChannelNorm& norm, ChannelDerivative
                                       std::initializer_list<Array> arrays) {
   std::array<Tensor, 3> results;
   std::transform(arrays.begin(), arrays.end(), results.begin(), wrap);
-  const auto node = record_many(kBatchNorm, inputs, std::span(results).first(arrays.size()),
-                                std::bind_front(derivative, norm), norm.peers != nullptr);
-  if (!node) return results;
-  for (const Keep& item : keep) node->save(*item.argument->tensor, item.needed_for);
+  // Its derivatives also give sums over the batch.
+  const bool is_value = arrays.size() == 1;
+  Footprint footprint = Footprint::leading(norm.of_batch || !is_value ? 0 : 1);
+  footprint.weights = 0b110;
+  record_many(kBatchNorm, inputs, std::span(results).first(arrays.size()), keep,
+              std::bind_front(derivative, norm),
+              {.footprint = footprint, .meets = norm.peers != nullptr});
   return results;
 }
 

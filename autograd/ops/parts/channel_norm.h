@@ -13,6 +13,8 @@ struct ChannelNorm {
   /// Whom the derivatives meet, and the number of their call. Constants need no one.
   std::shared_ptr<GradientOwners> peers{};
   std::uint64_t call = 0;
+  /// Whether they are the batch's own, with a graph or without.
+  bool of_batch = false;
 };
 
 /// Records the kernel's result `y`, for which it wrote these statistics.

@@ -82,8 +82,10 @@ void differentiate_curve(Curve curve, NodeContext& c) {
     const std::vector<Tensor> operands = operands_and_cotangents(c);
     std::vector<GradientSum> sums = open_sums(c);
     run_curve<kOrder>(op, curve, operands, sums);
-    close_sums(c, std::move(sums), operands,
-               [curve](NodeContext& next) { differentiate_curve<kOrder + 1>(curve, next); });
+    close_sums(
+        c, std::move(sums), operands,
+        [curve](NodeContext& next) { differentiate_curve<kOrder + 1>(curve, next); }, {},
+        kElementwise);
   }
 }
 
@@ -93,8 +95,9 @@ void give_slope(NodeContext& c, Curve slope) {
   const std::vector<Tensor> operands{c.cotangent(), c.saved(0)};
   std::vector<GradientSum> sums = open_sums(c);
   run_curve<0>(c.node().name, slope, operands, sums);
-  close_sums(c, std::move(sums), operands,
-             [slope](NodeContext& next) { differentiate_curve<1>(slope, next); });
+  close_sums(
+      c, std::move(sums), operands,
+      [slope](NodeContext& next) { differentiate_curve<1>(slope, next); }, {}, kElementwise);
 }
 
 Tensor silu_gate(const Tensor& gate, const Tensor& up) {
@@ -106,8 +109,9 @@ Tensor silu_gate(const Tensor& gate, const Tensor& up) {
   }
   const Array product = Array::empty(op, like.shape, like.dtype(), like.device());
   run_curve<0>(op, Curve::Silu, {up, gate}, {{{}, product}});
-  return record(op, product, {up, gate}, {up, gate},
-                [](NodeContext& c) { differentiate_curve<1>(Curve::Silu, c); });
+  return record(
+      op, product, {up, gate}, {up, gate},
+      [](NodeContext& c) { differentiate_curve<1>(Curve::Silu, c); }, kElementwise);
 }
 
 }  // namespace shardgrad::detail

@@ -162,9 +162,13 @@ void norm_backward(const RowNorm& norm, NodeContext& c) {
     weight = wrap(filled(x.shape().back(), 1, x.dtype(), x.device()));
   }
   if (c.needs(NormX) || c.needs(NormWeight)) {
-    const Tensors terms = record_all(
-        norm.op, {x, weight, g}, {dx.after, columns.sum_for(c, {})},
-        [norm](NodeContext& next) { norm_double_backward(norm, next); }, {columns.statistics});
+    // The weight's gradient is a sum over all rows.
+    const Footprint footprint =
+        c.needs(NormWeight) ? Footprint() : Footprint::leading(x.dim() - 1).with_weights({1}, {1});
+    const Tensors terms =
+        record_all(norm.op, {x, weight, g}, {dx.after, columns.sum_for(c, {})},
+                   [norm](NodeContext& next) { norm_double_backward(norm, next); },
+                   {columns.statistics}, {footprint});
     c.close_sum(NormX, std::move(dx), terms[NormX]);
     c.give(NormWeight, terms[NormWeight]);
   }
@@ -179,7 +183,8 @@ Tensor normalise_rows(const RowNorm& norm, const Tensor& x, const Tensor& weight
       normalised(norm, array_of(norm.op, x), optional_array_of(weight), optional_array_of(bias));
   return record(norm.op, std::move(y), {x, weight, bias},
                 {x, {weight, for_input(0)}, wrap(std::move(statistics))},
-                [norm](NodeContext& c) { norm_backward(norm, c); });
+                [norm](NodeContext& c) { norm_backward(norm, c); },
+                {Footprint::leading(x.dim() - 1).with_weights({1, 2}, {1})});
 }
 
 }  // namespace shardgrad::detail

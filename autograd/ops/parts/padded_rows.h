@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+
 #include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/memory/array.h"
 

@@ -62,16 +62,18 @@ Tensor widened(const char* op, const Tensor& x) { return x.to(widened(array_of(o
 
 Tensor flat_slope(const Tensor& x) {
   const Array& array = array_of("zeros", x);
-  return record("zeros", filled(array.shape, 0, array.dtype(), array.device()), {x}, {kResult},
-                [](NodeContext& c) { c.give(0, flat_slope(c.saved(0))); });
+  return record(
+      "zeros", filled(array.shape, 0, array.dtype(), array.device()), {x}, {kResult},
+      [](NodeContext& c) { c.give(0, flat_slope(c.saved(0))); }, kElementwise);
 }
 
 Tensor power_or_zero(const Tensor& x, double p) {
   Array y = pointwise<functors::Pow>("norm", {x, Operand(p)});
   map<functors::Where>("norm", y, {array_of("norm", x), y, Scalar(0)});
-  return record("norm", std::move(y), {x}, {x}, [p](NodeContext& c) {
-    c.give(0, c.cotangent() * p * power_or_zero(c.saved(0), p - 1));
-  });
+  return record(
+      "norm", std::move(y), {x}, {x},
+      [p](NodeContext& c) { c.give(0, c.cotangent() * p * power_or_zero(c.saved(0), p - 1)); },
+      kElementwise);
 }
 
 }  // namespace shardgrad::detail

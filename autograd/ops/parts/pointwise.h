@@ -26,15 +26,17 @@ Array pointwise(const char* op, std::initializer_list<Argument> operands,
 /// Records `F(x)`, whose derivative is `slope(cotangent, x)`.
 template <class F, class Slope>
 Tensor from_input(const char* op, const Tensor& x, Slope slope) {
-  return record(op, pointwise<F>(op, {x}), {x}, {x},
-                [slope](NodeContext& c) { c.give(0, slope(c.cotangent(), c.saved(0))); });
+  return record(
+      op, pointwise<F>(op, {x}), {x}, {x},
+      [slope](NodeContext& c) { c.give(0, slope(c.cotangent(), c.saved(0))); }, kElementwise);
 }
 
 /// Records `y = F(x)`, whose derivative is `slope(cotangent, y)`.
 template <class F, class Slope>
 Tensor from_result(const char* op, const Tensor& x, Slope slope) {
-  return record(op, pointwise<F>(op, {x}), {x}, {kResult},
-                [slope](NodeContext& c) { c.give(0, slope(c.cotangent(), c.saved(0))); });
+  return record(
+      op, pointwise<F>(op, {x}), {x}, {kResult},
+      [slope](NodeContext& c) { c.give(0, slope(c.cotangent(), c.saved(0))); }, kElementwise);
 }
 
 /// x, or a float32 copy if it is bfloat16. Throws, naming `op`, for an undefined tensor.

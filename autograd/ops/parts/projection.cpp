@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/parts/padded_rows.h"
+#include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/calls/matmul.h"
 #include "shardgrad/kernels/calls/reduce.h"
@@ -42,6 +43,13 @@ std::int64_t padded_stride(const Tensor& x) {
   const Array& array = array_of("linear", x);
   const bool gaps = array.rank() == 2 && array.strides[0] > array.shape[1];
   return gaps && with_padding(array).shape != array.shape ? array.strides[0] : 0;
+}
+
+/// y, which may be one row, with as many as x has.
+Tensor expand_rows(const Tensor& y, const Tensor& x) {
+  Dims shape = x.shape();
+  shape.back() = y.size(-1);
+  return expand(y, shape);
 }
 
 Tensor record_projection(const char* op, Array out, const Tensor& x, const Tensor& w,
@@ -108,8 +116,22 @@ Tensor record_projection(const char* op, Array out, const Tensor& x, const Tenso
     if (c.needs(1) && !transposed) give_correlation(c, 1, c.saved(0), g);
     give_sum_of_rows(c, 2, g);
   };
+  const auto tangents = [&](std::span<const Tensor> t) {
+    // Each product adds to the one before.
+    ProjectOptions rest{options.transposed, t[2], t[3], options.padded};
+    const auto add = [&](const Tensor& rows, const Tensor& weight) {
+      if (!rows.defined() || !weight.defined()) return;
+      rest.onto = project(op, rows, weight, rest);
+      rest.bias = {};
+    };
+    add(t[0], w);
+    add(x, t[1]);
+    return std::vector{expand_rows(sum_or_either(rest.onto, rest.bias), t[0].defined() ? t[0] : x)};
+  };
+  Footprint footprint = Footprint::leading(x.dim() - 1).with_weights({1, 2}, {1});
+  footprint.product = options.transposed ? Footprint::Product::OutIn : Footprint::Product::InOut;
   return record(op, std::move(out), {x, w, options.bias, options.onto},
-                {{x, for_input(1)}, {w, for_input(0)}}, derivative);
+                {{x, for_input(1)}, {w, for_input(0)}}, derivative, {footprint, {}, tangents});
 }
 
 Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tensor& b) {

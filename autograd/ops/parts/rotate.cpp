@@ -60,7 +60,9 @@ Tensor turn(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool ba
       kRotate,
       turned(array_of(kRotate, x), array_of(kRotate, cosines), array_of(kRotate, sines), back), {x},
       {cosines, sines},
-      [back](NodeContext& c) { c.give(0, turn(c.cotangent(), c.saved(0), c.saved(1), !back)); });
+      [back](NodeContext& c) { c.give(0, turn(c.cotangent(), c.saved(0), c.saved(1), !back)); },
+      {Footprint::leading(x.dim() - 1),
+       [&](const Tensor& t) { return turn(t, cosines, sines, back); }});
 }
 
 }  // namespace

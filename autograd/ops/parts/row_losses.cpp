@@ -89,7 +89,8 @@ void losses_backward(std::int64_t ignore_index, NodeContext& c) {
              return CrossEntropyBackward{logits.call(k, ignore_index), k[3], k.total(4)};
            });
   close_sums(c, std::move(sums), in,
-             [=](NodeContext& next) { losses_double_backward(ignore_index, next); }, {log_sums});
+             [=](NodeContext& next) { losses_double_backward(ignore_index, next); }, {log_sums},
+             {Footprint::leading(1)});
 }
 
 }  // namespace
@@ -105,7 +106,8 @@ Tensor row_losses(const Tensor& logits, const Tensor& labels, std::int64_t ignor
        writing(losses)},
       [&](const Launch& k) { k.backend.cross_entropy(k.stream, in.call(k, ignore_index), k[3]); });
   return record(kRowLosses, std::move(losses), {logits}, {logits, labels, wrap(log_sums)},
-                [ignore_index](NodeContext& c) { losses_backward(ignore_index, c); });
+                [ignore_index](NodeContext& c) { losses_backward(ignore_index, c); },
+                {Footprint::leading(1)});
 }
 
 }  // namespace shardgrad::detail

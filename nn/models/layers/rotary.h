@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+
 #include "shardgrad/autograd/tensor.h"
 #include "shardgrad/nn/models/folder/settings.h"
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <set>
+
 #include "shardgrad/nn/models/folder/settings.h"
 #include "shardgrad/nn/models/model.h"
 

@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/random.h"
@@ -86,12 +87,12 @@ Tensor DistilBert::Block::operator()(const Tensor& x, const Tensor& keys, bool f
   const Tensor v = split_heads(value(x), heads);
   const Tensor mixed =
       attend(q, k, v, {.attn_mask = keys, .dropout_p = is_training() ? attention_dropout : 0});
-  const Tensor starts = first_only && keys.defined()
-                            ? leading_padding(keys).select(1, 0) +
-                                  x.size(1) * arange(0, x.size(0), 1, {.device = x.device()})
-                            : Tensor();
+  const Tensor starts =
+      first_only && keys.defined()
+          ? (leading_padding(keys) == arange(x.size(1), {.device = x.device()})).unsqueeze(2)
+          : Tensor();
   const auto wanted = [&](const Tensor& all) {
-    if (starts.defined()) return index_select(all.flatten(0, 1), 0, starts).unsqueeze(1);
+    if (starts.defined()) return where(starts, all, 0).sum(1, true);
     return first_only ? all.slice(1, 0, 1) : all;
   };
   const Tensor y = attention_norm(out(wanted(mixed), {wanted(x)}));

@@ -1,5 +1,6 @@
 #include "shardgrad/nn/models/networks/network.h"
 
+#include "shardgrad/autograd/forward/level.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
@@ -47,7 +48,7 @@ Settings Network::exported(const char* architecture) const {
 
 Tensor Network::embed(const Tensor& ids) const {
   Tensor vectors = tokens_(ids);
-  if (!padding_ || !vectors.requires_grad()) return vectors;
+  if (!padding_ || !is_differentiated(vectors)) return vectors;
   return where((ids == *padding_).unsqueeze(-1), vectors.detach(), vectors);
 }
 

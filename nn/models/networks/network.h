@@ -1,6 +1,7 @@
 #pragma once
 
 #include <set>
+
 #include "shardgrad/autograd/checkpoint.h"
 #include "shardgrad/nn/layers.h"
 #include "shardgrad/nn/models/folder/folder.h"

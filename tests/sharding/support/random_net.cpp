@@ -30,6 +30,19 @@ RandomNet::RandomNet(Dice& dice, std::int64_t width) : width_(width) {
   }
 }
 
+RandomNet RandomNet::with(const sg::Parameters& others) const {
+  RandomNet copy = *this;
+  copy.parameters_ = others;
+  for (Layer& layer : copy.layers_) {
+    for (sg::Tensor* tensor : {&layer.weight, &layer.bias, &layer.gain, &layer.tall}) {
+      for (std::size_t i = 0; i < others.size(); ++i) {
+        if (tensor->is_same(parameters_[i])) *tensor = others[i];
+      }
+    }
+  }
+  return copy;
+}
+
 sg::Tensor RandomNet::input(Dice& dice) const { return seeded({2, width_}, dice.seed()); }
 
 sg::Tensor RandomNet::apply(const Layer& layer, int form, const sg::Tensor& x) {
@@ -80,7 +93,14 @@ sg::Tensor RandomNet::forward(Dice& dice, sg::Tensor x, bool trips) const {
 
 sg::Tensor RandomNet::loss(Dice& dice, bool trips) const {
   const sg::Tensor x = input(dice).requires_grad_();
-  sg::Tensor total = mean_square(forward(dice, x, trips));
+  const auto path = [&](const sg::Tensor& t) { return forward(dice, t, trips); };
+  sg::Tensor total;
+  if (!trips && dice.one_in(4)) {
+    const auto [y, tangent] = sg::jvp(path, x, input(dice), {.create_graph = !dice.one_in(3)});
+    total = mean_square(y) + mean_square(sg::tanh(tangent));
+  } else {
+    total = mean_square(path(x));
+  }
   for (int order = trips ? 0 : dice.among<int>({0, 0, 1, 1, 2}); order > 0; --order) {
     total = total + mean_square(sg::tanh(sg::grad(total, {x}, {.create_graph = true})[0]));
   }

@@ -29,11 +29,13 @@ class RandomNet {
   RandomNet(Dice& dice, std::int64_t width);
 
   const sg::Parameters& parameters() const { return parameters_; }
+  /// The same net on other parameters.
+  RandomNet with(const sg::Parameters& others) const;
   /// Two random rows.
   sg::Tensor input(Dice& dice) const;
   /// With `trips`, a backward pass throws somewhere along the path.
   sg::Tensor forward(Dice& dice, sg::Tensor x, bool trips = false) const;
-  /// A loss, which may hold first or second derivatives with respect to the input.
+  /// A loss, which may hold a tangent, and first or second derivatives with respect to the input.
   sg::Tensor loss(Dice& dice, bool trips = false) const;
 
  private:
