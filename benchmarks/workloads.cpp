@@ -58,7 +58,7 @@ Workload penalised_bert() {
   };
   return {model.parameters(), draw, [=](const Batch& batch) {
             const sg::Tensor labels = sg::ones(4, {.dtype = sg::DType::Int64});
-            return classifier_loss(model, {batch[0], {}, labels, batch[1]}, {.penalty = 0.1});
+            return classifier_loss(model, {batch[0], {}, labels, batch[1]}, {.penalty = 0.1}).total;
           }};
 }
 

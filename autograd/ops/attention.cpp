@@ -111,6 +111,21 @@ void check_options(const AttentionOptions& options, const Dims& scores) {
   }
 }
 
+/// The ids as [batch..., positions].
+Tensor segments_by_row(const Tensor& ids, const Dims& batch, const AttentionShape& shape) {
+  if (shape.queries != shape.keys) {
+    fail("{}: segments need as many keys as queries, not {} and {}", kAttention, shape.keys,
+         shape.queries);
+  }
+  const Dims all = followed_by(batch.empty() ? Dims{1} : batch, shape.queries);
+  if (ids.dtype() != DType::Int64 || ids.dim() < 1 || ids.size(-1) != shape.queries ||
+      !broadcasts_to(ids.shape(), all)) {
+    fail("{}: the segment ids are {} of {}, and must be int64 of {}", kAttention, ids.dtype(),
+         ids.shape(), all);
+  }
+  return expand(ids, all);
+}
+
 AttentionShape shape_of(const Tensor& q, const Tensor& k, const AttentionOptions& options) {
   const std::int64_t reach = options.sliding_window.value_or(INT64_MAX) - 1;
   return {.batch = q.size(0),
@@ -147,7 +162,10 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     mask = constant_mask(mask, operands);
   }
   operands.push_back(mask.defined() ? mask_by_heads(mask, batch) : mask);
-  const AttentionShape shape = shape_of(operands[0], operands[1], options);
+  AttentionPlan shape{shape_of(operands[0], operands[1], options)};
+  if (options.segment_ids.defined()) {
+    shape.confine(segments_by_row(options.segment_ids, batch, shape), query.device());
+  }
 
   const Dims& strides = array_of(kAttention, query).strides;
   const bool by_position = query.dim() > 2 && strides[query.dim() - 2] > strides[query.dim() - 3];

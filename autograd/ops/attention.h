@@ -19,6 +19,10 @@ struct AttentionOptions {
   bool enable_gqa = false;
   /// If given, query i sees only the keys that lie less than this far from key i.
   std::optional<std::int64_t> sliding_window{};
+  /// int64 of [..., positions], which broadcasts to the dimensions before the heads. Neighbours
+  /// with equal ids make up a segment, and a query sees only the keys of its own. What is hidden so
+  /// takes no time. The host reads the ids, so on a GPU it is best to leave them on the CPU.
+  Tensor segment_ids{};
 };
 
 /// softmax(scale query keyᵀ) value, for tensors of [..., positions, width]. A query that sees no

@@ -12,6 +12,7 @@
 
 #include "shardgrad/nn/models/causal_lm.h"
 #include "shardgrad/nn/models/sequence_classifier.h"
+#include "shardgrad/nn/models/text_encoder.h"
 #include "shardgrad/nn/tokenizers/text_file.h"
 #include "shardgrad/nn/tokenizers/tokenizer.h"
 #include "shardgrad/shardgrad.h"

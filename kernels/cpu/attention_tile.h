@@ -66,7 +66,7 @@ class AttentionTile {
   template <class F>
   void each_query(std::initializer_list<S*> results, F work) const {
     for (std::int64_t query = queries_.begin; query < queries_.end; ++query) {
-      const Range seen = call_.seen_by(query, keys_);
+      const Range seen = call_.seen_by(batch_, query, keys_);
       const std::int64_t row = (query - queries_.begin) * keys_.size();
       const std::int64_t at = row + seen.begin - keys_.begin;
       work(at, seen.size());
@@ -93,7 +93,7 @@ class AttentionTile {
         batch_(head / call.heads),
         head_(head % call.heads),
         queries_(queries),
-        keys_(call.seen_by(queries)),
+        keys_(call.seen_by({batch_, batch_ + 1}, queries)),
         scratch_(scratch) {
     if (call.mask) with_element(call.mask.span.dtype, [&]<class M>(M) { trim_keys<M>(); });
     if (call.drops()) factors_ = matrix(matrices);
@@ -101,7 +101,7 @@ class AttentionTile {
     pair(p, S(call.scale), call.q, call.k);
     std::int64_t query = queries.begin;
     each_query({p}, [&](std::int64_t at, std::int64_t count) {
-      const std::int64_t key = call.seen_by(query, keys_).begin;
+      const std::int64_t key = call.seen_by(batch_, query, keys_).begin;
       if (call.mask) {
         with_element(call.mask.span.dtype,
                      [&]<class M>(M) { apply(mask_at<M>(query, key), p + at, count); });

@@ -50,7 +50,7 @@ struct Scores {
 
   /// The function from a column to its probability. All threads of the row make the call.
   __device__ auto softmax(std::int64_t row) const {
-    const Range seen = call.seen_by(query(row), block.keys);
+    const Range seen = call.seen_by(head(row) / call.heads, query(row), block.keys);
     const std::int64_t mask_row =
         call.mask.offset(head(row) / call.heads, head(row) % call.heads, query(row));
     const auto score = [this, row, seen, mask_row](std::int64_t i) {
@@ -269,7 +269,9 @@ class QueryBlocks {
       for (std::int64_t first = 0; first < call_.queries; first += queries_) {
         const Range some{first, std::min(first + queries_, call_.queries)};
         work(BlockProducts{
-            stream_, call_, {{0, call_.batch * call_.heads}, some, call_.seen_by(some)}});
+            stream_,
+            call_,
+            {{0, call_.batch * call_.heads}, some, call_.seen_by({0, call_.batch}, some)}});
       }
     });
   }
@@ -310,8 +312,9 @@ void bend_blocks(Stream stream, const AttentionCall& call, const Heads& g,
     multiply(multiply.by_query(q), multiply.by_key(b).t(), multiply.wide(w), true);
     multiply(multiply.by_query(dy), multiply.by_key(v).t(), multiply.wide(x));
     multiply(multiply.by_query(dy), multiply.by_key(c).t(), multiply.wide(y));
-    multiply.weigh(g ? 4 : 2,
-                   WeighTwice<T>{{call, multiply.block, p.data()}, w.data(), x.data(), y.data()});
+    multiply.weigh(
+        g ? 4 : 2,
+        WeighTwice<T>{{call.on_device(), multiply.block, p.data()}, w.data(), x.data(), y.data()});
     multiply(multiply.narrow(w), multiply.by_key(v), multiply.by_query(dg));
     multiply(multiply.narrow(p), multiply.by_key(c), multiply.by_query(dg), true);
     multiply(multiply.narrow(y), multiply.by_key(k), multiply.by_query(dq));
@@ -344,7 +347,7 @@ void BlockAttention::forward(Stream stream, const AttentionCall& call) {
         {q.regrouping(), k.regrouping(), v.regrouping()}, {y.regrouping()}, {}};
     blocks.each(copies, [&](const BlockProducts& multiply) {
       multiply(multiply.by_query(q), multiply.by_key(k).t(), multiply.wide(scores));
-      multiply.weigh(1, Weigh<T>{{call, multiply.block, scores.data()}});
+      multiply.weigh(1, Weigh<T>{{call.on_device(), multiply.block, scores.data()}});
       multiply(multiply.narrow(scores), multiply.by_key(v), multiply.by_query(y));
     });
   });
@@ -369,7 +372,8 @@ void BlockAttention::backward(Stream stream, const AttentionCall& call, const He
     blocks.each(copies, [&](const BlockProducts& multiply) {
       multiply(multiply.by_query(q), multiply.by_key(k).t(), multiply.wide(scores));
       multiply(multiply.by_query(dy), multiply.by_key(v).t(), multiply.wide(slopes));
-      multiply.weigh(2, WeighBackward<T>{{call, multiply.block, scores.data()}, slopes.data()});
+      multiply.weigh(
+          2, WeighBackward<T>{{call.on_device(), multiply.block, scores.data()}, slopes.data()});
       multiply(multiply.narrow(slopes), multiply.by_key(k), multiply.by_query(dq));
       multiply(multiply.narrow(slopes).t(), multiply.by_query(q), multiply.by_key(dk), true);
       multiply(multiply.narrow(scores).t(), multiply.by_query(dy), multiply.by_key(dv), true);

@@ -302,12 +302,15 @@ Cost cost_of(const Job& job, const Plan& plan, int width, int tile) {
   const std::int64_t owned = by_key ? keys : queries;
 
   Cost cost;
-  for (int first = 0; first < job.sight.owned; first += kSlabRows) {
-    const Sight::Reach tiles = job.sight.tiles(first, kSlabRows, tile);
-    cost.operations += divide_up(tiles.end - tiles.begin, tile);
+  const Sight sight = Sight::of(call, plan.side);
+  const std::int64_t unlike = call.segments != nullptr ? call.batch : 1;
+  for (int batch = 0; batch < unlike; ++batch) {
+    for (int first = 0; first < sight.owned; first += kSlabRows) {
+      const Sight::Reach tiles = sight.tiles(batch, first, kSlabRows, tile);
+      cost.operations += divide_up(tiles.end - tiles.begin, tile);
+    }
   }
-  cost.operations *= heads * plan.products * 2 * kSlabRows * tile * width;
-
+  cost.operations *= heads / unlike * plan.products * 2 * kSlabRows * tile * width;
   for (const Heads& x : job.own) cost.bytes += bytes_of(owned * x.width, {x.span});
   for (const Heads& x : job.other) {
     cost.bytes += bytes_of((by_key ? queries : keys) * x.width, {x.span});
@@ -343,7 +346,7 @@ void launch_at_width(Stream stream, const Job& job) {
 template <class Pass>
 void launch_pass(Stream stream, Job job) {
   const AttentionCall& call = job.call;
-  job.sight = Sight::of(call, Pass::kPlan.side);
+  job.sight = Sight::of(call.on_device(), Pass::kPlan.side);
   job.aligned = std::all_of(job.own.begin(), job.own.end(), in_aligned_packs) &&
                 std::all_of(job.other.begin(), job.other.end(), in_aligned_packs);
   job.scale = static_cast<float>(call.scale);

@@ -20,31 +20,36 @@ enum class Side : std::uint8_t { Queries, Keys };
 /// exp(score − shift) / sum, in two terms because beside a large shift the sum would round away.
 enum Statistic : std::uint8_t { Shift, Log2Sum, SumD, SumE, SumF };
 
-/// Who meets whom, but for the mask. Nothing else in these kernels knows, so packed segments would
-/// change only this. Both ends of the reach must never fall from one row to the next.
+/// Who meets whom, but for the mask. Nothing else in these kernels knows. Both ends of the reach
+/// must never fall from one row to the next.
 struct Sight {
   struct Reach {
     int begin, end;
   };
   int owned, others, before, after;
+  const Range* segments;
 
   static Sight of(const AttentionShape& shape, Side side) {
     const auto queries = static_cast<int>(shape.queries);
     const auto keys = static_cast<int>(shape.keys);
     const auto behind = static_cast<int>(shape.behind);
     const auto ahead = static_cast<int>(shape.ahead);
-    return side == Side::Queries ? Sight{queries, keys, behind, ahead}
-                                 : Sight{keys, queries, ahead, behind};
+    return side == Side::Queries ? Sight{queries, keys, behind, ahead, shape.segments}
+                                 : Sight{keys, queries, ahead, behind, shape.segments};
   }
 
   /// The others that a row meets. There are none if `end` is not above `begin`.
-  __host__ __device__ Reach reach(int row) const {
-    return {std::max(row - before, 0), std::min(row + after + 1, others)};
+  __host__ __device__ Reach reach(int batch, int row) const {
+    const Range own = segments != nullptr
+                          ? segments[std::int64_t{batch} * owned + std::min(row, owned - 1)]
+                          : Range{0, others};
+    return {std::max(row - before, static_cast<int>(own.begin)),
+            std::min(row + after + 1, static_cast<int>(own.end))};
   }
   /// The whole tiles in which so many rows meet anything.
-  __host__ __device__ Reach tiles(int first, int rows, int tile) const {
-    const int begin = reach(first).begin;
-    const int end = reach(std::min(first + rows, owned) - 1).end;
+  __host__ __device__ Reach tiles(int batch, int first, int rows, int tile) const {
+    const int begin = reach(batch, first).begin;
+    const int end = reach(batch, std::min(first + rows, owned) - 1).end;
     return first < owned && begin < end ? Reach{begin / tile * tile, end} : Reach{0, 0};
   }
 };
@@ -118,8 +123,8 @@ class Sweep {
   template <class Body>
   __device__ __forceinline__ void run(Body body) {
     const int block_first = first_ - warp() * kSlabRows;
-    const Sight::Reach all = job_.sight.tiles(block_first, kOwned, kTile);
-    const Sight::Reach mine = job_.sight.tiles(first_, kSlabRows, kTile);
+    const Sight::Reach all = job_.sight.tiles(batch_, block_first, kOwned, kTile);
+    const Sight::Reach mine = job_.sight.tiles(batch_, first_, kSlabRows, kTile);
     if (all.begin == all.end) return;
 #pragma unroll 1
     for (int i = 0; i < kOwn; ++i) {
@@ -174,9 +179,10 @@ class Sweep {
       if (mask.dtype == DType::Float64) apply_mask<double>(s);
     }
     const Sight& sight = job_.sight;
-    if (at_ < sight.reach(first_ + kSlabRows - 1).begin || at_ + kTile > sight.reach(first_).end) {
+    if (at_ < sight.reach(batch_, first_ + kSlabRows - 1).begin ||
+        at_ + kTile > sight.reach(batch_, first_).end) {
       Pairs::each([&](int r, int c) {
-        const Sight::Reach reach = sight.reach(first_ + slab_row(r));
+        const Sight::Reach reach = sight.reach(batch_, first_ + slab_row(r));
         const int column = at_ + slab_column(c);
         if (column < reach.begin || column >= reach.end) s(r, c) = kLowest<float>;
       });

@@ -31,18 +31,29 @@ struct AttentionShape {
   double scale = 1;
   /// The factors of the weights of [batch, heads, queries, keys]. A constant stands for no dropout.
   Recipe dropout{};
+  /// Null, or for each position of [batch, queries] the segment that it lies in and sees no further
+  /// than. There are then as many keys as queries. It is in the host's memory.
+  const Range* segments = nullptr;
 
   constexpr bool drops() const { return dropout.kind != Recipe::Kind::Constant; }
 
-  /// Those among some keys that a query sees.
-  constexpr Range seen_by(std::int64_t query, Range among) const {
-    const std::int64_t begin = std::min(std::max(query - behind, among.begin), among.end);
-    return {begin, std::max(std::min(query + ahead + 1, among.end), begin)};
+  /// Those among some keys that a query sees. Neither end falls from one query to the next.
+  constexpr Range seen_by(std::int64_t row, std::int64_t query, Range among) const {
+    const Range own = segments != nullptr ? segments[row * queries + query] : among;
+    const std::int64_t first = std::max(query - behind, own.begin);
+    const std::int64_t begin = std::min(std::max(first, among.begin), among.end);
+    return {begin, std::max(std::min(std::min(query + ahead + 1, own.end), among.end), begin)};
   }
-  /// The keys that some queries see, or if there are none the last, so that no block is empty.
-  constexpr Range seen_by(Range some) const {
-    return {std::min(seen_by(some.begin, {0, keys}).begin, keys - 1),
-            seen_by(some.end - 1, {0, keys}).end};
+  /// The keys that some queries see in some rows of the batch, or if there are none the last, so
+  /// that no block is empty.
+  constexpr Range seen_by(Range rows, Range some) const {
+    Range seen{keys - 1, 0};
+    for (std::int64_t row = rows.begin; row < rows.end; ++row) {
+      seen = {std::min(seen.begin, seen_by(row, some.begin, {0, keys}).begin),
+              std::max(seen.end, seen_by(row, some.end - 1, {0, keys}).end)};
+      if (segments == nullptr) break;
+    }
+    return seen;
   }
   /// The index in `dropout` of a query's first key. Heads count on from one batch to the next.
   constexpr std::int64_t first_weight(std::int64_t head, std::int64_t query) const {
@@ -60,6 +71,15 @@ struct AttentionCall : AttentionShape {
   Heads q, k, v, mask;
   /// What `forward` writes. `backward` gets it where `reads_output`.
   Heads out;
+  /// A copy of the segments in the device's memory.
+  const Range* device_segments = nullptr;
+
+  /// The call as the device's own code must see it.
+  AttentionCall on_device() const {
+    AttentionCall call = *this;
+    call.segments = device_segments;
+    return call;
+  }
 };
 
 /// The tangents of q, k and v, or the cotangents of their gradients.

@@ -1,8 +1,7 @@
 #include "shardgrad/nn/models/causal_lm.h"
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
-#include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/nn/models/generation/generate.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -13,6 +12,30 @@ using namespace detail;
 namespace {
 
 const Decoder& decoder(const Network& network) { return static_cast<const Decoder&>(network); }
+
+/// The loss, and the layout of the positions that predict.
+std::pair<Tensor, Layout> next_token_loss(const char* op, const Decoder& layers,
+                                          const Tensor& input, const Tensor& labels,
+                                          const CausalLossOptions& options) {
+  if (array_of(op, labels).dtype() != DType::Int64 || labels.dim() != 2 ||
+      array_of(op, input).rank() < 2 || labels.shape() != Dims{input.size(0), input.size(1)}) {
+    fail(
+        "{}: an input of {} and {} labels of {} are not both [batch, positions], with int64 labels",
+        op, input.shape(), labels.dtype(), labels.shape());
+  }
+  if (labels.size(1) < 2) {
+    fail("{}: the input has {} positions, and predicting one takes 2", op, labels.size(1));
+  }
+  layers.check_input(op, input);
+  Layout layout(op, input, options.attention_mask, options.position_ids);
+  const Tensor next = layout.next_labels(labels);
+  layout.drop_last_inputs();
+  layout.check_context(layers.config().max_position_embeddings);
+  const auto [rows, weight] =
+      layers.head().as_one_product(layers.hidden(input.slice(1, 0, -1), layout, nullptr));
+  return {linear_cross_entropy(rows, weight, next, {.reduction = options.reduction}),
+          std::move(layout)};
+}
 
 }  // namespace
 
@@ -28,44 +51,46 @@ CausalLM CausalLM::from_config(const std::string& json, const ModelOptions& opti
   return model;
 }
 
-Tensor CausalLM::operator()(const Tensor& input, const Tensor& attention_mask) const {
-  constexpr const char* kOp = "CausalLM";
-  const Decoder& layers = decoder(network());
-  const Tensor x = layers.embeddings_of(kOp, input);
-  return layers.head()(layers.hidden(x, Network::visible_keys(kOp, attention_mask, x), {}));
+Tensor CausalLM::operator()(const Tensor& input, const Tensor& attention_mask,
+                            const Tensor& position_ids) const {
+  return logits(network().hidden(
+      input, network().layout_of("CausalLM", input, attention_mask, position_ids), nullptr));
+}
+
+Tensor CausalLM::logits(const Tensor& last_hidden_state) const {
+  return decoder(network()).head()(last_hidden_state);
 }
 
 Tensor CausalLM::loss(const Tensor& input, const Tensor& labels,
                       const CausalLossOptions& options) const {
-  constexpr const char* kOp = "CausalLM::loss";
-  if (array_of(kOp, labels).dtype() != DType::Int64 || labels.dim() != 2 ||
-      array_of(kOp, input).rank() < 2 || labels.shape() != Dims{input.size(0), input.size(1)}) {
-    fail(
-        "{}: an input of {} and {} labels of {} are not both [batch, positions], with int64 labels",
-        kOp, input.shape(), labels.dtype(), labels.shape());
-  }
-  if (labels.size(1) < 2) {
-    fail("{}: the input has {} positions, and predicting one takes 2", kOp, labels.size(1));
-  }
-  Tensor keys = Network::visible_keys(kOp, options.attention_mask, input);
-  Tensor next = labels.slice(1, 1);
-  if (keys.defined()) {
-    // Padding does not predict the first token of a text.
-    next = where(arange(next.size(1), {.device = keys.device()}) < Network::leading_padding(keys),
-                 -100, next);
-    keys = keys.slice(3, 0, -1);
-  }
-  const Decoder& layers = decoder(network());
-  const Tensor hidden = layers.hidden(layers.embeddings_of(kOp, input.slice(1, 0, -1)), keys, {});
-  const auto [rows, weight] = layers.head().as_one_product(hidden);
-  return linear_cross_entropy(rows, weight, next, {.reduction = options.reduction});
+  return next_token_loss("CausalLM::loss", decoder(network()), input, labels, options).first;
+}
+
+Tensor CausalLM::sequence_log_probs(const Tensor& input, const Tensor& labels,
+                                    const Tensor& attention_mask,
+                                    const Tensor& position_ids) const {
+  const auto [losses, layout] =
+      next_token_loss("sequence_log_probs", decoder(network()), input, labels,
+                      {attention_mask, Reduction::None, position_ids});
+  return -layout.sum_by_document(losses);
 }
 
 std::vector<std::int64_t> CausalLM::generate(const std::vector<std::int64_t>& prompt,
                                              const GenerateOptions& options) const {
-  const std::unique_ptr<Network> without_dropout = network().copy();
-  without_dropout->eval();
-  return detail::generate(decoder(*without_dropout), prompt, options);
+  return detail::generate(decoder(network()), {prompt}, options,
+                          [&](std::size_t /*prompt*/, std::int64_t id) {
+                            if (options.on_token) options.on_token(id);
+                          })[0];
+}
+
+std::vector<std::vector<std::int64_t>> CausalLM::generate_batch(
+    const std::vector<std::vector<std::int64_t>>& prompts, const GenerateOptions& options,
+    const std::function<void(std::size_t, std::int64_t)>& on_token) const {
+  if (options.on_token)
+    fail(
+        "generate_batch: the options' on_token cannot tell the prompts apart; pass the third "
+        "argument");
+  return detail::generate(decoder(network()), prompts, options, on_token);
 }
 
 }  // namespace shardgrad::models

@@ -13,6 +13,8 @@ struct CausalLossOptions {
   Tensor attention_mask{};
   /// The mean is over the labels that count. `None` gives [batch, positions − 1].
   Reduction reduction = Reduction::Mean;
+  /// [batch, positions]: a 0 begins a new document, whose first token is not predicted.
+  Tensor position_ids{};
 };
 
 /// Options of `CausalLM::generate`.
@@ -37,9 +39,7 @@ struct GenerateOptions {
 };
 
 /// A model that predicts each token from those before it: gpt2, llama, mistral, qwen2 or qwen3.
-///
-/// An `input` is either int64 ids of [batch, positions], or input embeddings of
-/// [batch, positions, hidden_size].
+/// `Model` says what the inputs are.
 class CausalLM : public Model {
  public:
   /// The model of a Hugging Face folder, in evaluation mode. Throws for any setting that it would
@@ -51,9 +51,11 @@ class CausalLM : public Model {
   /// A model with new random weights, in training mode, from the text of a config.json.
   static CausalLM from_config(const std::string& json, const ModelOptions& options = {});
 
-  /// The logits of each position's next token: [batch, positions, vocab_size]. `attention_mask` is
-  /// false or 0 at padding.
-  Tensor operator()(const Tensor& input, const Tensor& attention_mask = {}) const;
+  /// The logits of each position's next token: [batch, positions, vocab_size].
+  Tensor operator()(const Tensor& input, const Tensor& attention_mask = {},
+                    const Tensor& position_ids = {}) const;
+  /// The same from hidden states of [..., hidden_size], such as some of the last.
+  Tensor logits(const Tensor& last_hidden_state) const;
 
   /// The cross entropy of predicting each of the int64 `labels` of [batch, positions] from the
   /// inputs before it. So the labels may be the ids themselves. A label of -100 does not count.
@@ -62,12 +64,25 @@ class CausalLM : public Model {
   Tensor loss(const Tensor& input, const Tensor& labels,
               const CausalLossOptions& options = {}) const;
 
+  /// For each document, the sum of the log-probabilities of its labels that count: [documents],
+  /// where a row that is not packed is one document. The arguments are those of `loss`, and as
+  /// there the logits are never all held.
+  Tensor sequence_log_probs(const Tensor& input, const Tensor& labels,
+                            const Tensor& attention_mask = {},
+                            const Tensor& position_ids = {}) const;
+
   /// The tokens that follow a prompt, which must have one at least. Any one rank may call this.
   ///
   /// It caches attention's keys and values, and never applies dropout. It throws if the text
   /// outgrows the context, unless `forget_oldest` is set.
   std::vector<std::int64_t> generate(const std::vector<std::int64_t>& prompt,
                                      const GenerateOptions& options = {}) const;
+  /// The same for prompts of any lengths, all at once. Each is continued as it would be alone, with
+  /// the same `seed`. `on_token` takes the place of the options' own, and is told the prompt's
+  /// index.
+  std::vector<std::vector<std::int64_t>> generate_batch(
+      const std::vector<std::vector<std::int64_t>>& prompts, const GenerateOptions& options = {},
+      const std::function<void(std::size_t prompt, std::int64_t id)>& on_token = {}) const;
 
  private:
   using Model::Model;

@@ -38,6 +38,29 @@ const ModelConfig& Model::config() const { return network_->config(); }
 
 Tensor Model::embed(const Tensor& ids) const { return network_->embed(ids); }
 
+Tensor Model::last_hidden_state(const Tensor& input, const Tensor& attention_mask,
+                                const Tensor& position_ids, const Tensor& token_type_ids) const {
+  const Layout layout =
+      network_->layout_of("last_hidden_state", input, attention_mask, position_ids, token_type_ids);
+  return network_->hidden(input, layout, nullptr);
+}
+
+std::vector<Tensor> Model::hidden_states(const Tensor& input, const Tensor& attention_mask,
+                                         const Tensor& position_ids,
+                                         const Tensor& token_type_ids) const {
+  const Layout layout =
+      network_->layout_of("hidden_states", input, attention_mask, position_ids, token_type_ids);
+  std::vector<Tensor> all;
+  Tensor last = network_->hidden(input, layout, &all);
+  all.push_back(std::move(last));
+  return all;
+}
+
+void Model::resize_token_embeddings(std::int64_t vocab_size) {
+  require_no_adapter("resize_token_embeddings", *network_);
+  network_->resize_vocabulary("resize_token_embeddings", vocab_size);
+}
+
 void Model::save_pretrained(const std::string& folder) const {
   if (network_->adapter) {
     fail("save_pretrained: the model has an adapter; call save_adapter, or merge_adapter first");

@@ -50,9 +50,23 @@ struct LoraOptions {
   std::vector<std::string> target_modules{};
   /// The probability of dropout on each update's input, in training mode.
   double lora_dropout = 0;
+  /// Further modules to train whole, such as "embed_tokens" or "lm_head". The adapter gets copies
+  /// of their weights, so the base stays as it is.
+  std::vector<std::string> modules_to_save{};
+  /// Whether the copy of an embedding that is also the output layer stays both.
+  bool ensure_weight_tying = false;
 };
 
-/// What `CausalLM` and `SequenceClassifier` share. Parameters have transformers' names.
+/// What `CausalLM`, `SequenceClassifier` and `TextEncoder` share. Parameters have transformers'
+/// names.
+///
+/// An `input` is either int64 ids of [batch, positions], or input embeddings of
+/// [batch, positions, hidden_size]. These may go with it, each of [batch, positions]:
+/// - `attention_mask` is false or 0 at padding, which no position then sees.
+/// - `position_ids` say where in its document each token lies. A 0 begins a new document, which
+/// sees
+///   no other, so several can be packed into a row. The host reads them, and then the mask too.
+/// - `token_type_ids` tell BERT's two sentences apart.
 ///
 /// Like any module it is a value: a copy shares the parameters that there are at the time.
 class Model : public nn::Module {
@@ -64,6 +78,17 @@ class Model : public nn::Module {
   const ModelConfig& config() const;
   /// The input embeddings of int64 ids: [..., hidden_size].
   Tensor embed(const Tensor& ids) const;
+  /// What any head is applied to: [batch, positions, hidden_size].
+  Tensor last_hidden_state(const Tensor& input, const Tensor& attention_mask = {},
+                           const Tensor& position_ids = {},
+                           const Tensor& token_type_ids = {}) const;
+  /// The input of each block, and then the last hidden state. Each is in the graph of the next.
+  std::vector<Tensor> hidden_states(const Tensor& input, const Tensor& attention_mask = {},
+                                    const Tensor& position_ids = {},
+                                    const Tensor& token_type_ids = {}) const;
+  /// Gives the embedding and any output layer this many tokens. A new token starts as the mean of
+  /// the old ones. It must precede sharding and any adapter.
+  void resize_token_embeddings(std::int64_t vocab_size);
 
   /// Writes a folder that transformers and `from_pretrained` load, all but the tokenizer. With
   /// sharded parameters it is a meeting. It throws while the model has an adapter.

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "shardgrad/nn/models/folder/labels.h"
-#include "shardgrad/nn/models/networks/distilbert.h"
+#include "shardgrad/nn/models/networks/bert.h"
 
 namespace shardgrad::models {
 
@@ -13,15 +13,13 @@ namespace {
 
 constexpr const char* kOp = "SequenceClassifier";
 
-const DistilBert& encoder(const Network& network) {
-  return static_cast<const DistilBert&>(network);
-}
+const Bert& encoder(const Network& network) { return static_cast<const Bert&>(network); }
 
 }  // namespace
 
 SequenceClassifier SequenceClassifier::from_pretrained(const std::string& folder,
                                                        const ModelOptions& options) {
-  auto network = std::make_unique<DistilBert>(read_model_config(folder), options);
+  auto network = std::make_unique<Bert>(read_model_config(folder), Bert::Role::Classifier, options);
   network->load(folder);
   return SequenceClassifier(std::move(network));
 }
@@ -29,9 +27,7 @@ SequenceClassifier SequenceClassifier::from_pretrained(const std::string& folder
 SequenceClassifier SequenceClassifier::from_config(const std::string& json,
                                                    const ModelOptions& options) {
   const Settings settings = Settings::parse(json, "the configuration");
-  // Such a table is stored like any other, so only a new model would have to compute it.
-  settings.require("sinusoidal_pos_embds", false);
-  SequenceClassifier model(std::make_unique<DistilBert>(settings, options));
+  SequenceClassifier model(Bert::fresh(settings, Bert::Role::Classifier, options));
   const std::int64_t named = std::ssize(settings.section("id2label").in_use());
   model.new_head(read_labels(settings, settings.size("num_labels", named > 0 ? named : 2)));
   model.train();
@@ -49,21 +45,33 @@ void SequenceClassifier::new_head(const std::vector<std::string>& labels) {
   network().new_classifier(labels);
 }
 
-Tensor SequenceClassifier::operator()(const Tensor& input, const Tensor& attention_mask) const {
-  return classify(embedding_output(input, attention_mask), attention_mask);
+Tensor SequenceClassifier::operator()(const Tensor& input, const Tensor& attention_mask,
+                                      const Tensor& position_ids,
+                                      const Tensor& token_type_ids) const {
+  const Layout layout =
+      network().layout_of(kOp, input, attention_mask, position_ids, token_type_ids);
+  return encoder(network()).classify(encoder(network()).embedding_output(input, layout), layout);
 }
 
-Tensor SequenceClassifier::embedding_output(const Tensor& input,
-                                            const Tensor& attention_mask) const {
-  const Tensor x = network().embeddings_of(kOp, input);
-  return encoder(network()).embedding_output(x, Network::visible_keys(kOp, attention_mask, x));
+Tensor SequenceClassifier::embedding_output(const Tensor& input, const Tensor& attention_mask,
+                                            const Tensor& position_ids,
+                                            const Tensor& token_type_ids) const {
+  const Layout layout =
+      network().layout_of(kOp, input, attention_mask, position_ids, token_type_ids);
+  return encoder(network()).embedding_output(input, layout);
 }
 
-Tensor SequenceClassifier::classify(const Tensor& embedding_output,
-                                    const Tensor& attention_mask) const {
-  network().check_embeddings(kOp, embedding_output);
-  return encoder(network()).classify(embedding_output,
-                                     Network::visible_keys(kOp, attention_mask, embedding_output));
+Tensor SequenceClassifier::classify(const Tensor& embedding_output, const Tensor& attention_mask,
+                                    const Tensor& position_ids) const {
+  network().check_hidden(kOp, embedding_output);
+  return encoder(network()).classify(
+      embedding_output, network().layout_of(kOp, embedding_output, attention_mask, position_ids));
+}
+
+Tensor SequenceClassifier::logits(const Tensor& last_hidden_state, const Tensor& attention_mask,
+                                  const Tensor& position_ids) const {
+  return encoder(network()).logits(
+      network().first_tokens(kOp, last_hidden_state, attention_mask, position_ids));
 }
 
 }  // namespace shardgrad::models

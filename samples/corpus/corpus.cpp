@@ -1,6 +1,7 @@
 #include "corpus/corpus.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "job/job.h"
 #include "job/refuse.h"
@@ -11,7 +12,7 @@ void DataSettings::declare(Flags& flags) {
   flags.choice("--data-format", format, "How to read --data; auto goes by its name and first line",
                {"auto", "text", "jsonl"});
   flags.choice("--long-examples", long_examples,
-               "What to do with a prompt and completion that are longer than --seq-len",
+               "What to do with an example that is longer than --seq-len",
                {"refuse", "cut", "skip"});
 }
 
@@ -22,8 +23,20 @@ DataFormat DataSettings::data_format() const {
 
 std::int64_t Corpus::longest() const {
   std::int64_t most = length_;
-  for (const Sequence& example : examples_) most = std::max(most, std::ssize(example.ids) - 1);
+  for (const Sequence& example : examples_) most = std::max(most, example.inputs());
   return most;
+}
+
+double Corpus::most_tokens(std::int64_t count) const {
+  if (!has_examples()) return static_cast<double>(count) * static_cast<double>(length_);
+  std::vector<std::size_t> sizes;
+  sizes.reserve(examples_.size());
+  for (const Sequence& example : examples_) sizes.push_back(example.ids.size());
+  std::sort(sizes.begin(), sizes.end(), std::greater());
+  // A batch may have the end of one epoch and the start of the next, and so an example twice.
+  const std::int64_t some = std::min((count + 1) / 2, items());
+  return std::accumulate(sizes.begin(), sizes.begin() + some, 0.0) * static_cast<double>(count) /
+         static_cast<double>(some);
 }
 
 std::int64_t Corpus::size() const {

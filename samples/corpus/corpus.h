@@ -27,12 +27,14 @@ class Corpus {
   Corpus(std::span<const Token> text, std::int64_t length) : text_(text), length_(length) {}
   explicit Corpus(std::vector<Sequence> examples) : examples_(std::move(examples)) {}
 
-  /// Whether it has prompts and completions.
+  /// Whether it has examples, in place of running text.
   bool has_examples() const { return length_ == 0; }
   /// How many tokens of running text there are, or how many examples.
   std::int64_t items() const { return has_examples() ? std::ssize(examples_) : std::ssize(text_); }
   /// The most tokens that a sequence gives the model.
   std::int64_t longest() const;
+  /// The most that so many of them give it together.
+  double most_tokens(std::int64_t count) const;
 
   /// How many sequences cover it once. Of running text, the last may be shorter.
   std::int64_t size() const;
@@ -53,7 +55,7 @@ class Corpus {
 };
 
 /// The value of --seq-len. If the flag was not given, that is `length` or the model's context,
-/// whichever is less, but the whole context for examples, which are padded only as need be.
+/// whichever is less, but the whole context for examples, which take only the room that they need.
 std::int64_t sequence_length(const Flags& flags, std::int64_t length, const TokenFile& file,
                              const sg::models::ModelConfig& config);
 

@@ -12,7 +12,7 @@ Encoder::Encoder(const LanguageModel& language, const std::string& file, bool js
     return;
   }
   records_.emplace(file, [this](const Record& record) {
-    record.prompt ? add_example(record) : add_text(record);
+    record.segments.empty() ? add_text(record) : add_example(record);
   });
 }
 
@@ -46,19 +46,26 @@ void Encoder::add_text(const Record& record) {
 }
 
 void Encoder::add_example(const Record& record) {
+  const std::string place = fmt::format("{}, line {}", file_, record.line);
+  const std::vector<Segment>& segments = record.segments;
   // The example must start with the prompt's own tokens, as `generate` will give them.
-  const Ids prompt = language_.encode_prompt(*record.prompt);
-  Ids ids = language_.encode_completion(*record.prompt, record.text);
-  if (ids.empty()) {
-    refuse("{}, line {}: the tokenizer has no token for the completion", file_, record.line);
+  Ids ids = language_.encode_prompt(segments[0].text);
+  const std::int64_t prompt_size = std::ssize(ids);
+  std::vector<bool> given(ids.size());  // after the prompt
+  for (std::size_t i = 1; i < segments.size(); ++i) {
+    const Ids more = language_.encode_completion(segments[i - 1].text, segments[i].text);
+    if (more.empty() && segments[i].train)
+      refuse("{}: the tokenizer has no token for the completion", place);
+    ids.insert(ids.end(), more.begin(), more.end());
+    given.resize(ids.size(), !segments[i].train);
   }
-  ids.insert(ids.begin(), prompt.begin(), prompt.end());
-  if (!language_.model.config().eos_token_ids.empty() && !language_.is_ended(ids)) {
+  if (!language_.model.config().eos_token_ids.empty() && !language_.is_ended(ids))
     ids.push_back(language_.separator());
+  require_vectors(ids, language_.model, language_.tokenizer, place);
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    if (given[i]) ids[i] = ~ids[i];
   }
-  require_vectors(ids, language_.model, language_.tokenizer,
-                  fmt::format("{}, line {}", file_, record.line));
-  writer_.add_example(ids, std::ssize(prompt), record.line);
+  writer_.add_example(ids, prompt_size, record.line);
 }
 
 }  // namespace samples

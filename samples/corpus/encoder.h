@@ -9,7 +9,7 @@ namespace samples {
 /// Turns the pieces of a data file into tokens.
 ///
 /// A plain text is one stretch of running text. So are the records of `text`, each ended by the
-/// model's separator. Each record of `prompt` and `completion` is an example.
+/// model's separator. Any other record is an example.
 class Encoder {
  public:
   Encoder(const LanguageModel& language, const std::string& file, bool json_lines,

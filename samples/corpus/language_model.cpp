@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "corpus/continuation.h"
 #include "job/refuse.h"
-#include "text/unicode.h"
 
 namespace samples {
 namespace {
@@ -99,27 +99,12 @@ Ids LanguageModel::encode_completion(const std::string& prompt,
   return !fits(alone) && fits(continued) ? continued : alone;
 }
 
-// A token's text can depend on those before it: some tokenizers drop the space that starts a text.
-// So the prompt goes through the stream too, and as much text as it makes is passed over.
 void LanguageModel::continue_text(const Ids& prompt, sg::models::GenerateOptions options,
                                   const std::function<void(std::string_view)>& take) const {
-  sg::models::DecodeStream stream(tokenizer);
-  const std::string prompt_text = tokenizer.decode(prompt);
-  std::string_view of_prompt = prompt_text;
-  const auto pass_on = [&](std::string_view text) {
-    while (!of_prompt.empty() && !text.empty()) {
-      const std::string_view from = text;
-      pop_code_point(text);
-      const std::string_view character = from.substr(0, from.size() - text.size());
-      // A broken character after the prompt's last can turn each of that one's bytes into U+FFFD.
-      of_prompt.remove_prefix(of_prompt.starts_with(character) ? character.size() : 1);
-    }
-    if (!text.empty()) take(text);
-  };
-  options.on_token = [&](std::int64_t id) { pass_on(stream.feed(id)); };
-  for (const std::int64_t id : prompt) options.on_token(id);
+  Continuation continuation(tokenizer, prompt, take);
+  options.on_token = [&](std::int64_t id) { continuation.feed(id); };
   model.generate(prompt, options);
-  pass_on(stream.finish());
+  continuation.finish();
 }
 
 }  // namespace samples

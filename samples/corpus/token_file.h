@@ -16,7 +16,8 @@
 
 namespace samples {
 
-/// A token's id, as it is stored.
+/// A token's id, as it is stored. One that follows an example's prompt and is not trained on is
+/// stored as its complement, which is negative.
 using Token = std::int32_t;
 
 /// An open file.
@@ -25,7 +26,7 @@ using File = std::shared_ptr<std::FILE>;
 /// Opens a file as `fopen` does, and gives null if that fails.
 File open_file(const std::filesystem::path& path, const char* mode);
 
-/// A prompt and its completion, whose tokens follow those of the example before.
+/// An example, whose tokens follow those of the example before.
 struct StoredExample {
   std::int64_t line, prompt_size, size;
 };

@@ -13,6 +13,7 @@
 #include "job/job.h"
 #include "job/late_reader.h"
 #include "job/limits.h"
+#include "job/loss.h"
 #include "job/metrics.h"
 #include "job/progress.h"
 #include "job/refuse.h"
@@ -128,12 +129,14 @@ Batch batch_of(const Images& images, std::span<const std::int64_t> chosen) {
 }
 
 /// The sum of the images' losses.
-sg::Tensor loss_of(const Mlp& model, const Batch& batch, double penalty) {
+Loss loss_of(const Mlp& model, const Batch& batch, double penalty) {
   batch.pixels.requires_grad_(penalty > 0);
-  sg::Tensor loss =
+  const sg::Tensor loss =
       sg::cross_entropy(model(batch.pixels), batch.labels, {.reduction = sg::Reduction::Sum});
-  if (penalty == 0) return loss;
-  return loss + penalty * sg::grad(loss, {batch.pixels}, {.create_graph = true})[0].square().sum();
+  if (penalty == 0) return {loss};
+  const sg::Tensor term =
+      penalty * sg::grad(loss, {batch.pixels}, {.create_graph = true})[0].square().sum();
+  return {loss + term, term};
 }
 
 double accuracy(const Mlp& model, const Images& images, std::int64_t rows, sg::World& world) {
@@ -181,21 +184,26 @@ void train(const Settings& s, sg::World& world) {
       const Share all = share_of({0, training.count}, step % steps_in_epoch, steps_in_epoch);
       const Share mine = share_of(all, world.rank(), world.size());
       const Batch batch = batch_of(training, std::span(order).subspan(mine.first, mine.count));
-      const sg::Tensor share = loss_of(model, batch, s.grad_penalty) / all.count;
+      const Loss loss = loss_of(model, batch, s.grad_penalty);
       optimizer.zero_grad();
-      (share * world.size()).backward();
-      optimizer.set_lr_factor(schedule(step, steps, steps / 50));
+      (loss.total / all.count * world.size()).backward();
+      const double factor = schedule(step, steps, steps / 50);
+      const sg::Tensor norm = s.metrics.empty() ? sg::zeros({}) : model.parameters().grads().norm();
+      optimizer.set_lr_factor(factor);
       optimizer.step();
-      losses.read(world.all_reduce(share.detach()), [&, done = step + 1](double loss) {
-        require_finite(loss, done);
-        metrics.write_step(done, loss, progress.step(done, loss));
+      const sg::Tensor sums = world.all_reduce(loss.figures() / all.count);
+      losses.read({sums[0], sums[1], norm}, [&, done = step + 1, factor, all](const auto& read) {
+        require_finite(read[0], done);
+        metrics.write_step(done,
+                           {read[0], read[1], s.lr * factor, read[2], progress.step(done, read[0]),
+                            static_cast<double>(all.count), "images_per_second"});
       });
     }
     losses.catch_up();
   }
 
   const double test_accuracy = accuracy(model, test, rows, world);
-  metrics.write({{"test_accuracy", test_accuracy}});
+  metrics.write(steps, {{"test_accuracy", test_accuracy}});
   say(world, "test accuracy {:.2f}%", 100 * test_accuracy);
 }
 

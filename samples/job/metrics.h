@@ -18,14 +18,29 @@ class Metrics {
   /// The keys and values of a line.
   using Figures = std::vector<std::pair<const char*, double>>;
 
-  /// Starts the file anew or, for a run that resumes after a step, goes on from that step's line.
+  /// What a training step's line has. It is all of the whole batch.
+  struct Step {
+    double loss, penalty, lr, grad_norm, milliseconds;
+    /// How many things the step worked through, and the key for their rate.
+    double items;
+    const char* rate = "tokens_per_second";
+  };
+
+  /// Where a run goes on.
+  struct Resumed {
+    std::int64_t step;
+    /// Whether that step is its last, whose evaluation it will write again.
+    bool is_last;
+  };
+
+  /// Starts the file anew or, for a run that resumes, goes on from that step's lines.
   Metrics(const shardgrad::World& world, std::string path,
-          std::optional<std::int64_t> resumed_after = std::nullopt);
+          std::optional<Resumed> resumed = std::nullopt);
 
   /// Writes the line of a step, counted from 1.
-  void write_step(std::int64_t step, double loss, double milliseconds);
+  void write_step(std::int64_t step, const Step& figures);
   /// Writes one object. A value that is not finite becomes null.
-  void write(const Figures& values);
+  void write(std::int64_t step, const Figures& values);
 
  private:
   std::string path_;

@@ -1,5 +1,6 @@
 #include "job/progress.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <filesystem>
 #include <utility>
 
 namespace samples {
@@ -15,12 +17,27 @@ namespace {
 
 namespace sg = shardgrad;
 
-/// The width of the terminal that standard output is, or 0.
-int terminal_columns() {
-  // mpirun gives its ranks a pseudo-terminal even when its own output is a file or a pipe.
-  if (isatty(STDOUT_FILENO) == 0 || std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) return 0;
+int columns_of(int terminal) {
   winsize size{};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  return ioctl(terminal, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+/// The width of the terminal that standard output ends in, or 0.
+int terminal_columns() {
+  if (isatty(STDOUT_FILENO) == 0) return 0;
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) return columns_of(STDOUT_FILENO);
+  // mpirun gives its ranks a pseudo-terminal wherever its own output goes, so it is the one to ask.
+  std::error_code unknown;
+  const std::string theirs = fmt::format("/proc/{}/fd/1", getppid());
+  if (!std::filesystem::is_character_file(theirs, unknown) ||
+      std::filesystem::read_symlink(theirs, unknown) ==
+          std::filesystem::read_symlink("/proc/self/fd/1", unknown))
+    return 0;
+  const int output = open(theirs.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+  if (output < 0) return 0;
+  const int columns = isatty(output) != 0 ? columns_of(output) : 0;
+  close(output);
+  return columns;
 }
 
 std::string clock_time(double seconds) {
@@ -74,8 +91,9 @@ double Progress::step(std::int64_t step, double loss) {
     const std::string title = name_ == "step" ? "" : name_ + " ";
     const std::int64_t width =
         std::clamp<std::int64_t>(columns_ - std::ssize(title) - std::ssize(figures) - 4, 0, 30);
-    fmt::print("\r{}[{:.<{}}] {}\x1b[K", title, std::string(width * step / steps_, '#'), width,
-               figures);
+    // It ends the line and goes up again, since mpirun may pass on only whole lines.
+    fmt::print("\r{}[{:.<{}}] {}\x1b[K\n\x1b[A", title, std::string(width * step / steps_, '#'),
+               width, figures);
     bar_open_ = true;
   }
   std::fflush(stdout);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <shardgrad/models.h>
+#include "job/loss.h"
 
 namespace samples {
 
@@ -25,7 +26,7 @@ struct ClassifierLossOptions {
 ///
 /// x is the embedding layer's output times each row's scale, which a second, unmasked forward takes
 /// as its input embeddings. The norm is over positions.
-sg::Tensor classifier_loss(const sg::models::SequenceClassifier& model, const LabelledBatch& batch,
-                           const ClassifierLossOptions& options);
+Loss classifier_loss(const sg::models::SequenceClassifier& model, const LabelledBatch& batch,
+                     const ClassifierLossOptions& options);
 
 }  // namespace samples

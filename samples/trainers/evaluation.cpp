@@ -40,7 +40,7 @@ void evaluate(const HeldOut& held_out, const EvaluationOptions& options, Metrics
   const Score total = total_score(held_out, count, options.micro_batch, world);
 
   Metrics::Figures figures;
-  if (options.step) figures.emplace_back("step", *options.step);
+
   figures.emplace_back("val_loss", total.loss / total.predictions);
   std::string line = fmt::format("held-out loss {:.4f}", figures.back().second);
   if (held_out.has_accuracy) {
@@ -48,8 +48,8 @@ void evaluate(const HeldOut& held_out, const EvaluationOptions& options, Metrics
     line += fmt::format(", accuracy {:.1f}%", 100 * figures.back().second);
   }
   if (count < held_out.rows) line += fmt::format(", on {} of {} sequences", count, held_out.rows);
-  if (options.step) line += fmt::format(", after step {}", *options.step);
-  metrics.write(figures);
+  if (!options.is_last) line += fmt::format(", after step {}", options.step);
+  metrics.write(options.step, figures);
   say(world, "{}", line);
 }
 

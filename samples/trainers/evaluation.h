@@ -25,9 +25,10 @@ struct HeldOut {
 
 /// How much of them to test, and when.
 struct EvaluationOptions {
-  std::int64_t most_rows;            ///< Taken at even distances; 0 for all.
-  std::int64_t micro_batch;          ///< The most rows that a rank takes at once.
-  std::optional<std::int64_t> step;  ///< The step that it follows, unless that is the last.
+  std::int64_t most_rows;    ///< Taken at even distances; 0 for all.
+  std::int64_t micro_batch;  ///< The most rows that a rank takes at once.
+  std::int64_t step;         ///< The step that it follows.
+  bool is_last;              ///< Whether the run ends with it.
 };
 
 /// Prints the mean score, after its progress, and writes it to the metrics. Every rank calls this.

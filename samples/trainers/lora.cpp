@@ -41,11 +41,13 @@ void LoraSettings::declare(Flags& flags) {
   flags.number("--lora-alpha", alpha, "Scales the adapter by alpha / rank; by default 2 x rank");
   flags.text("--lora-targets", targets,
              "The layers to adapt, such as q_proj,v_proj; by default all in the blocks");
+  flags.text("--lora-modules-to-save", whole,
+             "Modules to train whole, such as embed_tokens,lm_head");
 }
 
 std::optional<sg::models::LoraOptions> LoraSettings::options(const Flags& flags) const {
   if (rank == 0) {
-    for (const char* flag : {"--lora-alpha", "--lora-targets"}) {
+    for (const char* flag : {"--lora-alpha", "--lora-targets", "--lora-modules-to-save"}) {
       if (flags.given(flag)) refuse("{} needs an adapter: add --lora-rank", flag);
     }
     return std::nullopt;
@@ -60,14 +62,16 @@ std::optional<sg::models::LoraOptions> LoraSettings::options(const Flags& flags)
   }
   return sg::models::LoraOptions{.r = rank,
                                  .lora_alpha = alpha > 0 ? alpha : 2 * static_cast<double>(rank),
-                                 .target_modules = names};
+                                 .target_modules = names,
+                                 .modules_to_save = names_in(whole)};
 }
 
 RunIdentity identity_of(const std::optional<sg::models::LoraOptions>& adapter) {
   if (!adapter) return {{"--lora-rank", ""}};
   return {{"--lora-rank", std::to_string(adapter->r)},
           {"--lora-alpha", fmt::format("{}", *adapter->lora_alpha)},
-          {"--lora-targets", fmt::to_string(fmt::join(adapter->target_modules, ","))}};
+          {"--lora-targets", fmt::to_string(fmt::join(adapter->target_modules, ","))},
+          {"--lora-modules-to-save", fmt::to_string(fmt::join(adapter->modules_to_save, ","))}};
 }
 
 // It is a sum over blocks, so it does not depend on which rank reads which.

@@ -10,7 +10,7 @@ namespace samples {
 struct LoraSettings {
   std::int64_t rank = 0;  ///< 0 for no adapter.
   double alpha = 0;
-  std::string targets;
+  std::string targets, whole;
 
   void declare(Flags& flags);
   /// The adapter that the flags ask for, if any. Refuses flags that do not go together.

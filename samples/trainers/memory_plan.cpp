@@ -13,7 +13,8 @@ Activations block_activations(const sg::models::ModelConfig& config, double toke
   const auto size = static_cast<double>(sg::element_size(settings.parameter_dtype()));
   const auto width = static_cast<double>(config.hidden_size);
   // A gated MLP keeps three arrays of its inner width where a plain one keeps two.
-  const bool gated = config.model_type != "gpt2" && config.model_type != "distilbert";
+  const bool gated = config.model_type != "gpt2" && !config.model_type.ends_with("bert") &&
+                     config.model_type != "roberta";
   const auto inner = static_cast<double>(config.intermediate_size);
   const double hidden = (gated ? 1.5 : 1) * inner;
   // On the CPU the backward pass computes the last of those again.

@@ -39,7 +39,7 @@ double mean_loss(const sg::models::CausalLM& model, std::span<const Sequence> ro
   const Share mine = share_of(std::ssize(rows), world);
   double sum = 0;
   for (std::int64_t i = 0; i < mine.count; ++i) {
-    sum += summed_loss(model, rows.subspan(mine.first + i, 1)).item<double>();
+    sum += summed_loss(model, rows.subspan(mine.first + i, 1)).total.item<double>();
   }
   return world.all_reduce(sg::from_vector(std::vector{sum})).item<double>() /
          static_cast<double>(counted(rows));
@@ -85,9 +85,8 @@ void SpectrumSettings::declare(Flags& flags) {
   flags.text("--model", model, "A Hugging Face folder of a language model");
   flags.text("--data", data, "What its loss is taken on, as for training");
   reading.declare(flags);
-  flags.integer("--seq-len", seq_len,
-                "Tokens in a sequence; for prompts and completions, by default all that fit", 1,
-                kMostSize);
+  flags.integer("--seq-len", seq_len, "Tokens in a sequence; for examples, by default all that fit",
+                1, kMostSize);
   flags.integer("--sequences", sequences, "How many of the first sequences to take; 0 for all", 0);
   flags.integer("--accum", accum, "Micro-batches that a rank splits its share into");
   flags.toggle("--recompute", recompute, "Compute each block's activations again, to save memory");

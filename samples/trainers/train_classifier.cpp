@@ -1,4 +1,4 @@
-// Fine-tunes a Hugging Face DistilBERT to classify texts, with a gradient penalty.
+// Fine-tunes a Hugging Face BERT, RoBERTa or DistilBERT to classify texts, with a gradient penalty.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -10,12 +10,11 @@
 
 #include "corpus/language_model.h"
 #include "corpus/shuffled.h"
-#include "job/checksum.h"
 #include "job/refuse.h"
-#include "text/labelled.h"
 #include "trainers/classifier_loss.h"
 #include "trainers/commands.h"
 #include "trainers/hold_out.h"
+#include "trainers/labelled_corpus.h"
 #include "trainers/memory_plan.h"
 
 namespace samples {
@@ -40,9 +39,10 @@ void declare(Flags& flags, Settings& s) {
   s.lr = 5e-5;
   s.warm_up = 10;
   s.steps = 0;
-  flags.text("--model", s.model, "A Hugging Face DistilBERT folder", true);
+  flags.text("--model", s.model, "A Hugging Face folder of BERT, RoBERTa or DistilBERT", true);
   flags.text("--data", s.data, "Labels and texts, as TSV, CSV or JSON lines; a tenth is held out",
              true);
+  flags.text("--eval-data", s.eval_data, "A file like --data to test on, in place of that tenth");
   flags.toggle("--trust-labels", s.trust_labels,
                "Take every label for a class, even one that looks like an id or a missing value");
   flags.integer("--seq-len", s.seq_len, "The most tokens of a text", 3);
@@ -55,89 +55,14 @@ void declare(Flags& flags, Settings& s) {
   s.declare(flags);
 }
 
-struct Example {
-  std::vector<std::int32_t> ids;
-  std::int64_t label;
-};
-
-/// Renumbers the labels to the classes of a model's classifier, if it has them all, by name or by
-/// number.
-bool adopt_classes(LabelledTexts& data, const std::vector<std::string>& classes) {
-  std::map<std::string, std::int64_t> known;
-  for (std::int64_t i = 0; i < std::ssize(classes); ++i) known.emplace(classes[i], i);
-  for (std::int64_t i = 0; i < std::ssize(classes); ++i) known.emplace(std::to_string(i), i);
-  std::vector<std::int64_t> places;
-  for (const std::string& name : data.classes) {
-    if (!known.contains(name)) return false;
-    places.push_back(known[name]);
-  }
-  if (std::set(places.begin(), places.end()).size() < places.size()) return false;
-  for (std::int64_t& label : data.labels) label = places[label];
-  data.classes = classes;
-  return true;
-}
-
-/// Each class and its number of texts. Of many, the rarest are shown, since slips are among those.
-std::string describe_classes(const LabelledTexts& data) {
-  constexpr std::size_t kMostShown = 30;
-  std::vector<std::pair<std::int64_t, std::string>> sizes;
-  sizes.reserve(data.classes.size());
-  for (const std::string& name : data.classes) sizes.emplace_back(0, name);
-  for (const std::int64_t label : data.labels) ++sizes[label].first;
-  const bool many = sizes.size() > kMostShown;
-  if (many) std::sort(sizes.begin(), sizes.end());
-  std::string line =
-      fmt::format("{} classes{}", sizes.size(), many ? ", of which the rarest are" : "");
-  for (std::size_t i = 0; i < std::min(sizes.size(), kMostShown); ++i) {
-    line += fmt::format("{} {:.40} ({})", i == 0 ? ":" : ",", sizes[i].second, sizes[i].first);
-  }
-  return line;
-}
-
 /// Makes logit 0 of two classes 0. A head that is read `by_softmax` keeps its predictions.
 void pin_logit_0(const SequenceClassifier& model, bool by_softmax) {
   const sg::NoGrad unrecorded;
-  for (const char* name : {"classifier.weight", "classifier.bias"}) {
-    const sg::Tensor rows = model.parameters()[name];
+  const std::vector<sg::Tensor> all = model.parameters().tensors();
+  for (const sg::Tensor& rows : std::span(all).last(2)) {  // the last layer's weight and bias
     if (by_softmax) rows[1].sub_(rows[0]);
     rows[0].zero_();
   }
-}
-
-struct Corpus {
-  std::vector<Example> training, held_out;
-  std::int64_t longest = 0;  ///< The most tokens of an example.
-  std::int64_t cut = 0;      ///< How many texts were too long.
-};
-
-/// Cuts each text to `length` tokens, and holds out a tenth.
-Corpus tokenise(const LabelledTexts& data, const std::function<Ids(const std::string&)>& encode,
-                std::int64_t length, HoldOut rule) {
-  const std::vector<bool> held = held_out(data.labels, rule);
-  Corpus corpus;
-  for (std::size_t i = 0; i < data.texts.size(); ++i) {
-    const Ids ids = encode(data.texts[i]);
-    Example example{{ids.begin(), ids.begin() + std::min(length, std::ssize(ids))}, data.labels[i]};
-    if (std::ssize(ids) > length) {
-      example.ids.back() = static_cast<std::int32_t>(ids.back());  // [SEP]
-      ++corpus.cut;
-    }
-    corpus.longest = std::max<std::int64_t>(corpus.longest, std::ssize(example.ids));
-    (held[i] ? corpus.held_out : corpus.training).push_back(std::move(example));
-  }
-  return corpus;
-}
-
-/// The value of --data in a `RunIdentity`. It is of the tokens, so the tokenizer counts too.
-std::string identity_of(const Corpus& corpus, const std::vector<std::string>& classes) {
-  std::string lines;
-  for (const auto* examples : {&corpus.training, &corpus.held_out}) {
-    for (const Example& example : *examples) {
-      lines += fmt::format("{}\t{}\n", classes[example.label], fmt::join(example.ids, " "));
-    }
-  }
-  return fmt::format("{} texts with the tokens {}", corpus.training.size() + corpus.held_out.size(),
-                     Checksum().add(lines).text());
 }
 
 using Rows = std::span<const Example* const>;
@@ -164,7 +89,7 @@ LabelledBatch padded(Rows rows, std::int64_t length, std::int64_t padding) {
           {}};
 }
 
-BatchLoss draw_batch(const SequenceClassifier& model, std::span<const Example> examples,
+StepBatch draw_batch(const SequenceClassifier& model, std::span<const Example> examples,
                      Shuffled& order, std::int64_t padding, std::int64_t step, const Settings& s) {
   std::vector<const Example*> all;
   all.reserve(s.global_batch);
@@ -177,13 +102,19 @@ BatchLoss draw_batch(const SequenceClassifier& model, std::span<const Example> e
   sg::Generator generator{static_cast<std::uint64_t>(s.seed),
                           static_cast<std::uint64_t>(2 * step + 1)};
   const sg::Tensor scales = sg::rand(s.global_batch, {.generator = &generator});
-  return [&model, &s, all = std::move(all), length, padding, scales](Share rows) {
-    LabelledBatch batch = padded(Rows(all).subspan(rows.first, rows.count), length, padding);
-    batch.scales = scales.slice(0, rows.first, rows.first + rows.count).to(s.parameter_dtype());
-    return classifier_loss(model, batch, {s.grad_penalty, s.softmax, s.pinned})
-               .to(sg::DType::Float32) *
-           rows.count;
+  StepBatch drawn{std::vector(all.size(), length)};
+  for (const Example* example : all) drawn.tokens += std::ssize(example->ids);
+  // Rows of equal cost are dealt in runs.
+  drawn.loss = [&model, &s, all = std::move(all), length, padding, scales](const RowNumbers& rows) {
+    LabelledBatch batch = padded(Rows(all).subspan(rows[0], rows.size()), length, padding);
+    batch.scales = scales.slice(0, rows[0], rows.back() + 1).to(s.parameter_dtype());
+    const Loss mean = classifier_loss(model, batch, {s.grad_penalty, s.softmax, s.pinned});
+    const auto summed = [&](const sg::Tensor& x) {
+      return x.defined() ? x.to(sg::DType::Float32) * std::ssize(rows) : x;
+    };
+    return Loss{summed(mean.total), summed(mean.penalty)};
   };
+  return drawn;
 }
 
 Score score(const SequenceClassifier& model, std::span<const Example> examples,
@@ -229,18 +160,28 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   s.softmax = s.softmax || data.classes.size() > 2;
 
   HoldOut rule = begun.contains(kByClassKey) ? HoldOut::ByClass : HoldOut::EveryTenth;
-  if (begun.empty()) rule = fair_hold_out(data.labels);
+  if (begun.empty() && s.eval_data.empty()) rule = fair_hold_out(data.labels);
   s.pinned = !s.softmax && has_current_rules(begun);
   if (s.pinned && begun.empty()) {
     pin_logit_0(model, has_classifier && saved_identity(s.model)["--softmax"] != "off");
   }
   const Framing framing(tokenizer, !has_current_rules(begun));
-  const auto encode = [&](const std::string& text) {
-    Ids ids = framing.encode(text);
-    require_vectors(ids, model, tokenizer, s.data);
-    return ids;
+  LabelledCorpus corpus;
+  const auto add = [&](const LabelledTexts& texts, const std::string& file,
+                       const std::vector<bool>& held) {
+    for (std::size_t i = 0; i < texts.texts.size(); ++i) {
+      const Ids ids = framing.encode(texts.texts[i]);
+      require_vectors(ids, model, tokenizer, file);
+      corpus.add(ids, texts.labels[i], s.seq_len, held[i]);
+    }
   };
-  const Corpus corpus = tokenise(data, encode, s.seq_len, rule);
+  add(data, s.data,
+      s.eval_data.empty() ? held_out(data.labels, rule) : std::vector(data.labels.size(), false));
+  const std::string data_identity = corpus.identity(data.classes);
+  if (!s.eval_data.empty()) {
+    const LabelledTexts tests = read_with_classes(s.eval_data, data.classes, has_classifier);
+    add(tests, s.eval_data, std::vector(tests.labels.size(), true));
+  }
   if (!flags.given("--steps")) {
     s.steps = (kEpochs * std::ssize(corpus.training) - 1) / s.global_batch + 1;
   }
@@ -250,10 +191,11 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   say(world, "{}", describe_classes(data));
 
   Shuffled order(std::ssize(corpus.training), s.seed);
-  std::int64_t padding = tokenizer.token_to_id("[PAD]").value_or(0);
+  std::int64_t padding =
+      tokenizer.token_to_id(model.config().model_type == "roberta" ? "<pad>" : "[PAD]").value_or(0);
   if (padding >= model.config().vocab_size) padding = 0;
   RunIdentity identity{
-      {"--data", identity_of(corpus, data.classes)},
+      {"--data", data_identity},
       {"--softmax", s.softmax ? "on" : "off"},
       {"--dropout", flags.given("--dropout") ? fmt::format("{}", s.dropout) : "the model's"}};
   if (rule == HoldOut::ByClass) identity[kByClassKey] = "yes";
@@ -280,8 +222,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
           [&](bool resumed) {
             if (resumed || has_classifier) return;
             say(world,
-                "the model has no classifier for these classes: pre_classifier and classifier are "
-                "newly initialised");
+                "the model has no classifier for these classes, so its head is newly initialised");
           }};
   train(task, s, world);
 }
@@ -291,8 +232,8 @@ void run(const Flags& flags, Settings s, sg::World& world) {
 int classify_command(int argc, char** argv) {
   return run_trainer(
       argc, argv,
-      "Fine-tunes a DistilBERT to classify texts, for three epochs unless --steps is given.",
-      declare, run);
+      "Fine-tunes an encoder to classify texts, for three epochs unless --steps is given.", declare,
+      run);
 }
 
 }  // namespace samples

@@ -20,14 +20,19 @@ constexpr double kDefaultHoldOut = 0.1;
 struct Settings : TrainingSettings {
   std::int64_t layers = 4, width = 128, heads = 4;
   double hold_out = kDefaultHoldOut;
+  std::string packing = "on";
   DataSettings reading;
   LoraSettings lora;
 };
 
 void declare(Flags& flags, Settings& s) {
-  flags.text("--data", s.data, "A text file, or JSON lines of text, or of prompt and completion",
-             true);
+  flags.text("--data", s.data,
+             "A text file, or JSON lines of text, of prompt and completion, or of segments", true);
   s.reading.declare(flags);
+  flags.choice("--packing", s.packing, "Whether examples are packed into one row, or else padded",
+               {"on", "off"});
+  flags.text("--eval-data", s.eval_data,
+             "A file like --data to test on, in place of a share of that");
   flags.number("--hold-out", s.hold_out, "The share of --data to test on, which may be 0", 0, 1);
   flags.text("--model", s.model, "A Hugging Face folder to fine-tune, with its tokenizer");
   s.lora.declare(flags);
@@ -35,8 +40,7 @@ void declare(Flags& flags, Settings& s) {
   flags.integer("--width", s.width, "The width of the residual stream", 1, kMostSize);
   flags.integer("--heads", s.heads, "Attention heads, which must divide the width", 1, kMostSize);
   flags.integer("--seq-len", s.seq_len,
-                "Tokens in a sequence; for prompts and completions, by default all that fit", 1,
-                kMostSize);
+                "Tokens in a sequence; for examples, by default all that fit", 1, kMostSize);
   flags.number("--dropout", s.dropout, "The probability of dropout", 0, 1);
   flags.number("--grad-penalty", s.grad_penalty,
                "The weight of each sequence's squared gradient norm for its input embeddings");
@@ -73,13 +77,15 @@ TokenFile read_tokens(const LanguageModel& language, const RunIdentity& begun, c
 
 void require_enough(const Corpus& training, const Corpus& held_out, const Settings& s) {
   if (training.items() == 0) refuse("--hold-out {} leaves nothing to train on", s.hold_out);
+  if (!s.eval_data.empty() && held_out.size() == 0)
+    refuse("{} is too short: it has one token, and none to predict", s.eval_data);
   if (s.eval_every > 0 && held_out.size() == 0) {
     refuse("nothing of {} is held out for --eval-every; raise --hold-out", s.data);
   }
   if (training.has_examples()) return;
   if (training.items() <= s.seq_len || (s.hold_out > 0 && held_out.size() == 0)) {
     refuse("{} is too short: its {} tokens do not give a sequence of {}{}", s.data,
-           training.items() + held_out.items(), s.seq_len,
+           training.items() + (s.eval_data.empty() ? held_out.items() : 0), s.seq_len,
            s.hold_out > 0 ? " and a part to hold out; lower --seq-len, or give --hold-out 0"
                           : "; lower --seq-len");
   }
@@ -94,6 +100,7 @@ RunIdentity identity_of(const sg::models::CausalLM& model, const TokenHeader& da
       {"--long-examples", s.reading.long_examples == "refuse" ? "" : s.reading.long_examples},
       {"--hold-out", s.hold_out == kDefaultHoldOut ? "" : fmt::format("{}", s.hold_out)},
 
+      {"--packing", data.examples > 0 && s.packing == "on" ? "on" : ""},
       {"--layers", std::to_string(config.num_hidden_layers)},
       {"--width", std::to_string(config.hidden_size)},
       {"--heads", std::to_string(config.num_attention_heads)},
@@ -105,22 +112,33 @@ RunIdentity identity_of(const sg::models::CausalLM& model, const TokenHeader& da
   return identity;
 }
 
-BatchLoss draw_batch(const sg::models::CausalLM& model, Corpus& corpus, std::int64_t step,
+std::vector<Sequence> rows_at(std::span<const std::int64_t> numbers, const auto& all) {
+  std::vector<Sequence> rows(numbers.size());
+  std::transform(numbers.begin(), numbers.end(), rows.begin(), [&](auto i) { return all[i]; });
+  return rows;
+}
+
+StepBatch draw_batch(const sg::models::CausalLM& model, Corpus& corpus, std::int64_t step,
                      const Settings& s) {
   std::vector<Sequence> all = corpus.draw(step, s.global_batch, s.seed);
   // The trainer divides by the rows, which makes this the mean over the whole batch's tokens.
-  const double per_row = static_cast<double>(counted(all)) / static_cast<double>(s.global_batch);
-  return [&model, &s, per_row, all = std::move(all)](Share rows) {
-    return summed_loss(model, std::span(all).subspan(rows.first, rows.count), per_row,
-                       s.grad_penalty);
+  const LossOptions options{static_cast<double>(counted(all)) / static_cast<double>(s.global_batch),
+                            s.grad_penalty, s.packing == "on"};
+  StepBatch batch;
+  for (const Sequence& row : all) {
+    batch.costs.push_back(options.packs ? std::ssize(row.ids) : 1);
+    batch.tokens += row.inputs();
+  }
+  batch.loss = [&model, options, all = std::move(all)](const RowNumbers& rows) {
+    return summed_loss(model, rows_at(rows, all), options);
   };
+  return batch;
 }
 
 Score score(const sg::models::CausalLM& model, const Corpus& corpus,
             std::span<const std::int64_t> numbers) {
-  std::vector<Sequence> rows(numbers.size());
-  std::transform(numbers.begin(), numbers.end(), rows.begin(), [&](auto i) { return corpus[i]; });
-  return {static_cast<double>(counted(rows)), summed_loss(model, rows).item<double>()};
+  const std::vector<Sequence> rows = rows_at(numbers, corpus);
+  return {static_cast<double>(counted(rows)), summed_loss(model, rows).total.item<double>()};
 }
 
 /// Text drawn from the model, after the first example's prompt if there is one. Only the calling
@@ -145,10 +163,19 @@ std::string sample(const LanguageModel& language, const Corpus& corpus, std::uin
   return text;
 }
 
-Activations activations_of(const sg::models::ModelConfig& config, std::int64_t length,
+/// The most tokens in a micro-batch. Packed, it has an even share, and at worst an example more.
+double micro_batch_tokens(const Corpus& corpus, const Settings& s, const sg::World& world) {
+  const auto longest = static_cast<double>(corpus.longest());
+  const double padded = static_cast<double>(s.micro_batch(world)) * longest;
+  if (s.packing != "on") return padded;
+  const double hands = static_cast<double>(world.size()) * static_cast<double>(s.accum);
+  return std::min(padded, corpus.most_tokens(s.global_batch) / hands + longest * (1 - 1 / hands));
+}
+
+Activations activations_of(const sg::models::ModelConfig& config, const Corpus& corpus,
                            const Settings& s, const sg::World& world) {
   const bool penalised = s.grad_penalty > 0;
-  const double tokens = static_cast<double>(s.micro_batch(world)) * static_cast<double>(length);
+  const double tokens = micro_batch_tokens(corpus, s, world);
   Activations all = block_activations(config, tokens, penalised, s);
 
   // See linear_cross_entropy in the manual.
@@ -178,12 +205,20 @@ void keep_tokens(const TokenFile& tokens, const fs::path& path) {
 
 void run(const Flags& flags, Settings s, sg::World& world) {
   const std::optional<sg::models::LoraOptions> adapter = s.lora.options(flags);
+  if (!s.eval_data.empty()) {
+    if (flags.given("--hold-out") && s.hold_out > 0)
+      refuse("give --eval-data or --hold-out, not both");
+    s.hold_out = 0;
+  }
   sg::manual_seed(s.seed);
   LanguageModel language = choose_model(flags, s);
   sg::models::CausalLM& model = language.model;
   if (adapter) model.add_adapter(*adapter);
 
   const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
+  // A run that began with padding goes on so, since dropout's masks follow the layout.
+  if (!begun.empty() && !begun.contains("--packing") && !flags.given("--packing"))
+    s.packing = "off";
   language.framing = Framing(language.tokenizer, !has_current_rules(begun));
   const TokenFile tokens = read_tokens(language, begun, s, world);
   s.seq_len = sequence_length(flags, s.seq_len, tokens, model.config());
@@ -192,13 +227,19 @@ void run(const Flags& flags, Settings s, sg::World& world) {
     s.seq_len = std::clamp<std::int64_t>(std::atoll(begun.at("--seq-len").c_str()), 1, s.seq_len);
   }
   Corpus training = corpus_of(tokens, s.data, s.seq_len, s.reading, world);
-  const Corpus held_out = training.hold_out(s.hold_out);
+  std::optional<TokenFile> separate;
+  if (!s.eval_data.empty())
+    separate = tokenise(s.eval_data, s.reading.data_format(), language, {}, world);
+  const Corpus held_out = separate ? corpus_of(*separate, s.eval_data, s.seq_len, s.reading, world)
+                                   : training.hold_out(s.hold_out);
   require_enough(training, held_out, s);
   const char* unit = training.has_examples() ? "examples" : "tokens";
   const sg::Parameters trained = adapter ? model.adapter_parameters() : model.parameters();
-  say(world, "{} parameters{}, {} {} to train on, {} held out", model.parameters().numel(),
+  say(world, "{} parameters{}, {} {} to train on, {} {}", model.parameters().numel(),
       adapter ? fmt::format(", of which the adapter has {}", trained.numel()) : "",
-      training.items(), unit, held_out.items());
+      training.items(), unit, held_out.items(),
+      separate ? fmt::format("{} to test on", held_out.has_examples() ? "examples" : "tokens")
+               : "held out");
 
   Files files = model.files();
   if (!adapter) files.insert(language.tokenizer.files().begin(), language.tokenizer.files().end());
@@ -215,7 +256,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
                   .items = static_cast<double>(s.global_batch) *
                            static_cast<double>(training.has_examples() ? 1 : s.seq_len),
                   .unit = unit,
-                  .activations = activations_of(model.config(), training.longest(), s, world),
+                  .activations = activations_of(model.config(), training, s, world),
                   .batch = [&](std::int64_t step) { return draw_batch(model, training, step, s); },
                   .held_out = tests,
                   .stopped =

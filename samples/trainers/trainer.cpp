@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 
 #include "corpus/language_model.h"
 #include "job/late_reader.h"
@@ -42,22 +43,42 @@ sg::optim::AdamW make_optimizer(const sg::Parameters& parameters, double lr) {
   return optimizer;
 }
 
-/// Backpropagates this rank's share of a step's batch. Returns the whole batch's loss.
-sg::Tensor accumulate(const Task& task, std::int64_t step, const TrainingSettings& s,
-                      sg::World& world) {
-  sg::RngState generators = sg::get_rng_state();
-  generators.rank_draws = static_cast<std::uint64_t>(step) << 32;
-  sg::set_rng_state(generators);
-  const BatchLoss loss_of = task.batch(step);
-  const Share mine = share_of(s.global_batch, world);
-  sg::Tensor total = sg::zeros({}, {.dtype = sg::DType::Float64});
-  for (std::int64_t part = 0; part < std::min(s.accum, mine.count); ++part) {
-    const sg::Tensor loss = loss_of(share_of(mine, part, s.accum));
+/// Backpropagates this rank's share of a step's batch. Returns the whole batch's loss and penalty.
+sg::Tensor accumulate(const StepBatch& batch, const TrainingSettings& s, sg::World& world) {
+  RowNumbers all(s.global_batch);
+  std::iota(all.begin(), all.end(), 0);
+  std::vector<RowNumbers> by_rank = deal(all, batch.costs, world.size());
+  by_rank.resize(world.size());
+  sg::Tensor sums = sg::zeros(2, {.dtype = sg::DType::Float64});
+  for (const RowNumbers& rows : deal(by_rank[world.rank()], batch.costs, s.accum)) {
+    const Loss loss = batch.loss(rows);
     // Gradients are averaged over ranks, whose shares may differ in size.
-    (loss * world.size() / s.global_batch).backward();
-    total = total + loss.detach();
+    (loss.total * world.size() / s.global_batch).backward();
+    sums = sums + loss.figures();
   }
-  return world.all_reduce(total) / s.global_batch;
+  return world.all_reduce(sums) / s.global_batch;
+}
+
+/// Takes the step after `done`. Its figures are reported once they have been read.
+void take_step(const Task& task, const TrainingSettings& s, std::int64_t done,
+               sg::optim::AdamW& optimizer, LateReader& reader,
+               const std::function<void(Metrics::Step)>& report, sg::World& world) {
+  sg::RngState generators = sg::get_rng_state();
+  generators.rank_draws = static_cast<std::uint64_t>(done) << 32;
+  sg::set_rng_state(generators);
+  const StepBatch batch = task.batch(done);
+  const sg::Tensor sums = accumulate(batch, s, world);
+  const sg::Tensor norm =
+      s.clip > 0 ? sg::nn::clip_grad_norm_(task.trained, s.clip) : task.trained.grads().norm();
+  const double factor = schedule(done, s.steps, s.warm_up);
+  optimizer.set_lr_factor(factor);
+  optimizer.step();
+  optimizer.zero_grad();
+  reader.read(
+      {sums[0], sums[1], norm},
+      [report, lr = s.lr * factor, tokens = static_cast<double>(batch.tokens)](const auto& read) {
+        report({read[0], read[1], lr, read[2], 0, tokens});
+      });
 }
 
 /// Runs the steps after `done` until the last, or until it is told to stop. Returns how many are
@@ -74,21 +95,17 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
   bool due = false;
   auto last_save = std::chrono::steady_clock::now();
   while (done < last && !stopping) {
-    const sg::Tensor loss = accumulate(task, done, s, world);
-    if (s.clip > 0) sg::nn::clip_grad_norm_(task.trained, s.clip);
-    optimizer.set_lr_factor(schedule(done, s.steps, s.warm_up));
-    optimizer.step();
-    optimizer.zero_grad();
-    ++done;
-    losses.read(loss, [&, step = done](double value) {
-      require_finite(value, step);
-      metrics.write_step(step, value, progress.step(step, value));
-    });
+    const auto report = [&, step = done + 1](Metrics::Step figures) {
+      require_finite(figures.loss, step);
+      figures.milliseconds = progress.step(step, figures.loss);
+      metrics.write_step(step, figures);
+    };
+    take_step(task, s, done++, optimizer, losses, report, world);
     if (s.eval_every > 0 && done % s.eval_every == 0 && done < s.steps) {
       losses.catch_up();
       progress.end_line();
       task.model.eval();
-      evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), done}, metrics, world);
+      evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), done, false}, metrics, world);
       task.model.train();
       progress.restart_step();
     }
@@ -101,9 +118,9 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
     if (overdue) last_save = std::chrono::steady_clock::now();
 
     const double own = StopSignals::requested() ? 1 : overdue ? 0.5 : 0;
-    requests.read(world.all_reduce(sg::full({}, own)), [&](double total) {
-      stopping = stopping || total >= 1;
-      due = due || total > 0;
+    requests.read({world.all_reduce(sg::full({}, own))}, [&](const auto& total) {
+      stopping = stopping || total[0] >= 1;
+      due = due || total[0] > 0;
     });
     if (std::exchange(due, false) || (s.save_every > 0 && done % s.save_every == 0)) {
       losses.catch_up();
@@ -166,8 +183,11 @@ void TrainingSettings::check(const Flags& flags) const {
   if (std::error_code absent; !resume && fs::equivalent(out, model, absent)) {
     refuse("--out is the folder of --model, whose weights would be lost; choose another");
   }
-  if (std::error_code absent; fs::equivalent(metrics, data, absent)) {
-    refuse("--metrics is the file of --data, which would be lost; choose another");
+  if (flags.given("--eval-data") && eval_data.empty()) refuse("--eval-data is empty; give a file");
+  for (const auto& [flag, file] :
+       {std::pair("--data", data), std::pair("--eval-data", eval_data)}) {
+    if (std::error_code absent; fs::equivalent(metrics, file, absent))
+      refuse("--metrics is the file of {}, which would be lost; choose another", flag);
   }
 }
 
@@ -199,7 +219,8 @@ void train(const Task& task, const TrainingSettings& s, sg::World& world) {
   } else if (s.resume) {
     say(world, "{} has no checkpoint yet, so the run starts at its beginning", s.out);
   }
-  Metrics metrics(world, s.metrics, saved);
+  Metrics metrics(world, s.metrics,
+                  saved ? std::optional(Metrics::Resumed{*saved, saved == s.steps}) : std::nullopt);
   if (task.begin) task.begin(saved.has_value());
   task.model.train();
   const std::int64_t done =
@@ -207,7 +228,7 @@ void train(const Task& task, const TrainingSettings& s, sg::World& world) {
   if (folder) say(world, "step {} is saved in {}", done, s.out);
   if (done < s.steps) return;
   task.model.eval();
-  evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), std::nullopt}, metrics, world);
+  evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), done, true}, metrics, world);
   if (task.finish) task.finish();
 }
 

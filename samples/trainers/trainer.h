@@ -7,6 +7,8 @@
 #include <string>
 
 #include "job/job.h"
+#include "job/loss.h"
+#include "trainers/dealing.h"
 #include "trainers/evaluation.h"
 #include "trainers/run_folder.h"
 
@@ -17,8 +19,8 @@ namespace samples {
 
 /// The flags that both trainers have.
 struct TrainingSettings {
-  // Each trainer declares these five, in its own words.
-  std::string data, model;
+  // Each trainer declares these six, in its own words.
+  std::string data, eval_data, model;
   std::int64_t seq_len = 64;
   double dropout = 0, grad_penalty = 0;
 
@@ -49,8 +51,15 @@ struct Activations {
   double passing = 0;  ///< Beside that, by whichever op or checkpoint is running.
 };
 
-/// The sum of the losses of some rows of a batch.
-using BatchLoss = std::function<sg::Tensor(Share rows)>;
+/// A step's rows.
+struct StepBatch {
+  /// The work for each, in any unit.
+  std::vector<std::int64_t> costs;
+  /// How many tokens they have, without padding.
+  std::int64_t tokens = 0;
+  /// The sum of the losses of some.
+  std::function<Loss(const RowNumbers&)> loss{};
+};
 
 /// A model and its data.
 struct Task {
@@ -63,7 +72,7 @@ struct Task {
   Activations activations;
 
   /// Draws a step's whole batch, so that it does not depend on how many ranks there are.
-  std::function<BatchLoss(std::int64_t step)> batch;
+  std::function<StepBatch(std::int64_t step)> batch;
   HeldOut held_out;
 
   /// If set, every rank calls it once the run has taken --out, before its first step.

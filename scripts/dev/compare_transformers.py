@@ -9,19 +9,22 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import reference
 import torch
 import transformers
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
-from tokenizers import Tokenizer
 from torch import Tensor
 
 MODELS = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "distilbert/distilgpt2",
     "distilbert/distilbert-base-uncased",
+    "google-bert/bert-base-uncased",
+    "FacebookAI/roberta-base",
+    "sentence-transformers/all-MiniLM-L6-v2",
 ]
 FILES = ["*config.json", "model.safetensors", "tokenizer.json", "vocab.*", "merges.txt"]
 ROOT = Path(__file__).resolve().parents[2]
@@ -54,8 +57,8 @@ def worst_gradient(prefix: str, ours: reference.Tensors, theirs: reference.Tenso
 
 
 def compare_results(ours: reference.Tensors, theirs: reference.Tensors) -> Iterator[bool]:
-    for name in ["logits", "padded_logits", "trained_logits", "adapter_logits"]:
-        if name in theirs:
+    for name in theirs:
+        if name.endswith("logits") or name in ["hidden", "encoded", "pooled"]:
             yield report(f"{name}, relative", relative(ours[name], theirs[name]), 1e-4)
     for prefix in ["grad", "penalised", "hvp", "adapter"]:
         if any(name.startswith(prefix + ".") for name in theirs):
@@ -75,6 +78,10 @@ def compare_exports(
     yield report("tensors that the export lacks or adds", sum(map(len, info.values())), 0)
     error = relative(ours["trained_logits"], reference.logits_of(exported, inputs))
     yield report("our export in transformers, relative", error, 1e-4)
+    if "mask" in inputs:
+        again = reference.encoder_results(work / "encoder", inputs)
+        error = max(relative(ours[name], again[name]) for name in ours.keys() & {"encoded", "pooled"})
+        yield report("our encoder in transformers, relative", error, 1e-4)
     logits = reference.adapted_logits(folder, work / "own_adapter", inputs)
     yield report(
         "our adapter in PEFT, relative", relative(ours["own_adapter_logits"], logits), 1e-4
@@ -87,14 +94,16 @@ def compare(args: argparse.Namespace, folder: Path, work: Path) -> Iterator[bool
     inputs = reference.make_inputs(folder, model)
     save_file(inputs, work / "inputs.safetensors")
     theirs = reference.write_adapter(folder, work / "adapter", inputs)
+    if "mask" in inputs:
+        theirs |= reference.encoder_results(folder, inputs)
     texts = reference.HARD_TEXTS + [path.read_bytes().decode() for path in args.text]
     for i, text in enumerate(texts):
         (work / f"text-{i}").write_bytes(text.encode())
     run(args, "model_probe", folder, work)
     ours = load_file(work / "results.safetensors")
 
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    unequal = sum(tokenizer.encode(t).ids != ours[f"ids.{i}"].tolist() for i, t in enumerate(texts))
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
+    unequal = sum(tokenizer.encode(t) != ours[f"ids.{i}"].tolist() for i, t in enumerate(texts))
     yield report(f"texts of {len(texts)} with other token ids", unequal, 0)
     if not reference.is_classifier(folder):
         flags = ["--prompt", reference.PROMPT, "--tokens", str(reference.NEW_TOKENS)]

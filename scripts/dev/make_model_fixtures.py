@@ -64,6 +64,23 @@ DECODERS = {
     ),
     "qwen3": transformers.Qwen3Config(**LLAMA, head_dim=6, tie_word_embeddings=True),
 }
+BERT: dict[str, Any] = {
+    "vocab_size": 260,
+    "hidden_size": 12,
+    "intermediate_size": 20,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "max_position_embeddings": 48,
+    "layer_norm_eps": 0.01,
+}
+# These use distilbert's tokenizer. RoBERTa takes [SEP] for padding, which then lies inside the rows.
+ENCODERS: dict[str, Any] = {
+    "bert": (transformers.BertForPreTraining, transformers.BertConfig(**BERT)),
+    "roberta": (
+        transformers.RobertaForMaskedLM,
+        transformers.RobertaConfig(**BERT, type_vocab_size=1, pad_token_id=3),
+    ),
+}
 ADAPTERS: dict[str, dict[str, Any]] = {
     "mistral": {"use_rslora": True, "target_modules": ["q_proj", "mlp.down_proj"]},
     "qwen2": {"target_modules": r".*\.1\.self_attn\.[kv]_proj"},
@@ -103,9 +120,11 @@ def write_results(name: str) -> None:
     torch.manual_seed(0)
     folder = FIXTURES / name
     model, _ = reference.load_model(folder)
-    inputs = reference.make_inputs(FIXTURES / "gpt2" if name in DECODERS else folder, model)
+    inputs = reference.make_inputs(FIXTURES / ("distilbert" if "bert" in name else "gpt2"), model)
     save_file(inputs, folder / "inputs.safetensors")
     results = reference.write_adapter(folder, folder / "adapter", inputs, **ADAPTERS.get(name, {}))
+    if "mask" in inputs:
+        results |= reference.encoder_results(folder, inputs)
     save_file(
         thinned(results | reference.results_of(model, inputs)), folder / "expected.safetensors"
     )
@@ -136,7 +155,9 @@ def main() -> None:
     bert = transformers.DistilBertConfig(vocab_size=pieces.get_vocab_size(), **shape)
     write_model("distilbert", transformers.DistilBertForMaskedLM(bert), pieces)
 
-    for name in ["gpt2", *DECODERS, "distilbert"]:
+    for name, (kind, settings) in ENCODERS.items():
+        write_model(name, kind(settings))
+    for name in ["gpt2", *DECODERS, "distilbert", *ENCODERS]:
         write_results(name)
 
 

@@ -46,7 +46,7 @@ HARD_TEXTS = [
 
 
 def is_classifier(folder: Path) -> bool:
-    return bool(transformers.AutoConfig.from_pretrained(folder).model_type == "distilbert")
+    return "bert" in transformers.AutoConfig.from_pretrained(folder).model_type
 
 
 def load_model(folder: Path) -> tuple[PreTrainedModel, dict[str, Any]]:
@@ -97,6 +97,35 @@ def padded_logits(model: PreTrainedModel, ids: Tensor) -> Tensor:
         embedded = model.get_input_embeddings()(ids)
         out = model(inputs_embeds=embedded, attention_mask=mask, position_ids=positions)
     return out.logits * mask[..., None]
+
+
+def packed_logits(model: PreTrainedModel, ids: Tensor) -> Tensor:
+    """Of one row that has all the others as its documents."""
+    positions = torch.arange(ids.shape[1]).repeat(1, len(ids))
+    with torch.no_grad():
+        return model(ids.reshape(1, -1), position_ids=positions, use_cache=False).logits
+
+
+def hidden_states(model: PreTrainedModel, inputs: Tensors) -> Tensor:
+    """Of the first batch. An encoder that tells types of token apart gets both."""
+    ids = inputs["ids"][0]
+    mask = inputs["mask"][0] if "mask" in inputs else torch.ones_like(ids)
+    types = {"token_type_ids": ids % 2} if model.config.model_type == "bert" else {}
+    with torch.no_grad():
+        states = model(ids, attention_mask=mask, output_hidden_states=True, **types).hidden_states
+    return torch.stack(states) * mask[..., None]
+
+
+def encoder_results(folder: Path, inputs: Tensors) -> Tensors:
+    """What the folder gives with no head."""
+    model, info = transformers.AutoModel.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    with torch.no_grad():
+        out = model.eval()(inputs["ids"][0], attention_mask=inputs["mask"][0])
+    results = {"encoded": out.last_hidden_state * inputs["mask"][0][..., None]}
+    has_pooler = "pooler_output" in out and not info["missing_keys"]
+    return results | ({"pooled": out.pooler_output} if has_pooler else {})
 
 
 def next_token_loss(logits: Tensor, ids: Tensor) -> Tensor:
@@ -152,7 +181,9 @@ def hessian_times_weights(model: PreTrainedModel, inputs: Tensors) -> Tensors:
 def results_of(model: PreTrainedModel, inputs: Tensors) -> Tensors:
     """What tests/models/support/probe.h describes. It trains `model`."""
     results = {"logits": logits_of(model, inputs)} | hessian_times_weights(model, inputs)
+    results["hidden"] = hidden_states(model, inputs)
     if "prompt" in inputs:
+        results["packed_logits"] = packed_logits(model, inputs["ids"][0])
         results["padded_logits"] = padded_logits(model, inputs["ids"][0])
         results["greedy"] = greedy_ids(model, inputs["prompt"])[len(inputs["prompt"]) :]
         penalised_loss(model, inputs["ids"][0]).backward()

@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "tests/autograd/support/attention_formula.h"
 #include "tests/autograd/support/orders.h"
+#include "tests/support/products.h"
 
 namespace {
 
@@ -68,6 +69,50 @@ TEST_CASE("attention over several tiles equals its formula to fourth order", "[c
     INFO(queries << " queries, options " << i++);
     check_formula(4, x, options);
   }
+}
+
+TEST_CASE("attention within segments equals its formula, with every other option") {
+  const std::int64_t size = GENERATE(7, 150);
+  // Rows with other segments: of one position, inside a tile, and across tiles.
+  const Tensor ends =
+      sg::from_vector<std::int64_t>({1, size / 5, size - 2, 0, size / 2, 1 + size / 2}, {2, 3, 1});
+  const Tensor ids = (sg::arange(size) >= ends).sum(1);
+  const Tensors x = leaves({{2, 2, size, 3}, {2, 2, size, 3}, {2, 2, size, 2}});
+  for (int i = 0; sg::AttentionOptions options : some_options(size, size)) {
+    INFO(size << " positions, options " << i);
+    options.segment_ids = i++ == 1 ? ids[0].to(sg::Device::cpu()) : ids;
+    if (size < 10 || i % 3 == 1) check_formula(size < 10 ? 4 : 3, x, options);
+  }
+}
+
+TEST_CASE("attention's work follows the squares of the segments' lengths, at every order",
+          "[cpu]") {
+  const auto work = [](std::int64_t segments) {
+    const Tensors x = leaves(std::vector<sg::Dims>(3, {1, 1, 64 * segments, 2}));
+    const Tensor ids = sg::arange(segments).unsqueeze(1).expand({segments, 64}).flatten();
+    return multiplications_of([&] {
+      derivatives_to(3, with(sg::scaled_dot_product_attention, {.segment_ids = ids}), x);
+    });
+  };
+  CHECK(work(1) > 0);
+  CHECK(work(8) == 8 * work(1));
+
+  // The kernels' products are not counted, but a NaN shows which values they read.
+  const Tensor x = seeded({1, 1, 192, 2}, 0), middle = (sg::arange(192) - 95.5).abs() < 32;
+  const Tensor y = sg::scaled_dot_product_attention(x, x, sg::where(middle.unsqueeze(1), x, NAN),
+                                                    {.segment_ids = middle.to(DType::Int64)});
+  CHECK(sg::isfinite(y.slice(2, 64, 128)).all().item<bool>());
+}
+
+TEST_CASE("a segment is a run of equal ids, which must fit the positions") {
+  const Tensor x = seeded({2, 1, 3, 2}, 0);
+  const auto within = [&](const Tensor& keys, const Tensor& ids) {
+    return sg::scaled_dot_product_attention(x, keys, keys, {.segment_ids = ids});
+  };
+  CHECK(distance(within(x, sg::from_vector<int>({4, -1, 4})), x) < 1e-15);
+  CHECK_ERROR(within(x, sg::arange(1)), "int64 of [1], and must be int64 of [2, 3]");
+  CHECK_ERROR(within(x, sg::zeros(3)), "the segment ids are float64");
+  CHECK_ERROR(within(x.slice(2, 1), sg::arange(3)), "as many keys as queries, not 2 and 3");
 }
 
 TEST_CASE("tiles may part a batch, a batch's heads, or the heads of a group", "[cpu]") {

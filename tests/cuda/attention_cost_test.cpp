@@ -40,7 +40,7 @@ struct Bill {
 };
 
 /// For causal attention on [8, 12, 2048, 64] and so many derivatives, with the operands' memory.
-Bill bill_of(int order, DType dtype) {
+Bill bill_of(int order, DType dtype, const Tensor& segment_ids = {}) {
   const sg::Dims shape{8, 12, 2048, 64};
   const Tensors x{leaf(shape, dtype), leaf(shape, dtype), leaf(shape, dtype)};
   const Tensor g = leaf(shape, dtype).detach();
@@ -48,7 +48,8 @@ Bill bill_of(int order, DType dtype) {
   std::vector<MockLaunch> log;
   sg::reset_peak_memory(last_gpu());
   log_to(&log);
-  Tensors last{sg::scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = true})};
+  Tensors last{sg::scaled_dot_product_attention(x[0], x[1], x[2],
+                                                {.is_causal = true, .segment_ids = segment_ids})};
   for (int i = 1; i <= order; ++i) {
     last = sg::grad(last, x, {.grad_outputs = Tensors(last.size(), g), .create_graph = i < order});
   }
@@ -73,6 +74,12 @@ TEST_CASE("long attention holds no scores, and its launches are large", "[.]") {
 
   const Bill third = bill_of(3, DType::BFloat16);
   CHECK(third.milliseconds_on_paper / static_cast<double>(third.launches) >= 0.010);
+
+  // Eight segments leave an eighth of the pairs, in tiles that are less full.
+  const Tensor ids = sg::arange(8).unsqueeze(1).expand({8, 256}).flatten();
+  CHECK(bill_of(2, DType::BFloat16, ids).milliseconds_on_paper <= narrow.milliseconds_on_paper / 4);
+  CHECK(bill_of(2, DType::Float32, ids).milliseconds_on_paper <= wide.milliseconds_on_paper / 3);
+  CHECK(bill_of(3, DType::BFloat16, ids).milliseconds_on_paper <= third.milliseconds_on_paper / 3);
 }
 
 }  // namespace

@@ -66,6 +66,19 @@ TEST_CASE("activations, the gated MLP and softmax, to second order") {
                         [](const Tensors& x) { return silu_gate(x[0], x[1]); });
 }
 
+TEST_CASE("attention within segments, to second order", "[cublas]") {
+  const DType dtype = GENERATE(floating());
+  const bool causal = GENERATE(false, true);
+  const Tensor ends = sg::from_vector<int>({1, 20, 97, 0, 64, 65}, {2, 3, 1});
+  const Tensor ids = (sg::arange(100) >= ends).sum(1);
+  check_two_derivatives(
+      {noise({2, 2, 100, 8}, dtype), noise({2, 1, 100, 8}, dtype), noise({2, 1, 100, 8}, dtype)},
+      [&](const Tensors& x) {
+        return sg::scaled_dot_product_attention(
+            x[0], x[1], x[2], {.is_causal = causal, .scale = 0.1, .segment_ids = ids});
+      });
+}
+
 TEST_CASE("the norms, to second order") {
   const DType dtype = GENERATE(floating());
   const Dims shape = GENERATE(Dims{3, 5}, Dims{3, 600}, Dims{2, 9001}, Dims{70, 33});

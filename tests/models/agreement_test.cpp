@@ -17,7 +17,8 @@ sg::Tensor thinned(const sg::Tensor& x) {
 TEST_CASE("logits, derivatives, losses and adapters are those of transformers", "[ranks]") {
   sg::set_default_dtype(sg::DType::Float32);
   const std::filesystem::path folder =
-      fixture(GENERATE("gpt2", "gpt2_untied", "llama", "mistral", "qwen2", "qwen3", "distilbert"));
+      fixture(GENERATE("gpt2", "gpt2_untied", "llama", "mistral", "qwen2", "qwen3", "distilbert",
+                       "bert", "roberta"));
   const SharedScratch out;
   const sg::Parameters ours =
       probe(folder, folder, out / "", world(), {.recompute = world().size() == 2});

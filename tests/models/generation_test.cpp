@@ -1,5 +1,6 @@
 #include "shardgrad/nn/models/generation/sampler.h"
 #include "tests/models/support/folders.h"
+#include "tests/support/products.h"
 
 using namespace testing;
 
@@ -42,6 +43,45 @@ TEST_CASE("the cache gives the tokens of whole forward passes, also past the con
     CHECK(id == likeliest(model, seen));
     seen.push_back(id);
   }
+}
+
+TEST_CASE("each prompt of a batch gets the tokens that it gets alone") {
+  const std::string name = GENERATE("gpt2", "mistral", "qwen2", "dynamic");
+  const Copy folder(name == "dynamic" ? "llama" : name.c_str());
+  if (name == "dynamic") {
+    folder.set("max_position_embeddings", "12");
+    folder.set("rope_parameters", R"({"rope_type": "dynamic", "factor": 4})");
+  }
+  const auto model =
+      CausalLM::from_pretrained(folder.path(), {.dtype = sg::DType::Float64, .recompute = true});
+  std::vector<Ids> prompts;
+  for (const int size : {9, 1, 60, 30, 9, 44})
+    prompts.push_back(sg::randint(0, 360, size).to_vector<std::int64_t>());
+  GenerateOptions options{.max_new_tokens = 30,
+                          .temperature = GENERATE(0.0, 0.3),
+                          .seed = 3,
+                          .eos_token_ids = Ids{},
+                          .forget_oldest = true};
+  // One ends early, and others fill the context at different times.
+  options.eos_token_ids = Ids{model.generate(prompts[0], options)[7]};
+  std::vector<Ids> told(prompts.size());
+  const std::vector<Ids> drawn = model.generate_batch(
+      prompts, options, [&](std::size_t prompt, std::int64_t id) { told[prompt].push_back(id); });
+  CHECK(told == drawn);
+  for (std::size_t i = 0; i < prompts.size(); ++i)
+    CHECK(drawn[i] == model.generate(prompts[i], options));
+}
+
+TEST_CASE("a batch of prompts multiplies no padding") {
+  const auto model = CausalLM::from_pretrained(fixture("llama"));
+  const GenerateOptions options{.max_new_tokens = 3, .eos_token_ids = Ids{}};
+  const auto work = [&](const std::vector<Ids>& prompts) {
+    return multiplications_of([&] { model.generate_batch(prompts, options); });
+  };
+  CHECK(work({Ids(40, 1), {2}}) == work({Ids(40, 1)}) + work({{2}}));
+  CHECK(model.generate_batch({}).empty());
+  CHECK_ERROR(model.generate_batch({{1}, {}}), "prompt 1 has no tokens");
+  CHECK_ERROR(model.generate_batch({{1}}, {.on_token = [](std::int64_t) {}}), "third argument");
 }
 
 TEST_CASE("the cache grows with the text, and not with the context") {

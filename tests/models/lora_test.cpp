@@ -226,3 +226,41 @@ TEST_CASE("with_parameters takes an adapter's parameters") {
   CHECK(distance(sg::with_parameters(model, sg::zeros_like(model.adapter_parameters()))(some_ids()),
                  base(some_ids())) == 0);
 }
+
+TEST_CASE("modules_to_save train whole, and leave the base as it is", "[ranks]") {
+  const bool tied = GENERATE(false, true), sharded_first = GENERATE(false, true);
+  const std::string module = GENERATE("lm_head", "embed_tokens");
+  CAPTURE(tied, sharded_first, module);
+  const auto base = CausalLM::from_pretrained(fixture("llama"), kDouble);
+  const sg::Tensor logits = base(some_ids()).detach();
+  CausalLM model = base;
+  if (sharded_first) sg::shard(model.parameters(), world());
+  CHECK_ERROR(model.add_adapter({.modules_to_save = {"head"}}), "modules_to_save has 'head'");
+  CHECK_ERROR(model.add_adapter({.modules_to_save = {"layers"}}), "leaves no layer to adapt");
+  model.add_adapter({.target_modules = {"q_proj"},
+                     .modules_to_save = {module, "norm"},
+                     .ensure_weight_tying = tied});
+  sg::Parameters plain;
+  for (const auto& [name, tensor] : model.parameters()) {
+    if (!tensor.is_sharded()) plain.add(name, tensor);
+  }
+  sg::shard(plain, world());
+  CHECK(model.parameters().contains("lm_head.weight") != tied);
+  CHECK(distance(model(some_ids()), logits) == 0);
+
+  const sg::Parameters trained = model.adapter_parameters(), before = trained.clone();
+  REQUIRE(trained.size() == 4 + 2);
+  model.loss(some_ids(), some_ids()).backward();
+  sg::optim::SGD(trained, {.lr = 0.1}).step();
+  for (const auto& [name, tensor] : trained) {
+    INFO(name);
+    if (name.find("lora_A") == std::string::npos) CHECK(distance(tensor, before[name]) > 1e-5);
+  }
+  CHECK(distance(base(some_ids()), logits) == 0);
+  const SharedScratch out;
+  model.save_adapter(out / "");
+  CHECK(sg::read_header(out / "adapter_model.safetensors").shapes.size() == (tied ? 7 : 6));
+  auto again = CausalLM::from_pretrained(fixture("llama"), kDouble);
+  again.load_adapter(out / "");
+  CHECK(distance(again(some_ids()), model(some_ids())) == 0);
+}

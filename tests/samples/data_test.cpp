@@ -53,7 +53,9 @@ Terms terms_of(const std::string& prompt, const std::string& completion) {
 std::vector<std::string> records_of(const std::string& lines) {
   std::vector<std::string> found;
   samples::RecordReader reader("f", [&](const samples::Record& record) {
-    found.push_back(fmt::format("{}:{}>{}", record.line, record.prompt.value_or("-"), record.text));
+    std::string text = fmt::format("{}:{}", record.line, record.text);
+    for (const auto& segment : record.segments) text += (segment.train ? ">" : "<") + segment.text;
+    found.push_back(text);
   });
   for (const char byte : lines) reader.feed({&byte, 1});
   return found;
@@ -195,7 +197,7 @@ TEST_CASE("lines of text are one running text, however they were saved") {
 TEST_CASE("a line of JSON is read in any spelling, or gets its number and cause") {
   CHECK(records_of("\n{\"Prompt \": \"a\", \"COMPLETION\": \" b\", \"text\": \"c\"}\n \n"
                    "\ufeff{\"prompt\": \"\", \"completion\": \"d\", \"messages\": null}\n") ==
-        std::vector<std::string>{"2:a> b", "4:>d"});
+        std::vector<std::string>{"2:<a> b", "4:<>d"});
   const Pairs causes{
       {R"({"prompt": "a"})", "line 3: there is no 'completion'"},
       {R"({"prompt": "a", "completion": ""})", "line 3: the completion is empty"},

@@ -70,6 +70,20 @@ std::string repeated(const std::string& text, int times) {
 
 }  // namespace
 
+TEST_CASE("RoBERTa's tokenizer is GPT-2's with two tokens round a text") {
+  const Tokenizer plain = load("gpt2");
+  Ids expected = plain.encode("the tide");
+  expected.insert(expected.begin(), *plain.token_to_id("a"));
+  expected.push_back(*plain.token_to_id("<|endoftext|>"));
+  const Json ends{{"type", "RobertaProcessing"},
+                  {"cls", {"a", expected.front()}},
+                  {"sep", {"<|endoftext|>", expected.back()}}};
+  CHECK(load("gpt2", {{"post_processor", ends}}).encode("the tide") == expected);
+  const Json config{
+      {"tokenizer_class", "RobertaTokenizer"}, {"cls_token", "a"}, {"sep_token", "<|endoftext|>"}};
+  CHECK(load("gpt2", Json::object(), config, true).encode("the tide") == expected);
+}
+
 TEST_CASE("ids and decoded texts equal those of the tokenizers package and transformers") {
   for_each_case([](const Tokenizer& tokenizer, const Json& expected, const auto& texts) {
     for (std::size_t i = 0; i < texts.size(); ++i) {
@@ -236,8 +250,7 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
       {R"({"normalizer": {"type": "Replace"}})", "does not describe a tokenizer"},
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", "the pre_tokenizer is Whitespace"},
       {R"({"pre_tokenizer": {"type": "Metaspace"}})", "must be one character"},
-      {R"({"post_processor": {"type": "RobertaProcessing"}})",
-       "post_processor is RobertaProcessing"},
+      {R"({"post_processor": {"type": "Other"}})", "post_processor is Other"},
       {R"({"post_processor": {"type": "TemplateProcessing", "single": []}})", "the text 0 times"},
       {R"({"post_processor": {"type": "BertProcessing", "cls": ["x", 999]}})",
        "999, which is no token"},
@@ -256,8 +269,8 @@ TEST_CASE("a tokenizer that would give other ids is refused") {
   const Json same = Json::object();
   CHECK_ERROR(load("gpt2", same, {{"fix_mistral_regex", true}}), "fix_mistral_regex is true");
   CHECK_ERROR(load("bert", same, {{"do_lower_case", "no"}}), "do_lower_case is \"no\"");
-  CHECK_ERROR(load("gpt2", same, {{"tokenizer_class", "RobertaTokenizer"}}, true),
-              "tokenizer_class is RobertaTokenizer");
+  CHECK_ERROR(load("gpt2", same, {{"tokenizer_class", "CLIPTokenizer"}}, true),
+              "tokenizer_class is CLIPTokenizer");
   CHECK_ERROR(load("gpt2", same, {{"add_bos_token", true}, {"bos_token", nullptr}}, true),
               "there is no bos_token");
   const Scratch folder;

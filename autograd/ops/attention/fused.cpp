@@ -73,12 +73,12 @@ std::vector<GradientSum> open_head_sums(const FusedAttention& op, NodeContext& c
 class PinnedHeads {
  public:
   /// `output` is that of the forward pass, if the kernel reads it.
-  PinnedHeads(const AttentionShape& shape, const Tensors& operands, const Array& output,
+  PinnedHeads(const AttentionPlan& shape, const Tensors& operands, const Array& output,
               const std::vector<GradientSum>& results)
       : heads_(operands.size()), totals_(results.size()) {
     arrays_.reserve(operands.size());
     std::vector<Use> uses;
-    std::vector<Use> earlier{reading(output)};
+    std::vector<Use> earlier{reading(output), reading(optional_array_of(shape.bounds))};
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (!operands[i].defined()) continue;
       uses.push_back(reading(arrays_.emplace_back(
@@ -105,11 +105,12 @@ class PinnedHeads {
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (!results[i].after.defined()) continue;
-      totals_[i] = {next(), {(*earlier_pins_)[i + 1], results[i].after.dtype()}};
+      totals_[i] = {next(), {(*earlier_pins_)[i + 2], results[i].after.dtype()}};
     }
     call = {shape,        heads_[Q],
             heads_[K],    heads_[V],
             heads_[Mask], output.defined() ? heads_of(output, (*earlier_pins_)[0]) : Heads{}};
+    call.device_segments = reinterpret_cast<const Range*>((*earlier_pins_)[1]);
   }
 
   Stream stream() const { return pins_->stream(); }

@@ -2,13 +2,13 @@
 
 #include <vector>
 
+#include "shardgrad/autograd/ops/attention/plan.h"
 #include "shardgrad/autograd/tensor.h"
-#include "shardgrad/kernels/interface/attention.h"
 
 namespace shardgrad::detail {
 
 struct FusedAttention {
-  AttentionShape shape;
+  AttentionPlan shape;
   /// Whether the heads of a position lie side by side in the results, so that joining them moves
   /// nothing. If not, the results are dense.
   bool by_position;

@@ -22,19 +22,20 @@ void cut(const AttentionShape& shape, Device device, FunctionRef<void(const Tile
   const std::int64_t most = backend(device).attention().tile_queries(shape, scores);
   for (std::int64_t query = 0; query < shape.queries; query += most) {
     const Range queries{query, std::min(query + most, shape.queries)};
-    const Range keys = shape.seen_by(queries);
+    const std::int64_t keys = shape.seen_by({0, shape.batch}, queries).size();
     // One head, or whole groups of them, or whole batches.
-    const std::int64_t room = scores / (queries.size() * keys.size());
+    const std::int64_t room = scores / (queries.size() * keys);
     const std::int64_t heads = room < shape.group ? 1 : room - room % shape.group;
     const std::int64_t batches = std::max<std::int64_t>(room / shape.heads, 1);
     for (std::int64_t batch = 0; batch < shape.batch; batch += batches) {
+      const Range rows{batch, std::min(batch + batches, shape.batch)};
       for (std::int64_t head = 0; head < shape.heads; head += heads) {
         const std::int64_t end = std::min(head + heads, shape.heads);
-        visit({{{batch, std::min(batch + batches, shape.batch)},
+        visit({{rows,
                 {head, end},
                 {head / shape.group, (end - 1) / shape.group + 1},
                 queries,
-                keys}});
+                shape.seen_by(rows, queries)}});
       }
     }
   }
@@ -52,7 +53,7 @@ Tensor dropout_factors(const AttentionShape& shape, const Tile& tile, const Tens
   return wrap(std::move(factors));
 }
 
-Tensor attend(const AttentionShape& shape, const Tile& tile, const std::vector<Tensor>& windows) {
+Tensor attend(const AttentionPlan& shape, const Tile& tile, const std::vector<Tensor>& windows) {
   const DType dtype = widened(windows[0].dtype());
   const Tensor q = to(windows[0], dtype);
   const Tensor k = to(windows[1], dtype);
@@ -72,8 +73,15 @@ Tensor attend(const AttentionShape& shape, const Tile& tile, const std::vector<T
     const TensorOptions here{.device = q.device()};
     const Tensor queries = unsqueeze(arange(tile[Query].begin, tile[Query].end, 1, here), 1);
     const Tensor keys = arange(tile[Key].begin, tile[Key].end, 1, here);
-    scores = where(logical_and(keys >= queries - shape.behind, keys <= queries + shape.ahead),
-                   scores, kHidden);
+    Tensor first = queries - shape.behind, end = queries + (shape.ahead + 1);
+    if (shape.bounds.defined()) {
+      const Tensor own = shape.bounds.slice(0, tile[Batch].begin, tile[Batch].end)
+                             .slice(1, tile[Query].begin, tile[Query].end)
+                             .unsqueeze(1);
+      first = maximum(first, own.slice(3, 0, 1));
+      end = minimum(end, own.slice(3, 1));
+    }
+    scores = where(logical_and(keys >= first, keys < end), scores, kHidden);
   }
   const Tensor weights = softmax(scores, -1);
   return product(shape.drops() ? weights * dropout_factors(shape, tile, weights) : weights, v);
@@ -81,7 +89,7 @@ Tensor attend(const AttentionShape& shape, const Tile& tile, const std::vector<T
 
 }  // namespace
 
-Tiling attention_tiling(const AttentionShape& shape, Device device) {
+Tiling attention_tiling(const AttentionPlan& shape, Device device) {
   const Tiling::Axes by_query{Batch, Head, Query, Tiling::kUncut};
   const Tiling::Axes by_key{Batch, KeyHead, Key, Tiling::kUncut};
   return {kAttention,
@@ -93,7 +101,7 @@ Tiling attention_tiling(const AttentionShape& shape, Device device) {
           std::bind_front(attend, shape)};
 }
 
-Tensor attend_at_once(const AttentionShape& shape, const std::vector<Tensor>& operands) {
+Tensor attend_at_once(const AttentionPlan& shape, const std::vector<Tensor>& operands) {
   const Tile all{{{0, shape.batch},
                   {0, shape.heads},
                   {0, shape.heads / shape.group},

@@ -5,8 +5,10 @@
 
 namespace shardgrad::detail {
 
-/// `CausalLM::generate`, for a decoder in evaluation mode.
-std::vector<std::int64_t> generate(const Decoder& decoder, const std::vector<std::int64_t>& prompt,
-                                   const models::GenerateOptions& options);
+/// `CausalLM::generate_batch`.
+std::vector<std::vector<std::int64_t>> generate(
+    const Decoder& decoder, const std::vector<std::vector<std::int64_t>>& prompts,
+    const models::GenerateOptions& options,
+    const std::function<void(std::size_t, std::int64_t)>& on_token);
 
 }  // namespace shardgrad::detail

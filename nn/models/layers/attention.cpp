@@ -27,6 +27,13 @@ std::pair<Tensor, Tensor> KvCache::extend(const Tensor& keys, const Tensor& valu
   return {seen[0], seen[1]};
 }
 
+void KvCache::unpack(const Tensor& index) {
+  length_ = index.size(1);
+  held_ = held_.index_select(3, index.flatten())
+              .reshape({2, held_.size(2), index.size(0), length_, held_.size(4)})
+              .transpose(1, 2);
+}
+
 Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
               AttentionOptions options, KvCache* cache) {
   options.enable_gqa = true;
@@ -38,6 +45,7 @@ Tensor attend(const Tensor& queries, const Tensor& keys, const Tensor& values,
     // These two would line the query up with the first key, and not with the last.
     options.is_causal = false;
     options.sliding_window.reset();
+    if (Tensor& mask = options.attn_mask; mask.defined()) mask = mask.slice(3, -seen.first.size(2));
   }
   const Tensor mixed = scaled_dot_product_attention(queries, seen.first, seen.second, options);
   return mixed.transpose(1, 2).flatten(2);

@@ -100,19 +100,33 @@ Rotary::Rotary(const Settings& settings, std::int64_t width, std::int64_t stated
   context_ = static_cast<std::int64_t>(std::clamp<double>(stretched, stated, kMostSize));
 }
 
-Rotary::Angles Rotary::angles(const Tensor& x, std::int64_t first) const {
-  const std::int64_t end = first + x.size(1);
-  std::vector<float> frequencies = frequencies_;
-  if (dynamic_factor_ && end > stated_context_) {
-    const double excess =
-        static_cast<double>(end - stated_context_) / static_cast<double>(stated_context_);
-    const auto width = static_cast<double>(width_);
-    frequencies = plain_frequencies(
-        theta_ * std::pow(1 + *dynamic_factor_ * excess, width / (width - 2)), width_);
+std::vector<float> Rotary::frequencies_up_to(std::int64_t extent) const {
+  if (!dynamic_factor_ || extent <= stated_context_) return frequencies_;
+  const double excess =
+      static_cast<double>(extent - stated_context_) / static_cast<double>(stated_context_);
+  const auto width = static_cast<double>(width_);
+  return plain_frequencies(theta_ * std::pow(1 + *dynamic_factor_ * excess, width / (width - 2)),
+                           width_);
+}
+
+Rotary::Angles Rotary::angles(const Tensor& x) const {
+  return angles(x, arange(x.size(1), {.dtype = DType::Float32, .device = x.device()}), {x.size(1)});
+}
+
+Rotary::Angles Rotary::angles(const Tensor& x, const Tensor& places,
+                              const std::vector<std::int64_t>& extents) const {
+  std::vector<float> row = frequencies_up_to(extents[0]), frequencies = row;
+  Dims shape{width_ / 2};
+  if (dynamic_factor_ && extents.size() > 1) {
+    shape = places.shape();
+    shape.push_back(width_ / 2);
+    for (std::size_t i = 1; i < extents.size(); ++i) {
+      if (extents[i] != extents[i - 1]) row = frequencies_up_to(extents[i]);
+      frequencies.insert(frequencies.end(), row.begin(), row.end());
+    }
   }
-  const TensorOptions single{.dtype = DType::Float32, .device = x.device()};
-  const Tensor angles = arange(first, end, 1, single).unsqueeze(1) *
-                        from_vector(frequencies, frequencies.size(), single);
+  const Tensor angles = places.to(DType::Float32).unsqueeze(-1) *
+                        from_vector(frequencies, shape, {.device = x.device()});
   const auto finished = [&](const Tensor& wave) {
     return (gain_ == 1 ? wave : wave * gain_).to(x.dtype());
   };

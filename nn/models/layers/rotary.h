@@ -10,7 +10,7 @@ namespace shardgrad::detail {
 /// Rotary positions. The frequencies are no buffer, which `Module::to(BFloat16)` would round.
 class Rotary {
  public:
-  /// What `rotate` takes, each of [positions, width / 2].
+  /// What `rotate` takes, each of [..., positions, width / 2].
   struct Angles {
     Tensor cosines, sines;
   };
@@ -20,11 +20,17 @@ class Rotary {
 
   /// The most positions, once scaling has stretched the context.
   std::int64_t context() const { return context_; }
-  /// For x of [batch, positions, ...], whose positions start at `first`. Like transformers, it
-  /// computes the angles in float32.
-  Angles angles(const Tensor& x, std::int64_t first) const;
+  /// For x of [batch, positions, ...], whose positions start at 0.
+  Angles angles(const Tensor& x) const;
+  /// For these places. `extents` has how far the text of each goes, or one number for all. Like
+  /// transformers, it computes the angles in float32.
+  Angles angles(const Tensor& x, const Tensor& places,
+                const std::vector<std::int64_t>& extents) const;
 
  private:
+  /// The frequencies for a text that goes so far.
+  std::vector<float> frequencies_up_to(std::int64_t extent) const;
+
   std::int64_t width_, stated_context_, context_;
   double theta_ = 0;
   std::vector<float> frequencies_;

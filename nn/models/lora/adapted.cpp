@@ -79,31 +79,77 @@ Parameters own_parameters(const Network& network) {
   return own;
 }
 
-/// Gives the network new tensors for the base's parameters that the adapter's file has too.
-void replace_stored(Network& network, const Weights& weights) {
+/// Makes the adapter the owner of the base's parameters that it copies, or that `is_stored` says
+/// its file has. Returns them, for the network to be given others in their place.
+Parameters take_over(Network& network, FunctionRef<bool(const std::string&)> is_stored) {
   Adapter& adapter = *network.adapter;
   const std::string head = text("{}.weight", kHead);
   if (Parameters all = network.parameters();
       !adapter.keeps_ties && network.output_layer() != nullptr && !all.contains(head) &&
       (adapter.copies(head) || adapter.copies(all.begin()->first))) {
-    network.output_layer()->set_weight(all[0].detach());
+    // The one that is not copied keeps the base's own tensor.
+    if (!adapter.copies(head)) rebind(network, {{all.begin()->first, all[0].detach()}}, nullptr);
+    network.output_layer()->set_weight(adapter.copies(head) ? all[0].detach() : all[0]);
   }
   const Parameters all = network.parameters();
   const Parameters classifier = network.classifier();
-  Parameters fresh;
+  Parameters taken;
   const auto consider = [&](const std::string& stored, const std::string& name) {
     if (is_update(name) || classifier.contains(name) ||
-        (!weights.has(stored) && !adapter.copies(stored))) {
+        (!is_stored(stored) && !adapter.copies(stored)))
       return;
-    }
-    if (!adapter.replaced.insert(name).second) return;
-    fresh.add(name, nn::parameter(all[name].shape(), all[name].dtype()));
+    if (adapter.replaced.insert(name).second) taken.add(name, all[name]);
   };
   for (const auto& [name, tensor] : all) consider(name, name);
   for (const auto& [alias, first] : MoreNames::of(all).aliases) consider(alias, first);
+  return taken;
+}
+
+/// Gives the network new tensors for the base's parameters that the adapter's file has too.
+void replace_stored(Network& network, const Weights& weights) {
+  Parameters fresh;
+  for (const auto& [name, tensor] :
+       take_over(network, [&](const std::string& stored) { return weights.has(stored); })) {
+    fresh.add(name, nn::parameter(tensor.shape(), tensor.dtype()));
+  }
   const Device device = network.device();
   rebind(network, fresh, nullptr);
   if (!fresh.empty() && fresh[0].device() != device) network.to(device);
+}
+
+void require_modules(const Network& network, const Settings::Words& modules) {
+  const Parameters all = network.parameters();
+  for (const std::string& module : modules) {
+    const auto is_inside = [&](const auto& named) { return lies_in(named.first, module); };
+    const auto& aliases = MoreNames::of(all).aliases;
+    if (std::any_of(all.begin(), all.end(), is_inside) ||
+        std::any_of(aliases.begin(), aliases.end(), is_inside))
+      continue;
+    fail("add_adapter: modules_to_save has '{}', and no module with parameters is called so",
+         module);
+  }
+}
+
+bool adapts_any(const Layers& layers) {
+  return std::any_of(layers.begin(), layers.end(),
+                     [](const auto& layer) { return layer.second->is_adapted(); });
+}
+
+/// Gives the network the vocabulary and the classes that an adapter's file was trained with.
+void fit_to_stored(Network& network, const Weights& weights, const Settings& config,
+                   const std::filesystem::path& folder) {
+  if (const auto table = weights.shape_of(network.parameters().begin()->first);
+      table && table->size() == 2 && table->back() == network.config().hidden_size) {
+    network.resize_vocabulary("load_adapter", table->front());
+  }
+  if (!network.classifies()) return;
+  const auto classes = weights.shape_of(network.classifier_output() + ".bias");
+  if (!classes || classes->size() != 1) fail("{} has no classifier", folder.string());
+  std::error_code ignored;
+  const bool is_named = exists(folder / kAdapterLabelsFile, ignored);
+  const bool keeps = !is_named && std::ssize(network.labels()) == classes->front();
+  const Settings names = is_named ? Settings::read(folder / kAdapterLabelsFile) : config;
+  network.new_classifier(keeps ? network.labels() : read_labels(names, classes->front()));
 }
 
 }  // namespace
@@ -122,7 +168,11 @@ std::unique_ptr<Network> with_new_adapter(const Network& base, Adapter adapter) 
     fail("add_adapter: no linear layer is called '{}'; this model has {}", end,
          fmt::to_string(fmt::join(kinds_of(layers), ", ")));
   }
+  require_modules(base, adapter.modules_to_save);
   adapt(*network, layers, adapter);
+  if (!adapts_any(layers)) fail("add_adapter: modules_to_save leaves no layer to adapt");
+  const Parameters taken = take_over(*network, [](const std::string&) { return false; });
+  if (!taken.empty()) rebind(*network, taken.clone(), nullptr);
   return network;
 }
 
@@ -134,17 +184,8 @@ std::unique_ptr<Network> with_stored_adapter(const Network& base,
   adapt(*network, layers, Adapter::from(config));
 
   const Weights weights(folder / kAdapterWeightsFile, "adapter_model.bin", name_in_network);
-  if (base.classifies()) {
-    const auto classes = weights.shape_of("classifier.bias");
-    if (!classes || classes->size() != 1) fail("{} has no classifier", folder.string());
-    std::error_code ignored;
-    const bool is_named = exists(folder / kAdapterLabelsFile, ignored);
-    const bool keeps = !is_named && std::ssize(base.labels()) == classes->front();
-    const Settings names = is_named ? Settings::read(folder / kAdapterLabelsFile) : config;
-    network->new_classifier(keeps ? base.labels() : read_labels(names, classes->front()));
-  }
-  const auto is_adapted = [](const auto& layer) { return layer.second->is_adapted(); };
-  if (std::none_of(layers.begin(), layers.end(), is_adapted)) {
+  fit_to_stored(*network, weights, config, folder);
+  if (!adapts_any(layers)) {
     config.refuse("target_modules", fmt::format("and the linear layers of this model are {}",
                                                 fmt::join(kinds_of(layers), ", ")));
   }
@@ -171,9 +212,13 @@ std::unique_ptr<Network> with_stored_adapter(const Network& base,
 void freeze_base(Network& network) {
   if (network.origin.empty()) network.mark_base();
   const Parameters classifier = network.classifier();
-  for (const auto& [name, tensor] : network.parameters()) {
+  const Parameters all = network.parameters();
+  for (const auto& [name, tensor] : all) {
     tensor.requires_grad_(is_update(name) || classifier.contains(name) ||
                           network.adapter->copies(name));
+  }
+  for (const auto& [alias, first] : MoreNames::of(all).aliases) {
+    if (network.adapter->copies(alias)) all[first].requires_grad_();
   }
 }
 
@@ -240,13 +285,15 @@ Parameters adapter_parameters(Network& network, Listed listed) {
 
 Files adapter_files(Network& network) {
   Settings config = network.adapter->config();
-  config.set("task_type", network.classifies() ? "SEQ_CLS" : "CAUSAL_LM");
+  config.set("task_type", network.classifies()                ? "SEQ_CLS"
+                          : network.output_layer() != nullptr ? "CAUSAL_LM"
+                                                              : "FEATURE_EXTRACTION");
   config.set("fan_in_fan_out", network.projections()[0]->order() == Projection::Order::InOut);
   if (!network.origin.empty()) config.set("base_model_name_or_path", network.origin);
   Files files;
   if (network.classifies()) {
     Settings::Words whole = network.adapter->modules_to_save;
-    for (const char* name : {"pre_classifier", "classifier"}) {
+    for (const std::string& name : network.classifier_modules()) {
       if (std::count(whole.begin(), whole.end(), name) == 0) whole.emplace_back(name);
     }
     config.set("modules_to_save", whole);

@@ -40,7 +40,7 @@ void refuse_variants(const Settings& config) {
 Selection Selection::from(const Settings& config, const char* key) {
   if (!config.is_word(key)) return {config.words(key)};
   const std::string word = config.word(key, "");
-  Selection selection{{}, word == "all-linear" ? R"(.*\.\d+\..*)" : word};
+  Selection selection{{}, word == "all-linear" ? R"(.*\.\d+\..*|.*pooler\.dense)" : word};
   try {
     selection.contains("");
   } catch (const Error& cause) {
@@ -71,7 +71,14 @@ Adapter Adapter::from(const models::LoraOptions& options) {
   if (!(options.lora_dropout >= 0 && options.lora_dropout <= 1)) {
     fail("add_adapter: lora_dropout is {}, and must be from 0 to 1", options.lora_dropout);
   }
-  return {options.r, alpha, options.lora_dropout, false, {options.target_modules}};
+  return {options.r,
+          alpha,
+          options.lora_dropout,
+          false,
+          {options.target_modules},
+          {},
+          options.modules_to_save,
+          options.ensure_weight_tying};
 }
 
 Adapter Adapter::from(const Settings& config) {
@@ -97,9 +104,8 @@ bool Adapter::targets(const std::string& layer) const {
 }
 
 bool Adapter::copies(const std::string& parameter) const {
-  return std::any_of(modules_to_save.begin(), modules_to_save.end(), [&](const std::string& end) {
-    return ("." + parameter).find("." + end + ".") != std::string::npos;
-  });
+  return std::any_of(modules_to_save.begin(), modules_to_save.end(),
+                     [&](const std::string& end) { return lies_in(parameter, end); });
 }
 
 double Adapter::scale() const {
@@ -120,6 +126,10 @@ Settings Adapter::config() const {
   if (keeps_ties) config.set("ensure_weight_tying", true);
   config.set("bias", "none");
   return config;
+}
+
+bool lies_in(const std::string& parameter, const std::string& end) {
+  return ("." + parameter).find("." + end + ".") != std::string::npos;
 }
 
 bool ends_in(const std::string& name, const std::string& end) {

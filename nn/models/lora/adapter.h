@@ -42,9 +42,12 @@ struct Adapter {
   Settings::Words modules_to_save{};
   /// Whether the copy of a tied weight stays tied.
   bool keeps_ties = false;
-  /// The base's parameters whose values came from the adapter's file.
+  /// The base's parameters in whose place it has its own.
   std::set<std::string> replaced{};
 };
+
+/// Whether a parameter lies in a module whose name ends in `end`.
+bool lies_in(const std::string& parameter, const std::string& end);
 
 /// Whether a dotted name is `end`, or ends in it after a dot.
 bool ends_in(const std::string& name, const std::string& end);

@@ -11,9 +11,6 @@ namespace shardgrad::detail {
 /// The network of a `CausalLM`.
 class Decoder : public Network {
  public:
-  /// From input embeddings to what the output layer is applied to. `keys` is from `visible_keys`.
-  /// There is a cache for each block, or none.
-  virtual Tensor hidden(const Tensor& x, const Tensor& keys, std::span<KvCache> caches) const = 0;
   /// The output layer. Its weight is [vocabulary, width].
   const Projection& head() const { return *head_; }
   Projection* output_layer() override { return &*head_; }

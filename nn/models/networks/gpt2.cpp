@@ -62,14 +62,16 @@ void Gpt2::Block::visit(nn::Visitor& visitor) {
   visitor("mlp.c_proj", down);
 }
 
-Tensor Gpt2::Block::operator()(const Tensor& x, const Tensor& keys, KvCache* cache) const {
+Tensor Gpt2::Block::operator()(const Tensor& x, const AttentionOptions& sight,
+                               KvCache* cache) const {
   const auto attention = [&] {
     std::vector<Tensor> parts = qkv(attention_norm(x)).split(x.size(2), 2);
     for (Tensor& part : parts) part = split_heads(part, heads);
-    const AttentionOptions options{.attn_mask = keys,
+    const AttentionOptions options{.attn_mask = sight.attn_mask,
                                    .dropout_p = is_training() ? attention_dropout : 0,
                                    .is_causal = true,
-                                   .scale = scale};
+                                   .scale = scale,
+                                   .segment_ids = sight.segment_ids};
     return attend(parts[0], parts[1], parts[2], options, cache);
   };
   const Tensor y = out(attention(), {x, residual_dropout});
@@ -123,13 +125,12 @@ std::string Gpt2::own_name(const std::string& stored) const {
   return is_mask ? "" : with_prefix("transformer.", stored);
 }
 
-Tensor Gpt2::hidden(const Tensor& x, const Tensor& keys, std::span<KvCache> caches) const {
-  const std::int64_t first = caches.empty() ? 0 : caches[0].length();
-  Tensor y = x + positions_(positions_of(x, keys, first));
-  y = dropout(y, embedding_dropout_, is_training());
-  for (std::size_t i = 0; i < blocks_.size(); ++i) {
-    y = caches.empty() ? run(blocks_[i], y, keys, nullptr) : blocks_[i](y, keys, &caches[i]);
-  }
+Tensor Gpt2::hidden(const Tensor& input, const Layout& layout, std::vector<Tensor>* earlier) const {
+  Tensor y = embeddings_of(input);
+  y = dropout(y + positions_(layout.places()), embedding_dropout_, is_training());
+  const AttentionOptions sight = layout.sight();
+  for (std::size_t i = 0; i < blocks_.size(); ++i)
+    y = run(blocks_[i], y, earlier, sight, layout.cache(i));
   return norm_(y);
 }
 

@@ -12,13 +12,14 @@ class Gpt2 final : public Decoder {
   void visit(nn::Visitor& visitor) override;
   std::unique_ptr<Network> copy() const override { return std::make_unique<Gpt2>(*this); }
   std::vector<Projection*> projections() override;
-  Tensor hidden(const Tensor& x, const Tensor& keys, std::span<KvCache> caches) const override;
+  Tensor hidden(const Tensor& input, const Layout& layout,
+                std::vector<Tensor>* earlier) const override;
 
  private:
   struct Block : nn::Module {
     Block(const Gpt2& model, std::int64_t index);
     void visit(nn::Visitor& visitor) override;
-    Tensor operator()(const Tensor& x, const Tensor& keys, KvCache* cache) const;
+    Tensor operator()(const Tensor& x, const AttentionOptions& sight, KvCache* cache) const;
 
     std::int64_t heads;
     double scale, attention_dropout, residual_dropout;

@@ -126,18 +126,19 @@ void Llama::Attention::visit(nn::Visitor& visitor) {
   if (key_norm) visitor("k_norm", *key_norm);
 }
 
-Tensor Llama::Attention::mixed(const Tensor& x, const Tensor& keys, const Rotary::Angles& angles,
-                               KvCache* cache) const {
+Tensor Llama::Attention::mixed(const Tensor& x, const AttentionOptions& sight,
+                               const Rotary::Angles& angles, KvCache* cache) const {
   const auto placed = [&](const Tensor& by_head, const std::optional<nn::RMSNorm>& norm) {
     return rotate(norm ? (*norm)(by_head.transpose(1, 2)).transpose(1, 2) : by_head, angles.cosines,
                   angles.sines);
   };
   const Tensor q = placed(split_heads(query(x), heads), query_norm);
   const Tensor k = placed(split_heads(key(x), key_heads), key_norm);
-  const AttentionOptions options{.attn_mask = keys,
+  const AttentionOptions options{.attn_mask = sight.attn_mask,
                                  .dropout_p = is_training() ? dropout : 0,
                                  .is_causal = true,
-                                 .sliding_window = window};
+                                 .sliding_window = window,
+                                 .segment_ids = sight.segment_ids};
   return attend(q, k, split_heads(value(x), key_heads), options, cache);
 }
 
@@ -161,9 +162,9 @@ void Llama::Block::visit(nn::Visitor& visitor) {
   visitor("mlp.down_proj", down);
 }
 
-Tensor Llama::Block::operator()(const Tensor& x, const Tensor& keys, const Rotary::Angles& angles,
-                                KvCache* cache) const {
-  const Tensor y = attention.out(attention.mixed(attention_norm(x), keys, angles, cache), {x});
+Tensor Llama::Block::operator()(const Tensor& x, const AttentionOptions& sight,
+                                const Rotary::Angles& angles, KvCache* cache) const {
+  const Tensor y = attention.out(attention.mixed(attention_norm(x), sight, angles, cache), {x});
   const Tensor normalised = mlp_norm(y);
   const Activation activation = [](auto in) { return silu_gate(in[0], in[1]); };
   return with_transient(activation, {gate(normalised), up(normalised)},
@@ -222,13 +223,16 @@ std::string Llama::own_name(const std::string& stored) const {
 
 const char* Llama::architecture() const { return variant_->architecture; }
 
-Tensor Llama::hidden(const Tensor& x, const Tensor& keys, std::span<KvCache> caches) const {
-  const Rotary::Angles angles = rotary_.angles(x, caches.empty() ? 0 : caches[0].length());
-  Tensor y = x;
-  for (std::size_t i = 0; i < blocks_.size(); ++i) {
-    y = caches.empty() ? run(blocks_[i], y, keys, angles, nullptr)
-                       : blocks_[i](y, keys, angles, &caches[i]);
-  }
+Tensor Llama::hidden(const Tensor& input, const Layout& layout,
+                     std::vector<Tensor>* earlier) const {
+  Tensor y = embeddings_of(input);
+  // Only distances matter, so rows with padding before them can share their angles with the rest.
+  const Rotary::Angles angles =
+      layout.is_given() ? rotary_.angles(y, layout.places().unsqueeze(1), layout.extents())
+                        : rotary_.angles(y);
+  const AttentionOptions sight = layout.sight();
+  for (std::size_t i = 0; i < blocks_.size(); ++i)
+    y = run(blocks_[i], y, earlier, sight, angles, layout.cache(i));
   return norm_(y);
 }
 

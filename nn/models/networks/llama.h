@@ -19,14 +19,15 @@ class Llama final : public Decoder {
   void visit(nn::Visitor& visitor) override;
   std::unique_ptr<Network> copy() const override { return std::make_unique<Llama>(*this); }
   std::vector<Projection*> projections() override;
-  Tensor hidden(const Tensor& x, const Tensor& keys, std::span<KvCache> caches) const override;
+  Tensor hidden(const Tensor& input, const Layout& layout,
+                std::vector<Tensor>* earlier) const override;
 
  private:
   struct Attention : nn::Module {
     Attention(const Llama& model, std::optional<std::int64_t> sliding_window);
     void visit(nn::Visitor& visitor) override;
     /// The heads' results, side by side, which `out` is yet to project.
-    Tensor mixed(const Tensor& x, const Tensor& keys, const Rotary::Angles& angles,
+    Tensor mixed(const Tensor& x, const AttentionOptions& sight, const Rotary::Angles& angles,
                  KvCache* cache) const;
 
     std::int64_t heads, key_heads;
@@ -39,7 +40,7 @@ class Llama final : public Decoder {
   struct Block : nn::Module {
     Block(const Llama& model, std::optional<std::int64_t> window);
     void visit(nn::Visitor& visitor) override;
-    Tensor operator()(const Tensor& x, const Tensor& keys, const Rotary::Angles& angles,
+    Tensor operator()(const Tensor& x, const AttentionOptions& sight, const Rotary::Angles& angles,
                       KvCache* cache) const;
 
     nn::RMSNorm attention_norm;

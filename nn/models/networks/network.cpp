@@ -1,9 +1,8 @@
 #include "shardgrad/nn/models/networks/network.h"
 
 #include "shardgrad/autograd/forward/level.h"
-#include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
-#include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -46,40 +45,72 @@ Settings Network::exported(const char* architecture) const {
   return config;
 }
 
-Tensor Network::embed(const Tensor& ids) const {
-  Tensor vectors = tokens_(ids);
-  if (!padding_ || !is_differentiated(vectors)) return vectors;
-  return where((ids == *padding_).unsqueeze(-1), vectors.detach(), vectors);
+Tensor Network::embed(const Tensor& ids) const { return look_up(tokens_, ids, padding_); }
+
+Tensor Network::embeddings_of(const Tensor& input) const {
+  return input.dtype() == DType::Int64 ? embed(input) : input;
 }
 
-Tensor Network::embeddings_of(const char* op, const Tensor& input) const {
-  const bool is_ids = array_of(op, input).dtype() == DType::Int64 && input.dim() == 2;
-  Tensor x = is_ids ? embed(input) : input;
-  check_embeddings(op, x);
-  return x;
+void Network::check_input(const char* op, const Tensor& x) const {
+  if (array_of(op, x).dtype() == DType::Int64 && x.dim() == 2) return;
+  if (x.dtype() == dtype() && x.dim() == 3 && x.size(2) == config_.hidden_size) return;
+  fail(
+      "{}: the input is {} of {}; give int64 ids of [batch, positions], or {} embeddings of "
+      "[batch, positions, {}]",
+      op, x.dtype(), x.shape(), dtype(), config_.hidden_size);
 }
 
-void Network::check_embeddings(const char* op, const Tensor& x) const {
-  if (array_of(op, x).dtype() != dtype() || x.dim() != 3 || x.size(2) != config_.hidden_size) {
-    fail(
-        "{}: the input is {} of {}; give int64 ids of [batch, positions], or {} embeddings of "
-        "[batch, positions, {}]",
-        op, x.dtype(), x.shape(), dtype(), config_.hidden_size);
-  }
-  if (x.size(1) < 1 || x.size(1) > config_.max_position_embeddings) {
-    fail("{}: the input has {} positions, and the model takes from 1 to {}", op, x.size(1),
-         config_.max_position_embeddings);
-  }
+void Network::check_hidden(const char* op, const Tensor& x) const {
+  if (array_of(op, x).dtype() == dtype() && x.dim() == 3 && x.size(2) == config_.hidden_size)
+    return;
+  fail("{}: the hidden states are {} of {}, and must be {} of [batch, positions, {}]", op,
+       x.dtype(), x.shape(), dtype(), config_.hidden_size);
 }
 
-Tensor Network::visible_keys(const char* op, const Tensor& attention_mask, const Tensor& x) {
-  if (!attention_mask.defined()) return {};
-  if (attention_mask.shape() != Dims{x.size(0), x.size(1)}) {
-    fail("{}: the attention mask is {}, and the input has [{}, {}] positions", op,
-         attention_mask.shape(), x.size(0), x.size(1));
+Layout Network::layout_of(const char* op, const Tensor& input, const Tensor& attention_mask,
+                          const Tensor& position_ids, const Tensor& token_type_ids) const {
+  check_input(op, input);
+  Layout layout(op, input, attention_mask, position_ids);
+  layout.check_context(config_.max_position_embeddings);
+  if (token_type_ids.defined() && token_types_ == 0)
+    fail("{}: {} takes no token_type_ids", op, config_.model_type);
+  check_ids_fit(op, "token_type_ids", token_type_ids, input);
+  layout.token_types = token_type_ids;
+  return layout;
+}
+
+Tensor Network::first_tokens(const char* op, const Tensor& hidden, const Tensor& attention_mask,
+                             const Tensor& position_ids) const {
+  check_hidden(op, hidden);
+  return layout_of(op, hidden, attention_mask, position_ids).first_tokens()(hidden);
+}
+
+void Network::resize_vocabulary(const char* op, std::int64_t size) {
+  if (size < 1 || size > kMostSize)
+    fail("{}: the size is {}, and must be from 1 to {}", op, size, kMostSize);
+  const std::int64_t old = config_.vocab_size;
+  if (size == old) return;
+  if (padding_ >= size && padding_ < old)
+    fail("{}: {} tokens would leave out the pad_token_id, {}", op, size, *padding_);
+  const NoGrad unrecorded;
+  const auto resized = [&](const Tensor& rows) {
+    if (rows.is_sharded())
+      fail("{}: the vocabulary cannot change once it is sharded; call this before shard", op);
+    const Tensor all = size < old
+                           ? rows.slice(0, 0, size).clone()
+                           : cat({rows, rows.mean(0, true).expand({size - old, rows.size(1)})});
+    return all.requires_grad_(rows.requires_grad());
+  };
+  const Tensor table = resized(tokens_.weight);
+  if (Projection* head = output_layer()) {
+    head->set_weight(head->weight().is_same(tokens_.weight) ? table : resized(head->weight()));
   }
-  const bool is_bool = attention_mask.dtype() == DType::Bool;
-  return (is_bool ? attention_mask : attention_mask != 0).unsqueeze(1).unsqueeze(1);
+  tokens_.weight = table;
+  config_.vocab_size = size;
+  std::erase_if(config_.eos_token_ids, [&](std::int64_t id) { return id >= size; });
+  settings_.set("vocab_size", size);
+  // It may have counted back from the old end.
+  if (padding_ && settings_.has("pad_token_id")) settings_.set("pad_token_id", *padding_);
 }
 
 void Network::mark_base() {
@@ -104,7 +135,11 @@ std::set<std::string> Network::changed_weights() const {
           has_checkpoint(origin / std::filesystem::path(kWeightsFile))) {
         stored.emplace(weights_in(origin));
       }
-      changes.push_back(suspect && !(stored && stored->holds(name, weight)) ? 1 : 0);
+      // An output layer that the folder lacks was tied to the embedding there.
+      const bool was_tied = stored && !stored->has(name) && lies_in(name, kHead);
+      changes.push_back(
+          suspect && !(stored && stored->holds(was_tied ? all.begin()->first : name, weight)) ? 1
+                                                                                              : 0);
     }
   });
   changes = sum_words(owners, changes);
@@ -115,13 +150,10 @@ std::set<std::string> Network::changed_weights() const {
   return names;
 }
 
-Tensor Network::leading_padding(const Tensor& keys) {
-  return keys.flatten(1).to(DType::Int64).argmax(1).unsqueeze(1);
-}
-
-Tensor Network::positions_of(const Tensor& x, const Tensor& keys, std::int64_t first) {
-  const Tensor places = arange(first, first + x.size(1), 1, {.device = x.device()});
-  return keys.defined() ? maximum(places - leading_padding(keys), 0) : places;
+Tensor look_up(const nn::Embedding& table, const Tensor& ids, std::optional<std::int64_t> padding) {
+  Tensor vectors = table(ids);
+  if (!padding || !is_differentiated(vectors)) return vectors;
+  return where((ids == *padding).unsqueeze(-1), vectors.detach(), vectors);
 }
 
 std::int64_t head_width(const Settings& settings, const models::ModelConfig& config) {

@@ -3,12 +3,14 @@
 #include <set>
 
 #include "shardgrad/autograd/checkpoint.h"
+#include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/nn/layers.h"
 #include "shardgrad/nn/models/folder/folder.h"
 #include "shardgrad/nn/models/folder/weights.h"
 #include "shardgrad/nn/models/layers/projection.h"
 #include "shardgrad/nn/models/lora/adapter.h"
 #include "shardgrad/nn/models/model.h"
+#include "shardgrad/nn/models/networks/layout.h"
 
 namespace shardgrad::detail {
 
@@ -20,33 +22,44 @@ class Network : public nn::Module {
  public:
   /// One that shares the parameters.
   virtual std::unique_ptr<Network> copy() const = 0;
-  /// The linear layers of the blocks.
+  /// From an input to the last hidden state. `earlier`, unless it is null, gets each block's input.
+  virtual Tensor hidden(const Tensor& input, const Layout& layout,
+                        std::vector<Tensor>* earlier) const = 0;
+  /// The linear layers of the blocks, and of a pooler.
   virtual std::vector<Projection*> projections() = 0;
   /// The layer that gives a language model's logits, or null.
   virtual Projection* output_layer() { return nullptr; }
   /// The files that transformers needs beside the weights.
   virtual Files files() const = 0;
 
-  /// Whether it is a classifier, whose head an adapter includes. The next three are about that.
-  virtual bool classifies() const { return false; }
+  /// The layer that gives a classifier's logits, or "" if it is no classifier. The next four are
+  /// about its head, which an adapter includes.
+  virtual std::string classifier_output() const { return ""; }
+  virtual std::vector<std::string> classifier_modules() const { return {}; }
   virtual std::vector<std::string> labels() const { return {}; }
   virtual Parameters classifier() const { return {}; }
   virtual void new_classifier(const std::vector<std::string>& /*labels*/) {}
 
+  bool classifies() const { return !classifier_output().empty(); }
   const models::ModelConfig& config() const { return config_; }
   DType dtype() const { return tokens_.weight.dtype(); }
   Device device() const { return tokens_.weight.device(); }
 
   Tensor embed(const Tensor& ids) const;
-  /// The input embeddings of ids or embeddings of [batch, positions]. Errors name `op`.
-  Tensor embeddings_of(const char* op, const Tensor& input) const;
-  /// Throws unless x is input embeddings that fit the context.
-  void check_embeddings(const char* op, const Tensor& x) const;
-  /// Which keys of x attention sees, from a mask of [batch, positions]. Undefined for none.
-  static Tensor visible_keys(const char* op, const Tensor& attention_mask, const Tensor& x);
-
-  /// From those keys, how much padding comes before each text: [batch, 1].
-  static Tensor leading_padding(const Tensor& keys);
+  /// The input embeddings of an input, which may be those already.
+  Tensor embeddings_of(const Tensor& input) const;
+  /// Throws unless x is ids or embeddings of [batch, positions].
+  void check_input(const char* op, const Tensor& x) const;
+  /// Throws unless x is hidden states of [batch, positions].
+  void check_hidden(const char* op, const Tensor& x) const;
+  /// Checks the arguments of a forward pass.
+  Layout layout_of(const char* op, const Tensor& input, const Tensor& attention_mask,
+                   const Tensor& position_ids, const Tensor& token_type_ids = {}) const;
+  /// Each document's first hidden state: [documents, 1, width].
+  Tensor first_tokens(const char* op, const Tensor& hidden, const Tensor& attention_mask,
+                      const Tensor& position_ids) const;
+  /// Gives the table of tokens, and any output layer, so many rows.
+  void resize_vocabulary(const char* op, std::int64_t size);
 
   /// The weights of such a model's folder.
   virtual Weights weights_in(const std::filesystem::path& folder) const = 0;
@@ -65,8 +78,6 @@ class Network : public nn::Module {
   Network(Settings settings, models::ModelConfig config, const models::ModelOptions& options,
           std::optional<std::int64_t> padding);
 
-  /// Where in its text each position of x lies, from `first` on.
-  static Tensor positions_of(const Tensor& x, const Tensor& keys, std::int64_t first = 0);
   /// Ends a constructor: checks the model's size, and gives it its type.
   void finish(DType dtype);
   /// A probability of dropout, unless the options have their own.
@@ -74,11 +85,14 @@ class Network : public nn::Module {
   /// The config.json that it came from, with what has changed in every architecture.
   Settings exported(const char* architecture) const;
 
-  /// Applies a block to x, as a checkpoint if the options say so. That keeps a copy of the block,
-  /// so a graph may outlive the model.
+  /// Applies a block to x, as a checkpoint if the options say so and a graph is recorded. That
+  /// keeps a copy of the block, so the graph may outlive the model. `earlier`, unless it is null,
+  /// gets x.
   template <class Block, class... Constants>
-  Tensor run(const Block& block, const Tensor& x, const Constants&... constants) const {
-    if (!options_.recompute) return block(x, constants...);
+  Tensor run(const Block& block, const Tensor& x, std::vector<Tensor>* earlier,
+             const Constants&... constants) const {
+    if (earlier != nullptr) earlier->push_back(x);
+    if (!options_.recompute || !is_grad_enabled()) return block(x, constants...);
     return checkpoint([=](const Tensor& input) { return block(input, constants...); }, x);
   }
 
@@ -87,11 +101,17 @@ class Network : public nn::Module {
   models::ModelOptions options_;
   nn::Embedding tokens_;
 
- private:
   std::optional<std::int64_t> padding_;
+  /// How many types of token it tells apart, or 0 if it has no table for them.
+  std::int64_t token_types_ = 0;
+
+ private:
   /// The serial number and the version of each of the base's storages.
   std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> base_;
 };
+
+/// Rows of a table. That of `padding` gets no gradient from being looked up.
+Tensor look_up(const nn::Embedding& table, const Tensor& ids, std::optional<std::int64_t> padding);
 
 /// The width of a head that has an equal share of the model's.
 std::int64_t head_width(const Settings& settings, const models::ModelConfig& config);

@@ -277,7 +277,7 @@ class Reader {
     if (!pipeline_.opening.empty() || !pipeline_.closing.empty()) {
       refuse("post_processor", type + " after another that adds tokens");
     }
-    if (type == "BertProcessing") {
+    if (type == "BertProcessing" || type == "RobertaProcessing") {
       pipeline_.opening = {known_id(stage.at("cls").at(1), stage["cls"][0])};
       pipeline_.closing = {known_id(stage.at("sep").at(1), stage["sep"][0])};
       return;

@@ -23,10 +23,24 @@ std::string class_of(const Config& config, const fs::path& folder, const char* u
   std::string name = config.class_name();
   if (!name.empty()) return name;
   const fs::path file = folder / "config.json";
-  const bool qwen =
-      fs::exists(file) &&
-      setting<std::string>(read_json(file), "model_type", "", file).starts_with("qwen");
-  return qwen ? "Qwen2Tokenizer" : usual;
+  const std::string type =
+      fs::exists(file) ? setting<std::string>(read_json(file), "model_type", "", file) : "";
+  if (type.starts_with("qwen")) return "Qwen2Tokenizer";
+  return type == "roberta" ? "RobertaTokenizer" : usual;
+}
+
+/// RoBERTa's tokenizer is GPT-2's, with special tokens of its own round a text.
+void add_roberta_tokens(Json& root, Config& config) {
+  for (const char* role : {"bos_token", "cls_token"}) config.assume(role, "<s>");
+  for (const char* role : {"eos_token", "sep_token"}) config.assume(role, "</s>");
+  config.assume("unk_token", "<unk>");
+  config.assume("pad_token", "<pad>");
+  config.assume("mask_token", "<mask>");
+  const auto entry = [&](const char* role) {
+    return Json::array({config.token(role), root["model"]["vocab"].at(config.token(role))});
+  };
+  root["post_processor"] = {
+      {"type", "RobertaProcessing"}, {"cls", entry("cls_token")}, {"sep", entry("sep_token")}};
 }
 
 [[noreturn]] void refuse_class(const std::string& name, const fs::path& folder) {
@@ -55,6 +69,8 @@ Json describe_bpe(const fs::path& folder, Config& config) {
         {"type", "Split"}, {"pattern", {{"Regex", kQwenWords}}}, {"behavior", "Isolated"}};
     root["normalizer"] = {{"type", "NFC"}};
     root["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", {words, bytes}}};
+  } else if (name == "RobertaTokenizer") {
+    add_roberta_tokens(root, config);
   } else if (name != "GPT2Tokenizer") {
     refuse_class(name, folder);
   }
@@ -117,7 +133,7 @@ Pipeline read_tokenizer(const fs::path& folder) {
     config.apply(root);
     Pipeline pipeline = read_description(root, source, config.splits_special_tokens());
     // Where there is a tokenizer.json, transformers lets its post-processor decide.
-    if (!whole && merges) config.add_ends(pipeline);
+    if (!whole && merges && pipeline.opening.empty()) config.add_ends(pipeline);
     pipeline.eos_token = config.token("eos_token");
     pipeline.files = std::move(files);
     return pipeline;

@@ -24,6 +24,10 @@ inline sg::Tensor attention_formula(const sg::Tensor& q, sg::Tensor k, sg::Tenso
   if (options.sliding_window) {
     scores = scores.masked_fill(behind.abs() >= *options.sliding_window, -INFINITY);
   }
+  if (const sg::Tensor& ids = options.segment_ids; ids.defined()) {  // of which none comes back
+    const sg::Tensor row = ids.to(q.device()).unsqueeze(-2).unsqueeze(-2);
+    scores = scores.masked_fill(row != row.transpose(-1, -2), -INFINITY);
+  }
   return sg::dropout(scores.softmax(-1), options.dropout_p).matmul(v);
 }
 

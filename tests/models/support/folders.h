@@ -11,6 +11,7 @@ namespace testing {
 using sg::detail::Settings;
 using sg::models::CausalLM;
 using sg::models::SequenceClassifier;
+using sg::models::TextEncoder;
 
 constexpr sg::models::ModelOptions kDouble{.dtype = sg::DType::Float64};
 

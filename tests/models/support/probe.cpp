@@ -47,6 +47,25 @@ Tensor padded_logits(const CausalLM& model, const Tensor& ids) {
   return (model(model.embed(ids), mask) * mask.unsqueeze(-1)).detach();
 }
 
+Tensor hidden_states(const sg::models::Model& model, const sg::Parameters& inputs) {
+  const Tensor ids = inputs["ids"][0];
+  const Tensor mask = inputs.contains("mask") ? inputs["mask"][0] : sg::ones_like(ids);
+  const Tensor types = model.config().model_type == "bert" ? sg::remainder(ids, 2) : Tensor();
+  return (sg::stack(model.hidden_states(ids, mask, {}, types)) * mask.unsqueeze(-1)).detach();
+}
+
+sg::Parameters probe_encoder(const fs::path& folder, const Rows& rows, const fs::path& out) {
+  const auto model = sg::models::TextEncoder::from_pretrained(folder);
+  sg::shard(model.parameters(), rows.world);
+  model.save_pretrained(out / "encoder");
+  const sg::NoGrad unrecorded;
+  const Tensor mask = rows.inputs["mask"][0], last = model(rows.inputs["ids"][0], mask);
+  sg::Parameters results{{"encoded", last * mask.unsqueeze(-1)}};
+  if (model.parameters().contains("pooler.dense.bias"))
+    results.add("pooled", model.pooler_output(last, mask));
+  return results;
+}
+
 Tensor loss_of(const CausalLM& model, const Rows& rows, std::int64_t step) {
   return model.loss(rows.of("ids", step), rows.of("ids", step)) * rows.weight();
 }
@@ -102,8 +121,11 @@ template <class Model>
 sg::Parameters probe_whole(const Model& model, const Rows& rows, const fs::path& out) {
   const sg::Parameters p = model.parameters();
   sg::shard(p, rows.world);
-  sg::Parameters results{{"logits", logits_of(model, rows.inputs)}};
+  sg::Parameters results{{"logits", logits_of(model, rows.inputs)},
+                         {"hidden", hidden_states(model, rows.inputs)}};
   if constexpr (std::is_same_v<Model, CausalLM>) {
+    const Tensor ids = rows.inputs["ids"][0], places = sg::arange(ids.size(1)).expand(ids.shape());
+    results.add("packed_logits", model(ids.reshape({1, -1}), {}, places.reshape({1, -1})).detach());
     results.add("padded_logits", padded_logits(model, rows.inputs["ids"][0]));
     const auto prompt = rows.inputs["prompt"].to_vector<std::int64_t>();
     results.add("greedy", sg::from_vector(model.generate(
@@ -148,6 +170,7 @@ sg::Parameters probe_as(const fs::path& folder, const fs::path& given, const fs:
   };
   sg::Parameters results = probe_whole(load(), rows, out);
   results.add("", probe_their_adapter(load(), rows, given / "adapter"));
+  if (rows.inputs.contains("mask")) results.add("", probe_encoder(folder, rows, out));
   results.add("own_adapter_logits", probe_own_adapter(load(), rows, out));
   return results;
 }

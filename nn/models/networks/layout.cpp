@@ -1,0 +1,151 @@
+#include "shardgrad/nn/models/networks/layout.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/create.h"
+#include "shardgrad/autograd/ops/index.h"
+#include "shardgrad/runtime/reporting/fail.h"
+
+namespace shardgrad::detail {
+
+Tensor FirstTokens::operator()(const Tensor& all) const {
+  if (indices.defined()) return all.flatten(0, 1).index_select(0, indices).unsqueeze(1);
+  return marks.defined() ? where(marks, all, 0).sum(1, true) : all.slice(1, 0, 1);
+}
+
+void check_ids_fit(const char* op, const char* name, const Tensor& ids, const Tensor& input) {
+  if (!ids.defined()) return;
+  const bool fits =
+      ids.shape() == Dims{input.size(0), input.size(1)} || ids.shape() == Dims{1, input.size(1)};
+  if (fits && ids.dtype() == DType::Int64) return;
+  fail("{}: the {} are {} of {}, and must be int64 of [{}, {}]", op, name, ids.dtype(), ids.shape(),
+       input.size(0), input.size(1));
+}
+
+Layout::Layout(const char* op, const Tensor& input, const Tensor& attention_mask,
+               const Tensor& position_ids)
+    : op_(op), rows_(input.size(0)), length_(input.size(1)), device_(input.device()) {
+  if (attention_mask.defined()) {
+    if (attention_mask.shape() != Dims{rows_, length_}) {
+      fail("{}: the attention mask is {}, and the input has [{}, {}] positions", op,
+           attention_mask.shape(), rows_, length_);
+    }
+    const bool is_bool = attention_mask.dtype() == DType::Bool;
+    keys = (is_bool ? attention_mask : attention_mask != 0).unsqueeze(1).unsqueeze(1);
+  }
+  check_ids_fit(op, "position_ids", position_ids, input);
+  if (!position_ids.defined()) return;
+  places_ = position_ids.expand({rows_, length_}).to_vector<std::int64_t>();
+  find_documents(keys.defined() ? keys.to_vector<bool>() : std::vector<bool>(places_.size(), true));
+}
+
+// Padding starts nothing, whatever its place is said to be.
+void Layout::find_documents(const std::vector<bool>& shown) {
+  documents_.reserve(places_.size());
+  for (std::int64_t row = 0; row < rows_; ++row) {
+    starts_.emplace_back(row, 0);
+    bool begun = false;
+    for (std::int64_t position = 0; position < length_; ++position) {
+      const std::size_t i = documents_.size();
+      if (!shown[i]) {
+        places_[i] = 0;
+      } else if (!std::exchange(begun, true)) {
+        starts_.back().second = position;
+      } else if (places_[i] == 0) {
+        starts_.emplace_back(row, position);
+      }
+      documents_.push_back(std::ssize(starts_) - 1);
+    }
+  }
+}
+
+Tensor Layout::on(Device device, const std::vector<std::int64_t>& by_position) const {
+  return from_vector(by_position, {rows_, length_}, {.device = device});
+}
+
+Tensor Layout::next_labels(const Tensor& labels) const {
+  constexpr std::int64_t kIgnored = -100;
+  Tensor next = labels.slice(1, 1);
+  if (keys.defined())
+    next = where(arange(length_ - 1, {.device = device_}) < leading_padding(), kIgnored, next);
+  if (std::ssize(starts_) <= rows_) return next;
+  const Tensor numbers = on(device_, documents_);
+  return where(numbers.slice(1, 1) != numbers.slice(1, 0, -1), kIgnored, next);
+}
+
+void Layout::drop_last_inputs() {
+  if (keys.defined()) keys = keys.slice(3, 0, -1);
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < places_.size(); ++i) {
+    if ((i + 1) % length_ == 0) continue;
+    places_[kept] = documents_[i] == documents_[i + 1] ? places_[i] : 0;
+    documents_[kept++] = documents_[i];
+  }
+  places_.resize(kept);
+  documents_.resize(kept);
+  --length_;
+}
+
+void Layout::check_context(std::int64_t context) const {
+  if (length_ < 1 || (!is_given() && rows_ > 0 && length_ > context)) {
+    fail("{}: the input has {} positions, and the model takes from 1 to {}", op_, length_, context);
+  }
+  for (const std::int64_t place : places_) {
+    if (place >= 0 && place < context) continue;
+    fail("{}: the position_ids have {}, and the model takes from 0 to {}", op_, place, context - 1);
+  }
+}
+
+bool Layout::starts_at_zero() const {
+  return std::all_of(starts_.begin(), starts_.end(), [&](const auto& start) {
+    return places_[start.first * length_ + start.second] == 0;
+  });
+}
+
+Tensor Layout::places() const {
+  if (is_given()) return on(device_, places_);
+  const Tensor all = arange(length_, {.device = device_});
+  return keys.defined() ? maximum(all - leading_padding(), 0) : all;
+}
+
+std::vector<std::int64_t> Layout::extents() const {
+  std::vector<std::int64_t> by_document(starts_.size());
+  for (std::size_t i = 0; i < places_.size(); ++i) {
+    by_document[documents_[i]] = std::max(by_document[documents_[i]], places_[i] + 1);
+  }
+  std::vector<std::int64_t> all = documents_;
+  for (std::int64_t& entry : all) entry = by_document[entry];
+  return all;
+}
+
+Tensor Layout::leading_padding() const {
+  if (!keys.defined()) return full({}, 0, {.device = device_});
+  return keys.flatten(1).to(DType::Int64).argmax(1).unsqueeze(1);
+}
+
+AttentionOptions Layout::sight() const {
+  return {.attn_mask = keys,
+          .segment_ids = std::ssize(starts_) > rows_ ? on(Device::cpu(), documents_) : Tensor()};
+}
+
+FirstTokens Layout::first_tokens() const {
+  if (std::ssize(starts_) > rows_) {
+    std::vector<std::int64_t> indices;
+    indices.reserve(starts_.size());
+    for (const auto& [row, position] : starts_) indices.push_back(row * length_ + position);
+    return {.indices = from_vector(indices, indices.size(), {.device = device_})};
+  }
+  if (!keys.defined()) return {};
+  return {.marks = (leading_padding() == arange(length_, {.device = device_})).unsqueeze(2)};
+}
+
+Tensor Layout::sum_by_document(const Tensor& numbers) const {
+  if (std::ssize(starts_) <= rows_) return numbers.sum(1);
+  const Tensor sums = zeros(starts_.size(), {.dtype = numbers.dtype(), .device = device_});
+  return index_add(sums, 0, on(device_, documents_).flatten(), numbers.flatten());
+}
+
+}  // namespace shardgrad::detail
