@@ -241,12 +241,13 @@ class QueryBlocks {
  public:
   /// A block has up to eight times as many queries as a head is wide, so its scores are at most
   /// eight times as many as the keys' elements would be with a head for each query head. With four
-  /// matrices of scores it has half as many.
+  /// matrices of scores it has half as many. Nor are they many more than the keys that one sees.
   QueryBlocks(Stream stream, const AttentionCall& call, std::int64_t matrices)
       : stream_(stream),
         call_(call),
-        queries_(std::min(call.queries,
-                          std::max<std::int64_t>(64, (matrices > 2 ? 4 : 8) * call.q.width))) {}
+        queries_(std::min(
+            {call.queries, std::max<std::int64_t>(64, (matrices > 2 ? 4 : 8) * call.q.width),
+             std::max<std::int64_t>(256, divide_up(call.behind + call.ahead, 64) * 64)})) {}
 
   Regrouped<T> by_query(const HeadTotal& x) const {
     return Regrouped<T>::queries(stream_, call_, x, queries_);
