@@ -2,6 +2,7 @@
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/nn/models/generation/generate.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -72,7 +73,8 @@ Tensor CausalLM::sequence_log_probs(const Tensor& input, const Tensor& labels,
   const auto [losses, layout] =
       next_token_loss("sequence_log_probs", decoder(network()), input, labels,
                       {attention_mask, Reduction::None, position_ids});
-  return -layout.sum_by_document(losses);
+  return -layout.sum_by_document(
+      attention_mask.defined() ? where(attention_mask.slice(1, 1) != 0, losses, 0) : losses);
 }
 
 std::vector<std::int64_t> CausalLM::generate(const std::vector<std::int64_t>& prompt,

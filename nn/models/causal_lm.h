@@ -66,7 +66,7 @@ class CausalLM : public Model {
 
   /// For each document, the sum of the log-probabilities of its labels that count: [documents],
   /// where a row that is not packed is one document. The arguments are those of `loss`, and as
-  /// there the logits are never all held.
+  /// there the logits are never all held. Padding does not count, whatever its labels are.
   Tensor sequence_log_probs(const Tensor& input, const Tensor& labels,
                             const Tensor& attention_mask = {},
                             const Tensor& position_ids = {}) const;

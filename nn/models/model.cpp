@@ -17,6 +17,13 @@ void require_no_adapter(const char* op, const Network& network) {
   if (network.adapter) fail("{}: the model has an adapter already; merge_adapter first", op);
 }
 
+/// A copy of the model may hold weights that the adapter has replaced. They are the base too.
+void adopt(std::unique_ptr<Network>& network, std::unique_ptr<Network> adapted) {
+  for (const auto& [name, tensor] : network->parameters()) tensor.requires_grad_(false);
+  network = std::move(adapted);
+  freeze_base(*network);
+}
+
 }  // namespace
 
 Model::Model(std::unique_ptr<Network> network) : network_(std::move(network)) { eval(); }
@@ -74,14 +81,12 @@ std::map<std::string, std::string> Model::files() const {
 
 void Model::add_adapter(const LoraOptions& options) {
   require_no_adapter("add_adapter", *network_);
-  network_ = with_new_adapter(*network_, Adapter::from(options));
-  freeze_base(*network_);
+  adopt(network_, with_new_adapter(*network_, Adapter::from(options)));
 }
 
 void Model::load_adapter(const std::string& folder) {
   require_no_adapter("load_adapter", *network_);
-  network_ = with_stored_adapter(*network_, folder);
-  freeze_base(*network_);
+  adopt(network_, with_stored_adapter(*network_, folder));
 }
 
 Parameters Model::adapter_parameters() const {

@@ -64,9 +64,8 @@ struct LoraOptions {
 /// [batch, positions, hidden_size]. These may go with it, each of [batch, positions]:
 /// - `attention_mask` is false or 0 at padding, which no position then sees.
 /// - `position_ids` say where in its document each token lies. A 0 begins a new document, which
-/// sees
-///   no other, so several can be packed into a row. The host reads them, and then the mask too.
-/// - `token_type_ids` tell BERT's two sentences apart.
+///   sees no other, so several can be packed into a row. The host reads them, and any mask too.
+/// - `token_type_ids` tell BERT's two sentences apart. Unlike in transformers, they come last.
 ///
 /// Like any module it is a value: a copy shares the parameters that there are at the time.
 class Model : public nn::Module {
@@ -96,7 +95,7 @@ class Model : public nn::Module {
   /// The files that `save_pretrained`, or with an adapter `save_adapter`, puts beside the weights.
   std::map<std::string, std::string> files() const;
 
-  /// Freezes the model, and gives it a new LoRA adapter that changes nothing yet. The adapter is
+  /// Freezes the model, and gives it a new LoRA adapter that changes nothing yet. Its updates are
   /// float32, or float64 if the model is. A classifier's head is part of it.
   void add_adapter(const LoraOptions& options = {});
   /// The same with the adapter of a PEFT folder.

@@ -47,7 +47,10 @@ void Encoder::add_text(const Record& record) {
 
 void Encoder::add_example(const Record& record) {
   const std::string place = fmt::format("{}, line {}", file_, record.line);
-  const std::vector<Segment>& segments = record.segments;
+  // Nothing that counts could see a last segment that is given. But the text does not end before
+  // it.
+  const bool ends = record.segments.back().train;
+  const auto segments = std::span(record.segments).first(record.segments.size() - (ends ? 0 : 1));
   // The example must start with the prompt's own tokens, as `generate` will give them.
   Ids ids = language_.encode_prompt(segments[0].text);
   const std::int64_t prompt_size = std::ssize(ids);
@@ -59,7 +62,7 @@ void Encoder::add_example(const Record& record) {
     ids.insert(ids.end(), more.begin(), more.end());
     given.resize(ids.size(), !segments[i].train);
   }
-  if (!language_.model.config().eos_token_ids.empty() && !language_.is_ended(ids))
+  if (ends && !language_.model.config().eos_token_ids.empty() && !language_.is_ended(ids))
     ids.push_back(language_.separator());
   require_vectors(ids, language_.model, language_.tokenizer, place);
   for (std::size_t i = 0; i < given.size(); ++i) {

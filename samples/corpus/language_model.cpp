@@ -63,6 +63,21 @@ LanguageModel LanguageModel::from_pretrained(const std::string& folder,
   return {model, sg::models::Tokenizer::from_pretrained(folder)};
 }
 
+void LanguageModel::load_adapter(const std::string& folder) {
+  const std::int64_t known = std::max(model.config().vocab_size, tokenizer.vocab_size());
+  model.load_adapter(folder);
+  const auto has = [&](const char* name) {
+    return std::filesystem::exists(std::filesystem::path(folder) / name);
+  };
+  if (has("tokenizer.json") || has("vocab.json")) {
+    tokenizer = sg::models::Tokenizer::from_pretrained(folder);
+    framing = Framing(tokenizer);
+  } else if (model.config().vocab_size > known) {
+    refuse("{} adds tokens to the model, and has no tokenizer for them; save that in it too",
+           folder);
+  }
+}
+
 bool LanguageModel::is_ended(const Ids& ids) const {
   const Ids& ends = model.config().eos_token_ids;
   const auto ends_in_one = [&](const Ids& text) {

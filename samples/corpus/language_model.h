@@ -32,6 +32,10 @@ struct LanguageModel {
   static LanguageModel from_pretrained(const std::string& folder,
                                        const sg::models::ModelOptions& options);
 
+  /// Gives the model a PEFT folder's adapter. A tokenizer there, which may have more tokens, comes
+  /// too.
+  void load_adapter(const std::string& folder);
+
   /// Whether the tokens are the bytes.
   bool is_bytewise() const { return tokenizer.vocab_size() == 256; }
   /// Whether the last id, or the last before white space, is an end-of-text token.

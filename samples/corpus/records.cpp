@@ -14,8 +14,8 @@ namespace {
 
 using Fields = std::map<std::string, const Json*>;
 
-constexpr std::array<std::string_view, 7> kKeys{"text",  "prompt",   "completion",   "segments",
-                                                "train", "messages", "conversations"};
+constexpr std::array<std::string_view, 8> kKeys{"text",  "prompt", "completion", "segments",
+                                                "train", "role",   "messages",   "conversations"};
 
 /// The one of `kKeys` that a key is a spelling of, or nothing.
 std::string known_key(const std::string& key) {
@@ -37,7 +37,7 @@ Fields fields_of(const Json& object, const std::string& place) {
 
 [[noreturn]] void refuse_chat(const std::string& key, const std::string& place) {
   refuse(
-      "{}: '{}' is a conversation, which needs the model's chat template; convert the file to "
+      "{}: '{}' is of a conversation, which needs the model's chat template; convert the file to "
       "'segments', as \"Training on conversations\" in docs/recipes.md shows",
       place, key);
 }
@@ -70,8 +70,7 @@ std::vector<Segment> segments_of(const Json& list, const std::string& place) {
     if (next.train != segments.back().train) segments.push_back({"", next.train});
     segments.back().text += next.text;
   }
-  if (!segments.back().train) segments.pop_back();  // Nothing that counts could see it.
-  if (segments.empty())
+  if (segments.size() == 1)
     refuse("{}: no segment has text to train on; mark one, or remove the line", place);
   return segments;
 }
@@ -128,7 +127,9 @@ bool is_json_lines(const std::filesystem::path& path, std::string_view opening) 
   const std::string_view text = trimmed(valid(opening));
   const std::string_view line = text.substr(0, text.find('\n'));
   if (!line.starts_with('{')) return is_list_of_segments(line);
-  return has_key(line, 1, [](const std::string& key) { return !key.empty() && key != "train"; });
+  return has_key(line, 1, [](const std::string& key) {
+    return !key.empty() && key != "train" && key != "role";
+  });
 }
 
 std::string prompt_in(std::string_view line, const std::string& place) {
@@ -153,9 +154,13 @@ void RecordReader::read_line(std::string_view line) {
   line = trimmed(line);
   if (line.empty()) return;
   const bool is_list = is_list_of_segments(line);
+  if (line.starts_with('[') && !is_list &&
+      has_key(line, 2, [](const std::string& key) { return key == "role"; }))
+    refuse_chat("role", place);
   if ((line.starts_with('[') && !is_list) || line == "{") {
     refuse(
-        "{}: a line must be one whole object; convert the file, as with `jq -c '{}'`, or give "
+        "{}: a line must be one whole object, or a list of segments with 'train'; convert the "
+        "file, as with `jq -c '{}'`, or give "
         "--data-format text to train on it as it is",
         place, line == "{" ? "." : ".[]");
   }

@@ -20,8 +20,7 @@ struct Segment {
 struct Record {
   std::int64_t line = 0;
   std::string text;
-  /// An example's. They alternate, from one that is not trained on and may be empty, to one that
-  /// is.
+  /// An example's. They alternate, from one that is not trained on and may be empty.
   std::vector<Segment> segments{};
 };
 

@@ -105,8 +105,8 @@ void generate(const Flags& flags, const Settings& s, sg::World& world) {
   if (s.top_p == 0) refuse("--top-p is 0, which leaves no token; raise it");
   const sg::DType dtype = s.dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
   LanguageModel language = LanguageModel::from_pretrained(s.model, {.dtype = dtype});
-  sg::models::CausalLM& model = language.model;
-  if (!s.adapter.empty()) model.load_adapter(s.adapter);
+  const sg::models::CausalLM& model = language.model;
+  if (!s.adapter.empty()) language.load_adapter(s.adapter);
   // Only rank 0 generates, and only it may have standard input.
   const std::vector<Prompt> prompts =
       world.rank() == 0 ? read_prompts(flags, s, language) : std::vector<Prompt>();

@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string line(const std::string& what, const std::string& before, const std::string& now) {
-  const auto shown = [](const std::string& value) { return value.empty() ? "the default" : value; };
+  const auto shown = [](const std::string& value) { return value.empty() ? "not given" : value; };
   return before == now ? ""
                        : fmt::format("\n  {} was {:.200}, and is {:.200} now", what, shown(before),
                                      shown(now));

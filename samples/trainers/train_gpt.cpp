@@ -100,7 +100,6 @@ RunIdentity identity_of(const sg::models::CausalLM& model, const TokenHeader& da
       {"--long-examples", s.reading.long_examples == "refuse" ? "" : s.reading.long_examples},
       {"--hold-out", s.hold_out == kDefaultHoldOut ? "" : fmt::format("{}", s.hold_out)},
 
-      {"--packing", data.examples > 0 && s.packing == "on" ? "on" : ""},
       {"--layers", std::to_string(config.num_hidden_layers)},
       {"--width", std::to_string(config.hidden_size)},
       {"--heads", std::to_string(config.num_attention_heads)},
@@ -216,9 +215,10 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   if (adapter) model.add_adapter(*adapter);
 
   const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
-  // A run that began with padding goes on so, since dropout's masks follow the layout.
-  if (!begun.empty() && !begun.contains("--packing") && !flags.given("--packing"))
-    s.packing = "off";
+  // Dropout's masks follow the layout, so a run keeps the one that it began with.
+  const bool notes_packing = begun.empty() || begun.contains("--packing");
+  if (!begun.empty() && !flags.given("--packing"))
+    s.packing = notes_packing ? begun.at("--packing") : "off";
   language.framing = Framing(language.tokenizer, !has_current_rules(begun));
   const TokenFile tokens = read_tokens(language, begun, s, world);
   s.seq_len = sequence_length(flags, s.seq_len, tokens, model.config());
@@ -245,6 +245,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   if (!adapter) files.insert(language.tokenizer.files().begin(), language.tokenizer.files().end());
   RunIdentity identity = identity_of(model, tokens.header(), s, world);
   identity.merge(samples::identity_of(adapter));
+  if (notes_packing && training.has_examples()) identity["--packing"] = s.packing;
   if (has_current_rules(begun)) identity[kRulesKey] = "2";
 
   const HeldOut tests{.rows = held_out.size(),

@@ -26,6 +26,7 @@ RunIdentity identity_of(const Task& task, const TrainingSettings& s) {
                    {"--warm-up", std::to_string(s.warm_up)},
                    {"--seed", std::to_string(s.seed)},
                    {"--dtype", s.dtype},
+                   {"--eval-data", s.eval_data.empty() ? "" : "given"},
                    {"--lr", fmt::format("{}", s.lr)},
                    {"--clip", fmt::format("{}", s.clip)},
                    {"--grad-penalty", fmt::format("{}", s.grad_penalty)}});

@@ -89,6 +89,9 @@ def compare_exports(
 
 
 def compare(args: argparse.Namespace, folder: Path, work: Path) -> Iterator[bool]:
+    # The classifiers' penalty magnifies rounding: for RoBERTa, PyTorch's gradients in float32 are
+    # 2e-3 from its own in float64.
+    torch.set_default_dtype(torch.float64 if reference.is_classifier(folder) else torch.float32)
     torch.manual_seed(0)
     model, _ = reference.load_model(folder)
     inputs = reference.make_inputs(folder, model)

@@ -36,6 +36,7 @@ ADAPTERS: dict[str, dict[str, Any]] = {
         "init_lora_weights": "pissa",
         "use_rslora": True,
     },
+    "llama-resized": {"modules_to_save": ["lm_head"]},
 }
 
 
@@ -50,15 +51,22 @@ def write_adapter(name: str, options: dict[str, Any]) -> torch.Tensor:
     config = peft.LoraConfig(
         **{"r": 2, "lora_alpha": 3, "target_modules": ["v_proj"]} | options, task_type="CAUSAL_LM"
     )
-    model: Any = peft.get_peft_model(reference.load_model(base)[0], config)
+
+    def load() -> transformers.PreTrainedModel:
+        model, _ = reference.load_model(base)
+        if name.endswith("resized"):
+            model.resize_token_embeddings(50)
+        return model
+
+    model: Any = peft.get_peft_model(load(), config)
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.requires_grad:
                 parameter += 0.1 * torch.randn_like(parameter)
     model.peft_config["default"].base_model_name_or_path = base.name
-    model.save_pretrained(VARIANTS / name, save_embedding_layers=name.endswith("head"))
+    model.save_pretrained(VARIANTS / name, save_embedding_layers=name.endswith(("head", "resized")))
     (VARIANTS / name / "README.md").unlink()
-    loaded = peft.PeftModel.from_pretrained(reference.load_model(base)[0], VARIANTS / name)
+    loaded = peft.PeftModel.from_pretrained(load(), VARIANTS / name)
     return last_logits(loaded, 10)
 
 

@@ -53,7 +53,7 @@ TEST_CASE("rotary scalings and PEFT's kinds of adapter give transformers' logits
     return model(sg::arange(length).unsqueeze(0))[0][-1].slice(0, 0, 40);
   };
   const sg::Parameters expected = sg::read_tensors(variants / "expected.safetensors");
-  CHECK(expected.size() == 11);
+  CHECK(expected.size() == 12);
   for (const auto& entry : expected) {
     const std::string& name = entry.first;
     INFO(name);

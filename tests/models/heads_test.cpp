@@ -111,6 +111,9 @@ TEST_CASE("a resized vocabulary keeps the old tokens, and is saved", "[ranks]") 
   again.load_adapter(out / "adapter");
   CHECK(again.config().vocab_size == size);
   CHECK(distance(again(some_ids()), logits) == 0);
+  again = base;
+  again.resize_token_embeddings(400);
+  CHECK_ERROR(again.load_adapter(out / "adapter"), "in the file and [400, ");
 }
 
 TEST_CASE("a vocabulary that cannot be had is refused", "[ranks]") {

@@ -257,6 +257,7 @@ TEST_CASE("modules_to_save train whole, and leave the base as it is", "[ranks]")
     if (name.find("lora_A") == std::string::npos) CHECK(distance(tensor, before[name]) > 1e-5);
   }
   CHECK(distance(base(some_ids()), logits) == 0);
+  CHECK(!base(some_ids()).requires_grad());
   const SharedScratch out;
   model.save_adapter(out / "");
   CHECK(sg::read_header(out / "adapter_model.safetensors").shapes.size() == (tied ? 7 : 6));

@@ -85,7 +85,7 @@ TEST_CASE("packed rows may have padding anywhere, at any place") {
   const auto model = CausalLM::from_pretrained(fixture("gpt2"), kDouble);
   auto classifier = SequenceClassifier::from_pretrained(fixture("roberta"), kDouble);
   classifier.new_head({"a", "b"});
-  const sg::Tensor sums = model.sequence_log_probs(ids, sg::where(mask, ids, -100), mask, places);
+  const sg::Tensor sums = model.sequence_log_probs(ids, ids, mask, places);
   const sg::Tensor logits = classifier(ids, mask, places);
   REQUIRE(sums.numel() == 3);
   for (int i = 0; i < 3; ++i) {
@@ -106,6 +106,9 @@ TEST_CASE("position_ids may start anywhere in the context, and must fit it") {
   CHECK_ERROR(model(ids, {}, places * 1.0), "position_ids are float64");
   CHECK_ERROR(TextEncoder::from_pretrained(fixture("roberta"))(ids, {}, places + 4),
               "must start at 0");
+  CHECK_ERROR(
+      TextEncoder::from_pretrained(fixture("bert"))(ids, {}, (places > 3).to(sg::DType::Int64)),
+      "as token_type_ids are");
 }
 
 TEST_CASE("sequence log-probabilities hold no logits") {

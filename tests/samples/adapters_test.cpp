@@ -89,11 +89,11 @@ TEST_CASE("an adapter resumes only on its own base, data and shape") {
   const std::map<std::string, std::string> causes{
       {"--model other", "--model was the base with the checksum #"},
       {"--data labelled", "--data was"},
-      {"--hold-out 0", "--hold-out was the default, and is 0 now"},
+      {"--hold-out 0", "--hold-out was not given, and is 0 now"},
       {"--lora-rank 3", "--lora-rank was 2, and is 3 now"},
-      {"--lora-rank 0", "--lora-rank was 2, and is the default now"},
+      {"--lora-rank 0", "--lora-rank was 2, and is not given now"},
       {"--lora-alpha 1", "--lora-alpha was 4, and is 1 now"},
-      {"--lora-targets q_proj", "--lora-targets was the default, and is q_proj now"},
+      {"--lora-targets q_proj", "--lora-targets was not given, and is q_proj now"},
       {"--lora-targets query", "query"},
       {"--model run", "run holds only an adapter"}};
   for (const auto& [flags, cause] : causes) place.check_refused(command + flags, cause);

@@ -208,7 +208,7 @@ TEST_CASE("a line of JSON is read in any spelling, or gets its number and cause"
       {R"({"question": "a"})", "line 3: there is neither 'text', nor"},
       {R"({"Messages": [{"role": "user"}]})", "\"Training on conversations\" in docs/recipes.md"},
       {R"({"prompt": [{"role": "user"}], "completion": "b"})",
-       "line 3: 'prompt' is a conversation"},
+       "line 3: 'prompt' is of a conversation"},
       {R"([{"text": "a"}])", "jq -c '.[]'"},
       {"{\"text\": \"caf\xe9\"}", "line 3: this is not UTF-8"}};
   for (const auto& item : causes) {

@@ -23,6 +23,9 @@ std::vector<Json> conversations() {
       segments.push_back({{"text", fmt::format("the {}", i + turn)}, {"train", false}});
       segments.push_back({{"text", " tide<|endoftext|>"}, {"train", true}});
     }
+    // Text that goes on is not to be ended where the training stops.
+    if (i == 3) segments.back()["text"] = " tide";
+    if (i == 3) segments.push_back({{"text", " went out"}, {"train", false}});
     all.push_back(segments);
   }
   return all;
@@ -65,7 +68,8 @@ TEST_CASE("a conversation is one sequence, with the same figures packed or padde
     penalty = penalty + sg::grad(mean, {input}, {.create_graph = true})[0].square().sum() * 0.1 / 7;
     sum = sum + mean * count;
     counted += count;
-    inputs += static_cast<double>(ids.size() - 1);
+    while (labels.back() < 0) labels.pop_back();
+    inputs += static_cast<double>(labels.size() - 1);
   }
   const sg::Tensor loss = sum / counted + penalty;
 
@@ -103,7 +107,8 @@ TEST_CASE("a bad segment is named with its line, before any training") {
   CHECK(
       read(
           R"([{"Text": "a", "TRAIN": true}, {"text": "", "train": false}, {"text": "b", "train": true}, {"text": "c", "train": false}])") ==
-      "<>ab");
+      "<>ab<c");
+  CHECK_ERROR(read(R"([{"role": "user", "content": "a"}])"), "needs the model's chat template");
   CHECK(read(R"({"text": "a", "segments": [{"text": "b", "train": true}]})") == "<>b");
   CHECK(read(R"({"text": "a", "segments": [{"text": "b", "start": 0}]})") == "a");
   CHECK_ERROR(read(R"({"segments": "a"})"), "line 2: 'segments' is");
@@ -185,6 +190,25 @@ TEST_CASE("an unknown architecture is refused before its tokenizer") {
        {"train_gpt --data text", "train_classifier --data labelled", "generate"}) {
     place.check_refused(command + " --model t5", "the architecture is t5");
   }
+}
+
+TEST_CASE("generate takes an adapter's own tokenizer, and needs one for added tokens") {
+  const Workplace place;
+  auto model = sg::models::CausalLM::from_pretrained(testing::fixture("gpt2"));
+  model.resize_token_embeddings(361);
+  model.add_adapter();
+  model.save_adapter(place / "adapter");
+  const std::string command =
+      "generate --model gpt2 --adapter adapter --temperature 0 --tokens 4 --prompt 'a<tool>'";
+  place.check_refused(command, "adds tokens to the model, and has no tokenizer");
+  Json json = Json::parse(place.read("gpt2/tokenizer.json"));
+  json["added_tokens"].push_back({{"id", 360}, {"content", "<tool>"}});
+  place.write("adapter/tokenizer.json", json.dump());
+  place.run(command);
+  const auto tokenizer = sg::models::Tokenizer::from_pretrained(place / "adapter");
+  CHECK(place.read("out") ==
+        "a<tool>" + tokenizer.decode(model.generate(tokenizer.encode("a<tool>"),
+                                                    {.max_new_tokens = 4, .temperature = 0})));
 }
 
 TEST_CASE("generate continues a file of prompts as it does each") {

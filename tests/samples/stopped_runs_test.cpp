@@ -11,6 +11,9 @@ TEST_CASE("a run that a release stopped goes on as it would have there") {
       {"gpt2", "train_gpt --data old/text.txt --model gpt2 --seq-len 8 --dropout 0.1"},
       {"distilbert", "train_classifier --data old/labelled.tsv --model distilbert"},
       {"digests", "train_gpt --data old/text.jsonl --layers 1 --width 8 --heads 2 --seq-len 8"},
+      {"pairs",
+       "train_gpt --data old/pairs.jsonl --layers 1 --width 8 --heads 2 --seq-len 32 --dropout "
+       "0.1"},
       {"adapter", "train_gpt --data old/text.txt --model gpt2 --seq-len 8 --lora-rank 2"}};
   const testing::Workplace place;
   fs::copy(fs::path(SHARDGRAD_TESTS_DIR) / "compatibility" / "stopped-runs", place / "old",

@@ -135,11 +135,21 @@ bool adapts_any(const Layers& layers) {
                      [](const auto& layer) { return layer.second->is_adapted(); });
 }
 
+/// After a resize PEFT stores both insides of a module that it copies too, and reads neither back.
+std::string name_of_stored(const std::string& stored) {
+  return lies_in(stored, "modules_to_save") || lies_in(stored, "original_module")
+             ? ""
+             : name_in_network(stored);
+}
+
 /// Gives the network the vocabulary and the classes that an adapter's file was trained with.
 void fit_to_stored(Network& network, const Weights& weights, const Settings& config,
                    const std::filesystem::path& folder) {
-  if (const auto table = weights.shape_of(network.parameters().begin()->first);
-      table && table->size() == 2 && table->back() == network.config().hidden_size) {
+  auto table = weights.shape_of(network.parameters().begin()->first);
+  if (!table) table = weights.shape_of(text("{}.weight", kHead));
+  // A size that the program has chosen stands, and the file must fit it.
+  if (table && table->size() == 2 && table->back() == network.config().hidden_size &&
+      !network.is_resized()) {
     network.resize_vocabulary("load_adapter", table->front());
   }
   if (!network.classifies()) return;
@@ -183,7 +193,7 @@ std::unique_ptr<Network> with_stored_adapter(const Network& base,
   const Layers layers = layers_of(*network);
   adapt(*network, layers, Adapter::from(config));
 
-  const Weights weights(folder / kAdapterWeightsFile, "adapter_model.bin", name_in_network);
+  const Weights weights(folder / kAdapterWeightsFile, "adapter_model.bin", name_of_stored);
   fit_to_stored(*network, weights, config, folder);
   if (!adapts_any(layers)) {
     config.refuse("target_modules", fmt::format("and the linear layers of this model are {}",

@@ -99,6 +99,10 @@ void Layout::check_context(std::int64_t context) const {
   }
 }
 
+bool Layout::has_only_short_documents() const {
+  return std::ssize(starts_) > rows_ && *std::max_element(places_.begin(), places_.end()) <= 1;
+}
+
 bool Layout::starts_at_zero() const {
   return std::all_of(starts_.begin(), starts_.end(), [&](const auto& start) {
     return places_[start.first * length_ + start.second] == 0;

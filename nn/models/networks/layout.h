@@ -34,6 +34,8 @@ class Layout {
   const char* op() const { return op_; }
   /// Whether there are `position_ids`.
   bool is_given() const { return !places_.empty(); }
+  /// Whether the rows are packed with documents whose places are all 0 or 1.
+  bool has_only_short_documents() const;
   /// Whether each document starts at place 0.
   bool starts_at_zero() const;
   /// Where in its document each position lies: [batch, positions], or [positions] for all rows.

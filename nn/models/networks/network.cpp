@@ -74,6 +74,11 @@ Layout Network::layout_of(const char* op, const Tensor& input, const Tensor& att
   layout.check_context(config_.max_position_embeddings);
   if (token_type_ids.defined() && token_types_ == 0)
     fail("{}: {} takes no token_type_ids", op, config_.model_type);
+  if (token_types_ > 0 && layout.has_only_short_documents()) {
+    fail(
+        "{}: the position_ids are all 0 or 1, as token_type_ids are; those are the fourth argument",
+        op);
+  }
   check_ids_fit(op, "token_type_ids", token_type_ids, input);
   layout.token_types = token_type_ids;
   return layout;
@@ -107,6 +112,7 @@ void Network::resize_vocabulary(const char* op, std::int64_t size) {
   }
   tokens_.weight = table;
   config_.vocab_size = size;
+  resized_ = true;
   std::erase_if(config_.eos_token_ids, [&](std::int64_t id) { return id >= size; });
   settings_.set("vocab_size", size);
   // It may have counted back from the old end.

@@ -60,6 +60,7 @@ class Network : public nn::Module {
                       const Tensor& position_ids) const;
   /// Gives the table of tokens, and any output layer, so many rows.
   void resize_vocabulary(const char* op, std::int64_t size);
+  bool is_resized() const { return resized_; }
 
   /// The weights of such a model's folder.
   virtual Weights weights_in(const std::filesystem::path& folder) const = 0;
@@ -106,6 +107,7 @@ class Network : public nn::Module {
   std::int64_t token_types_ = 0;
 
  private:
+  bool resized_ = false;
   /// The serial number and the version of each of the base's storages.
   std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> base_;
 };

@@ -54,8 +54,9 @@ Tensor hidden_states(const sg::models::Model& model, const sg::Parameters& input
   return (sg::stack(model.hidden_states(ids, mask, {}, types)) * mask.unsqueeze(-1)).detach();
 }
 
-sg::Parameters probe_encoder(const fs::path& folder, const Rows& rows, const fs::path& out) {
-  const auto model = sg::models::TextEncoder::from_pretrained(folder);
+sg::Parameters probe_encoder(const fs::path& folder, const Rows& rows, const fs::path& out,
+                             const sg::models::ModelOptions& options) {
+  const auto model = sg::models::TextEncoder::from_pretrained(folder, options);
   sg::shard(model.parameters(), rows.world);
   model.save_pretrained(out / "encoder");
   const sg::NoGrad unrecorded;
@@ -170,7 +171,7 @@ sg::Parameters probe_as(const fs::path& folder, const fs::path& given, const fs:
   };
   sg::Parameters results = probe_whole(load(), rows, out);
   results.add("", probe_their_adapter(load(), rows, given / "adapter"));
-  if (rows.inputs.contains("mask")) results.add("", probe_encoder(folder, rows, out));
+  if (rows.inputs.contains("mask")) results.add("", probe_encoder(folder, rows, out, options));
   results.add("own_adapter_logits", probe_own_adapter(load(), rows, out));
   return results;
 }
@@ -178,8 +179,9 @@ sg::Parameters probe_as(const fs::path& folder, const fs::path& given, const fs:
 }  // namespace
 
 sg::Parameters probe(const fs::path& folder, const fs::path& given, const fs::path& out,
-                     sg::World& world, const sg::models::ModelOptions& options) {
+                     sg::World& world, sg::models::ModelOptions options) {
   const sg::Parameters inputs = sg::read_tensors(given / "inputs.safetensors");
+  if (inputs.contains("scales")) options.dtype = inputs["scales"].dtype();
   const auto as = inputs.contains("mask") ? probe_as<SequenceClassifier> : probe_as<CausalLM>;
   return as(folder, given, out, {inputs, world}, options);
 }

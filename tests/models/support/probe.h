@@ -23,6 +23,6 @@ namespace testing {
 /// `out`/own_adapter.
 shardgrad::Parameters probe(const std::filesystem::path& folder, const std::filesystem::path& given,
                             const std::filesystem::path& out, shardgrad::World& world,
-                            const shardgrad::models::ModelOptions& options = {});
+                            shardgrad::models::ModelOptions options = {});
 
 }  // namespace testing
