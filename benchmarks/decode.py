@@ -58,7 +58,9 @@ def rows_of(model: str, tokens: int, rounds: int) -> Iterator[list[str]]:
     for prompts in [PROMPTS[:1], PROMPTS]:
         pairs = [(decode(prompts), rival.decode(prompts, tokens)) for _ in range(rounds)]
         if any(side["ids"] != alone[: len(prompts)] for pair in pairs for side in pair):
-            sys.exit(f"{model}: a side chose other tokens than shardgrad does for each prompt alone")
+            sys.exit(
+                f"{model}: a side chose other tokens than shardgrad does for each prompt alone"
+            )
         costs = [runs.spread([pair[side]["seconds"] for pair in pairs], " s") for side in [0, 1]]
         speeds = [theirs["seconds"] / ours["seconds"] for ours, theirs in pairs]
         yield [model, str(len(prompts)), *costs, runs.spread(speeds, "×")]

@@ -14,6 +14,10 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
+set(SHARDGRAD_COMMON_HEADERS
+  <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
+  <optional> <random> <set> <span> <sstream> <string> <unordered_map> <unordered_set> <vector>)
+
 # Makes a target compile faster. Most of a file's time goes on the headers and templates that its
 # neighbours have too. A file with flags of its own is left as it is.
 function(shardgrad_hasten target)
@@ -38,14 +42,20 @@ function(shardgrad_hasten target)
     endif()
   endforeach()
 
+  # The test programs share one header, which also has the library's and Catch2's.
+  get_target_property(libraries ${target} LINK_LIBRARIES)
+  if(TARGET shardgrad_test_header AND shardgrad_test_support IN_LIST libraries AND
+     type STREQUAL EXECUTABLE)
+    target_precompile_headers(${target} REUSE_FROM shardgrad_test_header)
+    return()
+  endif()
+
   list(REMOVE_DUPLICATES units)
   list(LENGTH units count)
   if(NOT SHARDGRAD_PRECOMPILE OR count LESS 4)  # too few to repay it
     return()
   endif()
-  target_precompile_headers(${target} PRIVATE
-    <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
-    <optional> <random> <set> <span> <sstream> <string> <unordered_map> <unordered_set> <vector>)
+  target_precompile_headers(${target} PRIVATE ${SHARDGRAD_COMMON_HEADERS})
 endfunction()
 
 # Gives a target the project's language level, warnings and sanitizers.

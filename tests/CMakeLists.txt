@@ -21,6 +21,15 @@ shardgrad_configure(shardgrad_test_support)
 # Test code spends its time in the library, so optimising it would only slow the build.
 target_compile_options(shardgrad_test_support PUBLIC -O0)
 
+if(SHARDGRAD_PRECOMPILE)
+  file(CONFIGURE OUTPUT test_header.cpp CONTENT "")
+  add_library(shardgrad_test_header OBJECT ${CMAKE_CURRENT_BINARY_DIR}/test_header.cpp)
+  target_link_libraries(shardgrad_test_header PRIVATE shardgrad_test_support)
+  target_precompile_headers(shardgrad_test_header PRIVATE
+    ${SHARDGRAD_COMMON_HEADERS} support/testing.h)
+  shardgrad_configure(shardgrad_test_header)
+endif()
+
 set(SHARDGRAD_MPIRUN ${PROJECT_SOURCE_DIR}/scripts/mpirun)
 set(SHARDGRAD_EXPECT_FAILURE ${CMAKE_CURRENT_SOURCE_DIR}/jobs/expect-failure)
 

@@ -15,9 +15,9 @@ namespace {
 const Decoder& decoder(const Network& network) { return static_cast<const Decoder&>(network); }
 
 /// The loss, and the layout of the positions that predict.
-std::pair<Tensor, Layout> next_token_loss(const char* op, const Decoder& layers,
-                                          const Tensor& input, const Tensor& labels,
-                                          const CausalLossOptions& options) {
+std::pair<Tensor, BatchLayout> next_token_loss(const char* op, const Decoder& layers,
+                                               const Tensor& input, const Tensor& labels,
+                                               const CausalLossOptions& options) {
   if (array_of(op, labels).dtype() != DType::Int64 || labels.dim() != 2 ||
       array_of(op, input).rank() < 2 || labels.shape() != Dims{input.size(0), input.size(1)}) {
     fail(
@@ -28,7 +28,7 @@ std::pair<Tensor, Layout> next_token_loss(const char* op, const Decoder& layers,
     fail("{}: the input has {} positions, and predicting one takes 2", op, labels.size(1));
   }
   layers.check_input(op, input);
-  Layout layout(op, input, options.attention_mask, options.position_ids);
+  BatchLayout layout(op, input, options.attention_mask, options.position_ids);
   const Tensor next = layout.next_labels(labels);
   layout.drop_last_inputs();
   layout.check_context(layers.config().max_position_embeddings);

@@ -47,7 +47,7 @@ Tensor Model::embed(const Tensor& ids) const { return network_->embed(ids); }
 
 Tensor Model::last_hidden_state(const Tensor& input, const Tensor& attention_mask,
                                 const Tensor& position_ids, const Tensor& token_type_ids) const {
-  const Layout layout =
+  const BatchLayout layout =
       network_->layout_of("last_hidden_state", input, attention_mask, position_ids, token_type_ids);
   return network_->hidden(input, layout, nullptr);
 }
@@ -55,7 +55,7 @@ Tensor Model::last_hidden_state(const Tensor& input, const Tensor& attention_mas
 std::vector<Tensor> Model::hidden_states(const Tensor& input, const Tensor& attention_mask,
                                          const Tensor& position_ids,
                                          const Tensor& token_type_ids) const {
-  const Layout layout =
+  const BatchLayout layout =
       network_->layout_of("hidden_states", input, attention_mask, position_ids, token_type_ids);
   std::vector<Tensor> all;
   Tensor last = network_->hidden(input, layout, &all);

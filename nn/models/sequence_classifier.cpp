@@ -48,7 +48,7 @@ void SequenceClassifier::new_head(const std::vector<std::string>& labels) {
 Tensor SequenceClassifier::operator()(const Tensor& input, const Tensor& attention_mask,
                                       const Tensor& position_ids,
                                       const Tensor& token_type_ids) const {
-  const Layout layout =
+  const BatchLayout layout =
       network().layout_of(kOp, input, attention_mask, position_ids, token_type_ids);
   return encoder(network()).classify(encoder(network()).embedding_output(input, layout), layout);
 }
@@ -56,7 +56,7 @@ Tensor SequenceClassifier::operator()(const Tensor& input, const Tensor& attenti
 Tensor SequenceClassifier::embedding_output(const Tensor& input, const Tensor& attention_mask,
                                             const Tensor& position_ids,
                                             const Tensor& token_type_ids) const {
-  const Layout layout =
+  const BatchLayout layout =
       network().layout_of(kOp, input, attention_mask, position_ids, token_type_ids);
   return encoder(network()).embedding_output(input, layout);
 }

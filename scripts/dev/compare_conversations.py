@@ -44,8 +44,9 @@ def our_steps(folder: Path, chats: list[Turns], work: Path) -> list[dict[str, fl
     return [json.loads(line) for line in metrics.read_text().splitlines()]
 
 
-def padded_batch(tokenizer: Any, chats: list[Turns]) -> tuple[torch.Tensor, torch.Tensor]:
+def padded_batch(folder: Path, chats: list[Turns]) -> tuple[torch.Tensor, torch.Tensor]:
     """The ids of each whole conversation, and labels from each answer's start to its end token."""
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
 
     def ids_of(turns: Turns, **options: bool) -> list[int]:
         return list(tokenizer.apply_chat_template(turns, **options)["input_ids"])
@@ -68,7 +69,7 @@ def main() -> int:
     folder = parser.parse_args().folder.resolve()
     with tempfile.TemporaryDirectory() as work:
         steps = our_steps(folder, conversations(), Path(work))
-    ids, labels = padded_batch(transformers.AutoTokenizer.from_pretrained(folder), conversations())
+    ids, labels = padded_batch(folder, conversations())
     model, _ = reference.load_model(folder)
     groups = [
         {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": 0.1},

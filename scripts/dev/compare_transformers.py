@@ -9,13 +9,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import reference
 import torch
 import transformers
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
 from torch import Tensor
 
 MODELS = [
@@ -80,7 +80,9 @@ def compare_exports(
     yield report("our export in transformers, relative", error, 1e-4)
     if "mask" in inputs:
         again = reference.encoder_results(work / "encoder", inputs)
-        error = max(relative(ours[name], again[name]) for name in ours.keys() & {"encoded", "pooled"})
+        error = max(
+            relative(ours[name], again[name]) for name in ours.keys() & {"encoded", "pooled"}
+        )
         yield report("our encoder in transformers, relative", error, 1e-4)
     logits = reference.adapted_logits(folder, work / "own_adapter", inputs)
     yield report(
@@ -105,8 +107,10 @@ def compare(args: argparse.Namespace, folder: Path, work: Path) -> Iterator[bool
     run(args, "model_probe", folder, work)
     ours = load_file(work / "results.safetensors")
 
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
-    unequal = sum(tokenizer.encode(t) != ours[f"ids.{i}"].tolist() for i, t in enumerate(texts))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    unequal = sum(tokenizer.encode(t).ids != ours[f"ids.{i}"].tolist() for i, t in enumerate(texts))
     yield report(f"texts of {len(texts)} with other token ids", unequal, 0)
     if not reference.is_classifier(folder):
         flags = ["--prompt", reference.PROMPT, "--tokens", str(reference.NEW_TOKENS)]

@@ -73,7 +73,7 @@ BERT: dict[str, Any] = {
     "max_position_embeddings": 48,
     "layer_norm_eps": 0.01,
 }
-# These use distilbert's tokenizer. RoBERTa takes [SEP] for padding, which then lies inside the rows.
+# These use distilbert's tokenizer. RoBERTa takes [SEP] for padding, so that it lies inside rows.
 ENCODERS: dict[str, Any] = {
     "bert": (transformers.BertForPreTraining, transformers.BertConfig(**BERT)),
     "roberta": (

@@ -55,7 +55,10 @@ def load_model(folder: Path) -> tuple[PreTrainedModel, dict[str, Any]]:
     if is_classifier(folder):
         kind = transformers.AutoModelForSequenceClassification
     model, info = kind.from_pretrained(
-        folder, dtype=torch.get_default_dtype(), attn_implementation="eager", output_loading_info=True
+        folder,
+        dtype=torch.get_default_dtype(),
+        attn_implementation="eager",
+        output_loading_info=True,
     )
     return model.eval(), info
 
@@ -148,7 +151,9 @@ def penalised_loss(model: PreTrainedModel, ids: Tensor) -> Tensor:
 
 def classifier_loss(model: PreTrainedModel, inputs: Tensors, step: int) -> Tensor:
     out = model(inputs["ids"][step], attention_mask=inputs["mask"][step], output_hidden_states=True)
-    loss = F.binary_cross_entropy_with_logits(out.logits[:, 1], inputs["labels"][step].to(out.logits))
+    loss = F.binary_cross_entropy_with_logits(
+        out.logits[:, 1], inputs["labels"][step].to(out.logits)
+    )
     scaled = inputs["scales"][step, :, None, None] * out.hidden_states[0]
     (slope,) = torch.autograd.grad(
         model(inputs_embeds=scaled).logits.sum(), scaled, create_graph=True

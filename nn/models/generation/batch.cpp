@@ -60,7 +60,7 @@ Tensor CachedBatch::on_device(const Ids& values, const Dims& shape) const {
 Tensor CachedBatch::read(const Ids& tokens, const Ids& places, const Dims& shape,
                          const Tensor& keys) {
   const Tensor input = on_device(tokens, shape);
-  Layout layout("generate", input, {}, from_vector(places, shape, {.device = Device::cpu()}));
+  BatchLayout layout("generate", input, {}, from_vector(places, shape, {.device = Device::cpu()}));
   layout.keys = keys;
   layout.caches = caches_;
   return decoder_.hidden(input, layout, nullptr);

@@ -193,7 +193,7 @@ Weights Bert::weights_in(const std::filesystem::path& folder, bool head, bool po
 }
 
 // RoBERTa counts from after the padding token's id, which is the position of every such token.
-Tensor Bert::position_vectors(const Tensor& input, const Layout& layout) const {
+Tensor Bert::position_vectors(const Tensor& input, const BatchLayout& layout) const {
   if (variant_->name != BertVariant::Roberta) return positions_(layout.places());
   if (!layout.starts_at_zero()) {
     fail("{}: a text's position_ids must start at 0, to which the model adds RoBERTa's own offset",
@@ -207,7 +207,7 @@ Tensor Bert::position_vectors(const Tensor& input, const Layout& layout) const {
   return look_up(positions_, where(counts, cumsum(counts, 1), 0) + *padding_, padding_);
 }
 
-Tensor Bert::embedding_output(const Tensor& input, const Layout& layout) const {
+Tensor Bert::embedding_output(const Tensor& input, const BatchLayout& layout) const {
   Tensor x = embeddings_of(input);
   if (types_) {
     const Tensor& given = layout.token_types;
@@ -216,14 +216,15 @@ Tensor Bert::embedding_output(const Tensor& input, const Layout& layout) const {
   return dropout(norm_(x + position_vectors(input, layout)), embedding_dropout_, is_training());
 }
 
-Tensor Bert::hidden(const Tensor& input, const Layout& layout, std::vector<Tensor>* earlier) const {
+Tensor Bert::hidden(const Tensor& input, const BatchLayout& layout,
+                    std::vector<Tensor>* earlier) const {
   Tensor x = embedding_output(input, layout);
   const AttentionOptions sight = layout.sight();
   for (const Block& block : blocks_) x = run(block, x, earlier, sight, std::nullopt);
   return x;
 }
 
-Tensor Bert::classify(Tensor x, const Layout& layout) const {
+Tensor Bert::classify(Tensor x, const BatchLayout& layout) const {
   const AttentionOptions sight = layout.sight();
   for (const Block& block : blocks_) {
     x = run(block, x, nullptr, sight,

@@ -18,7 +18,7 @@ class Bert final : public Network {
   Bert(const Settings& settings, Role role, const models::ModelOptions& options);
   void visit(nn::Visitor& visitor) override;
   std::unique_ptr<Network> copy() const override { return std::make_unique<Bert>(*this); }
-  Tensor hidden(const Tensor& input, const Layout& layout,
+  Tensor hidden(const Tensor& input, const BatchLayout& layout,
                 std::vector<Tensor>* earlier) const override;
   std::vector<Projection*> projections() override;
   Files files() const override;
@@ -34,9 +34,9 @@ class Bert final : public Network {
   void load(const std::filesystem::path& folder);
 
   /// Adds the types and the positions to an input's embeddings, and normalises them.
-  Tensor embedding_output(const Tensor& input, const Layout& layout) const;
+  Tensor embedding_output(const Tensor& input, const BatchLayout& layout) const;
   /// From that to logits.
-  Tensor classify(Tensor x, const Layout& layout) const;
+  Tensor classify(Tensor x, const BatchLayout& layout) const;
   /// From the last hidden state of first tokens, [documents, 1, width], to logits.
   Tensor logits(const Tensor& first) const;
   /// From the same to the pooler's output.
@@ -76,7 +76,7 @@ class Bert final : public Network {
   std::string prefix() const;
   /// The weights of a folder, but for a head or a pooler that is not wanted.
   Weights weights_in(const std::filesystem::path& folder, bool head, bool pooler) const;
-  Tensor position_vectors(const Tensor& input, const Layout& layout) const;
+  Tensor position_vectors(const Tensor& input, const BatchLayout& layout) const;
 
   const BertVariant* variant_;
   Role role_;

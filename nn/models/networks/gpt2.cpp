@@ -125,7 +125,8 @@ std::string Gpt2::own_name(const std::string& stored) const {
   return is_mask ? "" : with_prefix("transformer.", stored);
 }
 
-Tensor Gpt2::hidden(const Tensor& input, const Layout& layout, std::vector<Tensor>* earlier) const {
+Tensor Gpt2::hidden(const Tensor& input, const BatchLayout& layout,
+                    std::vector<Tensor>* earlier) const {
   Tensor y = embeddings_of(input);
   y = dropout(y + positions_(layout.places()), embedding_dropout_, is_training());
   const AttentionOptions sight = layout.sight();

@@ -12,7 +12,7 @@ class Gpt2 final : public Decoder {
   void visit(nn::Visitor& visitor) override;
   std::unique_ptr<Network> copy() const override { return std::make_unique<Gpt2>(*this); }
   std::vector<Projection*> projections() override;
-  Tensor hidden(const Tensor& input, const Layout& layout,
+  Tensor hidden(const Tensor& input, const BatchLayout& layout,
                 std::vector<Tensor>* earlier) const override;
 
  private:

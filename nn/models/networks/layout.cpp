@@ -25,8 +25,8 @@ void check_ids_fit(const char* op, const char* name, const Tensor& ids, const Te
        input.size(0), input.size(1));
 }
 
-Layout::Layout(const char* op, const Tensor& input, const Tensor& attention_mask,
-               const Tensor& position_ids)
+BatchLayout::BatchLayout(const char* op, const Tensor& input, const Tensor& attention_mask,
+                         const Tensor& position_ids)
     : op_(op), rows_(input.size(0)), length_(input.size(1)), device_(input.device()) {
   if (attention_mask.defined()) {
     if (attention_mask.shape() != Dims{rows_, length_}) {
@@ -43,7 +43,7 @@ Layout::Layout(const char* op, const Tensor& input, const Tensor& attention_mask
 }
 
 // Padding starts nothing, whatever its place is said to be.
-void Layout::find_documents(const std::vector<bool>& shown) {
+void BatchLayout::find_documents(const std::vector<bool>& shown) {
   documents_.reserve(places_.size());
   for (std::int64_t row = 0; row < rows_; ++row) {
     starts_.emplace_back(row, 0);
@@ -62,11 +62,11 @@ void Layout::find_documents(const std::vector<bool>& shown) {
   }
 }
 
-Tensor Layout::on(Device device, const std::vector<std::int64_t>& by_position) const {
+Tensor BatchLayout::on(Device device, const std::vector<std::int64_t>& by_position) const {
   return from_vector(by_position, {rows_, length_}, {.device = device});
 }
 
-Tensor Layout::next_labels(const Tensor& labels) const {
+Tensor BatchLayout::next_labels(const Tensor& labels) const {
   constexpr std::int64_t kIgnored = -100;
   Tensor next = labels.slice(1, 1);
   if (keys.defined())
@@ -76,7 +76,7 @@ Tensor Layout::next_labels(const Tensor& labels) const {
   return where(numbers.slice(1, 1) != numbers.slice(1, 0, -1), kIgnored, next);
 }
 
-void Layout::drop_last_inputs() {
+void BatchLayout::drop_last_inputs() {
   if (keys.defined()) keys = keys.slice(3, 0, -1);
   std::size_t kept = 0;
   for (std::size_t i = 0; i < places_.size(); ++i) {
@@ -89,7 +89,7 @@ void Layout::drop_last_inputs() {
   --length_;
 }
 
-void Layout::check_context(std::int64_t context) const {
+void BatchLayout::check_context(std::int64_t context) const {
   if (length_ < 1 || (!is_given() && rows_ > 0 && length_ > context)) {
     fail("{}: the input has {} positions, and the model takes from 1 to {}", op_, length_, context);
   }
@@ -99,23 +99,23 @@ void Layout::check_context(std::int64_t context) const {
   }
 }
 
-bool Layout::has_only_short_documents() const {
+bool BatchLayout::has_only_short_documents() const {
   return std::ssize(starts_) > rows_ && *std::max_element(places_.begin(), places_.end()) <= 1;
 }
 
-bool Layout::starts_at_zero() const {
+bool BatchLayout::starts_at_zero() const {
   return std::all_of(starts_.begin(), starts_.end(), [&](const auto& start) {
     return places_[start.first * length_ + start.second] == 0;
   });
 }
 
-Tensor Layout::places() const {
+Tensor BatchLayout::places() const {
   if (is_given()) return on(device_, places_);
   const Tensor all = arange(length_, {.device = device_});
   return keys.defined() ? maximum(all - leading_padding(), 0) : all;
 }
 
-std::vector<std::int64_t> Layout::extents() const {
+std::vector<std::int64_t> BatchLayout::extents() const {
   std::vector<std::int64_t> by_document(starts_.size());
   for (std::size_t i = 0; i < places_.size(); ++i) {
     by_document[documents_[i]] = std::max(by_document[documents_[i]], places_[i] + 1);
@@ -125,17 +125,17 @@ std::vector<std::int64_t> Layout::extents() const {
   return all;
 }
 
-Tensor Layout::leading_padding() const {
+Tensor BatchLayout::leading_padding() const {
   if (!keys.defined()) return full({}, 0, {.device = device_});
   return keys.flatten(1).to(DType::Int64).argmax(1).unsqueeze(1);
 }
 
-AttentionOptions Layout::sight() const {
+AttentionOptions BatchLayout::sight() const {
   return {.attn_mask = keys,
           .segment_ids = std::ssize(starts_) > rows_ ? on(Device::cpu(), documents_) : Tensor()};
 }
 
-FirstTokens Layout::first_tokens() const {
+FirstTokens BatchLayout::first_tokens() const {
   if (std::ssize(starts_) > rows_) {
     std::vector<std::int64_t> indices;
     indices.reserve(starts_.size());
@@ -146,7 +146,7 @@ FirstTokens Layout::first_tokens() const {
   return {.marks = (leading_padding() == arange(length_, {.device = device_})).unsqueeze(2)};
 }
 
-Tensor Layout::sum_by_document(const Tensor& numbers) const {
+Tensor BatchLayout::sum_by_document(const Tensor& numbers) const {
   if (std::ssize(starts_) <= rows_) return numbers.sum(1);
   const Tensor sums = zeros(starts_.size(), {.dtype = numbers.dtype(), .device = device_});
   return index_add(sums, 0, on(device_, documents_).flatten(), numbers.flatten());

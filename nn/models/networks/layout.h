@@ -18,11 +18,11 @@ struct FirstTokens {
 };
 
 /// How the positions of a batch make up documents. A row is one, unless `position_ids` start again.
-class Layout {
+class BatchLayout {
  public:
   /// For an input of [batch, positions, ...]. Errors name `op`.
-  Layout(const char* op, const Tensor& input, const Tensor& attention_mask,
-         const Tensor& position_ids);
+  BatchLayout(const char* op, const Tensor& input, const Tensor& attention_mask,
+              const Tensor& position_ids);
 
   /// The labels that the positions but the last predict: no document's first token is among them.
   Tensor next_labels(const Tensor& labels) const;

@@ -223,7 +223,7 @@ std::string Llama::own_name(const std::string& stored) const {
 
 const char* Llama::architecture() const { return variant_->architecture; }
 
-Tensor Llama::hidden(const Tensor& input, const Layout& layout,
+Tensor Llama::hidden(const Tensor& input, const BatchLayout& layout,
                      std::vector<Tensor>* earlier) const {
   Tensor y = embeddings_of(input);
   // Only distances matter, so rows with padding before them can share their angles with the rest.

@@ -19,7 +19,7 @@ class Llama final : public Decoder {
   void visit(nn::Visitor& visitor) override;
   std::unique_ptr<Network> copy() const override { return std::make_unique<Llama>(*this); }
   std::vector<Projection*> projections() override;
-  Tensor hidden(const Tensor& input, const Layout& layout,
+  Tensor hidden(const Tensor& input, const BatchLayout& layout,
                 std::vector<Tensor>* earlier) const override;
 
  private:

@@ -23,7 +23,7 @@ class Network : public nn::Module {
   /// One that shares the parameters.
   virtual std::unique_ptr<Network> copy() const = 0;
   /// From an input to the last hidden state. `earlier`, unless it is null, gets each block's input.
-  virtual Tensor hidden(const Tensor& input, const Layout& layout,
+  virtual Tensor hidden(const Tensor& input, const BatchLayout& layout,
                         std::vector<Tensor>* earlier) const = 0;
   /// The linear layers of the blocks, and of a pooler.
   virtual std::vector<Projection*> projections() = 0;
@@ -53,8 +53,8 @@ class Network : public nn::Module {
   /// Throws unless x is hidden states of [batch, positions].
   void check_hidden(const char* op, const Tensor& x) const;
   /// Checks the arguments of a forward pass.
-  Layout layout_of(const char* op, const Tensor& input, const Tensor& attention_mask,
-                   const Tensor& position_ids, const Tensor& token_type_ids = {}) const;
+  BatchLayout layout_of(const char* op, const Tensor& input, const Tensor& attention_mask,
+                        const Tensor& position_ids, const Tensor& token_type_ids = {}) const;
   /// Each document's first hidden state: [documents, 1, width].
   Tensor first_tokens(const char* op, const Tensor& hidden, const Tensor& attention_mask,
                       const Tensor& position_ids) const;
