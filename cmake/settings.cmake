@@ -42,16 +42,17 @@ function(shardgrad_hasten target)
     endif()
   endforeach()
 
-  # The test programs share one header, which also has the library's and Catch2's.
+  list(REMOVE_DUPLICATES units)
+  list(LENGTH units count)
+
+  # The test programs of several files share one header, which also has the library's and Catch2's.
   get_target_property(libraries ${target} LINK_LIBRARIES)
   if(TARGET shardgrad_test_header AND shardgrad_test_support IN_LIST libraries AND
-     type STREQUAL EXECUTABLE)
+     type STREQUAL EXECUTABLE AND count GREATER 1)
     target_precompile_headers(${target} REUSE_FROM shardgrad_test_header)
     return()
   endif()
 
-  list(REMOVE_DUPLICATES units)
-  list(LENGTH units count)
   if(NOT SHARDGRAD_PRECOMPILE OR count LESS 4)  # too few to repay it
     return()
   endif()

@@ -88,10 +88,11 @@ std::vector<std::int64_t> CausalLM::generate(const std::vector<std::int64_t>& pr
 std::vector<std::vector<std::int64_t>> CausalLM::generate_batch(
     const std::vector<std::vector<std::int64_t>>& prompts, const GenerateOptions& options,
     const std::function<void(std::size_t, std::int64_t)>& on_token) const {
-  if (options.on_token)
+  if (options.on_token) {
     fail(
         "generate_batch: the options' on_token cannot tell the prompts apart; pass the third "
         "argument");
+  }
   return detail::generate(decoder(network()), prompts, options, on_token);
 }
 

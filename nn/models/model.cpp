@@ -1,6 +1,7 @@
 #include "shardgrad/nn/models/model.h"
 
 #include "shardgrad/nn/models/lora/adapted.h"
+#include "shardgrad/nn/models/lora/peft_folder.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::models {

@@ -57,13 +57,15 @@ void Encoder::add_example(const Record& record) {
   std::vector<bool> given(ids.size());  // after the prompt
   for (std::size_t i = 1; i < segments.size(); ++i) {
     const Ids more = language_.encode_completion(segments[i - 1].text, segments[i].text);
-    if (more.empty() && segments[i].train)
+    if (more.empty() && segments[i].train) {
       refuse("{}: the tokenizer has no token for the completion", place);
+    }
     ids.insert(ids.end(), more.begin(), more.end());
     given.resize(ids.size(), !segments[i].train);
   }
-  if (ends && !language_.model.config().eos_token_ids.empty() && !language_.is_ended(ids))
+  if (ends && !language_.model.config().eos_token_ids.empty() && !language_.is_ended(ids)) {
     ids.push_back(language_.separator());
+  }
   require_vectors(ids, language_.model, language_.tokenizer, place);
   for (std::size_t i = 0; i < given.size(); ++i) {
     if (given[i]) ids[i] = ~ids[i];

@@ -51,8 +51,9 @@ std::string string_at(const Fields& fields, const std::string& key, const std::s
 }
 
 Segment segment_of(const Json& item, const std::string& place) {
-  if (!item.is_object())
+  if (!item.is_object()) {
     refuse(R"({}: it is {:.40}; give {{"text": "...", "train": true}})", place, item.dump());
+  }
   const Fields fields = fields_of(item, place);
   std::string text = string_at(fields, "text", place);
   if (!fields.contains("train")) refuse("{}: there is no 'train'; give true or false", place);
@@ -70,8 +71,9 @@ std::vector<Segment> segments_of(const Json& list, const std::string& place) {
     if (next.train != segments.back().train) segments.push_back({"", next.train});
     segments.back().text += next.text;
   }
-  if (segments.size() == 1)
+  if (segments.size() == 1) {
     refuse("{}: no segment has text to train on; mark one, or remove the line", place);
+  }
   return segments;
 }
 
@@ -79,8 +81,9 @@ std::vector<Segment> segments_of(const Json& list, const std::string& place) {
 bool has_key(std::string_view line, int level, bool (*wanted)(const std::string&)) {
   bool found = false;
   const auto look = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth == level && event == Json::parse_event_t::key)
+    if (depth == level && event == Json::parse_event_t::key) {
       found = found || wanted(known_key(parsed.get<std::string>()));
+    }
     return depth <= level;
   };
   std::ignore = Json::parse(line, look, false);
@@ -155,8 +158,9 @@ void RecordReader::read_line(std::string_view line) {
   if (line.empty()) return;
   const bool is_list = is_list_of_segments(line);
   if (line.starts_with('[') && !is_list &&
-      has_key(line, 2, [](const std::string& key) { return key == "role"; }))
+      has_key(line, 2, [](const std::string& key) { return key == "role"; })) {
     refuse_chat("role", place);
+  }
   if ((line.starts_with('[') && !is_list) || line == "{") {
     refuse(
         "{}: a line must be one whole object, or a list of segments with 'train'; convert the "

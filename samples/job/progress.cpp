@@ -31,8 +31,9 @@ int terminal_columns() {
   const std::string theirs = fmt::format("/proc/{}/fd/1", getppid());
   if (!std::filesystem::is_character_file(theirs, unknown) ||
       std::filesystem::read_symlink(theirs, unknown) ==
-          std::filesystem::read_symlink("/proc/self/fd/1", unknown))
+          std::filesystem::read_symlink("/proc/self/fd/1", unknown)) {
     return 0;
+  }
   const int output = open(theirs.c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
   if (output < 0) return 0;
   const int columns = isatty(output) != 0 ? columns_of(output) : 0;

@@ -100,8 +100,9 @@ void continue_all(const LanguageModel& language, std::span<const Prompt> prompts
 
 void generate(const Flags& flags, const Settings& s, sg::World& world) {
   if (flags.given("--adapter") && s.adapter.empty()) refuse("--adapter is empty; give a folder");
-  if (flags.given("--prompts") && flags.given("--prompt"))
+  if (flags.given("--prompts") && flags.given("--prompt")) {
     refuse("give --prompt or --prompts, not both");
+  }
   if (s.top_p == 0) refuse("--top-p is 0, which leaves no token; raise it");
   const sg::DType dtype = s.dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
   LanguageModel language = LanguageModel::from_pretrained(s.model, {.dtype = dtype});

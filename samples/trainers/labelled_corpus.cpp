@@ -17,8 +17,9 @@ std::map<std::string, std::int64_t> places_of(const std::vector<std::string>& cl
                                               bool by_number_too) {
   std::map<std::string, std::int64_t> known;
   for (std::int64_t i = 0; i < std::ssize(classes); ++i) known.emplace(classes[i], i);
-  for (std::int64_t i = 0; by_number_too && i < std::ssize(classes); ++i)
+  for (std::int64_t i = 0; by_number_too && i < std::ssize(classes); ++i) {
     known.emplace(std::to_string(i), i);
+  }
   return known;
 }
 

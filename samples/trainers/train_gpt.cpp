@@ -77,8 +77,9 @@ TokenFile read_tokens(const LanguageModel& language, const RunIdentity& begun, c
 
 void require_enough(const Corpus& training, const Corpus& held_out, const Settings& s) {
   if (training.items() == 0) refuse("--hold-out {} leaves nothing to train on", s.hold_out);
-  if (!s.eval_data.empty() && held_out.size() == 0)
+  if (!s.eval_data.empty() && held_out.size() == 0) {
     refuse("{} is too short: it has one token, and none to predict", s.eval_data);
+  }
   if (s.eval_every > 0 && held_out.size() == 0) {
     refuse("nothing of {} is held out for --eval-every; raise --hold-out", s.data);
   }
@@ -205,8 +206,9 @@ void keep_tokens(const TokenFile& tokens, const fs::path& path) {
 void run(const Flags& flags, Settings s, sg::World& world) {
   const std::optional<sg::models::LoraOptions> adapter = s.lora.options(flags);
   if (!s.eval_data.empty()) {
-    if (flags.given("--hold-out") && s.hold_out > 0)
+    if (flags.given("--hold-out") && s.hold_out > 0) {
       refuse("give --eval-data or --hold-out, not both");
+    }
     s.hold_out = 0;
   }
   sg::manual_seed(s.seed);
@@ -217,8 +219,9 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
   // Dropout's masks follow the layout, so a run keeps the one that it began with.
   const bool notes_packing = begun.empty() || begun.contains("--packing");
-  if (!begun.empty() && !flags.given("--packing"))
+  if (!begun.empty() && !flags.given("--packing")) {
     s.packing = notes_packing ? begun.at("--packing") : "off";
+  }
   language.framing = Framing(language.tokenizer, !has_current_rules(begun));
   const TokenFile tokens = read_tokens(language, begun, s, world);
   s.seq_len = sequence_length(flags, s.seq_len, tokens, model.config());
@@ -228,8 +231,9 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   }
   Corpus training = corpus_of(tokens, s.data, s.seq_len, s.reading, world);
   std::optional<TokenFile> separate;
-  if (!s.eval_data.empty())
+  if (!s.eval_data.empty()) {
     separate = tokenise(s.eval_data, s.reading.data_format(), language, {}, world);
+  }
   const Corpus held_out = separate ? corpus_of(*separate, s.eval_data, s.seq_len, s.reading, world)
                                    : training.hold_out(s.hold_out);
   require_enough(training, held_out, s);

@@ -187,8 +187,9 @@ void TrainingSettings::check(const Flags& flags) const {
   if (flags.given("--eval-data") && eval_data.empty()) refuse("--eval-data is empty; give a file");
   for (const auto& [flag, file] :
        {std::pair("--data", data), std::pair("--eval-data", eval_data)}) {
-    if (std::error_code absent; fs::equivalent(metrics, file, absent))
+    if (std::error_code absent; fs::equivalent(metrics, file, absent)) {
       refuse("--metrics is the file of {}, which would be lost; choose another", flag);
+    }
   }
 }
 

@@ -55,8 +55,9 @@ TEST_CASE("each prompt of a batch gets the tokens that it gets alone") {
   const auto model =
       CausalLM::from_pretrained(folder.path(), {.dtype = sg::DType::Float64, .recompute = true});
   std::vector<Ids> prompts;
-  for (const int size : {9, 1, 60, 30, 9, 44})
+  for (const int size : {9, 1, 60, 30, 9, 44}) {
     prompts.push_back(sg::randint(0, 360, size).to_vector<std::int64_t>());
+  }
   GenerateOptions options{.max_new_tokens = 30,
                           .temperature = GENERATE(0.0, 0.3),
                           .seed = 3,
@@ -68,8 +69,9 @@ TEST_CASE("each prompt of a batch gets the tokens that it gets alone") {
   const std::vector<Ids> drawn = model.generate_batch(
       prompts, options, [&](std::size_t prompt, std::int64_t id) { told[prompt].push_back(id); });
   CHECK(told == drawn);
-  for (std::size_t i = 0; i < prompts.size(); ++i)
+  for (std::size_t i = 0; i < prompts.size(); ++i) {
     CHECK(drawn[i] == model.generate(prompts[i], options));
+  }
 }
 
 TEST_CASE("a batch of prompts multiplies no padding") {

@@ -50,8 +50,9 @@ TEST_CASE("a language model gives packed documents what it gives them apart", "[
   const Documents documents = documents_of({3 + world().rank(), 49, 2, 17}, world().rank());
   const sg::Tensor ids = sg::cat(documents, 1);
   Documents apart;
-  for (const sg::Tensor& one : documents)
+  for (const sg::Tensor& one : documents) {
     apart.push_back(-model.loss(one, one, {.reduction = sg::Reduction::Sum}));
+  }
   check_to_second_order(model.sequence_log_probs(ids, ids, {}, places_of(documents)),
                         sg::stack(apart), model.parameters());
   CHECK(distance(model.loss(ids, ids, {.position_ids = places_of(documents)}),

@@ -34,8 +34,9 @@ std::vector<Json> conversations() {
 /// With both spellings of a line.
 std::string lines_of(const std::vector<Json>& all) {
   std::string lines;
-  for (std::size_t i = 0; i < all.size(); ++i)
+  for (std::size_t i = 0; i < all.size(); ++i) {
     lines += (i % 2 == 0 ? all[i] : Json{{"segments", all[i]}}).dump() + "\n";
+  }
   return lines;
 }
 
@@ -99,8 +100,9 @@ TEST_CASE("a bad segment is named with its line, before any training") {
     std::string found;
     samples::RecordReader("f", [&](const samples::Record& record) {
       found = record.text;
-      for (const auto& segment : record.segments)
+      for (const auto& segment : record.segments) {
         found += (segment.train ? ">" : "<") + segment.text;
+      }
     }).feed("\n" + line + "\n");
     return found;
   };
@@ -161,6 +163,13 @@ TEST_CASE("--eval-data is tested on, and each line of the metrics has its step, 
   CHECK(steps == std::vector{1, 2, 2, 3, 3});
   CHECK(sg::read_header(place / "run/adapter_model.safetensors")
             .shapes.contains("base_model.model.lm_head.weight"));
+}
+
+TEST_CASE("mpirun in a terminal shows a bar, with the time left") {
+  const Workplace place;
+  REQUIRE(Workplace::succeeds(place.start(kTune + "--data text --seq-len 8 --steps 2", 2, true)));
+  CHECK(place.said("##] 2/2  loss"));
+  CHECK(place.said("0:00 left"));
 }
 
 TEST_CASE("the classifier takes BERT and RoBERTa, and tests on the classes that it trains") {

@@ -11,8 +11,10 @@ inline std::int64_t multiplications_of(shardgrad::detail::FunctionRef<void()> wo
   struct Counter final : PinWatcher {
     void pinning(std::string_view op, std::span<const Use> uses,
                  sg::detail::Work /*work*/) override {
-      if ((op != "linear" && op != "matmul") || uses.size() != 3 || uses[2].access != Access::Write)
+      if ((op != "linear" && op != "matmul") || uses.size() != 3 ||
+          uses[2].access != Access::Write) {
         return;
+      }
       count += uses[2].array->size() * uses[0].array->shape.back();
     }
 

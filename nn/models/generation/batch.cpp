@@ -25,8 +25,9 @@ CachedBatch::CachedBatch(const Decoder& decoder,
   const std::int64_t longest = *std::max_element(lengths_.begin(), lengths_.end());
   Ids sources;
   for (std::size_t row = 0; row < texts.size(); ++row) {
-    for (std::int64_t back = longest - 1; back >= 0; --back)
+    for (std::int64_t back = longest - 1; back >= 0; --back) {
       sources.push_back(lasts[row] - std::min(back, lengths_[row] - 1));
+    }
   }
   const Tensor index = on_device(sources, {std::ssize(texts), longest});
   for (KvCache& cache : caches_) cache.unpack(index);

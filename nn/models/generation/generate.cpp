@@ -108,8 +108,9 @@ std::vector<Ids> generate(const Decoder& decoder, const std::vector<Ids>& prompt
 
   std::vector<Ids> drawn;
   drawn.reserve(texts.size());
-  for (const Continuation& one : texts)
+  for (const Continuation& one : texts) {
     drawn.emplace_back(one.ids.end() - one.drawn, one.ids.end());
+  }
   return drawn;
 }
 

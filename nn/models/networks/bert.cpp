@@ -90,14 +90,16 @@ Bert::Bert(const BertVariant& variant, const Settings& settings, Role role,
       positions_(config_.max_position_embeddings, config_.hidden_size),
       norm_(new_norm()) {
   const double deviation = settings.positive("initializer_range", 0.02);
-  for (const nn::Embedding& table : {tokens_, positions_})
+  for (const nn::Embedding& table : {tokens_, positions_}) {
     nn::init::normal_(table.weight, 0, deviation);
+  }
   for (std::int64_t i = 0; i < config_.num_hidden_layers; ++i) blocks_.emplace_back(*this);
   if (variant.name != BertVariant::DistilBert) {
     token_types_ = settings.size("type_vocab_size", 2);
     nn::init::normal_(types_.emplace(token_types_, config_.hidden_size).weight, 0, deviation);
-    if (variant.name == BertVariant::Bert || role == Role::Encoder)
+    if (variant.name == BertVariant::Bert || role == Role::Encoder) {
       pooler_ = new_projection(config_.hidden_size, config_.hidden_size);
+    }
   }
   if (variant.name == BertVariant::Roberta) config_.max_position_embeddings -= *padding_ + 1;
   finish(options.dtype);
@@ -186,8 +188,9 @@ Weights Bert::weights_in(const std::filesystem::path& folder, bool head, bool po
   return {folder / kWeightsFile, "pytorch_model.bin",
           [head, pooler, variant = variant_, before = prefix()](const std::string& stored) {
             const std::string name = variant->plain_name(stored);
-            if (name.starts_with("classifier.") || name.starts_with("pre_classifier."))
+            if (name.starts_with("classifier.") || name.starts_with("pre_classifier.")) {
               return head ? name : "";
+            }
             return name.empty() || (!pooler && name.starts_with("pooler.")) ? "" : before + name;
           }};
 }
@@ -199,8 +202,9 @@ Tensor Bert::position_vectors(const Tensor& input, const BatchLayout& layout) co
     fail("{}: a text's position_ids must start at 0, to which the model adds RoBERTa's own offset",
          layout.op());
   }
-  if (layout.is_given() || input.dtype() != DType::Int64)
+  if (layout.is_given() || input.dtype() != DType::Int64) {
     return positions_(layout.places() + (*padding_ + 1));
+  }
   const Tensor counts =
       logical_and(input != *padding_,
                   arange(input.size(1), {.device = input.device()}) >= layout.leading_padding());

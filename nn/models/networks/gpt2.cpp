@@ -130,8 +130,9 @@ Tensor Gpt2::hidden(const Tensor& input, const BatchLayout& layout,
   Tensor y = embeddings_of(input);
   y = dropout(y + positions_(layout.places()), embedding_dropout_, is_training());
   const AttentionOptions sight = layout.sight();
-  for (std::size_t i = 0; i < blocks_.size(); ++i)
+  for (std::size_t i = 0; i < blocks_.size(); ++i) {
     y = run(blocks_[i], y, earlier, sight, layout.cache(i));
+  }
   return norm_(y);
 }
 

@@ -69,8 +69,9 @@ Tensor BatchLayout::on(Device device, const std::vector<std::int64_t>& by_positi
 Tensor BatchLayout::next_labels(const Tensor& labels) const {
   constexpr std::int64_t kIgnored = -100;
   Tensor next = labels.slice(1, 1);
-  if (keys.defined())
+  if (keys.defined()) {
     next = where(arange(length_ - 1, {.device = device_}) < leading_padding(), kIgnored, next);
+  }
   if (std::ssize(starts_) <= rows_) return next;
   const Tensor numbers = on(device_, documents_);
   return where(numbers.slice(1, 1) != numbers.slice(1, 0, -1), kIgnored, next);

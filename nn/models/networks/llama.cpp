@@ -231,8 +231,9 @@ Tensor Llama::hidden(const Tensor& input, const BatchLayout& layout,
       layout.is_given() ? rotary_.angles(y, layout.places().unsqueeze(1), layout.extents())
                         : rotary_.angles(y);
   const AttentionOptions sight = layout.sight();
-  for (std::size_t i = 0; i < blocks_.size(); ++i)
+  for (std::size_t i = 0; i < blocks_.size(); ++i) {
     y = run(blocks_[i], y, earlier, sight, angles, layout.cache(i));
+  }
   return norm_(y);
 }
 

@@ -61,8 +61,9 @@ void Network::check_input(const char* op, const Tensor& x) const {
 }
 
 void Network::check_hidden(const char* op, const Tensor& x) const {
-  if (array_of(op, x).dtype() == dtype() && x.dim() == 3 && x.size(2) == config_.hidden_size)
+  if (array_of(op, x).dtype() == dtype() && x.dim() == 3 && x.size(2) == config_.hidden_size) {
     return;
+  }
   fail("{}: the hidden states are {} of {}, and must be {} of [batch, positions, {}]", op,
        x.dtype(), x.shape(), dtype(), config_.hidden_size);
 }
@@ -72,8 +73,9 @@ BatchLayout Network::layout_of(const char* op, const Tensor& input, const Tensor
   check_input(op, input);
   BatchLayout layout(op, input, attention_mask, position_ids);
   layout.check_context(config_.max_position_embeddings);
-  if (token_type_ids.defined() && token_types_ == 0)
+  if (token_type_ids.defined() && token_types_ == 0) {
     fail("{}: {} takes no token_type_ids", op, config_.model_type);
+  }
   if (token_types_ > 0 && layout.has_only_short_documents()) {
     fail(
         "{}: the position_ids are all 0 or 1, as token_type_ids are; those are the fourth argument",
@@ -91,16 +93,19 @@ Tensor Network::first_tokens(const char* op, const Tensor& hidden, const Tensor&
 }
 
 void Network::resize_vocabulary(const char* op, std::int64_t size) {
-  if (size < 1 || size > kMostSize)
+  if (size < 1 || size > kMostSize) {
     fail("{}: the size is {}, and must be from 1 to {}", op, size, kMostSize);
+  }
   const std::int64_t old = config_.vocab_size;
   if (size == old) return;
-  if (padding_ >= size && padding_ < old)
+  if (padding_ >= size && padding_ < old) {
     fail("{}: {} tokens would leave out the pad_token_id, {}", op, size, *padding_);
+  }
   const NoGrad unrecorded;
   const auto resized = [&](const Tensor& rows) {
-    if (rows.is_sharded())
+    if (rows.is_sharded()) {
       fail("{}: the vocabulary cannot change once it is sharded; call this before shard", op);
+    }
     const Tensor all = size < old
                            ? rows.slice(0, 0, size).clone()
                            : cat({rows, rows.mean(0, true).expand({size - old, rows.size(1)})});

@@ -62,8 +62,9 @@ sg::Parameters probe_encoder(const fs::path& folder, const Rows& rows, const fs:
   const sg::NoGrad unrecorded;
   const Tensor mask = rows.inputs["mask"][0], last = model(rows.inputs["ids"][0], mask);
   sg::Parameters results{{"encoded", last * mask.unsqueeze(-1)}};
-  if (model.parameters().contains("pooler.dense.bias"))
+  if (model.parameters().contains("pooler.dense.bias")) {
     results.add("pooled", model.pooler_output(last, mask));
+  }
   return results;
 }
 

@@ -41,12 +41,13 @@ class Workplace : public Scratch {
   bool said(const std::string& part) const { return read("out").find(part) != std::string::npos; }
 
   /// Starts a sample, whose standard output and error go to the files "out" and "err".
-  pid_t start(const std::string& command, int ranks = 1) const {
+  pid_t start(const std::string& command, int ranks = 1, bool in_terminal = false) const {
     std::string shell = "sh", flag = "-c";
-    std::string line =
-        fmt::format("cd '{}' && exec {} '{}'/{} >out 2>err", path(),
-                    ranks > 1 ? fmt::format("'{}' -n {}", SHARDGRAD_MPIRUN, ranks) : "",
-                    SHARDGRAD_BIN_DIR, command);
+    std::string line = fmt::format(
+        "{} '{}'/{}", ranks > 1 ? fmt::format("'{}' -n {}", SHARDGRAD_MPIRUN, ranks) : "",
+        SHARDGRAD_BIN_DIR, command);
+    if (in_terminal) line = fmt::format("script -qec \"{}\" /dev/null </dev/null", line);
+    line = fmt::format("cd '{}' && exec {} >out 2>err", path(), line);
     std::array<char*, 4> arguments{shell.data(), flag.data(), line.data(), nullptr};
     pid_t process = 0;
     REQUIRE(posix_spawnp(&process, "sh", nullptr, nullptr, arguments.data(), environ) == 0);
