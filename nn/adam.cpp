@@ -8,6 +8,7 @@
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/nn/optim/hyperparameter.h"
 #include "shardgrad/nn/optim/stepper.h"
+#include "shardgrad/runtime/memory/offloaded.h"
 #include "shardgrad/runtime/ranks/progress.h"
 
 namespace shardgrad::optim {
@@ -100,7 +101,8 @@ class Adam::Batching final : public KernelStepper {
     std::map<std::tuple<std::size_t, std::int64_t, DType, int>, std::vector<const Move*>> batches;
     for (const Move& move : moves) {
       const Device device = move.gradient.device();
-      if (!traits(device).batches) {
+      if (!traits(device).batches ||
+          on_disk(owners_of(move.gradient).local(move.gradient)) != nullptr) {
         KernelStepper::commit({&move, 1}, rule);
       } else {
         batches[{move.state->group, move.step, move.gradient.dtype(), device.index}].push_back(

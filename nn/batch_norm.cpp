@@ -1,6 +1,6 @@
 #include "shardgrad/nn/batch_norm.h"
 
-#include "shardgrad/autograd/engine/gradient_owners.h"
+#include "shardgrad/autograd/collectives/peers.h"
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/parts/batch_norm.h"
@@ -12,8 +12,8 @@ namespace shardgrad::nn {
 BatchNormNd::BatchNormNd(std::int64_t sides, std::int64_t num_features,
                          const BatchNormNdOptions& options)
     : sides_(sides), options_(options) {
-  if (const auto& peers = detail::GradientOwners::of(options.across)) {
-    layer_ = peers->number_layer();
+  if (const detail::Peers peers = detail::Peers::of(options.across)) {
+    layer_ = peers.job->number_layer();
   }
   if (options.affine) {
     weight = init::constant_(parameter(num_features), 1);

@@ -14,6 +14,7 @@
 #include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/autograd/writes/gradients.h"
 #include "shardgrad/autograd/writes/undo.h"
+#include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/nn/optim/line_search.h"
 #include "shardgrad/nn/optim/stored_curvature.h"
 #include "shardgrad/runtime/numbers/classify.h"
@@ -49,7 +50,7 @@ double norm_of(const Parameters& vector, double p) {
   Tensor own = zeros({}, {.dtype = DType::Float64, .device = tensors.front().device()});
   for (const Tensor& tensor : tensors) {
     if (!owners.replica(array_of(kLbfgs, tensor)).first()) continue;
-    const Tensor part = wrap(owners.local(array_of(kLbfgs, tensor))).norm(p);
+    const Tensor part = wrap(densified(owners.local(array_of(kLbfgs, tensor)))).norm(p);
     own = p == 1 ? own + part : maximum(own, part);
   }
   return from_each(owners, own).norm(p).item<double>();

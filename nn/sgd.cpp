@@ -22,7 +22,7 @@ class SGDStepper final : public KernelStepper {
  private:
   void reserve(const ParameterState& state, std::int64_t length) override {
     if (!needs_scratch(groups_[state.group])) return;
-    blocks_.reserve(length, widened(state.parameter.dtype()), state.parameter.device());
+    blocks_.reserve(length, {widened(state.parameter.dtype())}, state.parameter.device());
   }
 
   std::span<const SGDOptions> groups_;

@@ -19,6 +19,10 @@ struct MemoryStats {
 /// The figures of a device's allocator.
 MemoryStats memory_stats(Device device = default_device());
 
+/// The bytes that a device has in all. For the CPU that is the host's memory, or what a container
+/// allows of it, and its swap space.
+std::size_t memory_capacity(Device device = default_device());
+
 /// Starts the peak afresh from what is in use now.
 void reset_peak_memory(Device device = default_device());
 

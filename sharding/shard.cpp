@@ -4,7 +4,10 @@
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/files/backed.h"
 #include "shardgrad/kernels/calls/recipe.h"
+#include "shardgrad/runtime/memory/offloaded.h"
+#include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/sharding/offload/home.h"
 #include "shardgrad/sharding/tensors/shards.h"
 #include "shardgrad/sharding/units/plan.h"
 #include "shardgrad/sharding/world.h"
@@ -62,6 +65,25 @@ Meeting meeting_for(const Parameters& parameters, const ShardOptions& options, i
   return meeting.flag(has_files);
 }
 
+/// Null for the device's memory.
+std::shared_ptr<Home> home_for(const std::optional<Offload>& offload, Device device,
+                               Shards& shards) {
+  if (!offload) return nullptr;
+  if (!offload->folder) return device == Device::cpu() ? nullptr : Home::on_host(device);
+  // The others may be waiting for this rank's section, where no exception can reach them.
+  return Home::in_folder(*offload->folder, device, [&shards](const std::string& message) {
+    if (shards.size() > 1) shards.coordinator().ranks().end_job(message);
+    throw Error(message);
+  });
+}
+
+Array first_piece(const Storage& whole, const Unit& unit, std::size_t member) {
+  const Array borrowed = unit.frozen && unit.placement.home
+                             ? unit.placement.home->borrow(whole, unit.own_elements(member))
+                             : Array();
+  return borrowed.defined() ? borrowed : unit.new_piece("shard", member);
+}
+
 bool same(const std::optional<Recipe>& own, const Recipe& root) {
   return own && own->kind == root.kind && own->a == root.a && own->b == root.b &&
          own->key.seed == root.key.seed && own->key.sequence == root.key.sequence &&
@@ -110,10 +132,12 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
   std::vector<Part> parts;
   const bool has_files = shards.all_or_none(meeting_for(parameters, options, ranks.size()), [&] {
     check_shardable(parameters, world.device());
-    plan = plan_units(parameters, options, coordinator.everyone());
+    Placement placement = coordinator.everyone();
+    placement.home = home_for(options.offload, world.device(), shards);
+    plan = plan_units(parameters, options, placement);
     for (const auto& [tensor, unit, index] : newcomers) {
-      unit->members[index].set_piece(unit->new_piece("shard", index));
       const Storage& whole = *array_of("shard", tensor).storage;
+      unit->members[index].set_piece(first_piece(whole, *unit, index));
       recipes.push_back(recipe_of(whole));
       parts.push_back({&whole, unit->own_elements(index).begin, unit->members[index].piece()});
     }
@@ -128,6 +152,8 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
     if (has_files) read = read_backed_parts(shards, parts, plan.placement.replica());
     for (std::size_t i = 0; i < newcomers.size(); ++i) {
       const Array& array = array_of("shard", newcomers[i].tensor);
+      if (Offloaded* piece = offloaded(parts[i].place); piece != nullptr && !read[i])
+        piece->secure();
       if (recipes[i]) {
         generate(*recipes[i], parts[i].first, parts[i].place);
       } else if (!read[i] && reads_values(array, ranks.rank())) {

@@ -24,13 +24,16 @@ struct WorldStats {
 
   /// Those of the rounds that went on in the background, while this rank computed.
   std::uint64_t background_rounds = 0;
-  /// Sent to other ranks in gathers, reductions, `all_reduce` and `all_gather`. For NCCL, which
+  /// Sent to other ranks in gathers, reductions, and the collectives of tensors. For NCCL, which
   /// does not say, it is what a ring would send.
   std::uint64_t sent_bytes = 0;
   /// Spent waiting for a round to end, which is mostly for slower ranks.
   double round_wait_seconds = 0;
   /// Spent waiting for those bytes. On a GPU it is the stream that waits, and this stays near 0.
   double transfer_wait_seconds = 0;
+  /// Of this rank's shards, in the host's memory or in a folder. A frozen weight that is read from
+  /// its own file does not count.
+  std::size_t offloaded_bytes = 0;
 };
 
 }  // namespace shardgrad

@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "shardgrad/autograd/parameters.h"
 #include "shardgrad/autograd/ranks.h"
@@ -33,6 +34,16 @@ struct WorldOptions {
   std::optional<int> gpu{};
 };
 
+/// Where a rank keeps its shards in place of its device's memory.
+struct Offload {
+  /// The host's memory. On the CPU they are there anyway.
+  static Offload to_host() { return {}; }
+  /// A file in this folder, which must exist. The file has no name, and goes with the process.
+  static Offload to_folder(std::string path) { return {std::move(path)}; }
+
+  std::optional<std::string> folder{};  ///< None for the host's memory.
+};
+
 /// Options of `shard`. Each call has budgets of its own, which copies of its parameters share.
 struct ShardOptions {
   /// The most bytes that are gathered together, if the names allow; by default 32 MiB, or less if
@@ -48,10 +59,10 @@ struct ShardOptions {
   /// How many ranks in a row hold one copy of the parameters between them; by default all. It must
   /// divide the World's size. With 1, every rank has a copy, as in plain data parallelism.
   std::optional<int> group_size{};
+  /// Where the shards of the parameters lie, and those of their gradients, their optimizer's state
+  /// and their copies; by default on the device. Ranks may choose differently.
+  std::optional<Offload> offload{};
 };
-
-/// How `World::all_reduce` combines the ranks' tensors.
-enum class ReduceOp : std::uint8_t { Sum, Mean, Max, Min };
 
 /// The ranks of a job, and the owner of all their shards. One thread drives it.
 ///
@@ -92,6 +103,9 @@ class World {
   [[nodiscard]] Tensor all_gather(const Tensor& tensor);
   /// All its ranks, for an op such as `batch_norm`. Once the World has ended, that op throws.
   operator Ranks() const;
+
+  /// This rank's team, if the ranks are divided into runs of this size. It is no meeting.
+  Ranks team(int size) const;
 
  private:
   friend void shard(const Parameters& parameters, World& world, const ShardOptions& options);

@@ -1,5 +1,6 @@
 #include "shardgrad/autograd/engine/averaged_inputs.h"
 
+#include "shardgrad/autograd/collectives/reduce.h"
 #include "shardgrad/autograd/engine/origin.h"
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/engine/record.h"
@@ -32,7 +33,8 @@ void average_whole(GradientOwners& job, std::span<const Tensor> inputs, std::spa
                                        : wrap(filled(sizes.back(), 0, dtype, device)));
   }
   if (parts.empty()) return;
-  const Tensor mean = job.all_reduce(Meeting("the mean of grad"), cat(parts)) / job.size();
+  const Tensor mean =
+      sum_on_all(Peers::all_of(job), Meeting("the mean of grad"), cat(parts)) / job.size();
   parts = split_with_sizes(mean, sizes);
   auto part = parts.begin();
   for (std::size_t i = 0; i < inputs.size(); ++i) {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "shardgrad/autograd/engine/observer.h"
-#include "shardgrad/autograd/ranks.h"
 #include "shardgrad/autograd/tensor.h"
 #include "shardgrad/runtime/ranks/owners.h"
+#include "shardgrad/runtime/ranks/transport.h"
 
 namespace shardgrad::detail {
 
@@ -13,27 +13,25 @@ using Addend = FunctionRef<void(const Array& sum, bool fresh)>;
 /// The owners of a sharded tensor, which also keep sums over ranks, such as its gradient.
 class GradientOwners : public Owners {
  public:
-  struct Tally {
-    std::int64_t total = 0;
-    bool raised = false;     ///< Whether any rank raised the meeting's flag.
-    std::uint64_t call = 0;  ///< Tells this call from all others, and is the same on every rank.
-  };
-
-  /// Those who share an op's batch, or null for a rank alone.
-  static const std::shared_ptr<GradientOwners>& of(const Ranks& ranks) { return ranks.peers_; }
   /// A number for a new layer, which is the same on ranks that build the same layers. No meeting.
   virtual std::int64_t number_layer() = 0;
-  /// Adds up the owners' numbers, at that meeting. Only the hosts take part, so no device waits.
-  virtual Tally tally(const Meeting& meeting, std::int64_t own) = 0;
+  /// \name What collectives are made of. Every owner calls those that move anything, right after a
+  /// meeting.
+  /// @{
+  virtual Device device() const = 0;
+  virtual Communicator& hosts() = 0;
+  /// How many meetings there have been, which is the same on every rank.
+  virtual std::uint64_t meetings() const = 0;
+  virtual void transfer(std::initializer_list<Collective> collectives) = 0;
+  virtual void exchange(Team team, std::span<const Delivery> sends,
+                        std::span<const Delivery> receives) = 0;
+  /// @}
 
   /// Who hears of the nodes that involve their tensors.
   virtual NodeObserver& observer() = 0;
 
   /// Whether this thread may meet them, which it cannot once their World has ended.
   virtual bool can_meet() const = 0;
-  /// The differentiable sum of the owners' plain tensors, at that meeting.
-  virtual Tensor all_reduce(const Meeting& meeting, const Tensor& own) = 0;
-
   /// Waits until every rank is reading or at a meeting, and all sums are complete. No meeting.
   virtual void settle() = 0;
   /// The gradient of a parameter as of the last meeting or `settle`; undefined if it has none.

@@ -102,6 +102,8 @@ class Node : Immovable {
   /// Whether the derivative is a meeting, which a rank attends even with nothing to give. It then
   /// needs all that the node saved.
   bool meets = false;
+  /// Whether, besides, a replay meets the other ranks again, so that all have a twin of it.
+  bool repeats = false;
   /// Whether it picks some elements of its one input, and adds to just those of the gradient.
   bool picks = false;
   /// Whether its result is its one input, so that gradients may go straight to that.

@@ -16,6 +16,7 @@ std::shared_ptr<Node> node_for(const Op& op) {
   if (!op.form.meets && std::none_of(op.inputs.begin(), op.inputs.end(), wants_gradient)) return {};
   std::shared_ptr<Node> node = Node::make(op.name);
   node->meets = op.form.meets;
+  node->repeats = op.form.repeats;
   node->picks = op.form.picks;
   node->footprint = op.form.footprint;
   node->outlines.assign(op.form.outlines.begin(), op.form.outlines.end());

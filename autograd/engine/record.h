@@ -51,6 +51,7 @@ struct Form {
   /// As in `Node`. An op that meets has a node even if no input of this rank has a graph, since
   /// another rank's has.
   bool meets = false;
+  bool repeats = false;
   bool picks = false;
   std::span<const Array> outlines{};
 };

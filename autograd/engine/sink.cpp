@@ -82,7 +82,9 @@ void Sink::add_sharded(const Edge& edge, const Tensor& gradient) const {
   const Array piece = owners.local(array_of("backward", gradient));
   const Array total = owners.gradient(parameter);
   if (!total.defined()) {
-    return owners.set_gradient(parameter, copied(piece, widened(parameter.dtype())));
+    const Array first = owners.allocate_part(parameter, widened(parameter.dtype()));
+    assign(first, piece);
+    return owners.set_gradient(parameter, first);
   }
   accumulate(owners.local(total), piece, false);
   owners.written(total);

@@ -4,6 +4,7 @@
 #include "shardgrad/autograd/files/loading.h"
 #include "shardgrad/autograd/writes/update.h"
 #include "shardgrad/kernels/calls/deferred.h"
+#include "shardgrad/runtime/memory/offloaded.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -26,8 +27,12 @@ class FileSource final : public Source {
 
   /// Returns the part's checksum.
   std::uint64_t read(std::int64_t first, const Array& out) const {
-    return read_part(stored_, name_, first, out);
+    const bool stays = offloaded(out) != nullptr && !offloaded(out)->takes_room();
+    return stays ? read_checksum(stored_, {first, first + out.size()})
+                 : read_part(stored_, name_, first, out);
   }
+
+  StoredPart part(Range range, DType dtype) const { return {checkpoint_, name_, range, dtype}; }
 
   void verify(std::uint64_t checksum) const {
     if (stored_.digest.value_or(checksum) == checksum) return;
@@ -88,6 +93,21 @@ void back_by_file(const Parameters& tensors,
 }
 
 bool is_in_file(const Storage& storage) { return unread_file_of(storage) != nullptr; }
+
+std::optional<StoredPart> StoredPart::of(const Storage& whole, Range range) {
+  const FileSource* file = unread_file_of(whole);
+  return file != nullptr ? std::optional(file->part(range, whole.dtype())) : std::nullopt;
+}
+
+void StoredPart::read(std::int64_t first, std::span<std::byte> to) const {
+  read_elements(checkpoint_->tensors().at(name_), name_, range_.begin + first, dtype_, to);
+}
+
+void StoredPart::read_ahead() const {
+  const CheckpointReader::Stored& stored = checkpoint_->tensors().at(name_);
+  const std::size_t size = element_size(*encoding_named(stored.entry.dtype));
+  stored.file->read_ahead(stored.offset + range_.begin * size, range_.size() * size);
+}
 
 std::vector<bool> read_backed_parts(Owners& owners, std::span<const Part> parts, Replica replica) {
   std::vector<std::uint64_t> unread;

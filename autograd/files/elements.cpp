@@ -79,7 +79,8 @@ void transcode_floats(std::byte* out, Encoding to, std::span<const std::byte> in
     std::memcpy(static_cast<void*>(&stored), &in[i * sizeof(From)], sizeof(From));
     const auto value = static_cast<Native<From>>(stored);
     const auto result = static_cast<To>(static_cast<Native<To>>(value));
-    if (is_infinite(static_cast<Native<To>>(result)) && !is_infinite(value)) {
+    constexpr bool kHoldsAll = sizeof(To) > sizeof(From);
+    if (!kHoldsAll && is_infinite(static_cast<Native<To>>(result)) && !is_infinite(value)) {
       fail("'{}' holds {}, which is too large for {}; use a wider type", name, value, to);
     }
     std::memcpy(out + i * sizeof(To), &result, sizeof(To));

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <sys/xattr.h>
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
@@ -112,6 +113,15 @@ void copy_access(const std::string& model, const std::string& path) {
 void Descriptor::reset(int value) {
   if (value_ >= 0) ::close(value_);
   value_ = value;
+}
+
+// Linux cuts each piece of advice down to its own limit for reading ahead, by default this.
+void Descriptor::read_ahead(std::uint64_t offset, std::uint64_t bytes) const {
+  constexpr std::uint64_t kAtOnce = 128 << 10;
+  for (std::uint64_t done = 0; done < bytes; done += kAtOnce) {
+    ::posix_fadvise(value_, static_cast<off_t>(offset + done),
+                    static_cast<off_t>(std::min(kAtOnce, bytes - done)), POSIX_FADV_WILLNEED);
+  }
 }
 
 // Without O_NONBLOCK, opening a pipe would wait for a writer.

@@ -19,6 +19,9 @@ class Descriptor : Immovable {
   int get() const { return value_; }
   void reset(int value);
 
+  /// Has the system start to fetch a range into its cache. It may block while the disk is busy.
+  void read_ahead(std::uint64_t offset, std::uint64_t bytes) const;
+
  private:
   int value_;
 };
@@ -39,6 +42,11 @@ class InputFile : Immovable {
   void read(std::uint64_t offset, std::span<std::byte> to) const;
   std::string read(std::uint64_t offset, std::size_t bytes) const;
   std::string read_all() const { return read(0, size_); }
+  /// See `Descriptor::read_ahead`.
+  void read_ahead(std::uint64_t offset, std::uint64_t bytes) const {
+    descriptor_.read_ahead(offset, bytes);
+  }
+
   /// Gives up the descriptor. Each later read opens the path again, and throws if that is another
   /// file.
   void close() { descriptor_.reset(-1); }

@@ -45,7 +45,7 @@ Loading::Loading(const Match& match, std::size_t& room) : match_(match) {
 
   // Initial values that were never computed need not be now.
   takes_room_ = target.whole() && is_deferred(*target.storage);
-  if (!takes_room_ && !target.storage->sharded()) secure_for_write("load", target);
+  if (!takes_room_) secure_for_write("load", target);
   if (takes_room_ || !target.dense()) {
     room_ = Array::empty("load", target.shape, target.dtype(), target.device());
     checksum_ = read_part(*match.stored, match.item->name, 0, room_.flat());
@@ -110,6 +110,25 @@ std::uint64_t read_part(const Stored& stored, std::string_view name, std::int64_
                       upload(out.sliced(0, done, static_cast<std::int64_t>(count)),
                              converted.data());
                     });
+}
+
+void read_elements(const Stored& stored, std::string_view name, std::int64_t first, DType dtype,
+                   std::span<std::byte> out) {
+  const Encoding from = *encoding_named(stored.entry.dtype);
+  const Encoding to = encoding_of(dtype);
+  const std::uint64_t start = stored.offset + first * element_size(from);
+  if (from == to && is_floating(dtype)) return stored.file->read(start, out);
+  const std::size_t count = out.size() / element_size(to);
+  std::vector<std::byte> block;
+  for (std::size_t done = 0; done < count; done += kBlockElements) {
+    block.resize(std::min(count - done, kBlockElements) * element_size(from));
+    stored.file->read(start + done * element_size(from), block);
+    transcode(&out[done * element_size(to)], to, block, from, name);
+  }
+}
+
+std::uint64_t read_checksum(const Stored& stored, Range range) {
+  return read_range(stored, range, &drop);
 }
 
 std::uint64_t read_checksum(const Stored& stored) {

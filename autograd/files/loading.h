@@ -34,7 +34,12 @@ class Loading {
 std::uint64_t read_part(const CheckpointReader::Stored& stored, std::string_view name,
                         std::int64_t first, const Array& out);
 
-/// The checksum of a whole tensor, from the file.
+/// Fills the host's memory with them instead, and takes no checksum.
+void read_elements(const CheckpointReader::Stored& stored, std::string_view name,
+                   std::int64_t first, DType dtype, std::span<std::byte> out);
+
+/// The checksum of some of a tensor's elements, or of all, from the file.
+std::uint64_t read_checksum(const CheckpointReader::Stored& stored, Range range);
 std::uint64_t read_checksum(const CheckpointReader::Stored& stored);
 
 }  // namespace shardgrad::detail

@@ -3,10 +3,9 @@
 #include "shardgrad/autograd/ops/attention.h"
 
 #include "shardgrad/autograd/forward/level.h"
+#include "shardgrad/autograd/ops/attention/across.h"
 #include "shardgrad/autograd/ops/attention/fused.h"
-#include "shardgrad/autograd/ops/attention/tiled.h"
 #include "shardgrad/autograd/ops/view.h"
-#include "shardgrad/autograd/random/keys.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/runtime/memory/external.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -111,38 +110,32 @@ void check_options(const AttentionOptions& options, const Dims& scores) {
   }
 }
 
-/// The ids as [batch..., positions].
-Tensor segments_by_row(const Tensor& ids, const Dims& batch, const AttentionShape& shape) {
-  if (shape.queries != shape.keys) {
-    fail("{}: segments need as many keys as queries, not {} and {}", kAttention, shape.keys,
-         shape.queries);
+/// The ids of [batch..., positions].
+std::vector<std::int64_t> segments_by_row(const Tensor& ids, const Dims& batch,
+                                          std::int64_t queries, std::int64_t keys) {
+  if (!ids.defined()) return {};
+  if (queries != keys) {
+    fail("{}: segments need as many keys as queries, not {} and {}", kAttention, keys, queries);
   }
-  const Dims all = followed_by(batch.empty() ? Dims{1} : batch, shape.queries);
-  if (ids.dtype() != DType::Int64 || ids.dim() < 1 || ids.size(-1) != shape.queries ||
+  const Dims all = followed_by(batch.empty() ? Dims{1} : batch, queries);
+  if (ids.dtype() != DType::Int64 || ids.dim() < 1 || ids.size(-1) != queries ||
       !broadcasts_to(ids.shape(), all)) {
     fail("{}: the segment ids are {} of {}, and must be int64 of {}", kAttention, ids.dtype(),
          ids.shape(), all);
   }
-  return expand(ids, all);
+  return expand(ids, all).to_vector<std::int64_t>();
 }
 
-AttentionShape shape_of(const Tensor& q, const Tensor& k, const AttentionOptions& options) {
-  const std::int64_t reach = options.sliding_window.value_or(INT64_MAX) - 1;
-  return {.batch = q.size(0),
-          .heads = q.size(1),
-          .queries = q.size(2),
-          .keys = k.size(2),
-          .group = k.size(1) > 0 ? q.size(1) / k.size(1) : 1,
-          .behind = std::min(reach, q.size(2)),
-          .ahead = options.is_causal ? 0 : std::min(reach, k.size(2)),
-          .scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(3)))),
-          .dropout = options.dropout_p > 0 ? next_dropout(options.dropout_p) : Recipe()};
+Tensor attend_here(const std::vector<Tensor>& operands,
+                   const std::vector<std::int64_t>& segment_ids, const AttentionOptions& options,
+                   bool by_position) {
+  AttentionPlan plan = AttentionPlan::of(operands[0].shape(), operands[1].shape(), options);
+  plan.confine(segment_ids);
+  return fused_attention({plan, by_position}, operands);
 }
 
-}  // namespace
-
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                    const AttentionOptions& options) {
+Tensor checked_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                         const AttentionOptions& options) {
   check_operands(query, key, value);
   const auto [heads, key_heads] = count_heads(query, key, value, options.enable_gqa);
   const Dims batch = broadcast_shapes(
@@ -150,29 +143,41 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
       broadcast_shapes(kAttention, batch_of(key.shape()), batch_of(value.shape())));
   Dims rows = batch;
   if (std::max({query.dim(), key.dim(), value.dim()}) > 2) rows.push_back(heads);
-  rows.push_back(query.size(-2));
-  check_options(options, followed_by(rows, key.size(-2)));
+  // How many queries a team has in all is not known yet.
+  const bool shared = options.across.size() > 1;
+  const std::int64_t queries =
+      shared && options.attn_mask.defined() ? size_or_one(options.attn_mask, -2) : query.size(-2);
+  check_options(options, followed_by(rows, {queries, key.size(-2)}));
 
   const DType dtype = kernel_dtype(array_of(kAttention, query));
   std::vector<Tensor> operands{by_heads(to(query, dtype), batch, heads),
                                by_heads(to(key, dtype), batch, key_heads),
                                by_heads(to(value, dtype), batch, key_heads)};
   Tensor mask = options.attn_mask;
-  if (mask.defined() && !mask.requires_grad() && !has_tangent(mask)) {
+  if (mask.defined() && !shared && !mask.requires_grad() && !has_tangent(mask)) {
     mask = constant_mask(mask, operands);
   }
   operands.push_back(mask.defined() ? mask_by_heads(mask, batch) : mask);
-  AttentionPlan shape{shape_of(operands[0], operands[1], options)};
-  if (options.segment_ids.defined()) {
-    shape.confine(segments_by_row(options.segment_ids, batch, shape), query.device());
-  }
+  const std::vector<std::int64_t> ids =
+      segments_by_row(options.segment_ids, batch, query.size(-2), key.size(-2));
 
   const Dims& strides = array_of(kAttention, query).strides;
   const bool by_position = query.dim() > 2 && strides[query.dim() - 2] > strides[query.dim() - 3];
-  const bool empty = operands[0].numel() == 0 || operands[2].numel() == 0;
-  const Tensor out =
-      empty ? attend_at_once(shape, operands) : fused_attention({shape, by_position}, operands);
-  return to(reshape(out, followed_by(rows, value.size(-1))), query.dtype());
+  const Tensor out = shared ? attend_across(operands, ids, options)
+                            : attend_here(operands, ids, options, by_position);
+  return to(reshape(out, followed_by(rows, {query.size(-2), value.size(-1)})), query.dtype());
+}
+
+}  // namespace
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  if (options.across.size() == 1) return checked_attention(query, key, value, options);
+  Tensor out;
+  Peers::of(options.across).job->prepare(Meeting(kAttention), [&] {
+    out = checked_attention(query, key, value, options);
+  });
+  return out;
 }
 
 }  // namespace shardgrad

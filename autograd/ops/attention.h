@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/autograd/tensor.h"
+#include "shardgrad/autograd/ranks.h"
 
 namespace shardgrad {
 
@@ -23,6 +23,10 @@ struct AttentionOptions {
   /// with equal ids make up a segment, and a query sees only the keys of its own. What is hidden so
   /// takes no time. The host reads the ids, so on a GPU it is best to leave them on the CPU.
   Tensor segment_ids{};
+  /// The team that shares the sequence. Each of its ranks passes a run of the positions, of any
+  /// length, in the team's order, and gets that run of the result. So too for the segment ids, and
+  /// for the keys of a mask, which broadcasts to [..., all queries, this rank's keys].
+  Ranks across{};
 };
 
 /// softmax(scale query keyᵀ) value, for tensors of [..., positions, width]. A query that sees no

@@ -1,5 +1,6 @@
 #include "shardgrad/autograd/ops/parts/batch_norm.h"
 
+#include "shardgrad/autograd/collectives/reduce.h"
 #include "shardgrad/autograd/forward/level.h"
 #include "shardgrad/autograd/grad_mode.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
@@ -66,11 +67,11 @@ Tensor by_running_formula(const Tensor& x, const RunningStatistics& running, con
 }
 
 /// The ranks' sums must start from one origin, and not cancel. So a first round finds the mean.
-void measure_over_ranks(GradientOwners& peers, BatchNormPass& pass) {
+void measure_over_ranks(const Peers& peers, BatchNormPass& pass) {
   const NoGrad unrecorded;
   const auto totals = [&] {
     pass.sum();
-    return peers.all_reduce(Meeting(kBatchNorm), wrap(pass.own_totals()));
+    return sum_on_all(peers, Meeting(kBatchNorm), wrap(pass.own_totals()));
   };
   pass.origin = filled(pass.x.shape[1], 0, DType::Float64, pass.x.device());
   pass.origin = array_of(kBatchNorm, totals()[0].select(1, 0) / pass.count);
@@ -102,14 +103,15 @@ Tensor normalise_batch(const Tensor& x, const RunningStatistics& running, const 
   const Array y = Array::empty(kBatchNorm, x.shape(), x.dtype(), x.device());
   pass.statistics =
       Array::empty(kBatchNorm, {x.size(1), BatchNormCall::kStatistics}, DType::Float64, x.device());
-  const std::shared_ptr<GradientOwners>& peers = GradientOwners::of(options.across);
+  const Peers peers = Peers::of(options.across);
   if (options.training) {
     const Axis axis = axis_of(x.shape(), 1);
-    GradientOwners::Tally batch{axis.outer * axis.inner, is_differentiated(x)};
+    Peers::Tally batch{axis.outer * axis.inner, is_differentiated(x)};
     if (peers) {
-      batch = peers->tally(
-          in_these_modes(meeting_at(layer, {&weight, &bias, &running.mean})).flag(batch.raised),
-          batch.total);
+      batch =
+          peers.tally(peers.among(in_these_modes(meeting_at(layer, {&weight, &bias, &running.mean}))
+                                      .flag(batch.raised)),
+                      batch.total);
     }
     if (batch.total == 1) {
       fail("{}: {} has one value a channel, and so no variance; call eval(), or use a larger batch",
@@ -117,7 +119,7 @@ Tensor normalise_batch(const Tensor& x, const RunningStatistics& running, const 
     }
     pass.count = static_cast<double>(batch.total);
     if (batch.total > 0) {
-      peers ? measure_over_ranks(*peers, pass) : pass.sum();
+      peers ? measure_over_ranks(peers, pass) : pass.sum();
       if (batch.raised) norm = {options.eps, pass.count, peers, batch.call, true};
     }
   } else {
@@ -126,7 +128,7 @@ Tensor normalise_batch(const Tensor& x, const RunningStatistics& running, const 
   }
 
   pass.finish({{{{}, y}}});
-  if (options.training) running.follow(pass, options.momentum, peers != nullptr);
+  if (options.training) running.follow(pass, options.momentum, peers && peers.is_everyone());
   return record_channel_norm(norm, y, pass.statistics, x, weight, bias);
 }
 
@@ -137,11 +139,11 @@ Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& run
                                    const BatchNormOptions& options, std::int64_t layer) {
   Tensor y;
   const auto work = [&] { y = normalise_batch(x, running, weight, bias, options, layer); };
-  const std::shared_ptr<GradientOwners>& peers = GradientOwners::of(options.across);
+  const Peers peers = Peers::of(options.across);
   if (!options.training || Invocation::replays()) {
     work();
   } else if (peers) {
-    peers->prepare(Meeting(kBatchNorm), work);
+    peers.job->prepare(Meeting(kBatchNorm), work);
   } else {
     checked_by_all(kBatchNorm, {&running.mean, 1}, work);
   }
@@ -151,10 +153,6 @@ Tensor detail::counting_batch_norm(const Tensor& x, const RunningStatistics& run
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                   const Tensor& weight, const Tensor& bias, const BatchNormOptions& options) {
   return counting_batch_norm(x, {running_mean, running_var}, weight, bias, options, 0);
-}
-
-Tensor Ranks::sum(const Tensor& own) const {
-  return peers_ ? peers_->all_reduce(Meeting("all_reduce"), own) : own;
 }
 
 }  // namespace shardgrad

@@ -136,7 +136,7 @@ void rewire(std::span<const Original> originals, const Nodes& twins) {
     const Node& node = *originals[i].node;
     Node& twin = *twins[i];
     twin.identity = node.identity;
-    if (node.meets) twin.meeting = originals[i].node;
+    if (node.meets && !node.repeats) twin.meeting = originals[i].node;
     twin.derivative = node.derivative;
     twin.outlines = node.outlines;
     twin.inputs = originals[i].inputs;

@@ -83,6 +83,11 @@ Received Invocation::receive(FunctionRef<Received()> collective) {
   return {values.defined() ? copied(values, values.dtype()) : values, raised};
 }
 
+std::uint64_t Invocation::remember(std::uint64_t number) {
+  return next_of<std::uint64_t>(this_thread.invocation, &Transcript::numbers,
+                                &Invocation::numbers_read_, [number] { return number; });
+}
+
 void Invocation::note_write(const Array& target) {
   std::optional<Overwritten> state;
   for (Invocation* call = this_thread.invocation; call != nullptr && call->outside(*target.storage);
@@ -103,11 +108,7 @@ void Invocation::write(const Array& target, FunctionRef<void()> kernel) {
   const Overwritten before = present_state(target);
   kernel();
   const std::uint64_t result = fingerprints({&target, 1})[0];
-  const auto own = [result] { return result; };
-  if (next_of<std::uint64_t>(this_thread.invocation, &Transcript::host_writes,
-                             &Invocation::host_writes_read_, own) != result) {
-    put_back(before);
-  }
+  if (remember(result) != result) put_back(before);
 }
 
 bool Invocation::admits_write(const Array& target) {

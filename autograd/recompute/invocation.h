@@ -33,8 +33,8 @@ struct Transcript {
   std::vector<RandomKey> keys;
   std::vector<Received> received;
   std::vector<Overwritten> overwritten;
-  /// The fingerprint of each write to the host's memory.
-  std::vector<std::uint64_t> host_writes;
+  /// Such as the fingerprint of each write to the host's memory.
+  std::vector<std::uint64_t> numbers;
   /// The leaves whose gradients it changed.
   std::set<std::weak_ptr<TensorImpl>, std::owner_less<>> leaves;
 };
@@ -42,7 +42,7 @@ struct Transcript {
 /// One call of a function, on this thread, for as long as this lives. Invocations nest.
 ///
 /// A first call fills a transcript, and a replay follows it. The replay gets the same random
-/// numbers, and the same results from collectives without meeting anyone. It finds the tensors that
+/// numbers, and the same results from `receive` without meeting anyone. It finds the tensors that
 /// it writes as the first call found them, and its writes are undone when it ends.
 class Invocation final : public GraphWatcher {
  public:
@@ -65,6 +65,8 @@ class Invocation final : public GraphWatcher {
 
   static RandomKey draw(FunctionRef<RandomKey()> next);
   static Received receive(FunctionRef<Received()> collective);
+  /// A number, or in a replay the one that the first call had here.
+  static std::uint64_t remember(std::uint64_t number);
   /// Makes an in-place write to a plain tensor.
   static void write(const Array& target, FunctionRef<void()> kernel);
   /// Whether to make one to a sharded tensor. That could not be undone, so a replay skips it.
@@ -97,7 +99,7 @@ class Invocation final : public GraphWatcher {
   Invocation* outer_;
   std::size_t keys_read_ = 0;
   std::size_t received_read_ = 0;
-  std::size_t host_writes_read_ = 0;
+  std::size_t numbers_read_ = 0;
   std::vector<Overwritten> to_undo_;
 };
 

@@ -11,6 +11,7 @@
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/language/this_thread.h"
+#include "shardgrad/runtime/memory/offloaded.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -113,11 +114,13 @@ void Blocks::perform_trusted(const Rows& rows, Rule rule) {
   each_block(rows, all_of(rows), most, rows.arrays.size(), rule);
 }
 
-void Blocks::reserve(std::int64_t length, DType dtype, Device device) {
+void Blocks::reserve(std::int64_t length, const std::vector<DType>& dtypes, Device device) {
   const std::int64_t most = block_length(device);
   recycler_.run([&] {
     for (const std::int64_t size : {std::min(length, most), length % most}) {
-      Array::empty(op_, size, dtype, device);
+      std::vector<Array> at_once;
+      at_once.reserve(dtypes.size());
+      for (const DType dtype : dtypes) at_once.push_back(Array::empty(op_, size, dtype, device));
     }
   });
 }
@@ -131,9 +134,14 @@ void Blocks::each_block(const Rows& rows, Range elements, std::int64_t most, std
       block.clear();
       for (const Array& row : rows.arrays) {
         const Array part = row.sliced(0, first, std::min(most, elements.end - first));
-        block.push_back(block.size() < in_place ? part : copied(part, part.dtype()));
+        const bool itself = block.size() < in_place && offloaded(part) == nullptr;
+        block.push_back(itself ? part : copied(part, part.dtype()));
       }
       rule(block);
+      for (std::size_t i = 0; i < std::min(in_place, rows.targets); ++i) {
+        const Array& row = rows.arrays[i];
+        if (offloaded(row) != nullptr) assign(row.sliced(0, first, block[i].size()), block[i]);
+      }
     }
   });
 }

@@ -19,7 +19,7 @@ std::int64_t fixed_block_length(Device device);
 /// memory that this took is kept, so the same calls cannot fail when they are then *performed*.
 class Blocks : Immovable {
  public:
-  /// Plain vectors of one length. A rule changes the first `targets`, and only reads the rest.
+  /// Vectors of one length. A rule changes the first `targets`, and only reads the rest.
   struct Rows {
     std::vector<Array> arrays;
     std::size_t targets = 0;
@@ -40,10 +40,10 @@ class Blocks : Immovable {
   /// The rule gets the targets themselves, and copies of the rest.
   void perform(const Rows& rows, Rule rule);
 
-  /// Stands in for a rehearsal of one of the library's own rules, which makes one array at a time
-  /// like a block of a row of this length.
-  void reserve(std::int64_t length, DType dtype, Device device);
-  /// `perform` for such a rule, which needs no copies.
+  /// Stands in for a rehearsal of one of the library's own rules, which has arrays of these types
+  /// at once, each like a block of a row of this length.
+  void reserve(std::int64_t length, const std::vector<DType>& dtypes, Device device);
+  /// `perform` for such a rule, which needs copies only of rows that are offloaded.
   void perform_trusted(const Rows& rows, Rule rule);
 
  private:

@@ -48,8 +48,9 @@ Blocks::Rows rows_of(const std::string& name, std::span<const Tensor> tensors,
     if (target && !array.dense()) {
       fail("{}: the target '{}' is strided; make it contiguous()", kOp, name);
     }
-    if (target && !array.storage->sharded()) secure_for_write(kOp, array);
-    const Array row = densified(owners_of(array).local(array)).flat();
+    if (target) secure_for_write(kOp, array);
+    const Array row =
+        (array.storage->sharded() ? owners_of(array).local(array) : densified(array)).flat();
     for (std::size_t i = 0; i < std::min(targets, rows.arrays.size()); ++i) {
       if (overlap_in_part(rows.arrays[i], row)) {
         fail("{}: the tensors '{}' overlap; use a clone()", kOp, name);

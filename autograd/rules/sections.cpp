@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "shardgrad/autograd/collectives/reduce.h"
 #include "shardgrad/autograd/engine/gradient_owners.h"
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
@@ -101,7 +102,8 @@ std::vector<Array> compute_pieces(const SectionRule& rule, const Bundles& operan
     Bundle blocks;
     for (const Tensor& tensor : operands.each[bundle]) {
       const Array& array = optional_array_of(tensor);
-      blocks.push_back(array.defined() ? wrap(owners.local(array).sliced(0, first, size)) : tensor);
+      blocks.push_back(array.defined() ? wrap(densified(owners.local(array).sliced(0, first, size)))
+                                       : tensor);
     }
     for (const Tensor& number : operands.numbers) {
       blocks.push_back(number.defined() ? to(number.detach(), model.device()) : number);
@@ -117,7 +119,7 @@ std::vector<Array> compute_pieces(const SectionRule& rule, const Bundles& operan
             sum_or_either(total, to(results[i], DType::Float64) * owners.replica(model).first());
         continue;
       }
-      if (first == 0) pieces[i] = Array::empty("a section", length, result.dtype(), model.device());
+      if (first == 0) pieces[i] = owners.allocate_part(model, result.dtype());
       assign(pieces[i].sliced(0, first, size), result);
     }
   }
@@ -244,7 +246,8 @@ struct SectionsNode {
   static Tensor mean_of(GradientOwners& job, const Tensor& own) {
     if (sum_words(job, {own.defined() ? 1U : 0U}).front() == 0) return {};
     const Tensor term = own.defined() ? own : wrap(filled({}, 0, DType::Float64, Device::cpu()));
-    return job.all_reduce(Meeting("the mean of a number's gradient"), term) / job.size();
+    return sum_on_all(Peers::all_of(job), Meeting("the mean of a number's gradient"), term) /
+           job.size();
   }
 };
 

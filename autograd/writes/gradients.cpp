@@ -107,8 +107,9 @@ void set_gradients(std::span<const Tensor> all, std::span<const Tensor> values) 
         continue;
       }
       const Array& value = array_of(op, values[i]);
-      parts[i] =
-          copied(leaves[i].is_sharded() ? owners.local(value) : value, widened(leaves[i].dtype()));
+      const Array& leaf = array_of(op, leaves[i]);
+      parts[i] = owners_of(leaf).allocate_part(leaf, widened(leaf.dtype()));
+      assign(parts[i], leaves[i].is_sharded() ? owners.local(value) : value);
     }
     if (any_term) average(leaves, values, averaged, parts);
   });

@@ -17,13 +17,11 @@ void Undo::all_or_none(Owners& owners, const Meeting& meeting, FunctionRef<void(
 
 void Undo::keep(const Array& target) {
   const StoragePtr& storage = target.storage;
-  if (!storage->sharded()) {
-    secure_for_write("write", target);
-  } else if (!sharded_.insert(storage.get()).second) {
-    return;
-  }
+  if (storage->sharded() && !sharded_.insert(storage.get()).second) return;
+  secure_for_write("write", target);
   const Array part = owners_of(target).local(target);
-  Array values = copied(part, part.dtype());
+  Array values = owners_of(target).allocate_part(target, part.dtype());
+  assign(values, part);
   kept_.push_back({target, part, std::move(values), storage->version()});
 }
 

@@ -148,7 +148,10 @@ void update_sharded(Owners& owners, const Meeting& meeting, std::span<const Chan
     for (const Change& change : changes) {
       if (!waits(change)) {
         write_undoably(owners, meeting, change, write, undo);
-      } else if (!is_floating(change.target.dtype())) {
+        continue;
+      }
+      secure_for_write(meeting.kind(), change.target);
+      if (!is_floating(change.target.dtype())) {
         // A number that does not fit the type is refused even for no elements.
         const Array none = owners.local(change.target).sliced(0, 0, 0);
         write(none, change.operand.defined() ? none : Array());
@@ -284,6 +287,7 @@ void initialise(const char* op, const Tensor& tensor, const Recipe& recipe) {
     if (!Invocation::admits_write(target)) return;
     Array values;
     owners.all_or_none(meeting_on(op, {&recipe, 1}).on(target), [&] {
+      secure_for_write(op, target);
       const Range range = owners.range(target);
       values = Array::empty(op, range.size(), target.dtype(), target.device());
       generate(recipe, range.begin, values);

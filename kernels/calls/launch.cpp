@@ -4,6 +4,7 @@
 #include <list>
 
 #include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/runtime/memory/offloaded.h"
 #include "shardgrad/runtime/ranks/progress.h"
 
 namespace shardgrad::detail {
@@ -28,8 +29,9 @@ void launch(const char* op, std::initializer_list<Use> uses,
     const Array& array = *use.array;
     if (!array.defined()) continue;
     const DType dtype = takes == Takes::AnyDType ? array.dtype() : kernel_dtype(array);
-    if (array.dense() && dtype == array.dtype()) continue;
-    use.array = &copies.emplace_back(use.access == Access::Read
+    const bool in_file = on_disk(array) != nullptr;
+    if (array.dense() && dtype == array.dtype() && !in_file) continue;
+    use.array = &copies.emplace_back(use.access == Access::Read || in_file
                                          ? copied(array, dtype)
                                          : Array::empty(op, array.shape, dtype, array.device()));
   }

@@ -1,7 +1,9 @@
 #include "shardgrad/kernels/calls/map.h"
 
 #include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/kernels/calls/from_disk.h"
 #include "shardgrad/kernels/interface/backend.h"
+#include "shardgrad/runtime/memory/offloaded.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/ranks/progress.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -65,6 +67,10 @@ void map(const char* op, int functor, DType compute, const Array& out,
   }
   if (out.size() == 0) return;
   uses[used++] = writing(out);
+  if (std::any_of(uses.begin(), uses.begin() + used,
+                  [](Use use) { return on_disk(*use.array) != nullptr; })) {
+    return map_from_disk(op, functor, compute, out, inputs);
+  }
   merge_dimensions(arrays, call);
 
   const Pins pins(op, std::span(uses.data(), used), Work::Elementwise);
@@ -94,8 +100,9 @@ Array copied(const Array& array, DType dtype) {
 }
 
 Array densified(const Array& array, DType dtype) {
-  return !array.defined() || (array.dtype() == dtype && array.dense()) ? array
-                                                                       : copied(array, dtype);
+  const bool fits =
+      !array.defined() || (array.dtype() == dtype && array.dense() && offloaded(array) == nullptr);
+  return fits ? array : copied(array, dtype);
 }
 
 Array regrouped(const Array& array, const Dims& shape) {

@@ -34,7 +34,8 @@ void accumulate(const Array& sum, const Array& addend, bool fresh);
 /// A new dense array with the same values, as `dtype`.
 Array copied(const Array& array, DType dtype);
 
-/// The array itself if it is dense and of `dtype`, or undefined, and else such a copy.
+/// The array itself if it is undefined, or is dense, of `dtype` and not offloaded. Else such a
+/// copy.
 Array densified(const Array& array, DType dtype);
 inline Array densified(const Array& array) {
   return array.defined() ? densified(array, array.dtype()) : array;

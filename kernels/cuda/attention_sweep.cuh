@@ -34,8 +34,9 @@ struct Sight {
     const auto keys = static_cast<int>(shape.keys);
     const auto behind = static_cast<int>(shape.behind);
     const auto ahead = static_cast<int>(shape.ahead);
-    return side == Side::Queries ? Sight{queries, keys, behind, ahead, shape.segments}
-                                 : Sight{keys, queries, ahead, behind, shape.segments};
+    return side == Side::Queries
+               ? Sight{queries, keys, behind, ahead, shape.segments}
+               : Sight{keys, queries, ahead, behind, shape.segments + shape.key_segments};
   }
 
   /// The others that a row meets. There are none if `end` is not above `begin`.

@@ -6,6 +6,7 @@ namespace {
 template <class T>
 struct Copy {
   static constexpr int N = kLanes<T>;
+  static constexpr bool kRunsBeside = true;
   Computed<T> factor;
 
   static std::int64_t bytes(const CopyPart& part) {

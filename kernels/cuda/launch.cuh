@@ -83,7 +83,7 @@ void launch_blocks(Stream stream, std::int64_t blocks, int threads, Cost cost,
   Gpu& gpu = Gpu::of(stream.device);
   cudaLaunchConfig_t config{};
   config.blockDim = dim3(threads);
-  config.stream = gpu.compute();
+  config.stream = stream.beside ? gpu.transfers() : gpu.compute();
   if constexpr (constexpr int kBytes = shared_bytes_of<Kernel>(); kBytes != 0) {
     static_assert(kBytes <= kMostSharedBytes);
     config.dynamicSmemBytes = kBytes;

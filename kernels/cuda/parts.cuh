@@ -24,6 +24,20 @@ struct Parts {
   }
 };
 
+/// A kernel's blocks, taken in turn by so few that they leave the GPU to the other stream. They
+/// still have more bytes on their way than a bus can carry.
+template <class Kernel>
+struct FewBlocks {
+  static constexpr std::int64_t kCount = 32;
+
+  Kernel kernel;
+  std::int64_t blocks;
+
+  __device__ void operator()(std::int64_t block) const {
+    for (; block < blocks; block += kCount) kernel(block);
+  }
+};
+
 /// Calls `kernel(part, first, left)` for each pack of `Kernel::N` elements in each part.
 /// `Kernel::bytes(part)` is what a part costs.
 template <class Part, class Kernel>
@@ -38,7 +52,15 @@ void launch_parts(Stream stream, std::span<const Part> parts, const Kernel& kern
           table.first_block[i] +
           divide_up(parts[next].count, std::int64_t{kUsualBlock} * Kernel::N);
     }
-    launch_blocks(stream, table.first_block[table.count], kUsualBlock, cost, table);
+    const std::int64_t blocks = table.first_block[table.count];
+    if constexpr (requires { Kernel::kRunsBeside; }) {
+      if (stream.beside) {
+        using Few = FewBlocks<Parts<Part, Kernel>>;
+        launch_blocks(stream, std::min(blocks, Few::kCount), kUsualBlock, cost, Few{table, blocks});
+        continue;
+      }
+    }
+    launch_blocks(stream, blocks, kUsualBlock, cost, table);
   }
 }
 

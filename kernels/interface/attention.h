@@ -31,9 +31,12 @@ struct AttentionShape {
   double scale = 1;
   /// The factors of the weights of [batch, heads, queries, keys]. A constant stands for no dropout.
   Recipe dropout{};
-  /// Null, or for each position of [batch, queries] the segment that it lies in and sees no further
-  /// than. There are then as many keys as queries. It is in the host's memory.
+  /// Null, or for each position of [batch, queries] the keys of the segment that it lies in, and
+  /// sees no further than. It is in the host's memory.
   const Range* segments = nullptr;
+  /// From this entry on, it has the queries of the segment of each of [batch, keys]. If those are
+  /// the same positions, one table does for both.
+  std::int64_t key_segments = 0;
 
   constexpr bool drops() const { return dropout.kind != Recipe::Kind::Constant; }
 

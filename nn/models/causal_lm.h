@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "shardgrad/autograd/ops/cross_entropy.h"
+#include "shardgrad/autograd/ranks.h"
 #include "shardgrad/nn/models/model.h"
 
 namespace shardgrad::models {
@@ -70,6 +71,15 @@ class CausalLM : public Model {
   Tensor sequence_log_probs(const Tensor& input, const Tensor& labels,
                             const Tensor& attention_mask = {},
                             const Tensor& position_ids = {}) const;
+
+  /// From now on the ranks of this team share each sequence, or with `{}` none do. Each then passes
+  /// its own run of the positions of every argument, as `Ranks::share` gives it, and gets that run
+  /// of the logits, the hidden states and the unreduced losses. A reduced loss and the
+  /// log-probabilities are the whole sequences' on each. All those calls become meetings;
+  /// `generate` does not.
+  void share_sequences(const Ranks& team);
+  /// That team.
+  const Ranks& team() const;
 
   /// The tokens that follow a prompt, which must have one at least. Any one rank may call this.
   ///

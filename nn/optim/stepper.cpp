@@ -3,6 +3,7 @@
 #include "shardgrad/autograd/recompute/invocation.h"
 #include "shardgrad/autograd/writes/gradients.h"
 #include "shardgrad/kernels/calls/elementwise.h"
+#include "shardgrad/runtime/memory/offloaded.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/ranks/membership.h"
 #include "shardgrad/runtime/reporting/fail.h"
@@ -17,6 +18,14 @@ void check_state_fits(const ParameterState& state, const Array& gradient) {
     fail("{}: '{}' was sharded or converted after its state was made; make a new optimizer",
          kOptimizerStep, state.name);
   }
+}
+
+/// A block of each of a step's offloaded rows, and the one that its rule may make.
+std::vector<DType> types_of_copies(const ParameterState& state) {
+  const DType own = state.parameter.dtype();
+  std::vector<DType> types(state.moment_names.size() + 3, widened(own));
+  if (own != widened(own)) types.insert(types.end(), 2, own);
+  return types;
 }
 
 /// Those of the parameters that have gradients, whose states it makes. It follows a meeting.
@@ -66,12 +75,15 @@ void Stepper::step(Meeting meeting, const Parameters& parameters, OptimizerState
       if (!impl.sharded_leaf) {
         if (!impl.grad.defined()) continue;
         refuse_unsharded_step(kOptimizerStep, text("'{}'", state.name));
-        secure_for_write(kOptimizerStep, array);
       }
+      if (impl.requires_grad || !impl.sharded_leaf) secure_for_write(kOptimizerStep, array);
       const std::int64_t length = owners_of(array).range(array).size();
       reserve(state, length);
       if (array.dtype() == DType::BFloat16 && state.written_outside()) {
-        blocks_.reserve(length, array.dtype(), array.device());
+        blocks_.reserve(length, {array.dtype()}, array.device());
+      }
+      if (offloaded(owners_of(array).local(array)) != nullptr) {
+        blocks_.reserve(length, types_of_copies(state), array.device());
       }
     }
   });

@@ -14,11 +14,19 @@ class CudaDriver final : public Driver {
 
   int device_count() const override { return gpus_; }
 
-  std::byte* allocate(Device device, std::size_t bytes) override {
+  std::size_t capacity(Device device) const override {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, device.index), "identify a device");
+    return properties.totalGlobalMem;
+  }
+
+  std::byte* allocate(Device device, Memory memory, std::size_t bytes) override {
     const DeviceGuard guard(device);
     const Watched watched("allocate memory");
     void* data = nullptr;
-    const cudaError_t status = cudaMalloc(&data, bytes);
+    const cudaError_t status = memory == Memory::Host
+                                   ? cudaHostAlloc(&data, bytes, cudaHostAllocMapped)
+                                   : cudaMalloc(&data, bytes);
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();  // or the next library to ask would take it for its own
       return nullptr;
@@ -27,14 +35,15 @@ class CudaDriver final : public Driver {
     return static_cast<std::byte*>(data);
   }
 
-  void free(Device device, std::byte* data, std::size_t /*bytes*/) noexcept override {
+  void free(Device device, Memory memory, std::byte* data) noexcept override {
     try {
       // cudaFree waits for the whole device: for ever, if a collective has failed.
       Gpu& gpu = Gpu::of(device);
       gpu.drain(gpu.transfers());
+      if (memory == Memory::Host) gpu.drain(gpu.compute());
       const DeviceGuard guard(device);
       const Watched watched("free memory");
-      cudaFree(data);
+      memory == Memory::Host ? cudaFreeHost(data) : cudaFree(data);
     } catch (const std::exception&) {
       // A device that has failed stays so, and the next call that may throw reports it.
     }
@@ -75,6 +84,16 @@ class CudaDriver final : public Driver {
     } catch (const std::exception&) {
       // As in `free`.
     }
+  }
+
+  std::unique_ptr<Transfer> run_beside(Device device, FunctionRef<void(Stream)> work) override {
+    Gpu& gpu = Gpu::of(device);
+    gpu.count(4);
+    Event(device, gpu.compute()).precede(gpu.transfers());
+    work({device, true});
+    auto transfer = std::make_unique<GpuTransfer>(gpu);
+    transfer->done.emplace(device, gpu.transfers());
+    return transfer;
   }
 
   void select(Device device) override { check(cudaSetDevice(device.index), "select a device"); }

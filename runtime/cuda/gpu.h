@@ -11,6 +11,7 @@
 #include "shardgrad/runtime/cuda/arrivals.h"
 #include "shardgrad/runtime/devices/driver.h"
 #include "shardgrad/runtime/language/function_ref.h"
+#include "shardgrad/runtime/ranks/transport.h"
 
 namespace shardgrad::detail::cuda {
 
@@ -71,7 +72,8 @@ class Gpu : Immovable {
 
   /// Runs all kernels and copies. Every buffer belongs to it.
   cudaStream_t compute() const { return compute_; }
-  /// Runs the collectives of all communicators, which gives them one order.
+  /// Runs the collectives of all communicators, which gives them one order, and the copies of
+  /// offloaded sections.
   cudaStream_t transfers() const { return transfers_; }
   IndexFault* fault() const { return fault_; }
   /// Those of `compute`.
@@ -82,7 +84,7 @@ class Gpu : Immovable {
   void pace(int commands);
   /// The same for a call that must not wait.
   void count(int commands) { unmarked_ += commands; }
-  /// Makes a call that gives `compute` one command. `doing` completes "failed to ...".
+  /// Makes a call that gives a stream one command. `doing` completes "failed to ...".
   void enqueue(const char* doing, FunctionRef<cudaError_t()> call);
 
   void upload(std::byte* to, const void* from, std::size_t bytes);
@@ -122,6 +124,22 @@ class Gpu : Immovable {
   /// The last points of `compute` that `pace` has marked, and the commands since.
   std::deque<std::unique_ptr<Mark>> marks_;
   std::atomic<int> unmarked_ = 0;
+};
+
+/// Work in the stream of the transfers.
+class GpuTransfer final : public Transfer {
+ public:
+  explicit GpuTransfer(const Gpu& gpu) : compute_(gpu.compute()) {}
+
+  void finish() override {
+    if (done) done->precede(compute_);
+  }
+
+  /// None if nothing had to move.
+  std::optional<Event> done;
+
+ private:
+  cudaStream_t compute_;
 };
 
 /// See `Driver::start_download`.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "shardgrad/runtime/cuda/gpu.h"
@@ -33,21 +34,6 @@ ncclDataType_t reduced_type(DType dtype) {
 std::string explain(ncclResult_t result) {
   return text("{} {}", ncclGetErrorString(result), ncclGetLastError(nullptr));
 }
-
-class NcclTransfer final : public Transfer {
- public:
-  explicit NcclTransfer(const Gpu& gpu) : compute_(gpu.compute()) {}
-
-  void finish() override {
-    if (done) done->precede(compute_);
-  }
-
-  /// None if nothing had to move.
-  std::optional<Event> done;
-
- private:
-  cudaStream_t compute_;
-};
 
 /// NCCL may hang if two ranks share a GPU.
 void require_distinct_gpus(Communicator& ranks, Device device) {
@@ -150,14 +136,26 @@ class NcclTransport final : public Transport {
 
   std::unique_ptr<Transfer> start(std::span<const Collective> collectives) override {
     const DeviceGuard guard(device_);
-    auto transfer = std::make_unique<NcclTransfer>(gpu_);
+    auto transfer = std::make_unique<GpuTransfer>(gpu_);
     for (const Collective& collective : collectives) {
-      if (collective.team.size > 1) transfer->sent_bytes += enqueue(collective);
+      if (collective.team.size > 1 && collective.section > 0)
+        transfer->sent_bytes += enqueue(collective);
     }
     if (transfer->sent_bytes == 0) return transfer;
     gpu_.count(2 + static_cast<int>(collectives.size()));
     transfer->done.emplace(device_, gpu_.transfers());
     return transfer;
+  }
+
+  void exchange(Team team, std::span<const Delivery> sends,
+                std::span<const Delivery> receives) override {
+    if (team.size == 1) return;
+    const DeviceGuard guard(device_);
+    if (paired_.insert(team).second) connect_pairs(team);
+    gpu_.pace(static_cast<int>(2 + sends.size() + receives.size()));
+    follow_stream();
+    enqueue(team, sends, receives);
+    Event(device_, gpu_.transfers()).precede(gpu_.compute());
   }
 
   void advance() override {
@@ -190,6 +188,40 @@ class NcclTransport final : public Transport {
     return (collective.team.size - 1) * bytes;
   }
 
+  void enqueue(Team team, std::span<const Delivery> sends, std::span<const Delivery> receives) {
+    ncclComm_t comm = comms_.at(team);
+    require("start an exchange", [] { return ncclGroupStart(); });
+    for (const Delivery& one : sends) {
+      require("send", [&] {
+        return ncclSend(one.bytes.data(), one.bytes.size(), ncclUint8, one.place, comm,
+                        gpu_.transfers());
+      });
+    }
+    for (const Delivery& one : receives) {
+      require("receive", [&] {
+        return ncclRecv(one.bytes.data(), one.bytes.size(), ncclUint8, one.place, comm,
+                        gpu_.transfers());
+      });
+    }
+    require("exchange", [] { return ncclGroupEnd(); });
+  }
+
+  // Two ranks connect when they first exchange anything, whatever NCCL is told, which takes memory.
+  void connect_pairs(Team team) {
+    constexpr std::size_t kBytes = 256;
+    gpu_.drain(gpu_.transfers());
+    release_cache(device_);
+    rehearse(kBytes * (team.size + 1), [&](std::byte* buffer) {
+      std::vector<Delivery> sends, receives;
+      for (int place = 0; place < team.size; ++place) {
+        if (place == team.place_of(ranks_.rank())) continue;
+        sends.push_back({place, {buffer, kBytes}});
+        receives.push_back({place, {buffer + kBytes * (place + 1), kBytes}});
+      }
+      enqueue(team, sends, receives);
+    });
+  }
+
   // The other ranks have used this one's results, and may have read them with no error.
   void report_late_errors() {
     try {
@@ -203,11 +235,18 @@ class NcclTransport final : public Transport {
   // the allocator holds none to spare.
   void warm_up(Team team) {
     constexpr std::int64_t kSection = 32;
+    rehearse(team.size * kSection * sizeof(float), [&](std::byte* buffer) {
+      for (const auto kind : {Collective::Kind::Gather, Collective::Kind::Sum}) {
+        enqueue({kind, team, buffer, kSection, DType::Float32});
+      }
+    });
+  }
+
+  /// Runs transfers on a buffer of their own, to their end.
+  void rehearse(std::size_t bytes, FunctionRef<void(std::byte*)> transfers) {
     std::byte* buffer = nullptr;
-    check(cudaMalloc(&buffer, team.size * kSection * sizeof(float)), "allocate memory");
-    for (const auto kind : {Collective::Kind::Gather, Collective::Kind::Sum}) {
-      enqueue({kind, team, buffer, kSection, DType::Float32});
-    }
+    check(cudaMalloc(&buffer, bytes), "allocate memory");
+    transfers(buffer);
     const Scoped polled(ranks_.background, this);
     gpu_.drain(gpu_.transfers());
     const Watched watched("free memory");
@@ -231,6 +270,7 @@ class NcclTransport final : public Transport {
   Watchdog watchdog_;
   std::optional<TransferRight> right_;
   std::map<Team, ncclComm_t> comms_;
+  std::set<Team> paired_;
 };
 
 }  // namespace

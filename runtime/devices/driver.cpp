@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "shardgrad/runtime/devices/host_capacity.h"
 #include "shardgrad/runtime/ranks/communicator.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -11,11 +12,14 @@ namespace {
 
 class CpuDriver final : public Driver {
  public:
-  std::byte* allocate(Device /*device*/, std::size_t bytes) override {
+  int device_count() const override { return 1; }
+  std::size_t capacity(Device /*device*/) const override { return host_capacity(); }
+
+  std::byte* allocate(Device /*device*/, Memory /*memory*/, std::size_t bytes) override {
     return static_cast<std::byte*>(std::aligned_alloc(64, bytes));
   }
 
-  void free(Device /*device*/, std::byte* data, std::size_t /*bytes*/) noexcept override {
+  void free(Device /*device*/, Memory /*memory*/, std::byte* data) noexcept override {
     std::free(data);
   }
 
@@ -37,6 +41,11 @@ class CpuDriver final : public Driver {
   void check_later(Stream /*stream*/, std::function<void()> check) override { check(); }
 
   void synchronize(Stream /*stream*/) override {}
+
+  std::unique_ptr<Transfer> run_beside(Device device, FunctionRef<void(Stream)> work) override {
+    work({device});
+    return nullptr;
+  }
 
   std::unique_ptr<Transport> connect(Communicator& ranks, Device /*device*/) override {
     return ranks.host_transport();

@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "shardgrad/runtime/device.h"
+#include "shardgrad/runtime/language/function_ref.h"
 #include "shardgrad/runtime/scoped.h"
 
 namespace shardgrad::detail {
 
 class Communicator;
+class Transfer;
 class Transport;
 
 /// The queue in which a device runs its kernels, in order.
@@ -19,6 +21,15 @@ class Transport;
 /// `Transfer` works beside that stream, and it orders itself against it at both ends.
 struct Stream {
   Device device;
+  /// Whether it is the queue of the transfers instead. Only `Driver::run_beside` gives out that
+  /// one.
+  bool beside = false;
+};
+
+/// Whose memory a device's kernels work on.
+enum class Memory : std::uint8_t {
+  Device,
+  Host,  ///< Page-locked, and reached over the bus.
 };
 
 /// A copy to the host that is under way.
@@ -40,11 +51,15 @@ class Driver : Immovable {
   virtual ~Driver() = default;
 
   /// How many such devices this host has.
-  virtual int device_count() const { return 1; }
+  virtual int device_count() const = 0;
+
+  /// The bytes of memory that the device has in all.
+  virtual std::size_t capacity(Device device) const = 0;
+
   /// Memory aligned to 64 bytes or more, or null when the device has none left.
-  virtual std::byte* allocate(Device device, std::size_t bytes) = 0;
+  virtual std::byte* allocate(Device device, Memory memory, std::size_t bytes) = 0;
   /// Gives memory back, once the work that was enqueued on it is done.
-  virtual void free(Device device, std::byte* data, std::size_t bytes) noexcept = 0;
+  virtual void free(Device device, Memory memory, std::byte* data) noexcept = 0;
   /// Copies from the host in stream order. The source may be reused on return.
   virtual void upload(Stream stream, std::byte* to, const void* from, std::size_t bytes) = 0;
   /// Copies to the host in stream order, and waits for it.
@@ -59,6 +74,10 @@ class Driver : Immovable {
   virtual void synchronize(Stream stream) = 0;
   /// The same, but leaves any error for a later call to report.
   virtual void drain(Stream /*stream*/) noexcept {}
+  /// Lets `work` enqueue kernels that follow all that the device was given until now, and that its
+  /// stream does not wait for. Null if they are done.
+  virtual std::unique_ptr<Transfer> run_beside(Device device, FunctionRef<void(Stream)> work) = 0;
+
   /// Makes it the device that the calling thread mostly uses.
   virtual void select(Device /*device*/) {}
   /// Joins this device to those of the other ranks, which all make the same call.

@@ -20,17 +20,18 @@ namespace shardgrad::detail {
 /// the CPU share an arena, and all others wait in a bin of their size.
 class Allocator {
  public:
-  explicit Allocator(Device device) : device_(device), driver_(driver(device)) {}
+  Allocator(Device device, Memory memory)
+      : device_(device), memory_(memory), driver_(driver(device)) {}
 
-  static Allocator& of(Device device) {
+  static Allocator& of(Device device, Memory memory = Memory::Device) {
     // Never destroyed: tensors in static objects may outlive any other static.
-    static auto* const cpu = new Allocator(Device::cpu());
+    static auto* const cpu = new Allocator(Device::cpu(), Memory::Device);
     if (device == Device::cpu()) return *cpu;
-    static auto* const gpus = new std::map<int, Allocator>;
+    static auto* const gpus = new std::map<std::pair<int, Memory>, Allocator>;
     static auto* const mutex = new std::mutex;
     driver(device);
     const std::lock_guard lock(*mutex);
-    return gpus->try_emplace(device.index, device).first->second;
+    return gpus->try_emplace({device.index, memory}, device, memory).first->second;
   }
 
   std::byte* allocate(std::size_t bytes) {
@@ -148,10 +149,10 @@ class Allocator {
     if (stats_.reserved_bytes > 2 * most_ever_ + kSlackBytes) release_cached();
     Bin& target = bins_[bin];
     if (target.cached.capacity() <= target.blocks) target.cached.reserve(2 * target.blocks + 1);
-    std::byte* data = driver_.allocate(device_, size_of(bin));
+    std::byte* data = driver_.allocate(device_, memory_, size_of(bin));
     if (data == nullptr) {
       release_cached();
-      data = driver_.allocate(device_, size_of(bin));
+      data = driver_.allocate(device_, memory_, size_of(bin));
     }
     if (data == nullptr) refuse(bytes);
     ++target.blocks;
@@ -165,7 +166,7 @@ class Allocator {
     for (std::size_t bin = 0; bin < kBins; ++bin) {
       for (std::byte* data : bins_[bin].cached) {
         unpoison(data, size_of(bin));
-        driver_.free(device_, data, size_of(bin));
+        driver_.free(device_, memory_, data);
         stats_.reserved_bytes -= size_of(bin);
         --bins_[bin].blocks;
       }
@@ -174,6 +175,12 @@ class Allocator {
   }
 
   [[noreturn]] void refuse(std::size_t bytes) const {
+    if (memory_ == Memory::Host) {
+      throw OutOfMemory(
+          text("out of page-locked memory on the host of {}: {} bytes were asked for with {} in "
+               "use; offload to a folder, or use more hosts",
+               device_, bytes, stats_.allocated_bytes));
+    }
     throw OutOfMemory(text(
         "out of memory on {}: {} bytes were asked for with {} in use{}; lower the batch size "
         "or the budgets",
@@ -188,6 +195,7 @@ class Allocator {
   }
 
   Device device_;
+  Memory memory_;
   Driver& driver_;
   std::mutex mutex_;
   std::array<Bin, kBins> bins_;
@@ -197,8 +205,8 @@ class Allocator {
   std::optional<std::size_t> limit_;
 };
 
-Buffer::Buffer(Device device, std::size_t bytes)
-    : allocator_(&Allocator::of(device)), bytes_(bytes) {
+Buffer::Buffer(Device device, std::size_t bytes, Memory memory)
+    : allocator_(&Allocator::of(device, memory)), bytes_(bytes) {
   if (bytes == 0) return;
   if (this_thread.recycler != nullptr) {
     this_thread.recycler->supply(*this);
@@ -211,6 +219,8 @@ Buffer::~Buffer() {
   if (data_ != nullptr && this_thread.recycler != nullptr) this_thread.recycler->keep(*this);
   if (data_ != nullptr) allocator_->free(data_, bytes_);
 }
+
+void unlock_cached_memory(Device device) { Allocator::of(device, Memory::Host).empty_cache(); }
 
 void Recycler::run(FunctionRef<void()> work) {
   const Scoped active(this_thread.recycler, this);
@@ -245,6 +255,8 @@ void Recycler::keep(Buffer& buffer) noexcept {
 namespace shardgrad {
 
 MemoryStats memory_stats(Device device) { return detail::Allocator::of(device).stats(); }
+
+std::size_t memory_capacity(Device device) { return detail::driver(device).capacity(device); }
 
 void reset_peak_memory(Device device) { detail::Allocator::of(device).reset_peak(); }
 

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "shardgrad/runtime/device.h"
+#include "shardgrad/runtime/devices/driver.h"
 #include "shardgrad/runtime/language/function_ref.h"
 #include "shardgrad/runtime/scoped.h"
 
@@ -17,7 +17,7 @@ class Buffer {
  public:
   Buffer() = default;
   /// Throws `OutOfMemory` if the device has no room.
-  Buffer(Device device, std::size_t bytes);
+  Buffer(Device device, std::size_t bytes, Memory memory = Memory::Device);
   Buffer(Buffer&& other) noexcept { swap(other); }
   Buffer& operator=(Buffer other) noexcept {
     swap(other);
@@ -40,6 +40,9 @@ class Buffer {
   std::byte* data_ = nullptr;
   std::size_t bytes_ = 0;
 };
+
+/// `empty_cache` for the host's memory that was locked for a GPU.
+void unlock_cached_memory(Device device);
 
 /// Keeps the buffers that some work drops, for the next that it makes. Work that has run here once
 /// therefore cannot run out of memory when it runs again.

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "shardgrad/runtime/language/this_thread.h"
+#include "shardgrad/runtime/memory/offloaded.h"
+#include "shardgrad/runtime/ranks/owners.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -75,20 +77,28 @@ void Pins::release() noexcept {
 
 PinWatcher::PinWatcher() : innermost_(this_thread.pin_watcher, this) {}
 
-void secure_for_write(const char* op, const Array& plain) {
-  Backing* backing = plain.storage->backing();
-  if (backing == nullptr || plain.size() == 0) return;
+void secure_for_write(const char* op, const Array& array) {
+  Backing* backing = array.storage->backing();
+  if (backing == nullptr || array.size() == 0) return;
+  if (array.storage->sharded()) {
+    if (Offloaded* part = offloaded(owners_of(array).local(array))) part->secure();
+    return;
+  }
   backing->hold(Access::Write);
   backing->release();
-  const Pins computed(op, {reading(plain)});
+  const Pins computed(op, {reading(array)});
 }
 
 void upload(const Array& to, const void* from) {
+  if (Offloaded* home = offloaded(to))
+    return home->write(to.offset, {static_cast<const std::byte*>(from), to.bytes()});
   const Pins pins("upload", {writing(to)});
   if (pins[0] != nullptr) driver(to.device()).upload(pins.stream(), pins[0], from, to.bytes());
 }
 
 void download(void* to, const Array& from) {
+  if (Offloaded* home = offloaded(from))
+    return home->read(from.offset, {static_cast<std::byte*>(to), from.bytes()});
   const Pins pins("download", {reading(from)}, Work::Download);
   if (pins[0] != nullptr) driver(from.device()).download(pins.stream(), to, pins[0], from.bytes());
 }

@@ -94,8 +94,9 @@ class PinWatcher : Immovable {
   Scoped<PinWatcher*> innermost_;
 };
 
-/// Does all of a pin for a write that can fail, and changes nothing. A later one allocates nothing.
-void secure_for_write(const char* op, const Array& plain);
+/// Does all that can fail in a write to the array, or to this owner's part of it, and changes
+/// nothing.
+void secure_for_write(const char* op, const Array& array);
 
 /// Fills a dense array from the host's memory.
 void upload(const Array& to, const void* from);

@@ -11,6 +11,8 @@
 
 namespace shardgrad::detail {
 
+class Offloaded;
+class OnDisk;
 class Owners;
 struct Origin;
 
@@ -36,6 +38,10 @@ class Backing : Immovable {
   virtual Owners* owners() const { return nullptr; }
   /// The name by which errors know the storage, or nothing.
   virtual std::string name() const { return {}; }
+
+  /// Itself, if it is of that kind.
+  virtual Offloaded* offloaded() { return nullptr; }
+  virtual OnDisk* on_disk() { return nullptr; }
 };
 
 /// A fixed number of elements. It has no pointer to give: bytes are reached through `Pins`.

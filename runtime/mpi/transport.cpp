@@ -88,7 +88,7 @@ class MpiTransport final : public Transport {
   std::unique_ptr<Transfer> start(std::span<const Collective> collectives) override {
     const auto flight = std::make_shared<Flight>();
     auto transfer = std::make_unique<MpiTransfer>(ranks_, flight);
-    flight->tag = kFirstTransferTag + static_cast<int>(started_++ % kTags);
+    flight->tag = next_tag();
     for (const Collective& collective : collectives) {
       const Routes& routes = routes_.at(collective.team);
       const bool gathers = collective.kind == Collective::Kind::Gather;
@@ -102,6 +102,28 @@ class MpiTransport final : public Transport {
     begin_leg(*flight);
     flights_.push_back(flight);
     return transfer;
+  }
+
+  void exchange(Team team, std::span<const Delivery> sends,
+                std::span<const Delivery> receives) override {
+    const int tag = next_tag();
+    std::deque<MPI_Request> requests;
+    const auto post = [&](std::span<const Delivery> deliveries,
+                          MPI_Request (Parcel::*begin)(MPI_Comm, int) const) {
+      for (const auto& [place, bytes] : deliveries) {
+        for (std::size_t at = 0; at < bytes.size(); at += message_bytes_) {
+          const std::span run = bytes.subspan(at, std::min(message_bytes_, bytes.size() - at));
+          const Parcel parcel{team.mate(ranks_.rank(), place), {run}, run.size()};
+          requests.push_back((parcel.*begin)(comm_, tag));
+        }
+      }
+    };
+    post(receives, &Parcel::receive);
+    post(sends, &Parcel::send);
+    ranks_.wait([&] {
+      while (!requests.empty() && completed(requests.front())) requests.pop_front();
+      return requests.empty();
+    });
   }
 
   // The inbox serves the flights in one order on all ranks, or they could wait for each other.
@@ -124,6 +146,8 @@ class MpiTransport final : public Transport {
     Route gather;
     Route reduction;
   };
+
+  int next_tag() { return kFirstTransferTag + static_cast<int>(started_++ % kTags); }
 
   bool spans_hosts() const { return ranks_.local_size() < ranks_.size(); }
 

@@ -25,14 +25,23 @@ Meeting& Meeting::on(const Array& array) {
 }
 
 Meeting& Meeting::with(const char* name, double value) {
-  digest_.add(name).add(std::bit_cast<std::uint64_t>(value));
+  arguments_digest().add(name).add(std::bit_cast<std::uint64_t>(value));
   arguments_.push_back({name, value, false});
   return *this;
 }
 
 Meeting& Meeting::with(const char* name, const Digest& digest) {
-  digest_.add(digest.value());
+  arguments_digest().add(digest.value());
   arguments_.push_back({name, checksum(digest), true});
+  return *this;
+}
+
+// The first rank of a team takes away what all the others add.
+Meeting& Meeting::within(Team team, int rank) {
+  with("team size", team.size);
+  within_team_ = true;
+  team_digest_.add(team.mate(rank, 0));
+  weight_ = team.place_of(rank) == 0 ? 1 - team.size : 1;
   return *this;
 }
 

@@ -17,6 +17,10 @@ void Owners::prepare(const Meeting& meeting, FunctionRef<void()> work) {
   }
 }
 
+Array Owners::allocate_part(const Array& model, DType dtype) {
+  return Array::empty("allocate", model.shape, dtype, model.device());
+}
+
 std::vector<Array> Owners::allocate_like(std::span<const Array> models,
                                          std::optional<DType> dtype) {
   std::vector<Array> arrays;

@@ -60,8 +60,12 @@ class Owners : Immovable, public std::enable_shared_from_this<Owners> {
   virtual Replica replica(const Array& /*array*/) const { return {}; }
   /// Whether both are split in the same way on every owner. Any one owner may ask.
   virtual bool aligned(const Array& /*a*/, const Array& /*b*/) const { return true; }
-  /// This owner's elements, as a plain array: flat if the tensor is sharded.
+  /// This owner's elements. If the tensor is sharded they are flat, and may be `Offloaded`.
   virtual Array local(const Array& array) { return array; }
+  /// Uninitialised room for this owner's part of an array like that one, which is offloaded if its
+  /// own is. Any one owner may ask.
+  virtual Array allocate_part(const Array& model, DType dtype);
+
   /// Ends a write to the local part: older copies and graphs that saved them are now stale.
   virtual void written(const Array& /*array*/) {}
   /// New uninitialised arrays that are aligned with `models`, of `dtype` or else of theirs.

@@ -30,9 +30,15 @@ struct Collective {
   DType dtype;
 };
 
-/// Collectives on a device's memory that are under way.
+/// Bytes on their way from or to another rank of a team. There is one at least.
+struct Delivery {
+  int place;
+  std::span<std::byte> bytes;
+};
+
+/// Work on a device's memory that is under way.
 ///
-/// Their buffers must live, and be left alone, until `finish`.
+/// Its buffers must live, and be left alone, until `finish`.
 class Transfer : Immovable {
  public:
   virtual ~Transfer() = default;
@@ -54,6 +60,11 @@ class Transport : public Background {
   /// Starts the first collective, and each of the others when the one before it is done. Their
   /// buffers must have been filled before the last `follow_stream`.
   virtual std::unique_ptr<Transfer> start(std::span<const Collective> collectives) = 0;
+  /// Sends and receives, in the order of the device's stream. Between two ranks, the deliveries are
+  /// paired in turn.
+  virtual void exchange(Team team, std::span<const Delivery> sends,
+                        std::span<const Delivery> receives) = 0;
+
   /// Whether polling during a kernel, from another thread, is allowed and would help.
   virtual bool wants_poller() const { return false; }
 };

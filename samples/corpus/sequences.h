@@ -39,7 +39,8 @@ struct LossOptions {
 /// The sum of the cross entropies of the ids that count, over `divisor`.
 ///
 /// For each row it adds `penalty` times the squared norm of the gradient of that row's mean cross
-/// entropy for its input embeddings. So any split of a batch adds up to the whole.
+/// entropy for its input embeddings. So any split of a batch adds up to the whole. If the
+/// model has a team, each of its ranks passes the same rows, which may be none.
 Loss summed_loss(const sg::models::CausalLM& model, std::span<const Sequence> rows,
                  const LossOptions& options = {});
 

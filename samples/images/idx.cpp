@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 #include <zlib.h>
 
+#include <shardgrad/runtime/memory.h>
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <memory>
 
-#include "job/limits.h"
 #include "job/refuse.h"
 
 namespace samples {
@@ -73,7 +73,7 @@ Idx read_idx(const fs::path& path, int dimensions) {
     promised *= static_cast<double>(size);
   }
   if (promised == 0) refuse("{} holds no values", name);
-  if (promised > host_memory() / 2) {
+  if (promised > static_cast<double>(shardgrad::memory_capacity(shardgrad::Device::cpu())) / 2) {
     refuse("{}: its header promises {:.0f} values, over the limit of half this host's memory", name,
            promised);
   }

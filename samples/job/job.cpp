@@ -59,15 +59,34 @@ std::string host_name() {
   return name.data();
 }
 
-void require_memory(double bytes, std::string_view advice, sg::World& world) {
-  if (world.device().type != sg::DeviceType::Cpu) return;
+int ranks_on_host(sg::World& world) {
   const auto hash = static_cast<std::int64_t>(std::hash<std::string_view>()(host_name()));
   const sg::Tensor host = sg::from_vector(std::vector{hash});
-  const auto ranks = (world.all_gather(host) == host).sum().item<int>();
-  if (bytes * ranks <= host_memory()) return;
-  refuse("this needs at least {:.1f} GiB of memory{}, and the host has {:.1f} GiB; {}",
-         bytes * ranks / 0x1p30, ranks > 1 ? fmt::format(" for {} ranks", ranks) : "",
-         host_memory() / 0x1p30, advice);
+  return (world.all_gather(host) == host).sum().item<int>();
+}
+
+std::string shortage(const Need& need) {
+  if (need.bytes * need.ranks <= need.room) return "";
+  const int digits = need.room < 0x1p30 ? 2 : 1;
+  return fmt::format("this needs at least {:.{}f} GiB of {}{}, and {} has {:.{}f} GiB; {}",
+                     need.bytes * need.ranks / 0x1p30, digits, need.kind,
+                     need.ranks > 1 ? fmt::format(" for {} ranks", need.ranks) : "", need.place,
+                     need.room / 0x1p30, digits, need.advice);
+}
+
+Need device_need(double bytes, std::string advice, sg::World& world) {
+  const bool on_cpu = world.device() == sg::Device::cpu();
+  return {bytes,
+          on_cpu ? ranks_on_host(world) : 1,
+          static_cast<double>(sg::memory_capacity(world.device())),
+          "memory",
+          on_cpu ? "the host" : "the GPU",
+          std::move(advice)};
+}
+
+void require_memory(double bytes, std::string advice, sg::World& world) {
+  const std::string lack = shortage(device_need(bytes, std::move(advice), world));
+  if (!lack.empty()) refuse("{}", lack);
 }
 
 }  // namespace samples

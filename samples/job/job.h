@@ -23,9 +23,28 @@ int run_job(int argc, char** argv, Flags& flags, const std::function<void(sg::Wo
 /// What this rank's host is called.
 std::string host_name();
 
-/// Refuses a job on the CPU in which the `bytes` of each rank are more than a host has, since the
-/// system would end it with no message. `advice` says how to need less. Every rank must call this.
-void require_memory(double bytes, std::string_view advice, sg::World& world);
+/// How many of the ranks are on this one's host. Every rank must call this.
+int ranks_on_host(sg::World& world);
+
+/// What each of some ranks needs of something that they share.
+struct Need {
+  double bytes;
+  int ranks;
+  double room;
+  std::string kind, place;
+  /// How to need less.
+  std::string advice;
+};
+
+/// A message if there is too little, and else nothing.
+std::string shortage(const Need& need);
+
+/// For the memory of each rank's device. Every rank must call this.
+Need device_need(double bytes, std::string advice, sg::World& world);
+
+/// Refuses a job that has a shortage of that, since on the CPU the system would end it with no
+/// message.
+void require_memory(double bytes, std::string advice, sg::World& world);
 
 /// Prints a line on rank 0.
 template <class... Args>

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/sysinfo.h>
-
 #include <cstdint>
 
 // The limits on what flags and files may ask for.
@@ -13,12 +11,5 @@ constexpr std::int64_t kMostLayers = 10'000;
 constexpr std::int64_t kMostSize = 1 << 24;
 /// Of threads in a rank, as in `sg::set_num_threads`.
 constexpr std::int64_t kMostThreads = 1024;
-
-/// The bytes of this host's memory and swap space.
-inline double host_memory() {
-  struct sysinfo host {};
-  sysinfo(&host);
-  return static_cast<double>(host.totalram + host.totalswap) * host.mem_unit;
-}
 
 }  // namespace samples

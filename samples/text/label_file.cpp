@@ -1,5 +1,6 @@
 #include "text/label_file.h"
 
+#include <shardgrad/runtime/memory.h>
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -222,7 +223,7 @@ std::string opening_of(std::string_view content) {
 LabelFile read_label_file(const std::filesystem::path& path) {
   std::string content;
   // A byte can become a token of four more.
-  const auto most = static_cast<std::uintmax_t>(host_memory() / 5);
+  const auto most = shardgrad::memory_capacity(shardgrad::Device::cpu()) / 5;
   std::error_code unknown;
   const std::uintmax_t size = file_size(path, unknown);
   const auto add = [&](std::string_view piece) {

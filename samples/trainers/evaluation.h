@@ -26,7 +26,8 @@ struct HeldOut {
 /// How much of them to test, and when.
 struct EvaluationOptions {
   std::int64_t most_rows;    ///< Taken at even distances; 0 for all.
-  std::int64_t micro_batch;  ///< The most rows that a rank takes at once.
+  std::int64_t micro_batch;  ///< The most rows that a team takes at once.
+  std::int64_t team_size;    ///< If above 1, a team may be asked for the score of no rows.
   std::int64_t step;         ///< The step that it follows.
   bool is_last;              ///< Whether the run ends with it.
 };

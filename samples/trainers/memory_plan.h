@@ -8,10 +8,11 @@ namespace samples {
 Activations block_activations(const sg::models::ModelConfig& config, double tokens, bool penalised,
                               const TrainingSettings& settings);
 
-/// Prints about how much memory a rank will need for a task, and its checkpoint's size.
-void print_memory_plan(const Task& task, const TrainingSettings& settings, const sg::World& world);
+/// Prints about how much of each kind of memory a rank will need for a task, and its checkpoint's
+/// size.
+void print_memory_plan(const Task& task, const TrainingSettings& settings, sg::World& world);
 
-/// Refuses a task that by this estimate cannot fit a host. Every rank must call this.
+/// Refuses a task that by this estimate cannot fit. Every rank must call this.
 void require_memory(const Task& task, const TrainingSettings& settings, sg::World& world);
 
 }  // namespace samples

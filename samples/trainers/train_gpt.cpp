@@ -44,6 +44,9 @@ void declare(Flags& flags, Settings& s) {
   flags.number("--dropout", s.dropout, "The probability of dropout", 0, 1);
   flags.number("--grad-penalty", s.grad_penalty,
                "The weight of each sequence's squared gradient norm for its input embeddings");
+  s.shares_sequences = true;
+  flags.integer("--context-ranks", s.context_ranks,
+                "Ranks that share each sequence, and so its activations", 1, kMostSize);
   s.declare(flags);
 }
 
@@ -168,14 +171,14 @@ double micro_batch_tokens(const Corpus& corpus, const Settings& s, const sg::Wor
   const auto longest = static_cast<double>(corpus.longest());
   const double padded = static_cast<double>(s.micro_batch(world)) * longest;
   if (s.packing != "on") return padded;
-  const double hands = static_cast<double>(world.size()) * static_cast<double>(s.accum);
+  const double hands = static_cast<double>(s.teams(world)) * static_cast<double>(s.accum);
   return std::min(padded, corpus.most_tokens(s.global_batch) / hands + longest * (1 - 1 / hands));
 }
 
 Activations activations_of(const sg::models::ModelConfig& config, const Corpus& corpus,
                            const Settings& s, const sg::World& world) {
   const bool penalised = s.grad_penalty > 0;
-  const double tokens = micro_batch_tokens(corpus, s, world);
+  const double tokens = micro_batch_tokens(corpus, s, world) / static_cast<double>(s.context_ranks);
   Activations all = block_activations(config, tokens, penalised, s);
 
   // See linear_cross_entropy in the manual.
@@ -205,6 +208,10 @@ void keep_tokens(const TokenFile& tokens, const fs::path& path) {
 
 void run(const Flags& flags, Settings s, sg::World& world) {
   const std::optional<sg::models::LoraOptions> adapter = s.lora.options(flags);
+  if (world.size() % s.context_ranks != 0) {
+    refuse("--context-ranks {} does not divide the number of ranks, which is {}", s.context_ranks,
+           world.size());
+  }
   if (!s.eval_data.empty()) {
     if (flags.given("--hold-out") && s.hold_out > 0) {
       refuse("give --eval-data or --hold-out, not both");
@@ -215,6 +222,7 @@ void run(const Flags& flags, Settings s, sg::World& world) {
   LanguageModel language = choose_model(flags, s);
   sg::models::CausalLM& model = language.model;
   if (adapter) model.add_adapter(*adapter);
+  model.share_sequences(world.team(static_cast<int>(s.context_ranks)));
 
   const RunIdentity begun = s.resume ? saved_identity(s.out) : RunIdentity{};
   // Dropout's masks follow the layout, so a run keeps the one that it began with.

@@ -19,6 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kOffloadToHost = "host";
+
 RunIdentity identity_of(const Task& task, const TrainingSettings& s) {
   RunIdentity identity = task.identity;
   identity.insert({{"--global-batch", std::to_string(s.global_batch)},
@@ -48,16 +50,24 @@ sg::optim::AdamW make_optimizer(const sg::Parameters& parameters, double lr) {
 sg::Tensor accumulate(const StepBatch& batch, const TrainingSettings& s, sg::World& world) {
   RowNumbers all(s.global_batch);
   std::iota(all.begin(), all.end(), 0);
-  std::vector<RowNumbers> by_rank = deal(all, batch.costs, world.size());
-  by_rank.resize(world.size());
+  const std::int64_t teams = s.teams(world);
+  std::vector<RowNumbers> by_team = deal(all, batch.costs, teams);
+  by_team.resize(teams);
+  std::vector<RowNumbers> parts =
+      deal(by_team[world.rank() / s.context_ranks], batch.costs, s.accum);
+  // Teams that share sequences must all make the same calls.
+  for (const RowNumbers& rows : by_team) {
+    const auto count = static_cast<std::size_t>(std::min(s.accum, std::ssize(rows)));
+    if (s.context_ranks > 1) parts.resize(std::max(parts.size(), count));
+  }
   sg::Tensor sums = sg::zeros(2, {.dtype = sg::DType::Float64});
-  for (const RowNumbers& rows : deal(by_rank[world.rank()], batch.costs, s.accum)) {
+  for (const RowNumbers& rows : parts) {
     const Loss loss = batch.loss(rows);
-    // Gradients are averaged over ranks, whose shares may differ in size.
-    (loss.total * world.size() / s.global_batch).backward();
+    // Gradients are averaged over the teams, whose shares may differ in size.
+    (loss.total * teams / s.global_batch).backward();
     sums = sums + loss.figures();
   }
-  return world.all_reduce(sums) / s.global_batch;
+  return world.all_reduce(sums) / (s.global_batch * s.context_ranks);
 }
 
 /// Takes the step after `done`. Its figures are reported once they have been read.
@@ -106,7 +116,8 @@ std::int64_t run_steps(const Task& task, const TrainingSettings& s, std::int64_t
       losses.catch_up();
       progress.end_line();
       task.model.eval();
-      evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), done, false}, metrics, world);
+      evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), s.context_ranks, done, false},
+               metrics, world);
       task.model.train();
       progress.restart_step();
     }
@@ -156,6 +167,8 @@ void TrainingSettings::declare(Flags& flags) {
   flags.number("--clip", clip, "The largest gradient norm; 0 does not clip");
   flags.bytes("--gather-budget", gather_budget, "Gathered parameters to keep, such as 64MiB");
   flags.integer("--group-size", group_size, kGroupSizeHelp, 0);
+  flags.text("--offload", offload,
+             "Where the shards lie, to spare the device's memory: host, or a folder");
   flags.choice("--dtype", dtype, "The type of the parameters", {"float32", "bf16"});
   flags.integer("--seed", seed, "Decides the initial weights, the batches and dropout", 0);
   flags.integer("--eval-every", eval_every,
@@ -177,6 +190,10 @@ void TrainingSettings::check(const Flags& flags) const {
   for (const auto& [flag, folder] : {std::pair("--model", model), std::pair("--out", out)}) {
     if (flags.given(flag) && folder.empty()) refuse("{} is empty; give a folder", flag);
   }
+  if (std::error_code absent;
+      flags.given("--offload") && offload != kOffloadToHost && !fs::is_directory(offload, absent)) {
+    refuse("--offload takes host or a folder, and there is no folder '{}'", offload);
+  }
   if (resume && overwrite) refuse("give --resume or --overwrite, not both");
   if (out.empty() && (resume || overwrite || save_every > 0 || stop_after > 0)) {
     refuse("--resume, --overwrite, --save-every and --stop-after need a folder: add --out");
@@ -195,9 +212,14 @@ void TrainingSettings::check(const Flags& flags) const {
 
 sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings,
                                const sg::World& world) {
+  std::optional<sg::Offload> offload;
+  if (!settings.offload.empty())
+    offload = settings.offload == kOffloadToHost ? sg::Offload::to_host()
+                                                 : sg::Offload::to_folder(settings.offload);
   return {.unit_bytes = block_bytes(task.model),
           .gather_budget = settings.gather_budget,
-          .group_size = group_size_for(settings.group_size, world)};
+          .group_size = group_size_for(settings.group_size, world),
+          .offload = offload};
 }
 
 void train(const Task& task, const TrainingSettings& s, sg::World& world) {
@@ -230,7 +252,8 @@ void train(const Task& task, const TrainingSettings& s, sg::World& world) {
   if (folder) say(world, "step {} is saved in {}", done, s.out);
   if (done < s.steps) return;
   task.model.eval();
-  evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), done, true}, metrics, world);
+  evaluate(task.held_out, {s.eval_limit, s.micro_batch(world), s.context_ranks, done, true},
+           metrics, world);
   if (task.finish) task.finish();
 }
 

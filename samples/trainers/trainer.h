@@ -23,8 +23,11 @@ struct TrainingSettings {
   std::string data, eval_data, model;
   std::int64_t seq_len = 64;
   double dropout = 0, grad_penalty = 0;
+  /// Whether the trainer declares the next.
+  bool shares_sequences = false;
+  std::int64_t context_ranks = 1;
 
-  std::string out, metrics, dtype = "float32";
+  std::string out, metrics, offload, dtype = "float32";
   std::int64_t global_batch = 12, steps = 2000, warm_up = 100, accum = 1, seed = 0;
   std::int64_t save_every = 0, stop_after = 0, eval_every = 0, eval_limit = 0, group_size = 0;
   double lr = 1e-3, clip = 1, save_minutes = 5;
@@ -39,9 +42,12 @@ struct TrainingSettings {
   sg::DType parameter_dtype() const {
     return dtype == "bf16" ? sg::DType::BFloat16 : sg::DType::Float32;
   }
-  /// The most rows that a rank works on at once.
+  /// How many teams take rows of their own. Each rank is one, unless they share sequences.
+  std::int64_t teams(const sg::World& world) const { return world.size() / context_ranks; }
+
+  /// The most rows that a team works on at once.
   std::int64_t micro_batch(const sg::World& world) const {
-    return (global_batch - 1) / world.size() / accum + 1;
+    return (global_batch - 1) / teams(world) / accum + 1;
   }
 };
 
@@ -57,7 +63,7 @@ struct StepBatch {
   std::vector<std::int64_t> costs;
   /// How many tokens they have, without padding.
   std::int64_t tokens = 0;
-  /// The sum of the losses of some.
+  /// The sum of the losses of some. A team that shares sequences may ask for that of none.
   std::function<Loss(const RowNumbers&)> loss{};
 };
 

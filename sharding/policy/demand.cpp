@@ -30,6 +30,7 @@ Demand merge(const Demand& a, const Demand& b) {
   merged.flags = a.flags | b.flags;
   merged.lowest_meeting = std::min(a.lowest_meeting, b.lowest_meeting);
   merged.highest_meeting = std::max(a.highest_meeting, b.highest_meeting);
+  merged.balance = a.balance + b.balance;
   merged.passes = std::max(a.passes, b.passes);
   merged.lowest_wish = std::min(a.lowest_wish, b.lowest_wish);
   merged.highest_wish = std::max(a.highest_wish, b.highest_wish);

@@ -73,6 +73,8 @@ struct Demand {
   /// Of the identities of meetings, which agree if these are equal.
   std::uint64_t lowest_meeting = UINT64_MAX;
   std::uint64_t highest_meeting = 0;
+  /// The sum of their balances, which is 0 if each team agrees too.
+  std::uint64_t balance = 0;
   /// The most backward passes that a waiting rank has added to gradients, since all were level.
   std::uint64_t passes = 0;
   /// The lowest and highest digests of the transfers that the ranks ask for.
@@ -82,6 +84,8 @@ struct Demand {
   bool any(std::uint64_t of) const { return (flags & of) != 0; }
   /// For a merged demand: some rank is at a meeting.
   bool meets() const { return lowest_meeting <= highest_meeting; }
+  /// For a merged demand: all those are at the same.
+  bool agrees() const { return lowest_meeting == highest_meeting && balance == 0; }
   bool asks() const { return !gathers.empty() || !reductions.empty(); }
   /// For a merged demand: every rank asks for the very same.
   bool unanimous() const { return lowest_wish == highest_wish; }

@@ -1,5 +1,6 @@
 #include "shardgrad/sharding/protocol/coordinator.h"
 
+#include "shardgrad/runtime/memory/offloaded.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/sharding/tensors/shard_backing.h"
 #include "shardgrad/sharding/units/waiting.h"
@@ -22,6 +23,7 @@ void Coordinator::connect(const Placement& placement) {
 }
 
 void Coordinator::transfer(std::initializer_list<Collective> collectives) {
+  transport_->connect(collectives.begin()->team);
   const Waiting waiting("transfer", stats_.transfer_wait_seconds);
   transport_->follow_stream();
   const std::unique_ptr<Transfer> started = transport_->start(collectives);
@@ -29,9 +31,24 @@ void Coordinator::transfer(std::initializer_list<Collective> collectives) {
   started->finish();
 }
 
+void Coordinator::exchange(Team team, std::span<const Delivery> sends,
+                           std::span<const Delivery> receives) {
+  const Waiting waiting("transfer", stats_.transfer_wait_seconds);
+  transport_->connect(team);
+  transport_->exchange(team, sends, receives);
+  for (const Delivery& sent : sends) stats_.sent_bytes += sent.bytes.size();
+}
+
 WorldStats Coordinator::stats() const {
   WorldStats stats = stats_;
-  stats.units = units_.all().size();
+  for (const std::shared_ptr<Unit>& unit : units_.all()) {
+    ++stats.units;
+    if (!unit->placement.home) continue;
+    for (const Member& member : unit->members) {
+      const Offloaded* piece = offloaded(member.piece());
+      if (piece != nullptr && piece->takes_room()) stats.offloaded_bytes += member.piece().bytes();
+    }
+  }
   stats.claimed_units = residency_.claimed_units();
   return stats;
 }
@@ -55,7 +72,7 @@ void Coordinator::check_usable(const Unit* unit) const {
 Meetings::Outcome Coordinator::attend(const Meeting& meeting, Meetings::Purpose purpose) {
   check_usable();
   Meetings::Outcome outcome = meetings_.attend(meeting, purpose);
-  gathering_.restart();
+  if (!meeting.is_in_passing()) gathering_.restart();
   if (outcome.mismatch && outcome.leaving) {
     close("its World has ended, since " + *outcome.mismatch);
     throw Error(*outcome.mismatch);

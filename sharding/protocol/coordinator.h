@@ -31,6 +31,8 @@ class Coordinator final : public NodeObserver, Immovable {
   void connect(const Placement& placement);
   /// Runs collectives on a plain buffer to their end. Every rank calls it, right after a meeting.
   void transfer(std::initializer_list<Collective> collectives);
+  /// The same for `Transport::exchange`.
+  void exchange(Team team, std::span<const Delivery> sends, std::span<const Delivery> receives);
   Rounds& rounds() { return rounds_; }
   Units& units() { return units_; }
   Residency& residency() { return residency_; }

@@ -4,6 +4,14 @@
 
 namespace shardgrad::detail {
 
+namespace {
+
+/// How far the pieces of the units to come are fetched from a disk. More could push the first of
+/// them out of a small cache again.
+constexpr std::size_t kBytesReadAhead = std::size_t{64} << 20;
+
+}  // namespace
+
 void Gathering::hold(const Unit& unit, std::size_t member) {
   const bool gradients = unit.role == Unit::Role::Gradients;
   if (gradients && !rounds_.reading()) meetings_.settle();
@@ -84,6 +92,11 @@ std::vector<Gathering::Expected> Gathering::to_prefetch() {
   const auto there = [this](const Unit& unit) {
     return residency_.up_to_date(unit) || rounds_.proposes(unit.id);
   };
+  for (std::size_t bytes = 0; const Expected& one : ahead) {
+    if (!one.unit->placement.home || there(*one.unit)) continue;
+    if (bytes < kBytesReadAhead) one.unit->expect();
+    bytes += one.unit->bytes() / one.unit->placement.group_size;
+  }
   std::vector<Expected> chosen;
   for (std::size_t i = 0; i < ahead.size(); ++i) {
     const Expected& one = ahead[i];

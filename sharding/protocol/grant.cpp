@@ -14,7 +14,7 @@ void put_pieces(const Unit& unit, FullBuffer& buffer) {
     const Array& piece = unit.members[i].piece();
     if (piece.defined()) copies.push_back({buffer.part(unit.own_place(i)), piece});
   }
-  copy_all("gather", copies);
+  unit.copies_beside() ? buffer.start(start_copies("gather", copies)) : copy_all("gather", copies);
 }
 
 std::pair<DType, bool> kind_of(const Unit& unit, FullBuffer::Purpose purpose) {

@@ -57,13 +57,14 @@ Meetings::Outcome Meetings::attend(const Meeting& meeting, Purpose purpose) {
   if (dropped().empty()) mine.flags |= Demand::HoldsAll;
   if (holds_warnings()) mine.flags |= Demand::Warning;
   mine.lowest_meeting = mine.highest_meeting = meeting.identity();
+  mine.balance = meeting.balance();
   const Demand merged = wait_for_all(mine, meeting.on_tensors(),
                                      [&] { return "the meeting: " + meeting.describe(); });
 
   // A prefetch that nothing came to use must not be in flight while the host runs its own MPI.
   residency_.finish_gathers();
   if (merged.any(Demand::NoRoom)) residency_.drop_unpinned();
-  order_.meet();
+  if (!meeting.is_in_passing()) order_.meet();
   ++count_;
   passes_ = 0;
   read_behind_ = false;
@@ -108,7 +109,7 @@ Meetings::Outcome Meetings::outcome_of(const Meeting& meeting, const Demand& mer
       {}, {}, merged.any(Demand::NoRoom), merged.any(Demand::Raised), merged.any(Demand::Leaving)};
   const bool abandoned =
       merged.any(Demand::Abandoning) && !merged.any(Demand::Leaving | Demand::Reporting);
-  if (merged.lowest_meeting != merged.highest_meeting && !abandoned) {
+  if (!merged.agrees() && !abandoned) {
     std::string mine = meeting.describe();
     if (!meeting.failure().empty()) mine += ", after " + meeting.failure();
     outcome.mismatch =

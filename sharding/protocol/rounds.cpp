@@ -32,8 +32,7 @@ void merge_bytes(const void* from, void* into) {
 /// Whether no gradient will be read: a rank is leaving and all others are at a meeting, or all
 /// attend a report, which must get through when memory is short.
 bool forgoes_reductions(const Demand& merged) {
-  const bool reporting =
-      merged.any(Demand::Reporting) && merged.lowest_meeting == merged.highest_meeting;
+  const bool reporting = merged.any(Demand::Reporting) && merged.agrees();
   return (merged.any(Demand::Leaving) || reporting) &&
          !merged.any(Demand::Working | Demand::Reading);
 }

@@ -136,7 +136,17 @@ void Sums::start(Granted& reduction, std::unique_ptr<Transfer> transfer) {
   maybe_due_.erase(reduction.unit->id);
   incomplete_.erase(reduction.unit->id);
   terms.buffer->start(std::move(transfer));
-  flights_.push_back({reduction.unit, std::move(terms.buffer), install(reduction)});
+  Flight& flight =
+      flights_.emplace_back(Flight{reduction.unit, std::move(terms.buffer), install(reduction)});
+  const Unit& unit = *flight.unit;
+  if (unit.copies_beside()) {
+    const std::vector<Copy> copies =
+        copies_of(unit, *flight.buffer, std::exchange(flight.landings, {}));
+    flight.buffer->start(start_copies("reduce", copies, 1.0 / unit.placement.ranks));
+  } else if (std::find(flight.landings.begin(), flight.landings.end(), Landing::Add) !=
+             flight.landings.end()) {
+    unit.expect();
+  }
 }
 
 void Sums::stand_in(const Granted& reduction, FullBuffer& scratch) {
@@ -153,8 +163,8 @@ void Sums::finish_standing_in(Granted& reduction, FullBuffer& scratch) {
   land(*reduction.unit, scratch, install(reduction));
 }
 
-void Sums::land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>& landings) {
-  buffer.finish();
+std::vector<Copy> Sums::copies_of(const Unit& unit, FullBuffer& buffer,
+                                  const std::vector<Landing>& landings) {
   std::vector<Copy> copies;
   for (std::size_t i = 0; i < landings.size(); ++i) {
     if (landings[i] == Landing::Nothing) continue;
@@ -163,7 +173,12 @@ void Sums::land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>
     // On one rank the first terms have become the piece.
     if (copy.to.storage != copy.from.storage) copies.push_back(copy);
   }
-  copy_all("reduce", copies, 1.0 / unit.placement.ranks);
+  return copies;
+}
+
+void Sums::land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>& landings) {
+  buffer.finish();
+  copy_all("reduce", copies_of(unit, buffer, landings), 1.0 / unit.placement.ranks);
 }
 
 void Sums::finish_first() {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "shardgrad/autograd/engine/gradient_owners.h"
+#include "shardgrad/kernels/calls/copies.h"
 #include "shardgrad/sharding/policy/pass_plan.h"
 #include "shardgrad/sharding/policy/sharing.h"
 #include "shardgrad/sharding/units/full_buffer.h"
@@ -86,11 +87,14 @@ class Sums : Immovable {
   struct Flight {
     std::shared_ptr<Unit> unit;
     std::unique_ptr<FullBuffer> buffer;
+    /// Empty if they are part of its transfers.
     std::vector<Landing> landings;
   };
 
   void hand_over(const Unit& unit, std::size_t member, FullBuffer& buffer);
   std::vector<Landing> install(Granted& reduction);
+  static std::vector<Copy> copies_of(const Unit& unit, FullBuffer& buffer,
+                                     const std::vector<Landing>& landings);
   static void land(const Unit& unit, FullBuffer& buffer, const std::vector<Landing>& landings);
 
   void finish_first();

@@ -82,7 +82,7 @@ Replica Shards::replica(const Array& array) const {
 bool Shards::aligned(const Array& a, const Array& b) const {
   const ShardBacking& first = ShardBacking::of(a);
   const ShardBacking& second = ShardBacking::of(b);
-  return first.unit->placement == second.unit->placement &&
+  return first.unit->placement.group_size == second.unit->placement.group_size &&
          first.unit->layout->section() == second.unit->layout->section() &&
          first.unit->layout->place(first.index) == second.unit->layout->place(second.index);
 }
@@ -92,6 +92,11 @@ Array Shards::local(const Array& array) {
   const ShardBacking& backing = ShardBacking::of(array);
   coordinator_.check_usable(backing.unit.get());
   return backing.member().piece();
+}
+
+Array Shards::allocate_part(const Array& model, DType dtype) {
+  const ShardBacking& backing = ShardBacking::of(model);
+  return backing.unit->new_piece("allocate", backing.index, dtype);
 }
 
 void Shards::written(const Array& array) {

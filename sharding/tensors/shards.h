@@ -36,15 +36,25 @@ class Shards final : public GradientOwners {
   Replica replica(const Array& array) const override;
   bool aligned(const Array& a, const Array& b) const override;
   Array local(const Array& array) override;
+  Array allocate_part(const Array& model, DType dtype) override;
   void written(const Array& array) override;
   std::vector<Array> allocate_like(std::span<const Array> models,
                                    std::optional<DType> dtype) override;
 
   std::int64_t number_layer() override { return ++layers_; }
-  Tally tally(const Meeting& meeting, std::int64_t own) override;  // in collectives.cpp
+  Device device() const override { return coordinator_.everyone().device; }
+  Communicator& hosts() override { return coordinator_.ranks(); }
+  std::uint64_t meetings() const override { return coordinator_.meetings(); }
+  void transfer(std::initializer_list<Collective> collectives) override {
+    coordinator_.transfer(collectives);
+  }
+  void exchange(Team team, std::span<const Delivery> sends,
+                std::span<const Delivery> receives) override {
+    coordinator_.exchange(team, sends, receives);
+  }
   NodeObserver& observer() override { return coordinator_; }
   bool can_meet() const override { return coordinator_.usable(); }
-  Tensor all_reduce(const Meeting& meeting, const Tensor& own) override;  // in collectives.cpp
+
   void settle() override { coordinator_.settle(); }
   Array gradient(const Array& parameter) override;
   void clear_gradients(std::span<const Array> parameters) override;

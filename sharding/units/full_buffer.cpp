@@ -45,7 +45,8 @@ FullBuffer::~FullBuffer() {
 }
 
 bool FullBuffer::would_be_hollow(const Unit& unit, Purpose purpose) {
-  return (purpose == Purpose::Gather ? unit.placement.group().size : unit.placement.ranks) == 1;
+  return !unit.placement.home &&
+         (purpose == Purpose::Gather ? unit.placement.group().size : unit.placement.ranks) == 1;
 }
 
 Array FullBuffer::gathered(const Unit& unit, std::size_t member) const {
@@ -73,14 +74,16 @@ void FullBuffer::trace() const {
 }
 
 void FullBuffer::start(std::unique_ptr<Transfer> transfer) {
+  if (!transfer) return;
   stats_.sent_bytes += transfer->sent_bytes;
-  transfer_ = std::move(transfer);
+  transfers_.push_back(std::move(transfer));
 }
 
 void FullBuffer::finish() {
-  if (!transfer_) return;
+  if (transfers_.empty()) return;
   const Waiting waiting("transfer", stats_.transfer_wait_seconds);
-  std::exchange(transfer_, nullptr)->finish();
+  for (const std::unique_ptr<Transfer>& transfer : std::exchange(transfers_, {}))
+    transfer->finish();
 }
 
 }  // namespace shardgrad::detail

@@ -10,8 +10,9 @@ namespace shardgrad::detail {
 /// A buffer the size of a whole unit, which counts against a budget and in the stats while it
 /// lives. Destroying it first waits for the transfer that is using it.
 ///
-/// It is *hollow* if no other rank has a part in it. A hollow gather is then the pieces themselves,
-/// and a hollow gradient has an array for each member, which can become that member's piece.
+/// It is *hollow* if no other rank has a part in it, and the unit is not offloaded. A hollow gather
+/// is then the pieces themselves, and a hollow gradient has an array for each member, which can
+/// become that member's piece.
 class FullBuffer : Immovable {
  public:
   enum class Purpose : std::uint8_t { Gather, Gradient };
@@ -31,9 +32,9 @@ class FullBuffer : Immovable {
   /// A run of its elements, if it is not hollow.
   Array part(Range range) const { return array_.sliced(0, range.begin, range.size()); }
 
-  /// Takes the transfer that has begun on it.
+  /// Takes a transfer that has begun on it, or null.
   void start(std::unique_ptr<Transfer> transfer);
-  /// Waits for the transfer, if there is one.
+  /// Waits for its transfers.
   void finish();
 
  private:
@@ -47,7 +48,7 @@ class FullBuffer : Immovable {
   std::shared_ptr<Budget> budget_;
   WorldStats& stats_;
   std::size_t& total_;
-  std::unique_ptr<Transfer> transfer_;
+  std::vector<std::unique_ptr<Transfer>> transfers_;
 };
 
 }  // namespace shardgrad::detail

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <memory>
 #include "shardgrad/runtime/device.h"
 #include "shardgrad/runtime/ranks/team.h"
 
 namespace shardgrad::detail {
+
+class Home;
 
 /// Where a unit lives, as this rank sees it.
 ///
@@ -14,8 +17,10 @@ struct Placement {
   int rank = 0;
   int ranks = 1;
   int group_size = 1;
-  /// Where the unit's pieces and its full-size buffers are.
+  /// Where the unit's full-size buffers are, and ops compute.
   Device device;
+  /// Where its pieces are. Null for the device's memory.
+  std::shared_ptr<Home> home{};
 
   Team group() const { return {group_size, 1}; }
   Team replicas() const { return {ranks / group_size, group_size}; }
@@ -23,8 +28,6 @@ struct Placement {
   int section() const { return group().place_of(rank); }
   Replica replica() const { return {replicas().place_of(rank), replicas().size}; }
   bool replicated() const { return group_size < ranks; }
-
-  friend bool operator==(const Placement&, const Placement&) = default;
 };
 
 }  // namespace shardgrad::detail

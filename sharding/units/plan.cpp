@@ -96,6 +96,7 @@ Plan plan_units(const Parameters& parameters, const ShardOptions& options, Place
       options.gather_budget.value_or(default_gather_budget(grouped(plan, false)));
   const std::size_t gradients =
       options.gradient_budget.value_or(default_gradient_budget(grouped(plan, true)));
+  plan.options.offload = options.offload;
   plan.options.gather_budget = gathers;
   plan.options.gradient_budget = gradients;
   const auto budgets = std::make_shared<Budgets>(Budgets{{gathers}, {gradients}});

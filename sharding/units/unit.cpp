@@ -1,7 +1,9 @@
 #include "shardgrad/sharding/units/unit.h"
 
+#include "shardgrad/runtime/memory/offloaded.h"
 #include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/runtime/reporting/trace.h"
+#include "shardgrad/sharding/offload/home.h"
 
 namespace shardgrad::detail {
 
@@ -26,8 +28,18 @@ Range Unit::own_section() const {
   return {begin, begin + layout->section()};
 }
 
-Array Unit::new_piece(const char* op, std::size_t member) const {
-  return Array::empty(op, own_elements(member).size(), dtype, placement.device);
+Array Unit::new_piece(const char* op, std::size_t member, DType of) const {
+  const std::int64_t size = own_elements(member).size();
+  return placement.home ? placement.home->allocate(size, of)
+                        : Array::empty(op, size, of, placement.device);
+}
+
+bool Unit::copies_beside() const { return placement.home && placement.home->reachable(); }
+
+void Unit::expect() const {
+  for (const Member& member : members) {
+    if (Offloaded* piece = offloaded(member.piece())) piece->expect();
+  }
 }
 
 void Unit::trace(const char* event, const char* cause) const {

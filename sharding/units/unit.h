@@ -78,7 +78,13 @@ struct Unit {
   /// Where all of this rank's section does.
   Range own_section() const;
   /// Uninitialised room for a member's piece.
-  Array new_piece(const char* op, std::size_t member) const;
+  Array new_piece(const char* op, std::size_t member) const { return new_piece(op, member, dtype); }
+  Array new_piece(const char* op, std::size_t member, DType of) const;
+
+  /// Whether copies of its pieces cross a bus, and so are made as transfers are.
+  bool copies_beside() const;
+  /// Says that its pieces will soon be read.
+  void expect() const;
 
   /// How errors name it.
   std::string describe() const;

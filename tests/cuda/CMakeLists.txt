@@ -96,10 +96,12 @@ emulated_test(full_cache 2 0 cpu test_cuda "cuBLAS and NCCL get*")
 emulated_test(lazy_connections 2 0 cpu test_cuda "NCCL needs no memory*")
 emulated_test(contexts 1 0 cpu test_cuda "no thread starts a context*")
 if(TARGET shardgrad::models)
-  target_sources(test_cuda PRIVATE gpt2_step.cpp packed_models.cpp)
+  target_sources(test_cuda PRIVATE gpt2_step.cpp offloaded_step.cpp packed_models.cpp)
   target_link_libraries(test_cuda PRIVATE shardgrad::models)
   emulated_test(gpt2_step 1 0 cpu test_cuda "a step of GPT-2*")
-  set_property(TEST emulated_gpt2_step APPEND PROPERTY ENVIRONMENT SHARDGRAD_MOCKS_IDLE=1)
+  emulated_test(offloaded_step 1 0 cpu test_cuda "a step of Llama 3.2 1B*")
+  set_property(TEST emulated_gpt2_step emulated_offloaded_step APPEND PROPERTY
+               ENVIRONMENT SHARDGRAD_MOCKS_IDLE=1)
 endif()
 
 # Adds a run that must end the job with a message.
@@ -147,6 +149,13 @@ endforeach()
 
 emulated_test(groups_on_4 4 3 cuda test_sharding "[groups]")
 gpu_test(ranks groups_on_4 4 cuda test_sharding "[groups]")
+emulated_test(teams_on_6 6 1 cuda test_sharding "[teams]")
+set_property(TEST emulated_teams_on_6 APPEND PROPERTY ENVIRONMENT SHARDGRAD_MOCKS_GPUS=6)
+emulated_test(offload_reversed 2 1 cuda test_sharding "[offload]")
+if(TARGET shardgrad::models)
+  emulated_test(model_teams_on_4 4 2 cuda test_models "[teams]~[cpu]")
+  gpu_test(ranks model_teams_on_2 2 cuda test_models "[teams]~[cpu]")
+endif()
 
 if(SHARDGRAD_BUILD_SAMPLES)
   set(tolerance_float32 1e-4)

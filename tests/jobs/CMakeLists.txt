@@ -10,6 +10,8 @@ shardgrad_add_mpi_test(sharding_in_short_messages 3 -x SHARDGRAD_MESSAGE_BYTES=2
 set_tests_properties(sharding_over_tcp sharding_in_short_messages PROPERTIES
   ENVIRONMENT SHARDGRAD_TEST_PROGRAMS=50)
 
+shardgrad_add_mpi_test(teams_on_6 6 $<TARGET_FILE:test_sharding> "[teams]")
+
 add_executable(failing_job failing_job.cpp)
 target_link_libraries(failing_job PRIVATE shardgrad)
 shardgrad_configure(failing_job)
@@ -36,6 +38,7 @@ shardgrad_add_failing_job(other_model "rank 1: shard, tensors = 2, elements = 28
                           "ranks 0, 2: shard, tensors = 2, elements = 272")
 shardgrad_add_failing_job(other_thread "rank 1: its World was destroyed by a thread" ${gather})
 shardgrad_add_failing_job(killed "rank 1")
+shardgrad_add_failing_job(bad_disk "rank 1: offload: cannot write to the folder '/")
 foreach(how stuck stuck_with_option)
   shardgrad_add_failing_job(${how} "timed out after 3 s ${gather}" "rank 1: does not answer"
                             "world.barrier()")

@@ -3,8 +3,10 @@
 #include <shardgrad/shardgrad.h>
 #include <unistd.h>
 
+#include <sys/resource.h>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <optional>
 #include <string_view>
@@ -17,6 +19,11 @@ namespace {
 void go_wrong(std::string_view how, std::optional<sg::World>& world) {
   if (how == "uncaught" || how == "unwinding") throw std::runtime_error("the data ran out");
   if (how == "exit") std::exit(EXIT_SUCCESS);
+  if (how == "bad_disk") {
+    std::signal(SIGXFSZ, SIG_IGN);
+    const rlimit none{0, 0};
+    setrlimit(RLIMIT_FSIZE, &none);
+  }
   if (how == "killed") std::raise(SIGKILL);
   if (how == "mismatch") world->barrier();
   if (how == "other_thread") std::thread([&] { world.reset(); }).join();
@@ -38,7 +45,10 @@ void train(std::string_view how) {
   }
 
   const sg::nn::Linear model(16, culprit && how == "other_model" ? 17 : 16);
-  sg::shard(model.parameters(), *world, {.unit_bytes = 0});
+  sg::ShardOptions sharding{.unit_bytes = 0};
+  if (how == "bad_disk")
+    sharding.offload = sg::Offload::to_folder(std::filesystem::temp_directory_path());
+  sg::shard(model.parameters(), *world, sharding);
   sg::optim::SGD optimizer(model.parameters());
   for (int step = 0; step < 3; ++step) {
     if (culprit && step == 1) {

@@ -1,4 +1,3 @@
-#include "job/limits.h"
 #include "tests/support/scratch.h"
 #include "tests/support/testing.h"
 #include "text/labelled.h"
@@ -14,7 +13,7 @@ using testing::Scratch;
 
 TEST_CASE("a label file past the limit is refused before it is read") {
   const Scratch folder;
-  fs::resize_file(folder.write("t", ""), static_cast<std::uintmax_t>(samples::host_memory() / 4));
+  fs::resize_file(folder.write("t", ""), sg::memory_capacity(sg::Device::cpu()) / 4);
   CHECK_ERROR(samples::read_labelled(folder / "t"), "the limit of a fifth of this host's memory");
 }
 

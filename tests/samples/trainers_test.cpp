@@ -43,6 +43,39 @@ void write_images(const Workplace& place) {
 
 }  // namespace
 
+TEST_CASE("train_gpt's losses stay as they are when it offloads, or shares its sequences") {
+  const Workplace place;
+  std::string lines;
+  for (int i = 0; i < 30; ++i)
+    lines +=
+        Json{{"prompt", std::string(1 + i % 5, 'a')}, {"completion", std::to_string(i * i * i)}}
+            .dump() +
+        "\n";
+  place.write("pairs.jsonl", lines);
+  const auto losses = [&](const std::string& flags, int ranks) {
+    place.run(kTrainGpt +
+                  "--data pairs.jsonl --seq-len 16 --steps 4 --global-batch 3 --grad-penalty 5 "
+                  "--metrics metrics " +
+                  flags,
+              ranks);
+    return place.losses("metrics");
+  };
+  const sg::Tensor plain = losses("", 1);
+  CHECK(testing::distance(losses("--offload .", 1), plain) == 0);
+  // One team has no rows for its second micro-batch.
+  CHECK(testing::distance(
+            losses("--context-ranks 2 --accum 2 --recompute --group-size 2 --offload .", 4),
+            plain) < 1e-4);
+  CHECK(testing::distance(losses("--context-ranks 3 --packing off", 3), plain) < 1e-4);
+
+  place.check_refused(kTrainGpt + "--context-ranks 2", "--context-ranks 2 does not divide");
+  place.check_refused(kTrainGpt + "--offload cpu", "there is no folder 'cpu'");
+  const std::string vast = kTrainGpt + "--layers 4000 --width 8192 ";
+  place.check_refused(vast, "add --offload FOLDER");
+  place.run(vast + "--offload . --dry-run");
+  CHECK((place.said("and on disk, in .:") && place.said("it does not fit")));
+}
+
 TEST_CASE("train_gpt's losses depend on neither the ranks, the micro-batches nor the budget") {
   const Workplace place;
   const auto losses = [&](const std::string& flags, int ranks) {

@@ -28,8 +28,8 @@ sg::Tensor loss_of(const sg::Parameters& p) {
 
 /// A model with gradients that are not yet reduced, and all that a meeting on it might change.
 struct Scene {
-  explicit Scene(bool sharded) {
-    if (sharded) sg::shard(p, world(), {.unit_bytes = 1000});
+  explicit Scene(bool sharded, const std::optional<sg::Offload>& offload = {}) {
+    if (sharded) sg::shard(p, world(), {.unit_bytes = 1000, .offload = offload});
     other = p.clone();
     other.mul_(0.5);
     state.add("", p);
@@ -74,20 +74,21 @@ struct Case {
 };
 
 /// Returns how many allocations failed.
-std::size_t check_each_failure(const Case& one, bool sharded, int failing_rank) {
+std::size_t check_each_failure(const Case& one, bool sharded, int failing_rank,
+                               const std::optional<sg::Offload>& offload = {}) {
   const auto run = [&](Scene& scene) {
     const sg::NoGrad unrecorded;
     sg::manual_seed(5);
     one.meeting(scene);
   };
-  const auto before = Scene(sharded).values();
-  Scene reference(sharded);
+  const auto before = Scene(sharded, offload).values();
+  Scene reference(sharded, offload);
   run(reference);
   const auto after = reference.values();
 
   for (std::size_t n = 1;; ++n) {
     CAPTURE(one.name, failing_rank, n);
-    Scene scene(sharded);
+    Scene scene(sharded, offload);
     const Failure failure =
         fail_allocation(world().rank() == failing_rank ? n : 0, [&] { run(scene); });
     const auto ranks_that = [](bool did) {
@@ -139,6 +140,14 @@ TEST_CASE("an optimizer's meetings happen on all ranks or on none", "[ranks]") {
   check_cases({{"zero_grad", [](Scene& s) { s.p.zero_grad(); }}});
 }
 
+TEST_CASE("offloaded steps and writes happen on all ranks or on none", "[ranks][long]") {
+  if (world().size() != 2) return;
+  std::vector<Case> cases = steps();
+  cases.push_back({"lerp_", [](Scene& s) { s.p.lerp_(s.other, 0.5); }});
+  cases.push_back({"a plain operand", [](Scene& s) { s.p["a"].add_(s.unsharded["a"]); }});
+  for (const Case& one : cases) CHECK(check_each_failure(one, true, 1, offloads().front()) > 0);
+}
+
 TEST_CASE("a step of L-BFGS happens on all ranks or on none", "[ranks][long][cpu]") {
   if (world().size() > 2) return;
   const auto step = [](Scene& s) {
@@ -187,6 +196,12 @@ TEST_CASE("results come on all ranks or on none", "[ranks]") {
        {"grad", gradient},
        {"broadcast", [](Scene& s) { s.keep(world().broadcast(s.own)); }},
        {"all_gather", [](Scene& s) { s.keep(world().all_gather(s.own)); }},
+       {"reduce_scatter",
+        [](Scene& s) {
+          s.keep(sg::Ranks(world()).reduce_scatter(s.own.slice(0, 0, world().size())));
+        }},
+       {"all_to_all",
+        [](Scene& s) { s.keep(sg::Ranks(world()).all_to_all(s.own.slice(0, 0, world().size()))); }},
        {"a mean", [](Scene& s) { s.keep(world().all_reduce(s.own, sg::ReduceOp::Mean)); }},
        {"a maximum", [](Scene& s) { s.keep(world().all_reduce(s.own, sg::ReduceOp::Max)); }},
        {"shard", [](Scene& s) {

@@ -94,6 +94,8 @@ class IdleTransport final : public Transport {
   };
 
   void connect(Team /*team*/) override {}
+  void exchange(Team /*team*/, std::span<const Delivery> /*sends*/,
+                std::span<const Delivery> /*receives*/) override {}
   std::unique_ptr<Transfer> start(std::span<const Collective> /*collectives*/) override {
     return std::make_unique<Done>();
   }

@@ -59,7 +59,7 @@ class Program final : RandomDerivatives {
                                       &Program::save_and_load,  &Program::run_out_of_memory,
                                       &Program::fast_weights,   &Program::grad_of_view,
                                       &Program::follow_batch,   &Program::unrolled_steps,
-                                      &Program::push_tangents};
+                                      &Program::push_tangents,  &Program::share_sequence};
     add_model();
     for (int left = 6 + dice_.below(8); left > 0; --left) {
       std::rotate(models_.begin(), models_.begin() + dice_.below(models_.size()), models_.end());
@@ -80,6 +80,7 @@ class Program final : RandomDerivatives {
     models_.clear();
     world().barrier();
     expect(world().stats().gathered_bytes == 0, "a copy outlives its model");
+    expect(world().stats().offloaded_bytes == 0, "a shard outlives its model");
   }
 
   const Stage& stage() const { return stage_; }
@@ -109,6 +110,10 @@ class Program final : RandomDerivatives {
   void add_model() {
     const RandomNet made(dice_, width_);
     options_.group_size = dice_.among(group_sizes());
+    // Each rank chooses for itself.
+    Dice own(dice_.seed() + world().rank());
+    options_.offload =
+        dice_.one_in(2) && !own.one_in(4) ? std::optional(own.among(offloads())) : std::nullopt;
     stage_.shard(made.parameters());
     ++shards_;
     largest_unit_ =

@@ -181,8 +181,10 @@ void first_derivative(const FusedAttention& op, NodeContext& c) {
 
 }  // namespace
 
-Tensor fused_attention(const FusedAttention& op, const Tensors& operands) {
+Tensor fused_attention(FusedAttention op, const Tensors& operands) {
   const Tensor& q = operands[Q];
+  op.shape.copy_segments_to(q.device());
+  if (q.numel() == 0 || operands[V].numel() == 0) return attend_at_once(op.shape, operands);
   const Array out = allocate(op.by_position, {q.size(0), q.size(1), q.size(2), operands[V].size(3)},
                              q.dtype(), q.device());
   std::vector<Array> kept;

@@ -14,8 +14,8 @@ struct FusedAttention {
   bool by_position;
 };
 
-/// Attention by its kernels, on the operands of tiled.h, none of them empty. Its derivatives use
+/// Attention by its kernels, on the operands of tiled.h. Its derivatives use
 /// kernels as far as there are any, and tiles from there on.
-Tensor fused_attention(const FusedAttention& op, const std::vector<Tensor>& operands);
+Tensor fused_attention(FusedAttention op, const std::vector<Tensor>& operands);
 
 }  // namespace shardgrad::detail

@@ -69,13 +69,15 @@ Tensor attend(const AttentionPlan& shape, const Tile& tile, const std::vector<Te
   if (const Tensor& mask = windows[3]; mask.defined()) {
     scores = mask.dtype() == DType::Bool ? where(mask, scores, kHidden) : scores + to(mask, dtype);
   }
-  if (shape.behind < shape.queries || shape.ahead < shape.keys) {
+  if (shape.behind < shape.queries || shape.ahead < shape.keys || shape.bounds.defined()) {
     const TensorOptions here{.device = q.device()};
     const Tensor queries = unsqueeze(arange(tile[Query].begin, tile[Query].end, 1, here), 1);
     const Tensor keys = arange(tile[Key].begin, tile[Key].end, 1, here);
     Tensor first = queries - shape.behind, end = queries + (shape.ahead + 1);
     if (shape.bounds.defined()) {
-      const Tensor own = shape.bounds.slice(0, tile[Batch].begin, tile[Batch].end)
+      const Tensor own = shape.bounds.slice(0, 0, shape.batch * shape.queries)
+                             .reshape({shape.batch, shape.queries, 2})
+                             .slice(0, tile[Batch].begin, tile[Batch].end)
                              .slice(1, tile[Query].begin, tile[Query].end)
                              .unsqueeze(1);
       first = maximum(first, own.slice(3, 0, 1));

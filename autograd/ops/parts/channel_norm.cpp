@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "shardgrad/autograd/collectives/reduce.h"
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/reduce.h"
@@ -30,13 +31,13 @@ std::array<Tensor, 3> record_channels(const ChannelNorm& norm, ChannelDerivative
   footprint.weights = 0b110;
   record_many(kBatchNorm, inputs, std::span(results).first(arrays.size()), keep,
               std::bind_front(derivative, norm),
-              {.footprint = footprint, .meets = norm.peers != nullptr});
+              {.footprint = footprint, .meets = static_cast<bool>(norm.peers)});
   return results;
 }
 
 Tensor over_ranks(const ChannelNorm& norm, const char* kind, const Tensor& own) {
   if (!norm.peers) return own;
-  return norm.peers->all_reduce(Meeting(kind).with("call", Digest().add(norm.call)), own);
+  return sum_on_all(norm.peers, Meeting(kind).with("call", Digest().add(norm.call)), own);
 }
 
 void sum_channels(const ChannelNorm& norm, const char* kind, BatchNormPass& pass) {

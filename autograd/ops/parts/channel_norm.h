@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shardgrad/autograd/engine/gradient_owners.h"
+#include "shardgrad/autograd/collectives/peers.h"
 #include "shardgrad/runtime/memory/array.h"
 
 namespace shardgrad::detail {
@@ -11,7 +11,7 @@ struct ChannelNorm {
   /// How many values a channel has on all ranks, or 0 if the statistics are constants.
   double count = 0;
   /// Whom the derivatives meet, and the number of their call. Constants need no one.
-  std::shared_ptr<GradientOwners> peers{};
+  Peers peers{};
   std::uint64_t call = 0;
   /// Whether they are the batch's own, with a graph or without.
   bool of_batch = false;

@@ -109,13 +109,9 @@ std::vector<float> Rotary::frequencies_up_to(std::int64_t extent) const {
                            width_);
 }
 
-Rotary::Angles Rotary::angles(const Tensor& x) const {
-  return angles(x, arange(x.size(1), {.dtype = DType::Float32, .device = x.device()}), {x.size(1)});
-}
-
 Rotary::Angles Rotary::angles(const Tensor& x, const Tensor& places,
                               const std::vector<std::int64_t>& extents) const {
-  std::vector<float> row = frequencies_up_to(extents[0]), frequencies = row;
+  std::vector<float> row = frequencies_up_to(extents.empty() ? 0 : extents[0]), frequencies = row;
   Dims shape{width_ / 2};
   if (dynamic_factor_ && extents.size() > 1) {
     shape = places.shape();

@@ -20,10 +20,8 @@ class Rotary {
 
   /// The most positions, once scaling has stretched the context.
   std::int64_t context() const { return context_; }
-  /// For x of [batch, positions, ...], whose positions start at 0.
-  Angles angles(const Tensor& x) const;
-  /// For these places. `extents` has how far the text of each goes, or one number for all. Like
-  /// transformers, it computes the angles in float32.
+  /// For these places of x. `extents` has how far the text of each goes, or one number for all.
+  /// Like transformers, it computes the angles in float32.
   Angles angles(const Tensor& x, const Tensor& places,
                 const std::vector<std::int64_t>& extents) const;
 

@@ -71,7 +71,8 @@ Tensor Gpt2::Block::operator()(const Tensor& x, const AttentionOptions& sight,
                                    .dropout_p = is_training() ? attention_dropout : 0,
                                    .is_causal = true,
                                    .scale = scale,
-                                   .segment_ids = sight.segment_ids};
+                                   .segment_ids = sight.segment_ids,
+                                   .across = sight.across};
     return attend(parts[0], parts[1], parts[2], options, cache);
   };
   const Tensor y = out(attention(), {x, residual_dropout});

@@ -26,17 +26,25 @@ void check_ids_fit(const char* op, const char* name, const Tensor& ids, const Te
 }
 
 BatchLayout::BatchLayout(const char* op, const Tensor& input, const Tensor& attention_mask,
-                         const Tensor& position_ids)
-    : op_(op), rows_(input.size(0)), length_(input.size(1)), device_(input.device()) {
+                         Tensor position_ids, const Ranks& team, Tensor labels)
+    : op_(op),
+      rows_(input.size(0)),
+      length_(input.size(1)),
+      device_(input.device()),
+      labels_(std::move(labels)) {
   if (attention_mask.defined()) {
     if (attention_mask.shape() != Dims{rows_, length_}) {
       fail("{}: the attention mask is {}, and the input has [{}, {}] positions", op,
            attention_mask.shape(), rows_, length_);
     }
-    const bool is_bool = attention_mask.dtype() == DType::Bool;
-    keys = (is_bool ? attention_mask : attention_mask != 0).unsqueeze(1).unsqueeze(1);
+    keys = attention_mask.dtype() == DType::Bool ? attention_mask : attention_mask != 0;
   }
   check_ids_fit(op, "position_ids", position_ids, input);
+  const SharedRows shared = SharedRows::join(op, team, input, {&keys, &position_ids, &labels_});
+  team_ = shared.team;
+  length_ = shared.length;
+  own_ = shared.own;
+  if (keys.defined()) keys = keys.unsqueeze(1).unsqueeze(1);
   if (!position_ids.defined()) return;
   places_ = position_ids.expand({rows_, length_}).to_vector<std::int64_t>();
   find_documents(keys.defined() ? keys.to_vector<bool>() : std::vector<bool>(places_.size(), true));
@@ -66,9 +74,13 @@ Tensor BatchLayout::on(Device device, const std::vector<std::int64_t>& by_positi
   return from_vector(by_position, {rows_, length_}, {.device = device});
 }
 
-Tensor BatchLayout::next_labels(const Tensor& labels) const {
+Tensor BatchLayout::own(const Tensor& all, std::int64_t dim) const {
+  return team_.size() > 1 && all.defined() ? all.slice(dim, own_.begin, own_.end) : all;
+}
+
+Tensor BatchLayout::next_labels() const {
   constexpr std::int64_t kIgnored = -100;
-  Tensor next = labels.slice(1, 1);
+  Tensor next = labels_.slice(1, 1);
   if (keys.defined()) {
     next = where(arange(length_ - 1, {.device = device_}) < leading_padding(), kIgnored, next);
   }
@@ -88,6 +100,7 @@ void BatchLayout::drop_last_inputs() {
   places_.resize(kept);
   documents_.resize(kept);
   --length_;
+  own_ = {std::min(own_.begin, length_), std::min(own_.end, length_)};
 }
 
 void BatchLayout::check_context(std::int64_t context) const {
@@ -111,8 +124,8 @@ bool BatchLayout::starts_at_zero() const {
 }
 
 Tensor BatchLayout::places() const {
-  if (is_given()) return on(device_, places_);
-  const Tensor all = arange(length_, {.device = device_});
+  if (is_given()) return own(on(device_, places_), 1);
+  const Tensor all = arange(own_.begin, own_.end, 1, {.device = device_});
   return keys.defined() ? maximum(all - leading_padding(), 0) : all;
 }
 
@@ -121,8 +134,11 @@ std::vector<std::int64_t> BatchLayout::extents() const {
   for (std::size_t i = 0; i < places_.size(); ++i) {
     by_document[documents_[i]] = std::max(by_document[documents_[i]], places_[i] + 1);
   }
-  std::vector<std::int64_t> all = documents_;
-  for (std::int64_t& entry : all) entry = by_document[entry];
+  std::vector<std::int64_t> all;
+  for (std::size_t row = 0; row < documents_.size(); row += length_) {
+    for (std::int64_t i = own_.begin; i < own_.end; ++i)
+      all.push_back(by_document[documents_[row + i]]);
+  }
   return all;
 }
 
@@ -132,8 +148,10 @@ Tensor BatchLayout::leading_padding() const {
 }
 
 AttentionOptions BatchLayout::sight() const {
-  return {.attn_mask = keys,
-          .segment_ids = std::ssize(starts_) > rows_ ? on(Device::cpu(), documents_) : Tensor()};
+  return {
+      .attn_mask = own(keys, 3),
+      .segment_ids = std::ssize(starts_) > rows_ ? own(on(Device::cpu(), documents_), 1) : Tensor(),
+      .across = team_};
 }
 
 FirstTokens BatchLayout::first_tokens() const {
@@ -148,9 +166,12 @@ FirstTokens BatchLayout::first_tokens() const {
 }
 
 Tensor BatchLayout::sum_by_document(const Tensor& numbers) const {
-  if (std::ssize(starts_) <= rows_) return numbers.sum(1);
+  const auto of_all = [&](const Tensor& sums) {
+    return team_.size() > 1 ? team_.all_reduce(sums) : sums;
+  };
+  if (std::ssize(starts_) <= rows_) return of_all(numbers.sum(1));
   const Tensor sums = zeros(starts_.size(), {.dtype = numbers.dtype(), .device = device_});
-  return index_add(sums, 0, on(device_, documents_).flatten(), numbers.flatten());
+  return of_all(index_add(sums, 0, own(on(device_, documents_), 1).flatten(), numbers.flatten()));
 }
 
 }  // namespace shardgrad::detail

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "shardgrad/nn/models/layers/attention.h"
+#include "shardgrad/nn/models/networks/shared_rows.h"
 
 namespace shardgrad::detail {
 
@@ -18,20 +19,30 @@ struct FirstTokens {
 };
 
 /// How the positions of a batch make up documents. A row is one, unless `position_ids` start again.
+///
+/// If a team shares the rows, its arguments and its results are this rank's run of positions,
+/// though it knows all.
 class BatchLayout {
  public:
-  /// For an input of [batch, positions, ...]. Errors name `op`.
+  /// For an input of [batch, positions, ...], and any labels of that shape. Errors name `op`.
   BatchLayout(const char* op, const Tensor& input, const Tensor& attention_mask,
-              const Tensor& position_ids);
+              Tensor position_ids, const Ranks& team = {}, Tensor labels = {});
 
-  /// The labels that the positions but the last predict: no document's first token is among them.
-  Tensor next_labels(const Tensor& labels) const;
+  /// The labels that all positions but the last predict, on whichever rank: no document's first
+  /// token is among them.
+  Tensor next_labels() const;
   /// Drops the last position. The last token of any other document no longer needs a place either.
   void drop_last_inputs();
   /// Throws unless every place is below `context`.
   void check_context(std::int64_t context) const;
 
   const char* op() const { return op_; }
+  const Ranks& team() const { return team_; }
+  /// How many positions a whole row has, and which are this rank's.
+  std::int64_t length() const { return length_; }
+  Range own() const { return own_; }
+  /// This rank's run of a tensor that has all positions along `dim`.
+  Tensor own(const Tensor& all, std::int64_t dim) const;
   /// Whether there are `position_ids`.
   bool is_given() const { return !places_.empty(); }
   /// Whether the rows are packed with documents whose places are all 0 or 1.
@@ -47,7 +58,7 @@ class BatchLayout {
   /// The mask and the segments, for a block to complete.
   AttentionOptions sight() const;
   FirstTokens first_tokens() const;
-  /// From numbers of [batch, positions] to each document's sum of them.
+  /// From numbers of [batch, positions] to each document's sum of them, over all the team.
   Tensor sum_by_document(const Tensor& numbers) const;
   /// The cache of a block, or null.
   KvCache* cache(std::size_t block) const { return caches.empty() ? nullptr : &caches[block]; }
@@ -66,6 +77,9 @@ class BatchLayout {
   const char* op_;
   std::int64_t rows_, length_;
   Device device_;
+  Ranks team_;
+  Range own_;
+  Tensor labels_;
   /// With `position_ids`, the place and the document's number of each position, row by row.
   std::vector<std::int64_t> places_, documents_;
   /// The row and the position of each of those documents' first tokens.

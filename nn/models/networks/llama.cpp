@@ -3,6 +3,7 @@
 #include <array>
 
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/parts/curves.h"
 #include "shardgrad/autograd/ops/parts/rotate.h"
 #include "shardgrad/autograd/recompute/transient.h"
@@ -138,7 +139,8 @@ Tensor Llama::Attention::mixed(const Tensor& x, const AttentionOptions& sight,
                                  .dropout_p = is_training() ? dropout : 0,
                                  .is_causal = true,
                                  .sliding_window = window,
-                                 .segment_ids = sight.segment_ids};
+                                 .segment_ids = sight.segment_ids,
+                                 .across = sight.across};
   return attend(q, k, split_heads(value(x), key_heads), options, cache);
 }
 
@@ -229,7 +231,10 @@ Tensor Llama::hidden(const Tensor& input, const BatchLayout& layout,
   // Only distances matter, so rows with padding before them can share their angles with the rest.
   const Rotary::Angles angles =
       layout.is_given() ? rotary_.angles(y, layout.places().unsqueeze(1), layout.extents())
-                        : rotary_.angles(y);
+                        : rotary_.angles(y,
+                                         arange(layout.own().begin, layout.own().end, 1,
+                                                {.dtype = DType::Float32, .device = y.device()}),
+                                         {layout.length()});
   const AttentionOptions sight = layout.sight();
   for (std::size_t i = 0; i < blocks_.size(); ++i) {
     y = run(blocks_[i], y, earlier, sight, angles, layout.cache(i));

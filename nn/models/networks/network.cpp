@@ -71,7 +71,7 @@ void Network::check_hidden(const char* op, const Tensor& x) const {
 BatchLayout Network::layout_of(const char* op, const Tensor& input, const Tensor& attention_mask,
                                const Tensor& position_ids, const Tensor& token_type_ids) const {
   check_input(op, input);
-  BatchLayout layout(op, input, attention_mask, position_ids);
+  BatchLayout layout(op, input, attention_mask, position_ids, team);
   layout.check_context(config_.max_position_embeddings);
   if (token_type_ids.defined() && token_types_ == 0) {
     fail("{}: {} takes no token_type_ids", op, config_.model_type);

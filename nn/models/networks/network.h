@@ -73,6 +73,8 @@ class Network : public nn::Module {
   /// The folder that it came from, or "".
   std::string origin;
   std::optional<Adapter> adapter;
+  /// The ranks that share each sequence. Only a decoder has any.
+  Ranks team;
 
  protected:
   /// `padding` is the token whose vector gets no gradient from being looked up.

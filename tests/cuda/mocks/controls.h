@@ -14,6 +14,8 @@ struct MockCounts {
   /// Kernels, copies, products and collectives.
   std::int64_t launches = 0;
   std::int64_t finished_launches = 0;
+  /// The bytes that those in the stream of the transfers read and write.
+  std::int64_t transfer_bytes = 0;
   /// Calls that found a device's queue full, and blocked.
   std::int64_t blocked_calls = 0;
   /// Products, unless very thin, with a start, length or stride that is no multiple of 16 bytes.

@@ -37,7 +37,7 @@ struct Machine {
   std::recursive_mutex mutex;
   std::map<std::uintptr_t, Block> blocks;
   MockCounts counts;
-  MockFaults faults{.spare_bytes = std::size_t{skips_work() ? 80U : 4U} << 30};
+  MockFaults faults{.spare_bytes = capacity()};
   std::vector<cudaStream_t> streams;
   std::mt19937 random{seed()};
   std::uint64_t enqueued = 0;
@@ -98,6 +98,11 @@ std::unique_lock<std::recursive_mutex> lock_machine() { return std::unique_lock(
 int device_count() {
   static const int count = setting("SHARDGRAD_MOCKS_GPUS", 4);
   return count;
+}
+
+std::size_t capacity() {
+  return static_cast<std::size_t>(setting("SHARDGRAD_MOCKS_MIB", skips_work() ? 80 << 10 : 4 << 10))
+         << 20;
 }
 
 int& current_device() {
@@ -184,6 +189,7 @@ void enqueue(cudaStream_t stream, std::function<bool()> task) {
 
 void enqueue_work(cudaStream_t stream, const Work& work, std::function<bool()> task) {
   charge(work);
+  if (stream->urgent) counts().transfer_bytes += work.bytes;
   enqueue(stream, [task = std::move(task)] {
     const bool done = skips_work() || task();
     if (done) ++counts().finished_launches;

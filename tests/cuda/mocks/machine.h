@@ -24,6 +24,7 @@ struct CUstream_st {
 /// device guard fails a test. They show nothing about speed, or about real hardware.
 ///
 /// SHARDGRAD_MOCKS_GPUS is the number of devices, and SHARDGRAD_MOCKS_SEED the order of work.
+/// SHARDGRAD_MOCKS_MIB is the memory that they have for a process.
 /// With SHARDGRAD_MOCKS_IDLE=1 nothing is computed, so that a model of any size runs in a moment.
 /// With SHARDGRAD_MOCKS_REPORT=1 the process prints some counts when it ends.
 namespace mocks {
@@ -35,6 +36,7 @@ std::unique_lock<std::recursive_mutex> lock_machine();
 int setting(const char* name, int otherwise);
 
 int device_count();
+std::size_t capacity();
 int& current_device();
 unsigned seed();
 bool skips_work();

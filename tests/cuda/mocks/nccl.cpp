@@ -24,6 +24,8 @@ struct ncclComm {  // NOLINT(readability-identifier-naming)
   int in_flight = 0;
   /// For short collectives, and for long ones.
   std::array<bool, 2> connected{};
+  /// The peers that it has exchanged with.
+  std::set<int> paired{};
   /// The thread that launched on it last.
   std::thread::id launcher{};
 };
@@ -145,6 +147,67 @@ struct Collective {
   }
 };
 
+/// The sends and receives between ncclGroupStart and ncclGroupEnd, which move as one.
+struct Group {
+  struct Call {
+    bool sends;
+    const void* buffer;
+    std::size_t bytes;
+    int peer;
+    Bytes staged{};
+  };
+
+  ncclComm_t comm = nullptr;
+  cudaStream_t stream = nullptr;
+  std::vector<Call> calls;
+  std::vector<MPI_Request> requests;
+
+  void start() {
+    constexpr int kTag = 31;  // above those of the collectives
+    for (Call& call : calls) {
+      std::byte* data = resolve(call.buffer, call.bytes, comm->device);
+      call.staged.assign(data, data + call.bytes);
+      const auto count = static_cast<int>(call.bytes);
+      const int peer = comm->members.at(call.peer);
+      MPI_Request* request = &requests.emplace_back();
+      if (call.sends) {
+        MPI_Isend(call.staged.data(), count, MPI_BYTE, peer, comm->tag + kTag, MPI_COMM_WORLD,
+                  request);
+      } else {
+        std::memset(data, 0xff, call.bytes);
+        MPI_Irecv(call.staged.data(), count, MPI_BYTE, peer, comm->tag + kTag, MPI_COMM_WORLD,
+                  request);
+      }
+    }
+  }
+
+  bool advance() {
+    if (faults().network_broken || faults().network_stalled) return false;
+    if (requests.empty()) start();
+    int arrived = 0;
+    MPI_Testall(static_cast<int>(requests.size()), requests.data(), &arrived, MPI_STATUSES_IGNORE);
+    if (arrived == 0) return false;
+    for (const Call& call : calls) {
+      if (!call.sends)
+        std::memcpy(resolve(call.buffer, call.bytes, comm->device), call.staged.data(), call.bytes);
+    }
+    --comm->in_flight;
+    return true;
+  }
+};
+
+std::shared_ptr<Group> open_group;
+
+/// Outside a group a send would wait for its receive, and so the ranks for each other.
+ncclResult_t add_to_group(const Group::Call& call, ncclComm_t comm, cudaStream_t stream) {
+  if (!open_group || stream->device != comm->device) return ncclInvalidUsage;
+  open_group->comm = comm;
+  open_group->stream = stream;
+  open_group->calls.push_back(call);
+  return comm->paired.insert(call.peer).second && !make_connections() ? ncclUnhandledCudaError
+                                                                      : ncclSuccess;
+}
+
 ncclResult_t submit(const Collective& collective, cudaStream_t stream) {
   const auto lock = lock_machine();
   ncclComm& comm = *collective.comm;
@@ -248,6 +311,33 @@ ncclResult_t ncclReduceScatter(const void* input, void* output, size_t count, nc
                                ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
   if ((op != ncclSum && op != ncclMax) || type == ncclUint8) return ncclInvalidArgument;
   return submit({comm, false, input, output, count * size_of(type), type, op}, stream);
+}
+
+ncclResult_t ncclGroupStart() {
+  open_group = std::make_shared<Group>();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclSend(const void* buffer, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return add_to_group({true, buffer, count * size_of(type), peer}, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* buffer, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return add_to_group({false, buffer, count * size_of(type), peer}, comm, stream);
+}
+
+ncclResult_t ncclGroupEnd() {
+  const std::shared_ptr<Group> group = std::exchange(open_group, nullptr);
+  if (group->calls.empty()) return ncclSuccess;
+  const auto lock = lock_machine();
+  check_order(*group->comm);
+  if (!skips_work()) ++group->comm->in_flight;
+  std::int64_t bytes = 0;
+  for (const Group::Call& call : group->calls) bytes += static_cast<std::int64_t>(call.bytes);
+  enqueue_work(group->stream, {"NCCL", bytes}, [group] { return group->advance(); });
+  return ncclSuccess;
 }
 
 }  // extern "C"

@@ -134,6 +134,7 @@ cudaError_t cudaGetDriverEntryPoint(const char* symbol, void** function,
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   *prop = {};
+  prop->totalGlobalMem = capacity();
   prop->uuid.bytes[sizeof prop->uuid.bytes - 1] = static_cast<char>(device);
   return cudaSuccess;
 }
@@ -156,8 +157,17 @@ cudaError_t cudaFree(void* pointer) {
 cudaError_t cudaHostAlloc(void** host, size_t size, unsigned /*flags*/) {
   const auto lock = enter();
   note_wait();
-  *host = std::malloc(size);
+  *host = std::aligned_alloc(256, (size + 255) / 256 * 256);
+  if (!skips_work()) std::memset(*host, 0xff, size);
   locked_memory()[static_cast<std::byte*>(*host)] = size;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void* host) {
+  const auto lock = enter();
+  if (!idle(current_device())) crash("the host's memory was freed while a kernel may use it");
+  if (locked_memory().erase(static_cast<std::byte*>(host)) == 0) return cudaErrorInvalidValue;
+  std::free(host);
   return cudaSuccess;
 }
 

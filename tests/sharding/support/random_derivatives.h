@@ -128,6 +128,38 @@ class RandomDerivatives {
     stage_.objective(loss).backward();
   }
 
+  /// Attention over the rows of a team's ranks, which each come by a path of their own, and a
+  /// penalty.
+  void share_sequence() {
+    const int size = dice_.among(group_sizes());
+    const bool recomputes = dice_.one_in(2);
+    const sg::AttentionOptions options{
+        .is_causal = dice_.one_in(2),
+        .across = stage_.sharded() ? world().team(size) : sg::Ranks()};
+    const auto attend = [options](const sg::Tensor& h) {
+      return sg::scaled_dot_product_attention(h, sg::sin(h), h, options);
+    };
+    std::vector<sg::Tensor> inputs, rows;
+    stage_.each_rank([&, dealt = deal()](int rank) {
+      Dice dice = dealt(rank);
+      const sg::Tensor h =
+          net().forward(dice, inputs.emplace_back(net().input(dice).requires_grad_()));
+      rows.push_back(sg::tanh(h.slice(0, 0, dice.below(3))));
+    });
+    // One process plays a team at a time.
+    const std::ptrdiff_t played = stage_.sharded() ? 1 : size;
+    sg::Tensor loss = sg::zeros({});
+    for (auto first = rows.begin(); first != rows.end(); first += played) {
+      const sg::Tensor h = sg::cat(std::vector(first, first + played));
+      loss = loss + sg::sin(recomputes ? sg::checkpoint(attend, h) : attend(h)).sum();
+    }
+    for (const sg::Tensor& slope :
+         sg::grad(loss, inputs, {.create_graph = true, .allow_unused = true})) {
+      if (slope.defined()) loss = loss + mean_square(slope);
+    }
+    stage_.backward(loss);
+  }
+
  protected:
   RandomDerivatives(std::uint64_t seed, Sharding sharding)
       : dice_(seed), stage_(std::move(sharding)) {}

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "shardgrad/autograd/random/keys.h"
 #include "shardgrad/runtime/ranks/digest.h"
@@ -136,6 +137,12 @@ sg::ShardOptions with_budgets(std::size_t bytes) {
   return {.unit_bytes = 0, .gather_budget = bytes, .gradient_budget = bytes};
 }
 
+std::vector<sg::Offload> offloads() {
+  std::vector all{sg::Offload::to_folder(std::filesystem::temp_directory_path())};
+  if (world().device() != sg::Device::cpu()) all.push_back(sg::Offload::to_host());
+  return all;
+}
+
 std::vector<int> group_sizes() {
   std::vector<int> sizes;
   for (int size = 1; size <= world().size(); ++size) {
@@ -198,6 +205,11 @@ void check_at_every_budget(const std::function<void(Stage&)>& program) {
     CAPTURE(group_size);
     two = run("two units", two_units(group_size));
   }
+  run("offloaded", [&](const sg::Parameters& parameters) {
+    sg::ShardOptions options = two_units(world().size())(parameters);
+    options.offload = offloads().back();
+    return options;
+  });
   CHECK(unlimited.evictions == 0);
   CHECK(zero.evictions > 0);
   CHECK(two.evictions > 0);

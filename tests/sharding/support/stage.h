@@ -57,6 +57,9 @@ std::vector<std::size_t> unit_sizes(const sg::Parameters& parameters, std::size_
 /// One parameter a unit, and both budgets the same.
 sg::ShardOptions with_budgets(std::size_t bytes);
 
+/// A folder, and on a GPU the host's memory too.
+std::vector<sg::Offload> offloads();
+
 /// Every size of group that the World allows, in ascending order.
 std::vector<int> group_sizes();
 
@@ -65,7 +68,7 @@ bool equal_on_all_ranks(const sg::Parameters& tensors);
 
 /// Checks a program against its unsharded run at zero, two-unit, default and unlimited budgets,
 /// and that at the first two it had units evicted and gathered again. It also runs it in groups
-/// of every size.
+/// of every size, and offloaded.
 void check_at_every_budget(const std::function<void(Stage&)>& program);
 
 /// An identity whose derivative calls `hook`.
