@@ -50,6 +50,12 @@ Tensor Tensor::gather(int64_t dim, const Tensor& index) const {
 Tensor Tensor::masked_fill(const Tensor& mask, Scalar value) const {
   return sg::masked_fill(*this, mask, value);
 }
+Tensor Tensor::masked_fill(const Tensor& mask, const Tensor& value) const {
+  return sg::masked_fill(*this, mask, value);
+}
+Tensor Tensor::clamp(const Tensor& min, const Tensor& max) const {
+  return sg::clamp(*this, min, max);
+}
 Tensor Tensor::clamp(std::optional<Scalar> min, std::optional<Scalar> max) const {
   return sg::clamp(*this, min, max);
 }

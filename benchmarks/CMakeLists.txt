@@ -15,6 +15,7 @@ shardgrad_add_sample(shardgrad_orders orders.cpp)
 shardgrad_add_sample(shardgrad_derivatives derivatives.cpp)
 target_link_libraries(shardgrad_derivatives PRIVATE shardgrad::models)
 shardgrad_add_sample(shardgrad_optimizers optimizers.cpp)
+shardgrad_add_sample(shardgrad_operators operators.cpp)
 
 if(SHARDGRAD_HAS_OPENBLAS AND SHARDGRAD_HAS_ONEDNN AND OpenMP_CXX_FOUND)
   shardgrad_add_sample(shardgrad_matmuls matmuls.cpp)

@@ -26,12 +26,18 @@ if(SHARDGRAD_CUDA)
     get_filename_component(cublas_folder "${SHARDGRAD_CUBLAS_LIBRARY}" DIRECTORY)
     find_library(SHARDGRAD_CUBLASLT_LIBRARY NAMES cublasLt libcublasLt.so.${CUDAToolkit_VERSION_MAJOR}
                  NAMES_PER_DIR PATHS ${cublas_folder} NO_DEFAULT_PATH)
+    find_path(SHARDGRAD_CUFFT_INCLUDE cufft.h
+              HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CUFFT_ROOT} ENV CUFFT_ROOT PATH_SUFFIXES include)
+    find_library(SHARDGRAD_CUFFT_LIBRARY NAMES cufft libcufft.so.12 libcufft.so.11
+                 HINTS ${CUDAToolkit_LIBRARY_DIR} ${CUFFT_ROOT} ENV CUFFT_ROOT PATH_SUFFIXES lib)
   endif()
   if(NOT CUDAToolkit_FOUND OR NOT CMAKE_CUDA_COMPILER)
     set(missing "nvcc of CUDA 12 or later (CUDACXX names it)")
   elseif(NOT SHARDGRAD_CUBLAS_INCLUDE OR NOT SHARDGRAD_CUBLAS_LIBRARY
          OR NOT SHARDGRAD_CUBLASLT_LIBRARY)
     set(missing "cuBLAS and cuBLASLt (CUBLAS_ROOT names their folder)")
+  elseif(NOT SHARDGRAD_CUFFT_INCLUDE OR NOT SHARDGRAD_CUFFT_LIBRARY)
+    set(missing "cuFFT (CUFFT_ROOT names its folder)")
   elseif(NOT SHARDGRAD_NCCL_INCLUDE OR NOT SHARDGRAD_NCCL_LIBRARY)
     set(missing "NCCL (NCCL_ROOT names its folder)")
   else()
@@ -89,7 +95,8 @@ set_target_properties(shardgrad_cuda_host PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(shardgrad_cuda_host PUBLIC ${PROJECT_BINARY_DIR}/include)
 target_include_directories(shardgrad_cuda_host SYSTEM PUBLIC
-  ${CUDAToolkit_INCLUDE_DIRS} ${SHARDGRAD_CUBLAS_INCLUDE} ${SHARDGRAD_NCCL_INCLUDE})
+  ${CUDAToolkit_INCLUDE_DIRS} ${SHARDGRAD_CUBLAS_INCLUDE} ${SHARDGRAD_CUFFT_INCLUDE}
+  ${SHARDGRAD_NCCL_INCLUDE})
 target_link_libraries(shardgrad_cuda_host PUBLIC fmt::fmt Threads::Threads)
 target_link_options(shardgrad_cuda_host INTERFACE $<HOST_LINK:LINKER:--no-undefined>)
 
@@ -111,7 +118,7 @@ target_compile_options(shardgrad_cuda PRIVATE --expt-relaxed-constexpr
   $<$<BOOL:${SHARDGRAD_WERROR}>:--Werror=all-warnings>)
 target_link_libraries(shardgrad_cuda PRIVATE
   shardgrad_cuda_host CUDA::cudart ${SHARDGRAD_CUBLAS_LIBRARY} ${SHARDGRAD_CUBLASLT_LIBRARY}
-  ${SHARDGRAD_NCCL_LIBRARY})
+  ${SHARDGRAD_CUFFT_LIBRARY} ${SHARDGRAD_NCCL_LIBRARY})
 if(SHARDGRAD_HAS_CUDNN)
   target_compile_definitions(shardgrad_cuda_host PUBLIC SHARDGRAD_HAS_CUDNN)
   target_include_directories(shardgrad_cuda_host SYSTEM PUBLIC ${SHARDGRAD_CUDNN_INCLUDE})

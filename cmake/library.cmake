@@ -93,10 +93,21 @@ foreach(library openblas onednn)
     $<BUILD_INTERFACE:${SHARDGRAD_${name}_LIBRARY}> $<INSTALL_INTERFACE:shardgrad::${library}>)
 endforeach()
 set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "${cpu_flags}")
+
+# Debian and Ubuntu have this header only in the package of another library.
+find_path(SHARDGRAD_POCKETFFT_INCLUDE pocketfft_hdronly.h PATH_SUFFIXES pocketfft gemmi/third_party)
+if(SHARDGRAD_POCKETFFT_INCLUDE)
+  target_include_directories(shardgrad SYSTEM PRIVATE ${SHARDGRAD_POCKETFFT_INCLUDE})
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/fourier.cpp PROPERTIES
+    COMPILE_DEFINITIONS SHARDGRAD_HAS_POCKETFFT)
+else()
+  message(STATUS "shardgrad: building without pocketfft, so sg::fft throws on the CPU")
+endif()
+
 # A sanitized build is hardly optimised, which would make the kernels crawl. But Eigen's products
 # and factorisations take minutes to optimise with sanitizers.
 if(SHARDGRAD_SANITIZE)
-  list(FILTER cpu_kernels EXCLUDE REGEX "/(gemm|linalg)\\.cpp$")
+  list(FILTER cpu_kernels EXCLUDE REGEX "/(fourier|gemm|linalg)\\.cpp$")
   set_property(SOURCE ${cpu_kernels} APPEND PROPERTY COMPILE_OPTIONS -O1)
 endif()
 

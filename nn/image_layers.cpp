@@ -36,12 +36,7 @@ void initialise(const Tensor& weight, const Tensor& bias) {
   if (bias.defined()) init::uniform_(bias, -bound, bound);
 }
 
-Tensor padded(const Tensor& x, std::size_t sides, const Dims& padding, PaddingMode mode) {
-  const detail::Images images(std::array{"conv1d", "conv2d", "conv3d"}[sides - 1], sides, x);
-  std::vector<std::int64_t> widths;
-  for (const std::int64_t width : images.per_side("padding", padding, 0)) {
-    widths.insert(widths.begin(), 2, width);
-  }
+Tensor padded(const Tensor& x, const std::vector<std::int64_t>& widths, PaddingMode mode) {
   if (mode == PaddingMode::Reflect) return reflection_pad(x, widths);
   return mode == PaddingMode::Replicate ? replication_pad(x, widths) : circular_pad(x, widths);
 }
@@ -66,7 +61,10 @@ void ConvNd::visit(Visitor& visitor) {
 Tensor ConvNd::operator()(const Tensor& x) const {
   const auto convolve = std::array{conv1d, conv2d, conv3d}[sides_ - 1];
   if (padding_mode_ == PaddingMode::Zeros) return convolve(x, weight, bias, options_);
-  return convolve(padded(x, sides_, options_.padding, padding_mode_), weight, bias,
+  const detail::Images images(std::array{"conv1d", "conv2d", "conv3d"}[sides_ - 1], sides_, x);
+  const Dims kernel =
+      detail::subshape(weight.shape(), std::min<std::size_t>(2, weight.dim()), weight.dim());
+  return convolve(padded(x, images.margins(kernel, options_), padding_mode_), weight, bias,
                   {options_.stride, 0, options_.dilation, options_.groups});
 }
 

@@ -20,7 +20,7 @@ enum class PaddingMode : std::uint8_t {
 /// Options of `Conv2d`.
 struct Conv2dOptions {
   Dims stride = 1;          ///< How far the kernel moves.
-  Dims padding = 0;         ///< The margin on each side.
+  Padding padding = 0;      ///< The margin on each side.
   Dims dilation = 1;        ///< The distance between the kernel's taps.
   std::int64_t groups = 1;  ///< How many blocks of channels are convolved apart.
   bool bias = true;         ///< Whether there is a bias.

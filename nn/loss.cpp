@@ -1,5 +1,8 @@
 #include "shardgrad/nn/loss.h"
 
+#include <cmath>
+#include <numbers>
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/activation.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
@@ -7,6 +10,8 @@
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/parts/cross_entropy.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/autograd/ops/reduce.h"
+#include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -25,6 +30,28 @@ void check_pair(const char* op, const Tensor& input, const Tensor& target) {
 Tensor reduce(const Tensor& losses, Reduction reduction) {
   if (reduction == Reduction::None) return losses;
   return reduction == Reduction::Sum ? losses.sum() : losses.mean();
+}
+
+/// From minus the logarithms of the two classes' probabilities.
+Tensor binary_loss(const char* op, const Tensor& if_one, const Tensor& if_zero,
+                   const Tensor& target, const BinaryCrossEntropyOptions& options) {
+  const auto scaled = [&](const Tensor& terms, const char* name, const Tensor& factor) {
+    if (factor.defined() && !broadcasts_to(factor.shape(), terms.shape())) {
+      fail("{}: a {} of {} does not broadcast to an input of {}", op, name, factor.shape(),
+           terms.shape());
+    }
+    return factor.defined() ? terms * factor : terms;
+  };
+  const Tensor losses =
+      scaled(target, "pos_weight", options.pos_weight) * if_one + (1 - target) * if_zero;
+  return reduce(scaled(losses, "weight", options.weight), options.reduction);
+}
+
+/// Minus the logarithm of p, which is given, up to 100. Its slope stays finite, and never vanishes.
+Tensor surprise(const char* op, const Tensor& logarithm, const Tensor& p) {
+  return record(
+      op, array_of(op, -clamp(logarithm, -100)), {p}, {p},
+      [](NodeContext& c) { c.give(0, -c.cotangent() / clamp(c.saved(0), 1e-12)); }, kElementwise);
 }
 
 }  // namespace
@@ -47,20 +74,58 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, HuberOptions option
   return reduce(slope * (error - slope / 2), options.reduction);
 }
 
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, SmoothL1Options options) {
+  constexpr const char* op = "smooth_l1_loss";
+  check_pair(op, input, target);
+  if (!(options.beta >= 0)) fail("{}: beta is {}, and cannot be negative", op, options.beta);
+  if (options.beta == 0) return l1_loss(input, target, {options.reduction});
+  const Tensor losses =
+      huber_loss(widened(op, input), widened(op, target), {options.reduction, options.beta});
+  return to(losses / options.beta, promote(input.dtype(), target.dtype()));
+}
+
+Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor& var,
+                         GaussianNllOptions options) {
+  constexpr const char* op = "gaussian_nll_loss";
+  check_pair(op, input, target);
+  const bool of_rows = floating_array_of(op, var).rank() + 1 == input.shape().size();
+  const Tensor given = widened(op, of_rows ? unsqueeze(var, -1) : var);
+  if (!broadcasts_to(given.shape(), input.shape())) {
+    fail("{}: a variance of {} does not fit an input of {}", op, var.shape(), input.shape());
+  }
+  if (any(given < 0).item<bool>())
+    fail("{}: a variance is {}, and cannot be negative", op, amin(given).item<double>());
+  // A variance below eps still gets a gradient, so that it can grow again.
+  const Tensor v = record(
+      op, array_of(op, clamp(given.detach(), options.eps)), {given}, {},
+      [](NodeContext& c) { c.give(0, c.cotangent()); }, kElementwise);
+  const Tensor error = widened(op, input) - widened(op, target);
+  const Tensor twice =
+      log(v) + error * (error / v) + (options.full ? std::log(2 * std::numbers::pi) : 0);
+  return to(reduce(twice / 2, options.reduction),
+            promote(promote(input.dtype(), target.dtype()), var.dtype()));
+}
+
 // −log sigmoid(x) = softplus(−x). Written with clamp and abs instead, the slope at 0 is wrong.
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options) {
   constexpr const char* op = "binary_cross_entropy_with_logits";
   check_pair(op, logits, target);
-  Tensor positive = target;
-  if (options.pos_weight.defined()) {
-    if (!broadcasts_to(options.pos_weight.shape(), logits.shape())) {
-      fail("{}: a pos_weight of {} does not broadcast to logits of {}", op,
-           options.pos_weight.shape(), logits.shape());
-    }
-    positive = target * options.pos_weight;
+  return binary_loss(op, softplus(-logits), softplus(logits), target, options);
+}
+
+Tensor binary_cross_entropy(const Tensor& input, const Tensor& target,
+                            const BinaryCrossEntropyOptions& options) {
+  constexpr const char* op = "binary_cross_entropy";
+  check_pair(op, input, target);
+  const Tensor p = widened(op, input), t = widened(op, target);
+  if (any(logical_or(minimum(p.detach(), t.detach()) < 0, maximum(p.detach(), t.detach()) > 1))
+          .item<bool>()) {
+    fail("{}: a probability is outside [0, 1]; for logits, use {}_with_logits", op, op);
   }
-  return reduce(positive * softplus(-logits) + (1 - target) * softplus(logits), options.reduction);
+  const Tensor loss = binary_loss(op, surprise(op, log(p.detach()), p),
+                                  surprise(op, log1p(-p.detach()), 1 - p), t, options);
+  return to(loss, promote(input.dtype(), target.dtype()));
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& labels, const NllOptions& options) {
@@ -100,7 +165,8 @@ Tensor kl_div(const Tensor& input, const Tensor& target, KlDivOptions options) {
   const Tensor shares = options.log_target ? exp(given) : given;
   const Tensor none = shares == 0;
   const Tensor logs = options.log_target ? given : log(where(none, 1, given));
-  const Tensor terms = shares * where(none, 0, logs - widened(op, input));
+  const Tensor gaps = logs - widened(op, input);
+  const Tensor terms = shares * where(logical_and(none, logical_not(isfinite(gaps))), 0, gaps);
   const Tensor loss = options.batch_mean ? terms.sum() / axis_of(input.shape(), 0).length
                                          : reduce(terms, options.reduction);
   return loss.to(promote(input.dtype(), target.dtype()));

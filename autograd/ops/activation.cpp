@@ -2,8 +2,10 @@
 
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/parts/curves.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/runtime/numbers/classify.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -83,14 +85,60 @@ Tensor gelu(const Tensor& x, GeluOptions options) {
 Tensor elu(const Tensor& x, EluOptions options) {
   floating_array_of("elu", x);
   return in_float32("elu", x, [&](const Tensor& v) {
-    const Tensor positive = v > 0;
-    return where(positive, v, options.alpha * expm1(where(positive, 0, v)));
+    const Tensor low = v <= 0;
+    return where(low, options.alpha * expm1(where(low, v, 0)), v);
   });
 }
 
 Tensor logsigmoid(const Tensor& x) {
   floating_array_of("logsigmoid", x);
   return softplus(x, -1);
+}
+
+Tensor mish(const Tensor& x) {
+  floating_array_of("mish", x);
+  return in_float32("mish", x, [](const Tensor& v) { return v * tanh(softplus(v)); });
+}
+
+Tensor selu(const Tensor& x) {
+  floating_array_of("selu", x);
+  return in_float32(
+      "selu", x, [](const Tensor& v) { return 1.0507009873554805 * elu(v, {1.6732632423543772}); });
+}
+
+Tensor hardswish(const Tensor& x) {
+  floating_array_of("hardswish", x);
+  return in_float32("hardswish", x, [](const Tensor& v) {
+    const Tensor high = v >= 3;
+    const Tensor middle = where(logical_or(high, v <= -3), 0, v);
+    return where(high, v, middle * (middle + 3) / 6);
+  });
+}
+
+Tensor prelu(const Tensor& x, const Tensor& weight) {
+  const Dims& shape = floating_array_of("prelu", x).shape;
+  const std::int64_t channels = shape.size() > 1 ? shape[1] : 1;
+  if (array_of("prelu", weight).dtype() != x.dtype() || weight.dim() > 1 ||
+      (weight.numel() != 1 && weight.numel() != channels)) {
+    fail("prelu: {} needs one {} slope or a vector of {}, not {} of {}", shape, x.dtype(), channels,
+         weight.dtype(), weight.shape());
+  }
+  const Dims along = weight.numel() == 1 ? Dims() : reduced_shape(shape, {~2U}, true);
+  return in_float32("prelu", x, [&](const Tensor& v) {
+    const Tensor positive = v > 0;
+    return where(positive, v, reshape(widened("prelu", weight), along) * where(positive, 0, v));
+  });
+}
+
+Tensor glu(const Tensor& x, std::int64_t dim) {
+  const Dims& shape = floating_array_of("glu", x).shape;
+  if (axis_of(shape, checked_dim("glu", dim, shape)).length % 2 != 0) {
+    fail("glu: dimension {} of {} has no two halves", dim, shape);
+  }
+  return in_float32("glu", x, [&](const Tensor& v) {
+    const std::vector<Tensor> halves = chunk(v, 2, dim);
+    return halves[0] * sigmoid(halves[1]);
+  });
 }
 
 }  // namespace shardgrad

@@ -35,4 +35,15 @@ Tensor elu(const Tensor& x, EluOptions options = {});
 /// log sigmoid(x), which never overflows.
 Tensor logsigmoid(const Tensor& x);
 
+/// x tanh(softplus(x)).
+Tensor mish(const Tensor& x);
+/// `elu`, with the two constants that keep a mean of 0 and a variance of 1.
+Tensor selu(const Tensor& x);
+/// 0 up to −3, x from 3 on, and x (x + 3) / 6 between.
+Tensor hardswish(const Tensor& x);
+/// `leaky_relu` with a learned slope: one, or one for each index of dimension 1.
+Tensor prelu(const Tensor& x, const Tensor& weight);
+/// The first half of x along `dim`, times the sigmoid of the second.
+Tensor glu(const Tensor& x, std::int64_t dim = -1);
+
 }  // namespace shardgrad

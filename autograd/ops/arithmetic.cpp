@@ -148,6 +148,7 @@ Tensor pow(const Operand& x, const Operand& y) {
 }
 
 Tensor square(const Tensor& x) {
+  if (array_of("square", x).dtype() == DType::Bool) return to(x, DType::Int64);
   return record(
       "square", pointwise<Mul>("square", {x, x}), {x}, {x},
       [](NodeContext& c) { c.give(0, c.cotangent() * 2 * c.saved(0)); }, kElementwise);
@@ -229,6 +230,22 @@ Tensor logaddexp(const Operand& a, const Operand& b) {
   const Tensor low = where(rises, a, b);
   const Tensor same_infinity = logical_and(high == low, logical_not(isfinite(high)));
   return high + softplus(where(same_infinity, 0, low - high));
+}
+
+Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
+  return record(
+      "lerp", pointwise<Lerp>("lerp", {start, end, weight}), {start, end, weight},
+      {{start, for_input(2)}, {end, for_input(2)}, {weight, {0, 1}}},
+      [](NodeContext& c) {
+        const Tensor& g = c.cotangent();
+        c.give(0, [&] {
+          const std::optional<Scalar> number = TensorAccess::number(c.operand(2));
+          return g * (number ? Operand(1 - number->as<double>()) : 1 - c.saved(2));
+        });
+        c.give(1, [&] { return g * c.operand(2); });
+        c.give(2, [&] { return g * (c.saved(1) - c.saved(0)); });
+      },
+      kElementwise);
 }
 
 }  // namespace shardgrad

@@ -20,7 +20,7 @@ Tensor operator-(const Tensor& x);
 
 /// xʸ. For a number y, derivatives are exact at x = 0.
 Tensor pow(const Operand& x, const Operand& y);
-/// x².
+/// x²; int64 for bools.
 Tensor square(const Tensor& x);
 /// √x.
 Tensor sqrt(const Tensor& x);
@@ -53,5 +53,8 @@ Tensor log2(const Tensor& x);
 Tensor log10(const Tensor& x);
 /// log(eᵃ + eᵇ), which never overflows.
 Tensor logaddexp(const Operand& a, const Operand& b);
+
+/// start + weight (end − start), which is exact for a weight of 0 and of 1.
+Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight);
 
 }  // namespace shardgrad

@@ -2,9 +2,11 @@
 
 #include "shardgrad/autograd/ops/attention.h"
 
+#include <numeric>
 #include "shardgrad/autograd/forward/level.h"
 #include "shardgrad/autograd/ops/attention/across.h"
 #include "shardgrad/autograd/ops/attention/fused.h"
+#include "shardgrad/autograd/ops/rearrange.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/runtime/memory/external.h"
@@ -137,6 +139,14 @@ Tensor attend_here(const std::vector<Tensor>& operands,
 Tensor checked_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                          const AttentionOptions& options) {
   check_operands(query, key, value);
+  const std::int64_t of_key = size_or_one(key, -3), of_value = size_or_one(value, -3);
+  if (options.enable_gqa && of_key != of_value && std::min(of_key, of_value) > 1) {
+    count_heads(query, key, key, true);
+    count_heads(query, value, value, true);
+    const std::int64_t common = std::lcm(of_key, of_value);
+    return checked_attention(query, repeat_interleave(key, common / of_key, -3),
+                             repeat_interleave(value, common / of_value, -3), options);
+  }
   const auto [heads, key_heads] = count_heads(query, key, value, options.enable_gqa);
   const Dims batch = broadcast_shapes(
       kAttention, batch_of(query.shape()),

@@ -15,7 +15,7 @@ struct AttentionOptions {
   /// What scores are multiplied by; by default 1 / √width.
   std::optional<double> scale{};
   /// Whether the key and the value may have fewer heads than the query, in the dimension before the
-  /// positions. Query head h then uses their head h / (query heads / key heads).
+  /// positions. Query head h then uses their head h / (query heads / their heads).
   bool enable_gqa = false;
   /// If given, query i sees only the keys that lie less than this far from key i.
   std::optional<std::int64_t> sliding_window{};

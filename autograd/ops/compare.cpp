@@ -1,7 +1,10 @@
 #include "shardgrad/autograd/ops/compare.h"
 
+#include <cfloat>
+#include <cmath>
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad {
@@ -86,6 +89,15 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, Scalar value) {
   return choose("masked_fill", mask, wrap(filled({}, value, array.dtype(), array.device())), x);
 }
 
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
+  const Array& array = array_of("masked_fill", x);
+  if (array_of("masked_fill", value).rank() != 0) {
+    fail("masked_fill: the value has the shape {}; for more than one number, use where",
+         value.shape());
+  }
+  return choose("masked_fill", mask, to(to(value, array.device()), array.dtype()), x);
+}
+
 Tensor maximum(const Operand& a, const Operand& b) { return extreme<Maximum>("maximum", a, b); }
 
 Tensor minimum(const Operand& a, const Operand& b) { return extreme<Minimum>("minimum", a, b); }
@@ -104,6 +116,28 @@ Tensor clamp(const Tensor& x, std::optional<Scalar> min, std::optional<Scalar> m
         c.give(0, g);
       },
       kElementwise);
+}
+
+Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
+  array_of("clamp", x);
+  if (!min.defined() && !max.defined()) fail("clamp: both bounds are undefined; give one or both");
+  Tensor y = x;
+  if (min.defined())
+    y = choose("clamp", logical_or(test<Less>("clamp", y, min), isnan(min)), min, y);
+  if (max.defined())
+    y = choose("clamp", logical_or(test<Less>("clamp", max, y), isnan(max)), max, y);
+  return y;
+}
+
+Tensor nan_to_num(const Tensor& x, const NanToNumOptions& options) {
+  const DType dtype = array_of("nan_to_num", x).dtype();
+  if (!is_floating(dtype)) return clone(x);
+  const double largest = dtype == DType::Float64   ? DBL_MAX
+                         : dtype == DType::Float32 ? FLT_MAX
+                                                   : 0x1.fep127;
+  const Tensor y =
+      where(x == INFINITY, options.posinf.value_or(largest), where(isnan(x), options.nan, x));
+  return where(x == -INFINITY, options.neginf.value_or(-largest), y);
 }
 
 }  // namespace shardgrad

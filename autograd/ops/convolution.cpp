@@ -4,9 +4,12 @@
 #include "shardgrad/kernels/calls/convolution.h"
 
 #include <algorithm>
+#include <string_view>
+#include <utility>
 
 #include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/autograd/ops/border.h"
 #include "shardgrad/autograd/ops/parts/images.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -106,6 +109,17 @@ Tensor convolved(const char* op, std::size_t sides, const Tensor& x, const Tenso
                  const Tensor& bias, const ConvOptions& options) {
   const Images images(op, sides, x);
   const std::int64_t out = checked_filters(images, x, weight, bias, options.groups, false);
+  if (options.padding.is_same()) {
+    // The kernels pad both ends alike, so any odd pixel is added first.
+    std::vector<std::int64_t> odd = images.margins(kernel_of(weight), options);
+    ConvOptions even{options.stride, Dims(), options.dilation, options.groups};
+    for (std::size_t i = 0; i < odd.size(); i += 2) {
+      even.padding.insert(0, odd[i]);
+      odd[i + 1] -= std::exchange(odd[i], 0);
+    }
+    const bool pads = std::find(odd.begin(), odd.end(), 1) != odd.end();
+    return convolved(op, sides, pads ? pad(x, odd) : x, weight, bias, even);
+  }
   const Window window = images.sliding(kernel_of(weight), options);
   const Tensor y =
       third_factor({{window, out, options.groups}, op}, Convolution::Positions, {x, weight, {}},
@@ -140,6 +154,12 @@ Tensor transposed(const char* op, std::size_t sides, const Tensor& x, const Tens
 }
 
 }  // namespace
+
+Padding::Padding(const char* word) : Dims(0) {
+  const std::string_view name = word == nullptr ? "" : word;
+  same_ = name == "same";
+  if (!same_ && name != "valid") fail(R"(a padding is numbers, "same" or "valid", not "{}")", name);
+}
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const ConvOptions& options) {

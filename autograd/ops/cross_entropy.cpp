@@ -108,6 +108,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
         shape, row_shape, target.dtype(), target.shape());
   }
   check_options(kCrossEntropy, options, shape[classes]);
+  if (options.linear_bias.defined()) fail("cross_entropy: only linear_cross_entropy takes a bias");
   return labelled ? against_labels(classes_last(logits), target, options)
                   : against_probabilities(classes_last(logits), classes_last(target), options);
 }

@@ -13,6 +13,7 @@ struct CrossEntropyOptions {
   std::int64_t ignore_index = -100;       ///< Rows of this label count for nothing.
   Reduction reduction = Reduction::Mean;  ///< The mean is by the labels' weights, and 0 for none.
   double label_smoothing = 0;             ///< The share of a target that all classes get equally.
+  Tensor linear_bias{};  ///< For `linear_cross_entropy`: [classes], added to the logits.
 };
 
 /// The cross entropy of logits of [classes] or [batch, classes, ...]. The target holds int64
@@ -21,12 +22,13 @@ struct CrossEntropyOptions {
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options = {});
 
-/// The cross entropy of the logits `linear(hidden, weight)` against int64 labels, for `hidden` of
-/// [..., width], a weight of [classes, width] and labels of [...].
+/// The cross entropy of the logits `linear(hidden, weight)`, for `hidden` of [..., width] and a
+/// weight of [classes, width]. The target holds int64 labels of [...], or probabilities of [...,
+/// classes].
 ///
 /// The logits are computed for a block of rows at a time, at every order of derivative, so memory
 /// does not grow with rows × classes. A block has up to 2²⁴ of them, or on a GPU 256 MiB.
-Tensor linear_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
+Tensor linear_cross_entropy(const Tensor& hidden, const Tensor& weight, const Tensor& target,
                             const CrossEntropyOptions& options = {});
 
 }  // namespace shardgrad

@@ -42,7 +42,8 @@ Tensor laid(const Tensor& values, const Diagonal& diagonal, const Dims& shape) {
   assign(out, Scalar(0));
   assign(diagonal.of(out), array_of("diag", values));
   return record("diag", std::move(out), {values}, {},
-                [diagonal](NodeContext& c) { c.give(0, taken(c.cotangent(), diagonal)); });
+                [diagonal](NodeContext& c) { c.give(0, taken(c.cotangent(), diagonal)); },
+                {Footprint::leading(std::min(diagonal.rows, diagonal.columns)).moving()});
 }
 
 Tensor taken(const Tensor& x, const Diagonal& diagonal) {
@@ -67,8 +68,21 @@ Tensor diagonal(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::in
 Tensor diag(const Tensor& x, std::int64_t offset) {
   if (array_of("diag", x).rank() == 2) return clone(taken(x, {offset, 0, 1}));
   if (x.dim() != 1) fail("diag: {} is neither a vector nor a matrix", x.shape());
-  const std::int64_t side = x.numel() + std::abs(std::clamp(offset, INT64_MIN / 2, INT64_MAX / 2));
-  return laid(x, {offset, 0, 1}, {side, side});
+  return diag_embed(x, offset);
+}
+
+Tensor diag_embed(const Tensor& x, std::int64_t offset, std::int64_t dim1, std::int64_t dim2) {
+  constexpr const char* op = "diag_embed";
+  Dims shape = array_of(op, x).shape;
+  if (shape.empty()) fail("{}: a scalar is no diagonal", op);
+  const Diagonal which{offset, checked_new_dim(op, dim1, shape), checked_new_dim(op, dim2, shape)};
+  if (which.rows == which.columns) fail("{}: {} and {} are the same dimension", op, dim1, dim2);
+  const std::int64_t side =
+      shape.back() + std::abs(std::clamp(offset, INT64_MIN / 2, INT64_MAX / 2));
+  shape.erase(shape.size() - 1);
+  shape.insert(std::min(which.rows, which.columns), side);
+  shape.insert(std::max(which.rows, which.columns), side);
+  return laid(x, which, shape);
 }
 
 Tensor trace(const Tensor& x) {

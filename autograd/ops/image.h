@@ -10,10 +10,26 @@
 
 namespace shardgrad {
 
+/// The margin on each side of a convolution's input: numbers, or a word.
+class Padding : public Dims {
+ public:
+  using Dims::Dims;
+  /// These numbers.
+  Padding(const Dims& widths) : Dims(widths) {}
+  /// "valid" is 0. "same" keeps the size, for a stride of 1, and puts any odd pixel at the end.
+  Padding(const char* word);
+
+  /// Whether it is "same".
+  bool is_same() const { return same_; }
+
+ private:
+  bool same_ = false;
+};
+
 /// Options of `conv1d`, `conv2d` and `conv3d`.
 struct ConvOptions {
   Dims stride = 1;          ///< How far the kernel moves.
-  Dims padding = 0;         ///< Zeros on each side.
+  Padding padding = 0;      ///< Zeros on each side.
   Dims dilation = 1;        ///< The distance between the kernel's taps.
   std::int64_t groups = 1;  ///< How many blocks of channels are convolved apart.
 };
@@ -56,10 +72,12 @@ Tensor max_pool2d(const Tensor& x, const Dims& kernel_size, const PoolOptions& o
 /// Repeats each pixel a whole number of times.
 Tensor upsample_nearest2d(const Tensor& x, const Dims& scale_factor);
 
-/// Where `interpolate` takes a new pixel from.
+/// Where `interpolate` and `grid_sample` take a new pixel from.
 enum class Interpolation : std::uint8_t {
-  Nearest,  ///< The old pixel in which it starts.
+  Nearest,  ///< The old pixel in which it starts, or for a grid in which it lies.
   Linear,   ///< A line between two old pixels, along each side: also called bilinear and trilinear.
+  Cubic,    ///< A cubic through four old pixels, along each side: also called bicubic.
+  Area,     ///< For `interpolate`: the mean of the old pixels that it touches.
 };
 
 /// Options of `interpolate`, which needs either a size or a scale factor.
@@ -67,7 +85,7 @@ struct InterpolateOptions {
   Dims size{};                                  ///< The new length of all sides, or of each.
   std::vector<double> scale_factor{};           ///< By how much all sides grow, or each.
   Interpolation mode = Interpolation::Nearest;  ///< Where a new pixel comes from.
-  bool align_corners = false;  ///< For a line: keeps the corner pixels' centres, not their edges.
+  bool align_corners = false;  ///< For a line or a cubic: keeps the corner pixels' centres.
 };
 
 /// `conv2d`, for one side.
@@ -121,5 +139,38 @@ TopK adaptive_max_pool3d_with_indices(const Tensor& x, const Dims& output_size);
 
 /// Resizes the sides of x, which is [batch, channels, sides...] and must have a batch.
 Tensor interpolate(const Tensor& x, const InterpolateOptions& options);
+
+/// What `grid_sample` sees beyond the edges.
+enum class GridPadding : std::uint8_t {
+  Zeros,       ///< Zeros.
+  Border,      ///< The nearest pixel.
+  Reflection,  ///< Mirror images.
+};
+
+/// Options of `grid_sample`.
+struct GridSampleOptions {
+  Interpolation mode = Interpolation::Linear;     ///< Where a new pixel comes from.
+  GridPadding padding_mode = GridPadding::Zeros;  ///< What lies outside.
+  bool align_corners = false;  ///< Whether ±1 are the outer pixels' centres, and not their edges.
+};
+
+/// The values of x, which is [batch, channels, sides...], at the points of a grid of
+/// [batch, new sides..., coordinates]. Those run from −1 to 1, and the width's comes first.
+Tensor grid_sample(const Tensor& x, const Tensor& grid, GridSampleOptions options = {});
+
+/// Options of `unfold` for images.
+struct UnfoldOptions {
+  Dims dilation = 1;  ///< The distance between a window's taps.
+  Dims padding = 0;   ///< Zeros on each side.
+  Dims stride = 1;    ///< How far the window moves.
+};
+
+/// The windows that `conv2d` would see, as [batch, channels × taps, windows].
+Tensor unfold(const Tensor& x, const Dims& kernel_size, const UnfoldOptions& options = {});
+
+/// From [..., channels × r², height, width] to [..., channels, height × r, width × r].
+Tensor pixel_shuffle(const Tensor& x, std::int64_t r);
+/// The inverse of `pixel_shuffle`.
+Tensor pixel_unshuffle(const Tensor& x, std::int64_t r);
 
 }  // namespace shardgrad

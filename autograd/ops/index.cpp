@@ -4,6 +4,7 @@
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/join.h"
+#include "shardgrad/autograd/ops/parts/picking.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
@@ -18,46 +19,51 @@ namespace {
 
 constexpr const char* kEmbedding = "embedding";
 
-/// Which entries of a table are picked. `take` and `put` are each other's derivative.
-struct Picking {
-  const char* op;
-  std::size_t dim;
-  bool per_element;
-
-  IndexCall call(const Array& table, const Array& index, Span indices) const {
-    const std::int64_t count = per_element ? axis_of(index.shape, dim).length : index.size();
-    return {op, axis_of(table.shape, dim), count, indices, per_element};
+/// The indices as a kernel takes them. Where they were expanded, as for the features of a graph's
+/// edges, they pick whole runs.
+struct Indices {
+  Indices(const Picking& picking, const Array& table, const Array& index)
+      : array(index), call{picking.op, axis_of(table.shape, picking.dim), index.size(), {}} {
+    if (picking.per_element && index.rank() > 0) {
+      const Axis distinct = axis_of(index.unexpanded().shape, picking.dim);
+      call.count = index.shape[picking.dim];
+      call.per_element = distinct.inner > 1;
+      call.per_outer = call.per_element || distinct.outer > 1;
+      for (std::size_t dim = 0; dim < index.rank(); ++dim) {
+        const bool differs =
+            dim < picking.dim ? call.per_outer : dim == picking.dim || call.per_element;
+        if (!differs) array = array.sliced(dim, 0, 1);
+      }
+    }
+    array = densified(array);
   }
+
+  IndexCall at(Span indices) const {
+    IndexCall pinned = call;
+    pinned.indices = indices;
+    return pinned;
+  }
+
+  Array array;
+  IndexCall call;
 };
 
-void add_picked(const Picking& picking, const Array& table, const Array& index,
-                const Array& picked) {
-  if (picked.size() == 0) return;
-  if (table.size() == 0) fail("{}: no index is in range for the shape {}", picking.op, table.shape);
-  // Sums are updated in place, which a bfloat16 operand cannot be.
-  const Array sums = densified(table, compute_dtype(table.dtype()));
-  const Array addends = densified(picked, sums.dtype());
-  launch(picking.op, {reading(index), reading(addends), writing(sums)}, [&](const Launch& call) {
-    call.backend.put_add(call.stream, picking.call(table, index, call[0]), call[1], call[2]);
-  });
-  if (sums.storage != table.storage) assign(table, sums);
-}
-
-/// Adds `source` to `out`, which has the elements of x.
+/// Adds `source` to `out`, which has the elements of x. It and `take` are each other's derivative.
 Tensor put(const Picking& picking, const Tensor& x, Array out, const Tensor& index,
            const Tensor& source);
 
 Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const Dims& shape) {
   const char* op = picking.op;
   const Array table = densified(array_of(op, x));
-  const Array indices = densified(array_of(op, index));
+
   Array out = Array::empty(op, shape, table.dtype(), table.device());
   if (out.size() > 0) {
-    const Pins pins(op, {reading(indices), reading(table), writing(out)});
+    const Indices indices(picking, table, array_of(op, index));
+    const Pins pins(op, {reading(indices.array), reading(table), writing(out)});
     const Computing computing("kernel", op);
     backend(out.device())
-        .take(pins.stream(), picking.call(table, indices, {pins[0], DType::Int64}),
-              {pins[1], table.dtype()}, {pins[2], table.dtype()});
+        .take(pins.stream(), indices.at({pins[0], DType::Int64}), {pins[1], table.dtype()},
+              {pins[2], table.dtype()});
   }
   const auto derivative = [picking](NodeContext& c) {
     if (NodeContext::recording()) {
@@ -66,8 +72,8 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
     }
     c.write(0, [&](const Array& sum, bool fresh) {
       if (fresh) assign(sum, Scalar(0));
-      add_picked(picking, sum, array_of(picking.op, c.saved(0)),
-                 array_of(picking.op, c.cotangent()));
+      join_picked(picking, Joining::Add, sum, array_of(picking.op, c.saved(0)),
+                  array_of(picking.op, c.cotangent()));
     });
   };
   // Rows of a parameter are an embedding, whatever the op is called.
@@ -82,7 +88,7 @@ Tensor take(const Picking& picking, const Tensor& x, const Tensor& index, const 
 Tensor put(const Picking& picking, const Tensor& x, Array out, const Tensor& index,
            const Tensor& source) {
   const char* op = picking.op;
-  add_picked(picking, out, array_of(op, index), array_of(op, source));
+  join_picked(picking, Joining::Add, out, array_of(op, index), array_of(op, source));
   return record(
       op, std::move(out), {x, source}, {{index, for_input(1)}},
       [picking](NodeContext& c) {
@@ -131,25 +137,46 @@ Tensor corner(const char* op, Tensor x, const Dims& shape, std::size_t whole) {
 
 void check_source(const char* op, const Tensor& x, const Tensor& source) {
   if (array_of(op, source).dtype() != x.dtype()) {
-    fail("{}: {} cannot be added to {}; convert it with to(dtype)", op, source.dtype(), x.dtype());
+    fail("{}: {} cannot go into {}; convert it with to(dtype)", op, source.dtype(), x.dtype());
   }
 }
 
-/// `source`, of the indices' shape, added to the corner of x that they cover.
-Tensor scatter_into_corner(const Picking& picking, const Tensor& x, const Tensor& index,
-                           const Tensor& source) {
+Tensor with_corner(const Picking& picking, const Tensor& x, const Dims& covered,
+                   FunctionRef<Tensor(const Tensor&)> work) {
   for (std::size_t i = 0; i < x.shape().size(); ++i) {
-    const std::int64_t covered = index.shape()[i];
-    if (i == picking.dim || covered == x.shape()[i]) continue;
+    if (i == picking.dim || covered[i] == x.shape()[i]) continue;
     const auto dim = static_cast<std::int64_t>(i);
-    return cat({scatter_into_corner(picking, slice(x, dim, 0, covered), index, source),
-                slice(x, dim, covered)},
+    return cat({with_corner(picking, slice(x, dim, 0, covered[i]), covered, work),
+                slice(x, dim, covered[i])},
                dim);
   }
-  return put(picking, x, copied(array_of(picking.op, x), x.dtype()), index, source);
+  return work(x);
 }
 
 }  // namespace
+
+void detail::join_picked(const Picking& picking, Joining joining, const Array& table,
+                         const Array& index, const Array& picked) {
+  if (picked.size() == 0) return;
+  if (table.size() == 0) fail("{}: no index is in range for the shape {}", picking.op, table.shape);
+  // Entries are updated in place, which a bfloat16 operand cannot be.
+  const Array entries = densified(table, compute_dtype(table.dtype()));
+  const Array wide = densified(picked, entries.dtype());
+  const Indices indices(picking, table, index);
+  launch(picking.op, {reading(indices.array), reading(wide), writing(entries)},
+         [&](const Launch& k) { k.backend.put(k.stream, indices.at(k[0]), joining, k[1], k[2]); });
+  if (entries.storage != table.storage) assign(table, entries);
+}
+
+Tensor detail::scatter_with(const Picking& picking, const Tensor& x, const Tensor& index,
+                            const Tensor& source,
+                            FunctionRef<Tensor(const Tensor&, const Tensor&)> work) {
+  const Dims& shape = index_shape(picking.op, index);
+  check_source(picking.op, x, source);
+  corner(picking.op, x.detach(), shape, picking.dim);
+  const Tensor part = corner(picking.op, source, shape, Dims::kCapacity);
+  return with_corner(picking, x, shape, [&](const Tensor& table) { return work(table, part); });
+}
 
 Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
   const Picking picking = picking_of("index_select", x, dim, false);
@@ -175,11 +202,23 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
 
 Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
   const Picking picking = picking_of("scatter_add", x, dim, true);
-  const Dims& shape = index_shape("scatter_add", index);
-  check_source("scatter_add", x, source);
-  corner("scatter_add", x.detach(), shape, picking.dim);
-  return scatter_into_corner(picking, x, index,
-                             corner("scatter_add", source, shape, Dims::kCapacity));
+  return scatter_with(picking, x, index, source, [&](const Tensor& table, const Tensor& part) {
+    return put(picking, table, copied(array_of(picking.op, table), x.dtype()), index, part);
+  });
+}
+
+Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<std::int64_t> dim) {
+  constexpr const char* op = "take_along_dim";
+  Dims table = array_of(op, x).shape, picked = index_shape(op, index);
+  if (!dim) return take_along_dim(flatten(x), flatten(index), 0);
+  const Picking picking = picking_of(op, x, *dim, true);
+  if (table.size() != picked.size()) {
+    fail("{}: indices of {} and a tensor of {} differ in their dimensions", op, picked, table);
+  }
+  for (std::size_t i = 0; i < table.size(); ++i) {
+    if (i != picking.dim) table[i] = picked[i] = broadcast_shapes(op, table[i], picked[i])[0];
+  }
+  return take(picking, expand(x, table), expand(index, picked), picked);
 }
 
 Tensor embedding(const Tensor& index, const Tensor& weight) {

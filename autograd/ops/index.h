@@ -15,6 +15,19 @@ Tensor index_add(const Tensor& x, std::int64_t dim, const Tensor& index, const T
 Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index);
 /// For dim 1: x, with source[i][j] added to x[i][index[i][j]].
 Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
+/// How `scatter_reduce` combines the values for one place.
+enum class ScatterReduction : std::uint8_t { Sum, Prod, Mean, Max, Min };
+/// `scatter_add`, with any reduction. Unless `include_self`, an element of x counts only if nothing
+/// comes to its place. Ties share the gradient, and that of a product is exact at zeros too.
+///
+/// For the features of a graph's edges, `expand` the indices: they then move whole rows.
+Tensor scatter_reduce(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source,
+                      ScatterReduction reduction, bool include_self = true);
+/// `gather`, where x and the indices broadcast along the other dimensions. With no `dim`, both are
+/// flattened.
+Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<std::int64_t> dim = {});
+/// x, with slice i of `source` along `dim` in place of slice `index[i]`. Of several the last wins.
+Tensor index_copy(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);
 /// The rows of `weight` that indices of any shape name.
 Tensor embedding(const Tensor& index, const Tensor& weight);
 /// int64 rows of [..., num_classes] with a 1 at each index. By default the largest is the last.

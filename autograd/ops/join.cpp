@@ -65,11 +65,18 @@ std::optional<Array> rejoined(const NodeContext& c, std::size_t along) {
 
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
   if (tensors.empty()) fail("cat: there are no tensors to join");
-  const Array& first = array_of("cat", tensors.front());
+  const auto has_shape = [](const Tensor& x) { return array_of("cat", x).shape != Dims{0}; };
+  const auto model = std::find_if(tensors.begin(), tensors.end(), has_shape);
+  const Array& first = array_of("cat", model == tensors.end() ? tensors.front() : *model);
   if (first.rank() == 0) fail("cat: scalars have no dimension {}; use stack", dim);
   const std::size_t along = checked_dim("cat", dim, first.shape);
   Dims shape = first.shape;
   shape[along] = 0;
+  if (first.rank() > 1 && !std::all_of(tensors.begin(), tensors.end(), has_shape)) {
+    std::vector<Tensor> alike = tensors;
+    for (Tensor& x : alike) x = has_shape(x) ? x : reshape(x, shape);
+    return cat(alike, dim);
+  }
   DType dtype = first.dtype();
   for (const Tensor& tensor : tensors) {
     Dims sizes = array_of("cat", tensor).shape;

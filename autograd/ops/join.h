@@ -4,7 +4,7 @@
 
 namespace shardgrad {
 
-/// Joins tensors along a dimension that they have.
+/// Joins tensors along a dimension that they have. An empty vector joins any.
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
 /// Joins tensors of one shape along a new dimension.
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim = 0);

@@ -1,5 +1,6 @@
 #include "shardgrad/autograd/ops/normalization.h"
 
+#include <algorithm>
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/parts/layer_norm.h"
@@ -41,6 +42,21 @@ Tensor normalise(const RowNorm& norm, const Tensor& x, const Dims& shape, const 
   return normalise_rows(norm, rows, flat(weight), flat(bias)).reshape(whole);
 }
 
+Tensor normalise_groups(const char* op, const Tensor& x, std::int64_t num_groups,
+                        const Tensor& weight, const Tensor& bias, double eps) {
+  const Dims& shape = x.shape();
+  check_factor(op, "weight", weight, x, shape[1]);
+  check_factor(op, "bias", bias, x, shape[1]);
+  check_eps(op, eps);
+  const Axis channels = axis_of(shape, 1);
+  const std::int64_t group = channels.length / num_groups * channels.inner;
+  Tensor y = normalise_rows({op, eps}, x.reshape({channels.outer, num_groups, group}))
+                 .reshape({channels.outer, channels.length, channels.inner});
+  if (weight.defined()) y = y * weight.unsqueeze(1);
+  if (bias.defined()) y = y + bias.unsqueeze(1);
+  return y.reshape(shape);
+}
+
 }  // namespace
 
 Tensor layer_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& weight,
@@ -62,16 +78,16 @@ Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight
     fail("group_norm: {} is not [batch, channels, ...] with channels for {} equal groups", shape,
          num_groups);
   }
-  check_factor("group_norm", "weight", weight, x, shape[1]);
-  check_factor("group_norm", "bias", bias, x, shape[1]);
-  check_eps("group_norm", eps);
-  const Axis channels = axis_of(shape, 1);
-  const std::int64_t group = channels.length / num_groups * channels.inner;
-  Tensor y = normalise_rows({"group_norm", eps}, x.reshape({channels.outer, num_groups, group}))
-                 .reshape({channels.outer, channels.length, channels.inner});
-  if (weight.defined()) y = y * weight.unsqueeze(1);
-  if (bias.defined()) y = y + bias.unsqueeze(1);
-  return y.reshape(shape);
+  return normalise_groups("group_norm", x, num_groups, weight, bias, eps);
+}
+
+Tensor instance_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps) {
+  constexpr const char* op = "instance_norm";
+  const Dims& shape = floating_array_of(op, x).shape;
+  if (shape.size() < 3 || axis_of(shape, 1).inner == 1) {
+    fail("{}: {} is not [batch, channels, ...] with several values a channel", op, shape);
+  }
+  return normalise_groups(op, x, std::max<std::int64_t>(shape[1], 1), weight, bias, eps);
 }
 
 }  // namespace shardgrad

@@ -23,4 +23,9 @@ Tensor rms_norm(const Tensor& x, const Dims& normalized_shape, const Tensor& wei
 Tensor group_norm(const Tensor& x, std::int64_t num_groups, const Tensor& weight = {},
                   const Tensor& bias = {}, double eps = 1e-5);
 
+/// Gives each sample's channels, in x of [batch, channels, ...], mean 0 and variance 1, and then
+/// applies an optional weight and bias of [channels]. It keeps no running statistics.
+Tensor instance_norm(const Tensor& x, const Tensor& weight = {}, const Tensor& bias = {},
+                     double eps = 1e-5);
+
 }  // namespace shardgrad

@@ -96,6 +96,22 @@ Tensor scatter(const Tensor& x, std::int64_t dim, const Tensor& index, const Ope
   return reshape(with_rows(flatten(x), flatten(places), flatten(values)), shape);
 }
 
+Tensor index_copy(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source) {
+  constexpr const char* op = "index_copy";
+  Dims needed = array_of(op, x).shape;
+  const std::size_t along = checked_dim(op, dim, needed);
+  check_range(op, index, 0, axis_of(needed, along).length);
+  if (!needed.empty()) needed[along] = index.numel();
+  if (index.dim() > 1 || values_for(op, x, source).shape() != needed ||
+      (needed.empty() && index.numel() != 1)) {
+    fail("{}: a vector of indices and a source must fit {}, and {} and {} do not", op, x.shape(),
+         index.shape(), source.shape());
+  }
+  if (needed.empty()) return clone(source);
+  return transpose(with_rows(transpose(x, 0, dim), flatten(index), transpose(source, 0, dim)), 0,
+                   dim);
+}
+
 Tensor index_put(const Tensor& x, const std::vector<Tensor>& indices, const Operand& values,
                  bool accumulate) {
   constexpr const char* op = "index_put";

@@ -140,4 +140,21 @@ std::vector<Tensor> meshgrid(const std::vector<Tensor>& vectors, Indexing indexi
   return grids;
 }
 
+Tensor unfold(const Tensor& x, std::int64_t dim, std::int64_t size, std::int64_t step) {
+  const Dims& shape = array_of("unfold", x).shape;
+  const std::size_t along = checked_dim("unfold", dim, shape);
+  const std::int64_t length = axis_of(shape, along).length;
+  checked_new_dim("unfold", -1, shape);
+  if (size < 0 || size > length || step < 1) {
+    fail("unfold: windows of {} that are {} apart do not fit dimension {} of {}", size, step, dim,
+         shape);
+  }
+  if (shape.empty()) return clone(expand(x, size));
+  const std::int64_t windows = (length - size) / step + 1;
+  const TensorOptions here{.device = x.device()};
+  const Tensor places = unsqueeze(arange(windows, here) * step, 1) + arange(size, here);
+  const auto at = static_cast<std::int64_t>(along);
+  return movedim(unflatten(index_select(x, at, flatten(places)), at, {windows, size}), at + 1, -1);
+}
+
 }  // namespace shardgrad

@@ -35,7 +35,14 @@ Tensor diagonal(const Tensor& x, std::int64_t offset = 0, std::int64_t dim1 = 0,
                 std::int64_t dim2 = 1);
 /// A copy of a matrix's diagonal, or a square matrix that has a vector as that diagonal.
 Tensor diag(const Tensor& x, std::int64_t offset = 0);
+/// Zeros in which `diagonal`, with these arguments, finds x.
+Tensor diag_embed(const Tensor& x, std::int64_t offset = 0, std::int64_t dim1 = -2,
+                  std::int64_t dim2 = -1);
 /// The sum of a matrix's diagonal.
 Tensor trace(const Tensor& x);
+
+/// A copy of the windows of `size` that start `step` apart along `dim`. That dimension then counts
+/// the windows, and a new last one has their elements.
+Tensor unfold(const Tensor& x, std::int64_t dim, std::int64_t size, std::int64_t step);
 
 }  // namespace shardgrad

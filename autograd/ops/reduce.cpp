@@ -4,6 +4,7 @@
 
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
+#include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/parts/formula.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/autograd/ops/view.h"
@@ -87,6 +88,23 @@ Tensor running_sum(const Tensor& x, std::size_t dim, bool reversed) {
                 [=](NodeContext& c) { c.give(0, running_sum(c.cotangent(), dim, !reversed)); },
                 {Footprint::along(dim, in.rank()),
                  [&](const Tensor& t) { return running_sum(t, dim, reversed); }});
+}
+
+/// Along the second of three dimensions. The totals of pairs give the rest, so its time is linear.
+Tensor running_logsumexp(const Tensor& x) {
+  const std::int64_t dim = 1;
+  const std::int64_t length = x.size(dim), pairs = length / 2;
+  if (length < 2) return clone(x);
+  const Tensor evens = slice(x, dim, 0, length, 2);
+  const Tensor at_odds =
+      running_logsumexp(logaddexp(slice(evens, dim, 0, pairs), slice(x, dim, 1, length, 2)));
+  const Tensor at_evens =
+      cat({slice(evens, dim, 0, 1),
+           logaddexp(slice(at_odds, dim, 0, evens.size(dim) - 1), slice(evens, dim, 1))},
+          dim);
+  const Tensor woven =
+      flatten(stack({slice(at_evens, dim, 0, pairs), at_odds}, dim + 1), dim, dim + 1);
+  return length % 2 == 0 ? woven : cat({woven, slice(at_evens, dim, pairs)}, dim);
 }
 
 /// The p-norm's value, in float32 for bfloat16. Powers above 1 are taken of shares of the largest
@@ -223,6 +241,15 @@ Tensor std(const Tensor& x, const Dims& dims, VarOptions options) {
 
 Tensor cumsum(const Tensor& x, std::int64_t dim) {
   return running_sum(x, checked_dim("cumsum", dim, array_of("cumsum", x).shape), false);
+}
+
+Tensor logcumsumexp(const Tensor& x, std::int64_t dim) {
+  constexpr const char* op = "logcumsumexp";
+  const Dims& shape = floating_array_of(op, x).shape;
+  const Axis axis = axis_of(shape, checked_dim(op, dim, shape));
+  // In float32, a large total would round away what small terms add, and blur the slopes.
+  const Tensor rows = reshape(to(x, DType::Float64), {axis.outer, axis.length, axis.inner});
+  return to(reshape(running_logsumexp(rows), shape), x.dtype());
 }
 
 }  // namespace shardgrad

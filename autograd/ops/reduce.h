@@ -48,4 +48,7 @@ Tensor prod(const Tensor& x, const Dims& dims = {}, bool keepdim = false);
 /// The running product along `dim`; int64 for bools. Its derivatives are exact at zeros too.
 Tensor cumprod(const Tensor& x, std::int64_t dim);
 
+/// The running `logsumexp` along `dim`.
+Tensor logcumsumexp(const Tensor& x, std::int64_t dim);
+
 }  // namespace shardgrad

@@ -1,11 +1,13 @@
 #include <algorithm>
 
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/parts/images.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
+#include "shardgrad/autograd/ops/rounding.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
@@ -31,19 +33,24 @@ struct Resizing {
     return index_select(x, dim, clamp(starts, {}, x.size(dim) - 1));
   }
 
-  Tensor linear(const Tensor& x, bool align_corners) const {
-    if (out == x.size(dim)) return x.clone();
+  /// Along a line or a cubic.
+  Tensor blended(const Tensor& x, const InterpolateOptions& options) const {
+    const bool linear = options.mode == Interpolation::Linear;
+    if (linear && out == x.size(dim)) return x.clone();
     const std::int64_t last = x.size(dim) - 1;
     const Tensor at = positions(x.device());
-    const Tensor centres = clamp(align_corners ? at * last / std::max<std::int64_t>(out - 1, 1)
-                                               : (at + 0.5) * old_pixels / new_pixels - 0.5,
-                                 0, last);
-    const Tensor before = to(centres, DType::Int64);
+    Tensor centres = options.align_corners ? at * last / std::max<std::int64_t>(out - 1, 1)
+                                           : (at + 0.5) * old_pixels / new_pixels - 0.5;
+    if (linear) centres = clamp(centres, 0, last);
+    const Tensor before = to(floor(centres), DType::Int64);
     Dims along = out;
     for (std::int64_t i = dim + 1; i < x.dim(); ++i) along.push_back(1);
-    const Tensor share = reshape(centres - before, along);
-    return index_select(x, dim, before) * to(1 - share, x.dtype()) +
-           index_select(x, dim, clamp(before + 1, {}, last)) * to(share, x.dtype());
+    Tensor y;
+    for (const auto& [step, weight] : taps(options.mode, reshape(centres - before, along))) {
+      y = sum_or_either(
+          y, index_select(x, dim, clamp(before + step, 0, last)) * to(weight, x.dtype()));
+    }
+    return y;
   }
 };
 
@@ -83,17 +90,22 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   if (shape.size() < 3 || shape.size() > 5) {
     fail("{}: {} is not [batch, channels, ...] with one to three sides", op, shape);
   }
-  const bool linear = options.mode == Interpolation::Linear;
-  if (options.align_corners && !linear) fail("{}: only a linear mode can align the corners", op);
+  const bool blends = options.mode == Interpolation::Linear || options.mode == Interpolation::Cubic;
+  if (options.align_corners && !blends)
+    fail("{}: only a linear or cubic mode can align the corners", op);
   std::vector<Resizing> steps = resizings(Images(op, shape.size() - 2, x), options);
   for (const Resizing& step : steps) shape[step.dim] = step.out;
   checked_count(op, shape);
+  if (options.mode == Interpolation::Area) {
+    return std::array{adaptive_avg_pool1d, adaptive_avg_pool2d,
+                      adaptive_avg_pool3d}[steps.size() - 1](x, subshape(shape, 2, shape.size()));
+  }
   // With the sides that shrink first, nothing on the way is larger than both x and the result.
   std::stable_partition(steps.begin(), steps.end(),
                         [&](const Resizing& step) { return step.out < x.size(step.dim); });
   return in_float32(op, x, [&](Tensor y) {
     for (const Resizing& step : steps) {
-      y = linear ? step.linear(y, options.align_corners) : step.nearest(y);
+      y = blends ? step.blended(y, options) : step.nearest(y);
     }
     return y;
   });

@@ -56,7 +56,8 @@ Tensor remainder(const Operand& a, const Operand& b) {
         c.give(0, c.cotangent());
         c.give(1, [&] {
           const Tensor taken = widened("remainder", c.saved(2)) - c.operand(0);
-          return c.cotangent() * round(taken.detach() / c.operand(1));
+          const Tensor times = round(taken.detach() / c.saved(1).detach());
+          return c.cotangent() * flat("remainder", array_of("remainder", times), c.saved(1));
         });
       },
       kElementwise);

@@ -1,5 +1,6 @@
 #include "shardgrad/autograd/ops/sort.h"
 
+#include <cmath>
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
@@ -35,6 +36,15 @@ TopK extreme(const char* op, const Tensor& x, std::int64_t dim, bool keepdim,
   const Tensor indices = find(x, dim, true);
   const Tensor values = gather(x, dim, indices);
   return keepdim ? TopK{values, indices} : TopK{values.squeeze(dim), indices.squeeze(dim)};
+}
+
+Tensor middle_position(const Tensor& x, std::optional<std::int64_t> dim, bool /*keepdim*/) {
+  const std::size_t along = checked_dim("median", dim.value_or(0), x.shape());
+  Tensor order = wrap(order_of("median", array_of("median", x), along, false));
+  if (x.dim() == 0) return order;
+  const auto at = static_cast<std::int64_t>(along);
+  const Tensor nans = isnan(x), middle = unsqueeze(select(order, at, (x.size(at) - 1) / 2), at);
+  return where(any(nans, at, true), argmax(nans, at, true), middle);
 }
 
 }  // namespace
@@ -86,6 +96,17 @@ TopK max(const Tensor& x, std::int64_t dim, bool keepdim) {
 
 TopK min(const Tensor& x, std::int64_t dim, bool keepdim) {
   return extreme("min", x, dim, keepdim, argmin);
+}
+
+TopK median(const Tensor& x, std::int64_t dim, bool keepdim) {
+  return extreme("median", x, dim, keepdim, middle_position);
+}
+
+Tensor median(const Tensor& x) {
+  array_of("median", x);
+  Tensor middle = median(flatten(x.detach()), 0).values;
+  return is_floating(x.dtype()) ? amax(where(logical_or(x == middle, isnan(x)), x, -INFINITY))
+                                : middle;
 }
 
 }  // namespace shardgrad

@@ -29,4 +29,9 @@ TopK max(const Tensor& x, std::int64_t dim, bool keepdim = false);
 /// The first smallest element along `dim`, or the first NaN, which alone takes the gradient.
 TopK min(const Tensor& x, std::int64_t dim, bool keepdim = false);
 
+/// The middle element along `dim`, or the lower of two, or a NaN if there is one.
+TopK median(const Tensor& x, std::int64_t dim, bool keepdim = false);
+/// The same of all elements. Ties share its gradient.
+Tensor median(const Tensor& x);
+
 }  // namespace shardgrad

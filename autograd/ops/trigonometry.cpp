@@ -81,4 +81,14 @@ Tensor cosh(const Tensor& x) {
   return from_input<Cosh>("cosh", x, [](const Tensor& g, const Tensor& v) { return g * sinh(v); });
 }
 
+Tensor atanh(const Tensor& x) {
+  return in_float32("atanh", x, [](const Tensor& v) {
+    const Tensor y = (log1p(v.detach()) - log1p(0.0 - v.detach())) / 2;
+    return record(
+        "atanh", array_of("atanh", y), {v}, {v},
+        [](NodeContext& c) { c.give(0, c.cotangent() / one_less_square(c.saved(0))); },
+        kElementwise);
+  });
+}
+
 }  // namespace shardgrad

@@ -22,4 +22,7 @@ Tensor sinh(const Tensor& x);
 /// The hyperbolic cosine.
 Tensor cosh(const Tensor& x);
 
+/// The number whose hyperbolic tangent is x.
+Tensor atanh(const Tensor& x);
+
 }  // namespace shardgrad

@@ -74,23 +74,27 @@ std::size_t existing_dim(const char* op, const Tensor& x, std::int64_t dim) {
   return checked_dim(op, dim, x.shape());
 }
 
-}  // namespace
-
-Tensor reshape(const Tensor& x, const Dims& shape) {
-  const Array& array = array_of("reshape", x);
+/// Sizes that hold the elements of `whole`, with the −1 among them found.
+Dims filled_sizes(const char* op, const Dims& whole, const Dims& shape) {
   Dims sizes = shape;
   const auto unknown =
       static_cast<std::size_t>(std::find(shape.begin(), shape.end(), -1) - shape.begin());
   if (unknown < sizes.size()) {
     sizes[unknown] = 1;
-    const std::int64_t known = checked_count("reshape", sizes);
-    if (known == 0) fail("reshape: beside a size of 0, the -1 in {} could be anything", shape);
-    sizes[unknown] = array.size() / known;
+    const std::int64_t known = checked_count(op, sizes);
+    if (known == 0) fail("{}: beside a size of 0, the -1 in {} could be anything", op, shape);
+    sizes[unknown] = count(whole) / known;
   }
-  if (checked_count("reshape", sizes) != array.size()) {
-    fail("reshape: the {} elements of {} do not fill {}", array.size(), array.shape, shape);
+  if (checked_count(op, sizes) != count(whole)) {
+    fail("{}: the {} elements of {} do not fill {}", op, count(whole), whole, shape);
   }
-  return reshaped("reshape", x, sizes);
+  return sizes;
+}
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Dims& shape) {
+  return reshaped("reshape", x, filled_sizes("reshape", array_of("reshape", x).shape, shape));
 }
 
 Tensor flatten(const Tensor& x, std::int64_t first, std::int64_t last) {
@@ -104,6 +108,34 @@ Tensor flatten(const Tensor& x, std::int64_t first, std::int64_t last) {
     sizes.erase(from + 1);
   }
   return reshaped("flatten", x, sizes);
+}
+
+Tensor unflatten(const Tensor& x, std::int64_t dim, const Dims& sizes) {
+  const std::size_t along = existing_dim("unflatten", x, dim);
+  if (sizes.empty()) fail("unflatten: there are no sizes");
+  Dims shape = subshape(x.shape(), 0, along);
+  for (const std::int64_t size : filled_sizes("unflatten", x.shape()[along], sizes))
+    shape.push_back(size);
+  for (const std::int64_t size : subshape(x.shape(), along + 1, x.dim())) shape.push_back(size);
+  return reshaped("unflatten", x, shape);
+}
+
+Tensor movedim(const Tensor& x, const Dims& source, const Dims& destination) {
+  const Dims& shape = array_of("movedim", x).shape;
+  if (source.size() != destination.size())
+    fail("movedim: {} cannot move to {}", source, destination);
+  const DimSet moving = checked_dims("movedim", source, shape);
+  const DimSet taken = checked_dims("movedim", destination, shape);
+  if (source.empty() || shape.empty()) return x;
+  Dims order = shape;
+  for (std::size_t i = 0; i < source.size(); ++i)
+    order[checked_dim("movedim", destination[i], shape)] = source[i];
+  for (std::size_t place = 0, next = 0; place < shape.size(); ++place) {
+    if (taken.has(place)) continue;
+    while (moving.has(next)) ++next;
+    order[place] = static_cast<std::int64_t>(next++);
+  }
+  return permute(x, order);
 }
 
 Tensor permute(const Tensor& x, const Dims& order) {

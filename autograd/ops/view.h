@@ -11,6 +11,10 @@ namespace shardgrad {
 Tensor reshape(const Tensor& x, const Dims& shape);
 /// Joins the dimensions from `first` to `last` into one.
 Tensor flatten(const Tensor& x, std::int64_t first = 0, std::int64_t last = -1);
+/// Splits a dimension into several, where one size may be −1.
+Tensor unflatten(const Tensor& x, std::int64_t dim, const Dims& sizes);
+/// Moves some dimensions to new places. The others keep their order.
+Tensor movedim(const Tensor& x, const Dims& source, const Dims& destination);
 /// Dimension i of the result is dimension `order[i]` of x.
 Tensor permute(const Tensor& x, const Dims& order);
 /// Swaps two dimensions.

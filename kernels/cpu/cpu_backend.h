@@ -25,7 +25,8 @@ class CpuBackend final : public Backend {
   void add_dot(Stream, std::int64_t count, Span a, Span b, Span total) override;
   void hash(Stream, std::span<const HashPart> parts) override;
   void take(Stream, const IndexCall& call, Span table, Span picked) override;
-  void put_add(Stream, const IndexCall& call, Span picked, Span table) override;
+  void put(Stream, const IndexCall& call, Joining joining, Span picked, Span table) override;
+  void fourier(Stream, const FourierCall& call, Span in, Span out) override;
   void argsort(Stream, Rows rows, bool descending, Span in, Span order) override;
   void softmax(Stream, Rows rows, bool log, Span x, Span y) override;
   void cross_entropy(Stream, const CrossEntropyCall& call, Span losses) override;

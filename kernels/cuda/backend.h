@@ -29,7 +29,8 @@ class CudaBackend final : public Backend {
   void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) override;
 
   void take(Stream stream, const IndexCall& call, Span table, Span picked) override;
-  void put_add(Stream stream, const IndexCall& call, Span picked, Span table) override;
+  void put(Stream stream, const IndexCall& call, Joining joining, Span picked, Span table) override;
+  void fourier(Stream stream, const FourierCall& call, Span in, Span out) override;
   void argsort(Stream stream, Rows rows, bool descending, Span in, Span order) override;
 
   void softmax(Stream stream, Rows rows, bool log, Span x, Span y) override;

@@ -62,6 +62,24 @@ struct RotateCall {
   Span x, cosines, sines, y;
 };
 
+/// Fourier transforms along `axis`, which is that of the signal. Complex numbers are pairs.
+struct FourierCall {
+  /// The last two are between a real signal and the first half of its spectrum.
+  enum class Kind : std::uint8_t { Forward, Inverse, FromReal, ToReal };
+
+  const char* op = "";
+  Kind kind = Kind::Forward;
+  Axis axis;
+  double scale = 1;
+  /// A power of two that also scales a half spectrum's frequencies, but for those of 0 and of half
+  /// the length. The imaginary parts of those two count as 0.
+  double inside = 1;
+
+  SHARDGRAD_PORTABLE std::int64_t frequencies() const {
+    return kind == Kind::Forward || kind == Kind::Inverse ? axis.length : axis.length / 2 + 1;
+  }
+};
+
 /// Picks entries along `axis` of a table by `count` int64 indices for each of `axis.outer` and
 /// `axis.inner`. The picked entries are [outer, count, inner].
 struct IndexCall {
@@ -69,8 +87,13 @@ struct IndexCall {
   Axis axis;
   std::int64_t count = 0;
   Span indices;
-  bool per_element = false;  ///< Whether indices are [outer, count, inner] rather than [count].
+  /// Whether indices are [outer, count] rather than [count], and besides whether they are
+  /// [outer, count, inner].
+  bool per_outer = false, per_element = false;
 };
+
+/// How picked entries join those of a table. A NaN wins a maximum or a minimum.
+enum class Joining : std::uint8_t { Add, Multiply, Max, Min };
 
 struct Rows {
   std::int64_t count = 0, width = 0;
@@ -193,10 +216,14 @@ class Backend : Immovable {
   virtual void recur(Stream stream, Axis axis, bool reversed, Span factors, Span terms, Span y) = 0;
   /// Adds the sum of a × b, for float32 or float64 operands, to the float64 at `total`.
   virtual void add_dot(Stream stream, std::int64_t count, Span a, Span b, Span total) = 0;
+  /// For float32 or float64.
+  virtual void fourier(Stream stream, const FourierCall& call, Span in, Span out) = 0;
+
   /// Copies the picked entries of a table of any dtype.
   virtual void take(Stream stream, const IndexCall& call, Span table, Span picked) = 0;
-  /// Adds to the picked entries of a floating or int64 table.
-  virtual void put_add(Stream stream, const IndexCall& call, Span picked, Span table) = 0;
+  /// Joins `picked` to the picked entries of a floating or int64 table.
+  virtual void put(Stream stream, const IndexCall& call, Joining joining, Span picked,
+                   Span table) = 0;
   /// The int64 positions that sort each row, stably. A NaN is the largest value.
   virtual void argsort(Stream stream, Rows rows, bool descending, Span in, Span order) = 0;
 

@@ -36,8 +36,7 @@ class Allocator {
 
   std::byte* allocate(std::size_t bytes) {
     const std::lock_guard lock(mutex_);
-    std::size_t& countdown = this_thread.allocations_until_failure;
-    if (countdown > 0 && --countdown == 0) refuse(bytes);
+    if (this_thread.fails_to_allocate()) refuse(bytes);
     if (bytes > kLargest || (limit_ && stats_.allocated_bytes + bytes > *limit_)) refuse(bytes);
     std::byte* data = in_arena(bytes) ? take_from_arena(bytes) : take_from_bin(bytes);
     stats_.allocated_bytes += bytes;

@@ -1,6 +1,6 @@
 # Short programs of scientific and higher-order work. Each runs sharded and checks a known answer.
 
-foreach(name pinn force_field maml wgan_gp moe diffusion_surrogate vmc)
+foreach(name pinn force_field maml wgan_gp moe diffusion_surrogate vmc burgers)
   shardgrad_add_sample(${name} ${name}.cpp)
 endforeach()
 

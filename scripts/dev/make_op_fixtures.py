@@ -46,6 +46,22 @@ def heads(query: Tensor, key: Tensor, weight: Tensor, **masks: Tensor) -> Tensor
     return torch.func.functional_call(module, parameters, (query, key, key), masks)[0]
 
 
+def recur(kind: Any, x: Tensor, weights: Tensor, first: Tensor | None, **options: object) -> Tensor:
+    layer = kind(1, 1, **options)
+    parameters = {
+        name: weights[start : start + like.numel()].reshape(like.shape)
+        for start, (name, like) in enumerate(layer.named_parameters())
+    }
+    two = kind is torch.nn.LSTM
+    output, last = torch.func.functional_call(layer, parameters, (x, (first, first) if two else first))
+    return torch.cat([part.flatten() for part in [output, *(last if two else [last])]])
+
+
+def spread(x: Tensor) -> Tensor:
+    rows = torch.arange(x.size(-2)).unsqueeze(1)
+    return x / 4 + (rows == torch.arange(x.size(-1))) * (2 * rows + 2)
+
+
 NAMES: dict[str, Any] = {
     "math": math,
     "torch": torch,
@@ -58,6 +74,14 @@ NAMES: dict[str, Any] = {
     "dominant": lambda x: x + 4 * torch.eye(x.size(-1)),
     "definite": lambda x: (x + x.mT) / 4 + torch.diag(torch.arange(x.size(-1)) * 2 + 2),
     "oriented": lambda vectors: vectors * vectors[..., :1, :],
+    "recur": recur,
+    "spread": spread,
+    "twice": lambda x: torch.cat([x, x], -1),
+    "polar": lambda parts: parts.U @ parts.Vh,
+    "outside": lambda x: torch.eye(x.size(-2)) - x @ torch.linalg.pinv(x),
+    "edges": lambda x: (2 * (torch.arange(x.size(0)) % 4 != 1)).unsqueeze(1).expand(x.shape),
+    "C": lambda x: torch.complex(x[..., 0], x[..., 1]),
+    "R": lambda x: torch.view_as_real(x.resolve_conj()),
     "positive": lambda x: x.square() + 0.5,
     "ints": lambda values: torch.tensor(values, dtype=torch.int64),
 }

@@ -6,7 +6,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 BUILD_PACKAGES=(
   g++ cmake ninja-build ccache openmpi-bin libopenmpi-dev libeigen3-dev libopenblas-dev libfmt-dev
   nlohmann-json3-dev libcli11-dev zlib1g-dev libpcre2-dev libutf8proc-dev libcsv-dev libdlpack-dev
-  libdnnl-dev catch2
+  libdnnl-dev gemmi-dev catch2
 )
 
 installed() { [ "$(dpkg-query -W -f='${db:Status-Status}' "$1" 2>/dev/null)" = installed ]; }

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/language/this_thread.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -61,12 +62,13 @@ ScratchFile::ScratchFile(std::string folder) : folder_(std::move(folder)) {
 std::uint64_t ScratchFile::allocate(std::uint64_t bytes) {
   bytes = in_pages(bytes);
   const std::lock_guard lock(mutex_);
-  if (std::vector<std::uint64_t>& spare = spare_[bytes]; !spare.empty()) {
+  const bool full = this_thread.fails_to_allocate();
+ if (std::vector<std::uint64_t>& spare = spare_[bytes]; !spare.empty() && !full) {
     const std::uint64_t offset = spare.back();
     spare.pop_back();
     return offset;
   }
-  if (const int error = grow(descriptor_, size_, bytes); error != 0) {
+  if (const int error = full ? ENOSPC : grow(descriptor_, size_, bytes); error != 0) {
     throw OutOfMemory(
         text("offload: the folder '{}' has no room for {} bytes after this rank's {}: {}; make "
              "room, or choose another",

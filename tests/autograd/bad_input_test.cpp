@@ -126,7 +126,7 @@ TEST_CASE("bad types") {
   CHECK_ERROR(sg::pow(whole, -1), "pow: integers have no power -1");
   CHECK_ERROR(sg::gather(x, 0, x), "gather: indices are int64, not float64");
   CHECK_ERROR(sg::one_hot(x), "one_hot: indices are int64, not float64");
-  CHECK_ERROR(sg::scatter_add(x, 0, whole, whole), "scatter_add: int64 cannot be added to float64");
+  CHECK_ERROR(sg::scatter_add(x, 0, whole, whole), "scatter_add: int64 cannot go into float64");
   CHECK_ERROR(sg::l1_loss(x, whole), "l1_loss: needs a floating tensor, not int64");
   CHECK_ERROR(sg::randn(2, {.dtype = DType::Bool}), "randn: bool is not a floating type");
 }
@@ -184,7 +184,7 @@ TEST_CASE("bad arguments") {
   const Tensor image = zeros({1, 1, 2, 2});
   CHECK_ERROR(image.slice(0, 0, 1, 0), "slice: the step is 0");
   CHECK_ERROR(image.norm(-1), "norm: p is -1");
-  CHECK_ERROR(sg::clamp(image, {}), "clamp: give a minimum");
+  CHECK_ERROR(sg::clamp(image, std::nullopt), "clamp: give a minimum");
   CHECK_ERROR(sg::dropout(image, 1.5), "dropout: the probability 1.5");
   CHECK_ERROR(sg::huber_loss(image, image, {.delta = 0}), "huber_loss: delta is 0");
   CHECK_ERROR(sg::conv2d(image, image, {}, {.stride = 0}), "conv2d: the stride is [0]");

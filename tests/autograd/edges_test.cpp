@@ -104,3 +104,49 @@ TEST_CASE("bad rearrangements and overwrites") {
   CHECK_ERROR(sg::masked_select(x, x), "the mask is float64");
   CHECK_ERROR(read(sg::nll_loss(x, ints({0, 3}))), "out of range");
 }
+
+TEST_CASE("slopes and curvatures where an operand is NaN, infinite or 0") {
+  CHECK(read(slope([](const Tensor& x) { return sg::elu(x); }, {NAN})) == Values{1});
+  const auto mixed = [](const Tensor& y, const Tensor& first, const Tensor& second) {
+    return read(sg::grad(sg::grad(y.sum(), {first}, {.create_graph = true})[0].sum(), {second})[0]);
+  };
+  const Tensor divisor = reals({1, 0}).requires_grad_();
+  CHECK(mixed(sg::remainder(reals({INFINITY, 1}), divisor), divisor, divisor) == Values{0, 0});
+  const Tensor input = reals({-1}).requires_grad_(), target = reals({0}).requires_grad_();
+  CHECK(mixed(sg::kl_div(input, target), input, target) == Values{-1});
+
+  const auto binary = [](const Tensor& p) {
+    return sg::binary_cross_entropy(p, reals({1, 0}), {sg::Reduction::None});
+  };
+  CHECK(read(binary(reals({0, 1}))) == Values{100, 100});
+  CHECK(read(slope(binary, {0, 1})) == Values{-1e12, 1e12});
+  CHECK_ERROR(binary(reals({0.5, 1.5})), "for logits, use binary_cross_entropy_with_logits");
+  const auto gaussian = [](const Tensor& var) {
+    return sg::gaussian_nll_loss(zeros(1), zeros(1), var, {.eps = 0.25});
+  };
+  CHECK(read(slope(gaussian, {0})) == Values{2});
+  CHECK_ERROR(gaussian(reals({-1})), "cannot be negative");
+}
+
+TEST_CASE("medians, running sums and replacements, where some values are not finite") {
+  CHECK(std::isnan(sg::median(reals({1, NAN, 2, 3})).item<double>()));
+  CHECK(read(sg::median(reals({1, NAN, NAN, 3}), 0).indices) == Values{1});
+  CHECK(read(slope([](const Tensor& x) { return sg::median(x); }, {1, 2, 2, 3})) ==
+        Values{0, 0.5, 0.5, 0});
+  CHECK(read(sg::logcumsumexp(reals({-INFINITY, -INFINITY, -1000, 1000, 0}), 0)) ==
+        Values{-INFINITY, -INFINITY, -1000, 1000, 1000});
+  CHECK(read(sg::atanh(reals({1, -1}))) == Values{INFINITY, -INFINITY});
+  CHECK(read(sg::nan_to_num(reals({NAN, INFINITY, -INFINITY}).to(sg::DType::BFloat16))) ==
+        Values{0, 0x1.fep127, -0x1.fep127});
+  CHECK(std::isnan(sg::clamp(reals({1}), reals({NAN})).item<double>()));
+}
+
+TEST_CASE("a padding of the same size works in every mode, and needs a stride of 1") {
+  const Tensor x = testing::seeded({1, 2, 5}, 1);
+  const sg::nn::Conv1d layer(2, 1, 4,
+                             {.padding = "same", .padding_mode = sg::nn::PaddingMode::Circular});
+  CHECK(distance(layer(x), sg::conv1d(sg::circular_pad(x, {1, 2}), layer.weight, layer.bias)) == 0);
+  CHECK_ERROR(sg::conv1d(x, layer.weight, {}, {.stride = 2, .padding = "same"}),
+              "needs a stride of 1");
+  CHECK_ERROR(sg::conv1d(x, layer.weight, {}, {.padding = "full"}), "not \"full\"");
+}

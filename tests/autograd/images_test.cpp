@@ -128,7 +128,8 @@ TEST_CASE("bad images, windows and margins") {
   CHECK_ERROR(sg::interpolate(line, {}), "either a size or a scale factor");
   CHECK_ERROR(sg::interpolate(line, {.scale_factor = {0.1}}), "a scale factor of 0.1");
   CHECK_ERROR(sg::interpolate(line, {.scale_factor = {NAN}}), "a scale factor of nan");
-  CHECK_ERROR(sg::interpolate(line, {.size = 2, .align_corners = true}), "only a linear mode");
+  CHECK_ERROR(sg::interpolate(line, {.size = 2, .align_corners = true}),
+              "only a linear or cubic mode");
   CHECK_ERROR(sg::reflection_pad(line, {4, 0}), "a width of 4 needs a size of 5");
   CHECK_ERROR(sg::circular_pad(line, {0, 5}), "a width of 5 needs a size of 5");
   CHECK_ERROR(sg::replication_pad(zeros(0), {1, 0}), "needs a size of 1");

@@ -135,6 +135,8 @@ bool mentions(const OpCase& op, std::initializer_list<const char*> parts) {
 bool in_reach(const OpCase& op, const Stretch& stretch) {
   // The row takes the sine of a long sum.
   if (mentions(op, {"waves"})) return false;
+  // A long recurrence is a graph of millions of ops, and no sum.
+  if (mentions(op, {"recur("})) return false;
   // Attention adds its products in float32, so only its rows of keys are made long.
   if (mentions(op, {"sdpa("})) return stretch[0] < 0 && stretch[1] == std::ssize(op.shapes[1]) - 2;
   return !op.quadratic;
@@ -146,8 +148,8 @@ bool in_reach(const OpCase& op, int power) {
   if (mentions(op, {"positive(", "(x * y).sum() *", "waves"})) return false;
   // The row's matrix is positive definite only if its operand is small.
   if (mentions(op, {"cholesky("})) return power < 0;
-  // Attention's scores must fit.
-  if (mentions(op, {"sdpa(", "y.mT).softmax"})) return power <= 40;
+  // Attention's scores must fit, and so must the square of a recurrent state.
+  if (mentions(op, {"sdpa(", "y.mT).softmax", "recur("})) return power <= 40;
   if (mentions(op, {"heads("})) return power == 20;
   // Near 0, a sigmoid's curvature is only as exact as its value of a half.
   if (mentions(op, {"sigmoid"})) return power > 0;

@@ -198,28 +198,33 @@ void take(IndexCall call, const Array& indices, const Array& table, const Array&
   });
 }
 
-void put_add(IndexCall call, const Array& indices, const Array& picked, const Array& table) {
+void put(IndexCall call, const Array& indices, const Array& picked, const Array& table,
+         Joining joining = Joining::Add) {
   launch("test", {reading(indices), reading(picked), writing(table)}, [&](const Launch& k) {
     call.indices = k[0];
-    k.backend.put_add(k.stream, call, k[1], k[2]);
+    k.backend.put(k.stream, call, joining, k[1], k[2]);
   });
 }
 
 TEST_CASE("entries are picked and added to, with repeated indices") {
   const DType dtype = GENERATE(DType::Bool, numeric());
-  const bool per_element = GENERATE(false, true);
+  const int index_dims = GENERATE(1, 2, 3);
   const Axis axis = GENERATE(Axis{1, 20, 16}, Axis{3, 7, 5}, Axis{1, 90, 1});
-  const IndexCall call{"test", axis, axis.inner == 1 ? 2500 : 70, {}, per_element};
+  const IndexCall call{"test", axis,           axis.inner == 1 ? 2500 : 70,
+                       {},     index_dims > 1, index_dims > 2};
   const Dims picked{axis.outer, call.count, axis.inner};
-  const Arrays arrays{integers(per_element ? picked : Dims(call.count), axis.length),
-                      noise({axis.outer, axis.length, axis.inner}, dtype), noise(picked, dtype)};
+  const Arrays arrays{
+      integers(index_dims > 1 ? subshape(picked, 0, index_dims) : Dims(call.count), axis.length),
+      noise({axis.outer, axis.length, axis.inner}, dtype), noise(picked, dtype)};
   check(arrays, [&](const Arrays& a) { take(call, a[0], a[1], a[2]); });
   if (dtype == DType::Bool) return;
-  check(arrays, [&](const Arrays& a) {
-    const Array table = densified(a[1], widened(dtype));
-    put_add(call, a[0], densified(a[2], widened(dtype)), table);
-    assign(a[1], table);
-  });
+  for (const Joining joining : {Joining::Add, Joining::Max, Joining::Min}) {
+    check(arrays, [&](const Arrays& a) {
+      const Array table = densified(a[1], widened(dtype));
+      put(call, a[0], densified(a[2], widened(dtype)), table, joining);
+      assign(a[1], table);
+    });
+  }
 }
 
 TEST_CASE("a bad index touches no memory, and is reported once, when the host next waits") {
@@ -232,7 +237,7 @@ TEST_CASE("a bad index touches no memory, and is reported once, when the host ne
   const std::string range =
       ": index " + std::to_string(std::int64_t(bad)) + " is out of range for a size of 3";
 
-  put_add(call, indices, picked, table);
+  put(call, indices, picked, table);
   CHECK_ERROR(synchronize(gpu), "embedding" + range);
   CHECK(values_of(table) == std::vector<double>{10, 20, 31});
   take(call, indices, table, picked);

@@ -4,7 +4,7 @@ if(NOT SHARDGRAD_BUILD_SAMPLES)
   return()
 endif()
 
-foreach(name pinn force_field maml hessian_spectrum wgan_gp moe diffusion_surrogate vmc)
+foreach(name pinn force_field maml hessian_spectrum wgan_gp moe diffusion_surrogate vmc burgers)
   shardgrad_add_mpi_test(science_${name} 2 $<TARGET_FILE:${name}>)
 endforeach()
 

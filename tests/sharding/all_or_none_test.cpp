@@ -145,7 +145,7 @@ TEST_CASE("offloaded steps and writes happen on all ranks or on none", "[ranks][
   std::vector<Case> cases = steps();
   cases.push_back({"lerp_", [](Scene& s) { s.p.lerp_(s.other, 0.5); }});
   cases.push_back({"a plain operand", [](Scene& s) { s.p["a"].add_(s.unsharded["a"]); }});
-  for (const Case& one : cases) CHECK(check_each_failure(one, true, 1, offloads().front()) > 0);
+  for (const Case& one : cases) { INFO(one.name); CHECK(check_each_failure(one, true, 1, offloads().front()) > 0); }
 }
 
 TEST_CASE("a step of L-BFGS happens on all ranks or on none", "[ranks][long][cpu]") {

@@ -16,7 +16,7 @@ Tensor mean_by_labels(const Tensor& total, const Tensor& labels,
                       const CrossEntropyOptions& options);
 
 /// `linear_cross_entropy`, with blocks of up to this many logits, or else of one row.
-Tensor cross_entropy_by_blocks(const Tensor& hidden, const Tensor& weight, const Tensor& labels,
+Tensor cross_entropy_by_blocks(const Tensor& hidden, const Tensor& weight, const Tensor& target,
                                const CrossEntropyOptions& options, std::int64_t block);
 
 }  // namespace shardgrad::detail

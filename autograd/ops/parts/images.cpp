@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "shardgrad/autograd/engine/tensor_impl.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
@@ -73,6 +74,32 @@ Dims Images::shape_with(std::int64_t channels, const Window& window,
   for (std::size_t i = 3 - sides(); i < 3; ++i) shape.push_back(window.sides[i].*extent);
   checked_count(op_, shape);
   return shape;
+}
+
+std::vector<std::int64_t> Images::margins(const Dims& kernel_size,
+                                          const ConvOptions& options) const {
+  Window all = window(kernel_size, options);
+  std::vector<std::int64_t> widths;
+  for (std::size_t i = sides(); i-- > 0;) {
+    const Window::Side& one = side(all, i);
+    if (options.padding.is_same() && one.stride != 1) {
+      fail("{}: a padding of \"same\" needs a stride of 1, not {}", op_, options.stride);
+    }
+    const std::int64_t total = options.padding.is_same() ? one.reach() - 1 : 2 * one.padding;
+    widths.insert(widths.end(), {total / 2, total - total / 2});
+  }
+  return widths;
+}
+
+std::vector<std::pair<std::int64_t, Tensor>> taps(Interpolation mode, const Tensor& share) {
+  const Tensor rest = 1 - share;
+  if (mode == Interpolation::Linear) return {{0, rest}, {1, share}};
+  // Keys's kernel, with a slope of −3/4 at a distance of 1.
+  const auto near = [](const Tensor& t) { return (1.25 * t - 2.25) * t * t + 1; };
+  return {{-1, -0.75 * share * square(rest)},
+          {0, near(share)},
+          {1, near(rest)},
+          {2, -0.75 * rest * square(share)}};
 }
 
 }  // namespace shardgrad::detail

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+#include <vector>
 #include "shardgrad/autograd/ops/image.h"
 #include "shardgrad/kernels/portable/window.h"
 
@@ -29,6 +31,9 @@ class Images {
   /// The same, with as many positions as fit, and if `overhanging` a last one that fits in part.
   Window sliding(const Dims& kernel_size, const ConvOptions& options,
                  bool overhanging = false) const;
+  /// The margins of a convolution, as `pad` takes them.
+  std::vector<std::int64_t> margins(const Dims& kernel_size, const ConvOptions& options) const;
+
   /// A window's side for one of the images'.
   Window::Side& side(Window& window, std::size_t i) const { return window.sides[3 - sides() + i]; }
   /// The shape of images with so many channels, and that `extent` of each of the window's sides.
@@ -39,5 +44,9 @@ class Images {
   const char* op_;
   Dims shape_, size_;
 };
+
+/// For a point that lies this share of the way from one pixel to the next, the pixels of a line or
+/// a cubic: how far each is from the first, and its weight.
+std::vector<std::pair<std::int64_t, Tensor>> taps(Interpolation mode, const Tensor& share);
 
 }  // namespace shardgrad::detail

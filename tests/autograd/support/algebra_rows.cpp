@@ -1,4 +1,4 @@
-// The op table's rows for reductions, products, factorisations and transforms.
+// The op table's rows for reductions, products and transforms.
 
 #include <cmath>
 
@@ -7,17 +7,8 @@
 namespace testing::rows {
 namespace {
 
-// The fixture script has these as well.
+// The fixture script has this as well.
 Tensor waves(const Tensor& x) { return sin(cumsum(x, -1)); }
-/// Matrices that are far from singular.
-Tensor dominant(const Tensor& x) { return x + 4 * eye(x.size(-1), {.dtype = x.dtype()}); }
-/// Symmetric matrices whose eigenvalues are positive and far apart.
-Tensor definite(const Tensor& x) {
-  return (x + x.transpose(-1, -2)) / 4 + diag(arange(x.size(-1)) * 2 + 2).to(x.dtype());
-}
-/// Eigenvectors, in a form that does not depend on their signs.
-Tensor oriented(const Tensor& vectors) { return vectors * vectors.slice(-2, 0, 1); }
-
 /// x y², with a derivative by hand.
 Tensor by_hand(const Tensor& x, const Tensor& y) {
   const Function function{
@@ -86,6 +77,11 @@ void reductions(Table& table) {
   OP("(x > -1).prod(0)", matrix, prod(x > -1, 0));
   OP("x.cumprod(-1)", (Shapes{on(s(7)), on(s()), on(s(2, 0))}), cumprod(x, -1));
   OP("x.cumprod(1)", block[0], cumprod(x, 1));
+  OP("x.logcumsumexp(-1)", (Shapes{on(s(7)), on(s()), on(s(2, 0))}), logcumsumexp(x, -1));
+  OP("x.logcumsumexp(1)", block[0], logcumsumexp(x, 1));
+  OP("x.median()", filled, median(x));
+  OP("x.median(0).values", filled, median(x, 0).values);
+  OP("x.median(1, True).indices", matrix, median(x, 1, true).indices);
 }
 
 void products(Table& table) {
@@ -127,24 +123,6 @@ void einsums(Table& table) {
   OP("torch.einsum('i...i', x)", (Shapes{on(s(2, 3, 2)), on(s(0, 0))}), einsum("i...i", {x}));
 }
 
-void factorisations(Table& table) {
-  const Shapes squares{on(s(3, 3)), on(s(2, 2, 2)), on(s(0, 2, 2)), on(s(0, 0))};
-  OP("torch.linalg.solve(dominant(x), y)",
-     (Shapes{on(s(3, 3), s(3)), on(s(2, 2), s(2, 2, 3)), on(s(2, 2, 2), s(2, 2)),
-             on(s(2, 2, 2), s(2, 1)), on(s(0, 2, 2), s(2))}),
-     linalg::solve(dominant(x), y));
-  OP("dominant(x).inverse()", squares, linalg::inv(dominant(x)));
-  OP("dominant(x).slogdet().logabsdet", squares, linalg::slogdet(dominant(x)).logabsdet);
-  OP("(-dominant(x)).slogdet().sign.long()", squares,
-     to(linalg::slogdet(-dominant(x)).sign, DType::Int64));
-  OP("torch.linalg.cholesky(definite(x))", squares, linalg::cholesky(definite(x)));
-  OP("torch.linalg.cholesky(definite(x), upper=True)", squares[0],
-     linalg::cholesky(definite(x), true));
-  OP("torch.linalg.eigh(definite(x)).eigenvalues", squares, linalg::eigh(definite(x)).eigenvalues);
-  OP("oriented(torch.linalg.eigh(definite(x), 'U').eigenvectors)", (Shapes{squares[0], squares[1]}),
-     oriented(linalg::eigh(definite(x), true).eigenvectors));
-}
-
 void transforms(Table& table) {
   OP("x * positive(y) ** 2", alike, by_hand(x, positive(y)));
   OP("(x * y).tanh()", two,
@@ -166,7 +144,6 @@ void add_algebra_rows(Table& table) {
   reductions(table);
   products(table);
   einsums(table);
-  factorisations(table);
   transforms(table);
 }
 

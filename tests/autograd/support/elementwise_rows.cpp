@@ -49,6 +49,10 @@ void arithmetic(Table& table) {
   OP("x.abs().log10()", filled, log10(abs(x)));
   OP("x.logaddexp(y)", two, logaddexp(x, y));
   OP("x.logaddexp(x)", filled[0], logaddexp(x, x));
+  OP("x.lerp(y, z)", (Shapes{on(s(2, 1), s(3), s(2, 3)), on(s(), s(), s()), on(s(0), s(), s(1))}),
+     lerp(x, y, z));
+  OP("x.lerp(y, 0.75)", alike[0], lerp(x, y, 0.75));
+  OP("(x > 0).square()", matrix[0], square(x > 0));
 }
 
 void trigonometry(Table& table) {
@@ -59,6 +63,7 @@ void trigonometry(Table& table) {
   OP("x.atan2(y)", two, atan2(x, y));
   OP("x.sinh()", one, sinh(x));
   OP("x.cosh()", one, cosh(x));
+  OP("(x / 4).atanh()", one, atanh(x / 4));
 }
 
 void rounding(Table& table) {
@@ -94,6 +99,13 @@ void choices(Table& table) {
   OP("x.relu().logical_not()", one, logical_not(relu(x)));
   OP("x.relu().log().isfinite()", one, isfinite(log(relu(x))));
   OP("x.log().isnan()", one, isnan(log(x)));
+  OP("x.clamp(y, z)", (Shapes{on(s(2, 3), s(3), s(2, 1)), on(s(), s(), s()), on(s(0), s(), s(1))}),
+     clamp(x, y, z));
+  OP("x.clamp(max=y)", two, clamp(x, {}, y));
+  OP("x.masked_fill(x > 0, y)", (Shapes{on(s(2, 3), s()), on(s(0), s())}),
+     masked_fill(x, x > 0, y));
+  OP("x.masked_fill(x > 0.5, torch.nan).masked_fill(x < -1, -torch.inf).nan_to_num(1, 2, 3)", one,
+     nan_to_num(x.masked_fill(x > 0.5, NAN).masked_fill(x < -1, -INFINITY), {1, 2, 3}));
 }
 
 void activations(Table& table) {
@@ -112,6 +124,12 @@ void activations(Table& table) {
   OP("F.gelu(x, approximate='tanh')", one, gelu(x, {.approximate = true}));
   OP("F.elu(x, 1.5)", one, elu(x, {.alpha = 1.5}));
   OP("F.logsigmoid(x)", one, logsigmoid(x));
+  OP("F.mish(x)", one, mish(x));
+  OP("F.selu(x)", one, selu(x));
+  OP("F.hardswish(4 * x)", one, hardswish(4 * x));
+  OP("F.prelu(x, y)",
+     (Shapes{on(s(2, 3, 2), s(3)), on(s(3), s(1)), on(s(), s()), on(s(0, 2), s(2))}), prelu(x, y));
+  OP("F.glu(x, 0)", (Shapes{on(s(4, 2)), on(s(2, 0))}), glu(x, 0));
 }
 
 }  // namespace

@@ -34,6 +34,10 @@ void convolutions(Table& table) {
   OP("F.conv_transpose3d(x, y, None, (2, 1, 1), dilation=(1, 1, 2))",
      on(s(2, 2, 1, 2), s(2, 1, 2, 2, 2)),
      conv_transpose3d(x, y, {}, {.stride = {2, 1, 1}, .dilation = {1, 1, 2}}));
+  OP("F.conv2d(x, y, z, 1, 'same', (1, 2))", on(s(1, 1, 3, 2), s(2, 1, 4, 2), s(2)),
+     conv2d(x, y, z, {.padding = "same", .dilation = {1, 2}}));
+  OP("F.conv1d(x, y, padding='valid')", on(s(1, 3), s(1, 1, 2)),
+     conv1d(x, y, {}, {.padding = "valid"}));
 }
 
 void pooling(Table& table) {
@@ -72,6 +76,27 @@ void pooling(Table& table) {
   OP("F.adaptive_max_pool3d(x, 2)", volume, adaptive_max_pool3d(x, 2));
 }
 
+void grids(Table& table) {
+  const std::vector points = on(s(2, 1, 2, 3), s(2, 1, 2, 2));
+  OP("F.grid_sample(x, y, align_corners=False)",
+     (Shapes{on(s(1, 2, 2, 3), s(1, 3, 1, 2)), on(s(1, 1, 2, 2, 2), s(1, 2, 1, 1, 3)),
+             on(s(0, 1, 2, 2), s(0, 1, 1, 2))}),
+     grid_sample(x, y));
+  OP("F.grid_sample(x, y, 'bilinear', 'border', True)", points,
+     grid_sample(x, y, {Interpolation::Linear, GridPadding::Border, true}));
+  OP("F.grid_sample(x, 4 * y, 'bilinear', 'reflection', False)", points,
+     grid_sample(x, 4 * y, {.padding_mode = GridPadding::Reflection}));
+  OP("F.grid_sample(x, y, 'nearest', 'zeros', True)", points,
+     grid_sample(x, y, {.mode = Interpolation::Nearest, .align_corners = true}));
+  OP("F.grid_sample(x, y, 'bicubic', 'reflection', True)", on(s(1, 1, 2, 3), s(1, 1, 1, 2)),
+     grid_sample(x, y, {Interpolation::Cubic, GridPadding::Reflection, true}));
+  OP("F.unfold(x, (2, 2), (1, 2), (1, 0), (2, 1))",
+     (Shapes{on(s(1, 2, 2, 4)), on(s(1, 2, 3)), on(s(0, 1, 2, 3))}),
+     unfold(x, {2, 2}, {{1, 2}, {1, 0}, {2, 1}}));
+  OP("F.pixel_shuffle(x, 2)", (Shapes{on(s(1, 8, 1, 2)), on(s(4, 2, 1))}), pixel_shuffle(x, 2));
+  OP("F.pixel_unshuffle(x, 2)", on(s(2, 2, 4)), pixel_unshuffle(x, 2));
+}
+
 void resizing(Table& table) {
   OP("F.interpolate(x, scale_factor=(2, 3))", (Shapes{on(s(2, 1, 2, 2)), on(s(0, 1, 2, 2))}),
      upsample_nearest2d(x, {2, 3}));
@@ -83,6 +108,13 @@ void resizing(Table& table) {
      interpolate(x, {.size = {4, 2}, .mode = linear, .align_corners = true}));
   OP("F.interpolate(x, (3, 1, 2), mode='trilinear')", on(s(1, 1, 2, 2, 3)),
      interpolate(x, {.size = {3, 1, 2}, .mode = linear}));
+  constexpr auto cubic = Interpolation::Cubic;
+  OP("F.interpolate(x, scale_factor=(1.7, 0.7), mode='bicubic')", on(s(1, 1, 2, 4)),
+     interpolate(x, {.scale_factor = {1.7, 0.7}, .mode = cubic}));
+  OP("F.interpolate(x, (2, 5), mode='bicubic', align_corners=True)", on(s(1, 1, 3, 3)),
+     interpolate(x, {.size = {2, 5}, .mode = cubic, .align_corners = true}));
+  OP("F.interpolate(x, (2, 3), mode='area')", on(s(1, 1, 5, 2)),
+     interpolate(x, {.size = {2, 3}, .mode = Interpolation::Area}));
 }
 
 }  // namespace
@@ -90,6 +122,7 @@ void resizing(Table& table) {
 void add_image_rows(Table& table) {
   convolutions(table);
   pooling(table);
+  grids(table);
   resizing(table);
 }
 

@@ -17,6 +17,27 @@ Tensor heads(const Tensor& query, const Tensor& key, const Tensor& weight,
   return attention(query, key, key, masks);
 }
 
+/// All results of a recurrent layer of one input and one unit, whose parameters are slices of
+/// `weights` in their order.
+template <class Layer>
+Tensor recur(const Tensor& x, const Tensor& weights, const Tensor& first,
+             const nn::RecurrentOptions& options) {
+  const Layer layer(1, 1, options);
+  Parameters given;
+  std::int64_t start = 0;
+  for (const auto& [name, like] : layer.parameters()) {
+    given.add(name, weights.slice(0, start, start + like.numel()).reshape(like.shape()));
+    start += 1;
+  }
+  if constexpr (std::is_same_v<Layer, nn::LSTM>) {
+    const auto [output, h, c] = with_parameters(layer, given)(x, first, first);
+    return cat({output.flatten(), h.flatten(), c.flatten()});
+  } else {
+    const auto [output, h] = with_parameters(layer, given)(x, first);
+    return cat({output.flatten(), h.flatten()});
+  }
+}
+
 /// Attention that drops the same weights in every call, and on every rank.
 Tensor with_fixed_dropout(const Tensor& query, const Tensor& key, const Tensor& value) {
   const int rank = detail::set_random_rank(0);
@@ -33,6 +54,12 @@ Tensor with_fixed_dropout(const Tensor& query, const Tensor& key, const Tensor& 
 /// `linear_cross_entropy` in blocks of two rows of three classes.
 Tensor by_blocks(const Tensor& hidden, const Tensor& weight, const CrossEntropyOptions& options) {
   return detail::cross_entropy_by_blocks(hidden, weight, ints({2, 1, 0}), options, 6);
+}
+
+/// The same against probabilities, for any number of rows.
+Tensor in_two_blocks(const Tensor& hidden, const Tensor& weight, const Tensor& target,
+                     const CrossEntropyOptions& options) {
+  return detail::cross_entropy_by_blocks(hidden, weight, target, options, 2 * target.numel() / 3);
 }
 
 void normalisations(Table& table) {
@@ -55,6 +82,7 @@ void normalisations(Table& table) {
      batch_norm(x, {}, {}, {}, {}, {.training = true, .eps = 0.5}));
   OP("F.batch_norm(x, torch.linspace(-1, 1, 2), torch.linspace(1, 2, 2), y, z)", channels,
      batch_norm(x, linspace(-1, 1, 2), linspace(1, 2, 2), y, z));
+  OP("F.instance_norm(x, None, None, y, z)", on(s(2, 2, 3), s(2), s(2)), instance_norm(x, y, z));
 }
 
 void attention(Table& table) {
@@ -73,7 +101,7 @@ void attention(Table& table) {
      scaled_dot_product_attention(x, y, y, {.attn_mask = z > -0.5}));
   OP("sdpa(x, y, z, is_causal=True, enable_gqa=True)",
      (Shapes{on(s(1, 4, 2, 2), s(1, 2, 3, 2), s(1, 2, 3, 1)),
-             on(s(2, 2, 2), s(1, 2, 2), s(1, 2, 2))}),
+             on(s(2, 2, 2), s(1, 2, 2), s(1, 2, 2)), on(s(6, 2, 1), s(2, 2, 1), s(3, 2, 1))}),
      scaled_dot_product_attention(x, y, z, {.is_causal = true, .enable_gqa = true}));
   const Shapes longer{on(s(1, 1, 5, 2), s(1, 1, 3, 2), s(1, 1, 3, 2))};
   OP("sdpa(x, y, z, torch.ones(5, 3).tril().triu(-1) > 0)", longer,
@@ -89,6 +117,20 @@ void attention(Table& table) {
      on(s(2, 2, 4), s(2, 3, 4), s(15, 4)),
      heads(x, y, z,
            {.key_padding_mask = eye(3).slice(0, 0, 2) > 0, .attn_mask = eye(3).slice(0, 1) > 0}));
+  
+}
+
+void recurrences(Table& table) {
+  OP("recur(torch.nn.LSTM, x, y, z)",
+     (Shapes{on(s(2, 2, 1), s(7), s(1, 2, 1)), on(s(2, 1), s(7), s(1, 1))}),
+     recur<nn::LSTM>(x, y, z, {}));
+
+  OP("recur(torch.nn.GRU, x, y, z, batch_first=True)", on(s(1, 2, 1), s(6), s(1, 1, 1)),
+     recur<nn::GRU>(x, y, z, {.batch_first = true}));
+
+  OP("recur(torch.nn.GRU, x, y, None, num_layers=2, bias=False, bidirectional=True)",
+     on(s(2, 1), s(12)),
+     recur<nn::GRU>(x, y, {}, {.num_layers = 2, .bias = false, .bidirectional = true}));
 }
 
 void losses(Table& table) {
@@ -133,6 +175,18 @@ void losses(Table& table) {
      kl_div(x, positive(y), {.batch_mean = true}));
   OP("F.kl_div(x, y, reduction='none', log_target=True)", alike,
      kl_div(x, y, {.reduction = Reduction::None, .log_target = true}));
+  OP("bce(x, y.sigmoid(), torch.linspace(1, 2, 3))", alike[0],
+     binary_cross_entropy_with_logits(x, sigmoid(y), {.weight = linspace(1, 2, 3, {x.dtype()})}));
+  OP("F.binary_cross_entropy(x.sigmoid(), y.sigmoid(), torch.linspace(1, 2, 3))", alike[0],
+     binary_cross_entropy(sigmoid(x), sigmoid(y), {.weight = linspace(1, 2, 3, {x.dtype()})}));
+  OP("F.binary_cross_entropy(x.sigmoid(), y.sigmoid(), reduction='none')", alike,
+     binary_cross_entropy(sigmoid(x), sigmoid(y), {Reduction::None}));
+  OP("F.smooth_l1_loss(x, y, beta=1.5)", some, smooth_l1_loss(x, y, {.beta = 1.5}));
+  OP("F.smooth_l1_loss(x, y, reduction='none', beta=0)", alike,
+     smooth_l1_loss(x, y, {Reduction::None, 0}));
+  OP("F.gaussian_nll_loss(x, y, positive(z), True)",
+     (Shapes{on(s(2, 2), s(2, 2), s(2, 2)), on(s(2, 2), s(2, 2), s(2))}),
+     gaussian_nll_loss(x, y, positive(z), {.full = true}));
 }
 
 void linear_losses(Table& table) {
@@ -148,6 +202,16 @@ void linear_losses(Table& table) {
      by_blocks(x, y, {.reduction = Reduction::Sum, .label_smoothing = 0.25}));
   OP("F.cross_entropy(x @ y.T, ints([2, 1, 0]), torch.linspace(1, 2, 3))", rows,
      by_blocks(x, y, {.weight = linspace(1, 2, 3)}));
+  OP("F.cross_entropy(F.linear(x, y, z), ints([2, 1, 0]), ignore_index=1)",
+     on(s(3, 2), s(3, 2), s(3)), by_blocks(x, y, {.ignore_index = 1, .linear_bias = z}));
+  OP("F.cross_entropy(F.linear(x, y, z), ints([2, 1, 0]), reduction='none')",
+     on(s(3, 1), s(3, 1), s(3)), by_blocks(x, y, {.reduction = Reduction::None, .linear_bias = z}));
+  OP("F.cross_entropy(x @ y.T / x.size(-1), positive(z),   label_smoothing=0.25)",
+     on(s(3, 1), s(3, 1), s(3, 3)),
+     in_two_blocks(x / x.size(-1), y, positive(z), {.label_smoothing = 0.25}));
+  OP("F.cross_entropy(x @ y.T / x.size(-1), positive(z),   reduction='none')",
+     on(s(3, 1), s(2, 1), s(3, 2)),
+     in_two_blocks(x / x.size(-1), y, positive(z), {.reduction = Reduction::None}));
 }
 
 }  // namespace
@@ -155,6 +219,7 @@ void linear_losses(Table& table) {
 void add_layer_rows(Table& table) {
   normalisations(table);
   attention(table);
+  recurrences(table);
   losses(table);
   linear_losses(table);
 }

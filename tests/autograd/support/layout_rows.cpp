@@ -7,6 +7,11 @@ namespace {
 
 Tensor product_of_ends(const Tensors& parts) { return parts.front() * parts.back().sum(); }
 
+/// For each row of x the node 2 or 0, expanded to its shape. The fixture script has this as well.
+Tensor edges(const Tensor& x) {
+  return (2 * (remainder(arange(x.size(0)), 4) != 1)).unsqueeze(1).expand(x.shape());
+}
+
 void views(Table& table) {
   OP("x.reshape(-1, 1)", one, reshape(x, {-1, 1}));
   OP("x.flatten(1)", block, flatten(x, 1));
@@ -36,6 +41,9 @@ void views(Table& table) {
   OP("x * torch.eye(3)", on(s(3)), x * eye(3, {.dtype = x.dtype()}));
   OP("x * torch.linspace(-1, 0.5, 4)", on(s()), x * linspace(-1, 0.5, 4, {.dtype = x.dtype()}));
   OP("x * torch.arange(1, -1, -0.75)", on(s()), x * arange(1, -1, -0.75, {.dtype = x.dtype()}));
+  OP("x.unflatten(1, (-1, 2))", (Shapes{on(s(2, 4, 1)), on(s(0, 2))}), unflatten(x, 1, {-1, 2}));
+  OP("x.movedim((0, -1), (1, 0))", block, movedim(x, {0, -1}, {1, 0}));
+  OP("torch.cat([y, x, y], -2)", on(s(2, 3), s(0)), cat({y, x, y}, -2));
 }
 
 void rearrangements(Table& table) {
@@ -61,6 +69,10 @@ void rearrangements(Table& table) {
   OP("F.pad(x, (4, 1, 1, -1), 'replicate')", planes, replication_pad(x, {4, 1, 1, -1}));
   OP("F.pad(x, (3, 1, 0, 1), 'circular')", planes, circular_pad(x, {3, 1, 0, 1}));
   OP("F.pad(x, (-1, 2), 'circular')", matrix[0], circular_pad(x, {-1, 2}));
+  OP("x.diag_embed(-1, 2, 0)", matrix, diag_embed(x, -1, 2, 0));
+  OP("x.diag_embed()", matrix[0], diag_embed(x));
+  OP("x.unfold(0, 3, 2)", (Shapes{on(s(6, 2)), on(s(3, 0))}), unfold(x, 0, 3, 2));
+  OP("x.unfold(-1, 1, 1)", filled, unfold(x, -1, 1, 1));
 }
 
 void indexing(Table& table) {
@@ -93,6 +105,39 @@ void indexing(Table& table) {
   OP("x.sign().max(1, True).indices", matrix, max(sign(x), 1, true).indices);
   OP("x.min(-1, True).values", filled, min(x, -1, true).values);
   OP("x.sign().min(1).indices", matrix, min(sign(x), 1).indices);
+  OP("x.take_along_dim((y > 0).long(), 1)",
+     (Shapes{on(s(2, 2, 3), s(2, 3, 1)), on(s(1, 2), s(3, 2)), on(s(0, 2), s(1, 2))}),
+     take_along_dim(x, to(y > 0, DType::Int64), 1));
+  OP("x.take_along_dim(ints([4, 0, 4]))", matrix[0], take_along_dim(x, ints({4, 0, 4})));
+}
+
+void scattering(Table& table) {
+  const Shapes picks{on(s(2, 3), s(2, 5)), on(s(3, 2), s(2, 3)), on(s(0, 2), s(0, 3))};
+  const Shapes graph{on(s(3, 2), s(5, 2))};
+  OP("x.scatter_reduce(1, (y > 0).long(), y, 'sum')", picks,
+     scatter_reduce(x, 1, to(y > 0, DType::Int64), y, ScatterReduction::Sum));
+  OP("x.scatter_reduce(0, edges(y), y, 'sum', include_self=False)", graph,
+     scatter_reduce(x, 0, edges(y), y, ScatterReduction::Sum, false));
+  OP("x.scatter_reduce(1, (y > 0).long(), y, 'prod')", picks,
+     scatter_reduce(x, 1, to(y > 0, DType::Int64), y, ScatterReduction::Prod));
+  OP("x.scatter_reduce(0, edges(y), y, 'prod', include_self=False)", graph,
+     scatter_reduce(x, 0, edges(y), y, ScatterReduction::Prod, false));
+  OP("x.scatter_reduce(1, (y > 0).long(), y, 'mean')", picks,
+     scatter_reduce(x, 1, to(y > 0, DType::Int64), y, ScatterReduction::Mean));
+  OP("x.scatter_reduce(0, edges(y), y, 'mean', include_self=False)", graph,
+     scatter_reduce(x, 0, edges(y), y, ScatterReduction::Mean, false));
+  OP("x.scatter_reduce(1, (y > 0).long(), y, 'amax')", picks,
+     scatter_reduce(x, 1, to(y > 0, DType::Int64), y, ScatterReduction::Max));
+  OP("x.scatter_reduce(0, edges(y), y, 'amax', include_self=False)", graph,
+     scatter_reduce(x, 0, edges(y), y, ScatterReduction::Max, false));
+  OP("x.scatter_reduce(1, (y > 0).long(), y, 'amin')", picks,
+     scatter_reduce(x, 1, to(y > 0, DType::Int64), y, ScatterReduction::Min));
+  OP("x.scatter_reduce(0, edges(y), y, 'amin', include_self=False)", graph,
+     scatter_reduce(x, 0, edges(y), y, ScatterReduction::Min, false));
+  OP("x.scatter_reduce(0, (y > 9).long(), y, 'amax')", on(s(), s()),
+     scatter_reduce(x, 0, to(y > 9, DType::Int64), y, ScatterReduction::Max));
+  OP("x.scatter_add(0, edges(y), y)", graph, scatter_add(x, 0, edges(y), y));
+  OP("x.gather(0, edges(y))", graph, gather(x, 0, edges(y)));
 }
 
 void overwriting(Table& table) {
@@ -108,6 +153,8 @@ void overwriting(Table& table) {
   OP("x.index_put((y > 0,), torch.tensor(2.))",
      (Shapes{on(s(2, 3, 2), s(2, 3)), on(s(0, 2), s(0))}), index_put(x, {y > 0}, 2));
   OP("x.masked_select(y > 0)", two, masked_select(x, y > 0));
+  OP("x.index_copy(1, ints([2, 0]), y)", (Shapes{on(s(2, 3), s(2, 2)), on(s(0, 3), s(0, 2))}),
+     index_copy(x, 1, ints({2, 0}), y));
 }
 
 }  // namespace
@@ -116,6 +163,7 @@ void add_layout_rows(Table& table) {
   views(table);
   rearrangements(table);
   indexing(table);
+  scattering(table);
   overwriting(table);
 }
 

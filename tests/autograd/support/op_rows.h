@@ -54,5 +54,7 @@ void add_layout_rows(Table& table);
 void add_algebra_rows(Table& table);
 void add_layer_rows(Table& table);
 void add_image_rows(Table& table);
+void add_fourier_rows(Table& table);
+void add_linalg_rows(Table& table);
 
 }  // namespace testing::rows

@@ -38,6 +38,8 @@ const std::vector<OpCase>& op_cases() {
     rows::add_algebra_rows(table);
     rows::add_layer_rows(table);
     rows::add_image_rows(table);
+    rows::add_fourier_rows(table);
+    rows::add_linalg_rows(table);
     return table.cases;
   }();
   return cases;
