@@ -61,7 +61,11 @@ def main() -> None:
         for name, case in theirs.items():
             times[name].append((ours[name], milliseconds(case)))
     rows = [
-        [name, runs.spread([a for a, _ in pairs], " ms"), runs.spread([a / b for a, b in pairs], "×")]
+        [
+            name,
+            runs.spread([a for a, _ in pairs], " ms"),
+            runs.spread([a / b for a, b in pairs], "×"),
+        ]
         for name, pairs in times.items()
     ]
     runs.print_table(["op", "shardgrad", "against PyTorch's time"], rows)

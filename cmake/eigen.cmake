@@ -9,6 +9,7 @@ function(shardgrad_eigen_is_recent result folder)
 endfunction()
 
 find_path(SHARDGRAD_EIGEN_INCLUDE unsupported/Eigen/SpecialFunctions PATH_SUFFIXES eigen3
+          PATHS ${SHARDGRAD_HEADERS_OF_PIP}
           VALIDATOR shardgrad_eigen_is_recent DOC "The folder of Eigen 3.4 or later")
 set(recent TRUE)
 shardgrad_eigen_is_recent(recent ${SHARDGRAD_EIGEN_INCLUDE})  # a folder that was given, too

@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/engine/rank_mean.h"
 #include "shardgrad/autograd/engine/recomputer.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
+#include "shardgrad/runtime/reporting/interrupt.h"
 #include "shardgrad/runtime/reporting/trace.h"
 
 namespace shardgrad::detail {
@@ -244,6 +245,7 @@ void Pass::run_task(std::size_t index) {
     const Scoped order(this_thread.order, node.order + 1);
     NodeContext context(options_, task.runner(), cotangents,
                         std::span(sinks_).subspan(task.first_sink));
+    check_interrupt();
     task.runner()->derivative(context);
   }
   std::fill(cotangents.begin(), cotangents.end(), Tensor());

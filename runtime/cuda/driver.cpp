@@ -77,6 +77,10 @@ class CudaDriver final : public Driver {
 
   void synchronize(Stream stream) override { Gpu::of(stream.device).synchronize(); }
 
+  std::uintptr_t native_stream(Device device) override {
+    return reinterpret_cast<std::uintptr_t>(Gpu::of(device).compute());
+  }
+
   void drain(Stream stream) noexcept override {
     try {
       Gpu& gpu = Gpu::of(stream.device);

@@ -78,6 +78,8 @@ class Driver : Immovable {
   /// stream does not wait for. Null if they are done.
   virtual std::unique_ptr<Transfer> run_beside(Device device, FunctionRef<void(Stream)> work) = 0;
 
+  /// The handle by which other libraries know the device's stream.
+  virtual std::uintptr_t native_stream(Device /*device*/) { return 0; }
   /// Makes it the device that the calling thread mostly uses.
   virtual void select(Device /*device*/) {}
   /// Joins this device to those of the other ranks, which all make the same call.

@@ -53,7 +53,9 @@ def recur(kind: Any, x: Tensor, weights: Tensor, first: Tensor | None, **options
         for start, (name, like) in enumerate(layer.named_parameters())
     }
     two = kind is torch.nn.LSTM
-    output, last = torch.func.functional_call(layer, parameters, (x, (first, first) if two else first))
+    output, last = torch.func.functional_call(
+        layer, parameters, (x, (first, first) if two else first)
+    )
     return torch.cat([part.flatten() for part in [output, *(last if two else [last])]])
 
 

@@ -6,7 +6,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 BUILD_PACKAGES=(
   g++ cmake ninja-build ccache openmpi-bin libopenmpi-dev libeigen3-dev libopenblas-dev libfmt-dev
   nlohmann-json3-dev libcli11-dev zlib1g-dev libpcre2-dev libutf8proc-dev libcsv-dev libdlpack-dev
-  libdnnl-dev gemmi-dev catch2
+  libdnnl-dev gemmi-dev catch2 python3-dev python3-venv
 )
 
 installed() { [ "$(dpkg-query -W -f='${db:Status-Status}' "$1" 2>/dev/null)" = installed ]; }
@@ -37,6 +37,16 @@ install_packages() {
   fi
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# Makes build/venv, with what the Python package's build and tests need. With SHARDGRAD_TEST_EXTRAS
+# set, that includes the optional packages, whose tests are otherwise skipped. PyTorch is large.
+PYTHON=$ROOT/build/venv/bin/python
+install_python_packages() {
+  local wanted=(nanobind==3.1.0 cxxheaderparser numpy pytest "$@")
+  [ -z "${SHARDGRAD_TEST_EXTRAS:-}" ] || wanted+=(torch transformers matplotlib mpi4py)
+  [ -x "$PYTHON" ] || python3 -m venv "$ROOT/build/venv"
+  "$PYTHON" -m pip install --quiet --disable-pip-version-check --no-compile "${wanted[@]}" >&2
 }
 
 # Configures a build folder, with any further arguments for CMake.

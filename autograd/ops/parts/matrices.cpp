@@ -8,6 +8,7 @@
 #include "shardgrad/runtime/devices/driver.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/interrupt.h"
 
 namespace shardgrad::detail {
 
@@ -72,6 +73,7 @@ std::vector<Array> on_host(const char* op, const char* fault, const std::vector<
     const std::int64_t n = a.size(-1);
     const std::int64_t matrices = a.numel() == 0 ? 0 : count(batch_and(a));
     for (std::int64_t i = 0; i < matrices; ++i) {
+      check_interrupt();
       MatrixPointers pointers{};
       for (std::size_t k = 0; k < arrays.size(); ++k) {
         pointers[k] = reinterpret_cast<double*>(pins[k]) + i * (arrays[k].size() / matrices);

@@ -7,6 +7,7 @@
 #include "shardgrad/kernels/calls/matmul.h"
 #include "shardgrad/kernels/calls/reduce.h"
 #include "shardgrad/runtime/reporting/fail.h"
+#include "shardgrad/runtime/reporting/interrupt.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -145,6 +146,7 @@ Tensor record_correlation(const char* op, Array out, const Tensor& a, const Tens
 }  // namespace
 
 Tensor project(const char* op, const Tensor& x, const Tensor& w, const ProjectOptions& options) {
+  check_interrupt();
   const Array& input = array_of(op, x);
   Dims shape = input.shape;
   shape.back() = w.size(options.transposed ? 0 : 1);

@@ -1,0 +1,1 @@
+"""Turns the library's public headers into its Python bindings."""

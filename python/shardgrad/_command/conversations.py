@@ -1,0 +1,76 @@
+"""Turns JSON lines of `messages` into the segments that the trainer reads."""
+
+import functools
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from .._core import Error
+from .lines import json_lines
+
+
+def has_messages(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        # Without its zeros, the ASCII of UTF-16 and UTF-32 reads as that of UTF-8.
+        start = file.read(1 << 20).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    return re.match(rb'\{[^\r\n]*?(?<!\\)"messages"\s*:\s*\[', start) is not None
+
+
+def segments_of(turns: Any, render: Callable[..., str]) -> list[dict[str, Any]]:
+    """The conversation as one text, in which only the assistant's turns are trained on."""
+    if not isinstance(turns, list) or not all(
+        isinstance(turn, dict) and "role" in turn for turn in turns
+    ):
+        raise ValueError("its messages are not a list of objects that each have a role")
+    segments, done = [], ""
+    for i, turn in enumerate(turns):
+        if turn["role"] == "assistant":
+            asked = render(turns[:i], add_generation_prompt=True)
+            answered = render(turns[: i + 1]).rstrip()
+            if not (asked.startswith(done) and answered.startswith(asked)):
+                raise ValueError(
+                    "the chat template rewrites earlier turns; give each turn as a prompt and a completion"
+                )
+            segments += [
+                {"text": asked[len(done) :], "train": False},
+                {"text": answered[len(asked) :], "train": True},
+            ]
+            done = answered
+    if not segments:
+        raise ValueError("it has no turn of the assistant's to train on")
+    return segments
+
+
+def rendered(path: str, model: str) -> str:
+    """The path of a file with no name, which this process and the program that it becomes can read."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        import jinja2  # noqa: F401
+        from transformers import AutoTokenizer
+    except ImportError:
+        raise Error(
+            f"{path} holds messages; to render them, pip install transformers jinja2"
+        ) from None
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    if not tokenizer.chat_template:
+        raise Error(f"{path} holds messages, but {model} has no chat template")
+
+    with tempfile.TemporaryFile("w") as file:
+        for number, line in json_lines(path):
+            if isinstance(line, dict) and "messages" in line:
+                render = functools.partial(
+                    tokenizer.apply_chat_template, tools=line.get("tools"), tokenize=False
+                )
+                try:
+                    line = {"segments": segments_of(line["messages"], render)}
+                except Exception as error:  # a template may raise anything
+                    raise Error(f"{path}, line {number}: {error}") from None
+            print("" if line is None else json.dumps(line), file=file)
+        kept = os.dup(file.fileno())
+    os.set_inheritable(kept, True)
+    return f"/dev/fd/{kept}"

@@ -1,0 +1,98 @@
+"""Named sets of tensors: the library's `Parameters`, and the dictionaries that PyTorch has."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from . import _core
+from ._core import Parameters, Tensor
+from ._creation import as_tensor
+
+Tensors = Tensor | Mapping[str, Tensor] | Iterable[Tensor] | Iterable[tuple[str, Tensor]]
+
+
+class StateDict(dict[str, Tensor]):
+    """Tensors by name. `save` and `load` also find the state that is not listed, such as L-BFGS's history."""
+
+    def __init__(
+        self, whole: Parameters, entries: Iterable[tuple[str, Tensor]] | None = None
+    ) -> None:
+        super().__init__(whole.items() if entries is None else entries)
+        self._whole, self._listed = whole, dict(self)
+
+    def as_parameters(self) -> Parameters:
+        same = self.keys() == self._listed.keys() and all(
+            self[name] is self._listed[name] for name in self
+        )
+        return self._whole if same else Parameters(list(self.items()))
+
+    def __deepcopy__(self, memo: object) -> dict[str, Tensor]:
+        distinct = Parameters(list(self.items()))
+        copies = dict(zip(distinct, distinct.clone(), strict=True))
+        return {name: copies[tensor] for name, tensor in self.items()}
+
+
+def as_parameters(tensors: Tensors) -> Parameters:
+    """Tensors that have no names get their positions."""
+    if isinstance(tensors, Parameters):
+        return tensors
+    if isinstance(tensors, StateDict):
+        return tensors.as_parameters()
+    if isinstance(tensors, Mapping):
+        return Parameters(list(tensors.items()))
+    listed: Iterable[Any] = [tensors] if isinstance(tensors, Tensor) else tensors
+    return Parameters(
+        [one if isinstance(one, tuple) else (str(i), one) for i, one in enumerate(listed)]
+    )
+
+
+class Mismatch(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def copy_state(own: Parameters, given: Mapping[str, Any], strict: bool) -> Mismatch:
+    """Copies arrays of any library into the tensors of their names. One name serves a tied tensor."""
+    first_names = {name: name for name, _ in own.items()} | dict(own._aliases())
+    found = {first_names[name]: array for name, array in given.items() if name in first_names}
+    report = Mismatch(
+        [name for name, _ in own.items() if name not in found],
+        [name for name in given if name not in first_names],
+    )
+    if strict and any(report):
+        raise _core.Error(
+            f"load_state_dict: {report.missing_keys} are missing, and {report.unexpected_keys} are unexpected"
+        )
+    names = [name for name, _ in own.items() if name in found]
+    sources = [as_tensor(found[name], device=own[name].device) for name in names]
+    for name, source in zip(names, sources, strict=True):
+        if source.shape != own[name].shape:
+            raise _core.Error(
+                f"load_state_dict: '{name}' has the shape {source.shape}, not {own[name].shape}"
+            )
+    targets = Parameters([(name, own[name]) for name in names])
+    targets.copy_(targets.with_tensors(sources))
+    return report
+
+
+def _next(self: Any) -> Tensor:
+    """So that `next(model.parameters())` works."""
+    return next(vars(self).setdefault("_rest", iter(self.tensors())))
+
+
+def _iterate(self: Parameters) -> Iterator[Tensor]:
+    return iter(self.tensors())
+
+
+def _contains(self: Parameters, item: str | Tensor) -> bool:
+    return self.contains(item) if isinstance(item, str) else any(item is one for one in self)
+
+
+def _keys(self: Parameters) -> list[str]:
+    """The names."""
+    return [name for name, _ in self.items()]
+
+
+for _name, _method in dict(
+    __next__=_next, __iter__=_iterate, __contains__=_contains, __len__=Parameters.size, keys=_keys
+).items():
+    setattr(Parameters, _name, _method)
