@@ -32,7 +32,7 @@ def definition(
     skip: int = 0,
     more: str = "Released()",
 ) -> str:
-    """A call of `def`. The lambda takes `first` before the arguments, and Python names all but `skip`."""
+    """A call of `def`. Its lambda takes `first` and the arguments, all but `skip` by name."""
     parameters = [first] if first else []
     for i, one in enumerate(function.arguments):
         parameters.append(
@@ -44,7 +44,8 @@ def definition(
             extras.append("nb::kw_only()")
         extras.append(annotation(one))
     extras += [quoted(docstring(function)), *([more] if more else [])]
-    return f"{target}({quoted(name)}, +[]({', '.join(parameters)}) {{ {body}; }}, {', '.join(extras)});"
+    call = f"+[]({', '.join(parameters)}) {{ {body}; }}"
+    return f"{target}({quoted(name)}, {call}, {', '.join(extras)});"
 
 
 def with_self(function: Function, position: int, kind: str) -> Function:
@@ -95,7 +96,8 @@ def bound_class(library: Library, key: str, owner: Class) -> Iterator[str]:
     kinds = f"{held}, ::{base.scope}::{base.name}" if base else held
     module = owner.scope if key == owner.name else owner.scope.rpartition("::")[0]
     more = ", nb::dynamic_attr()" if key == "Parameters" else ""
-    yield f"{{ nb::class_<{kinds}> bound(module_of({quoted(module)}), {quoted(key)}, {quoted(owner.doc)}{more});"
+    home = f"module_of({quoted(module)})"
+    yield f"{{ nb::class_<{kinds}> bound({home}, {quoted(key)}, {quoted(owner.doc)}{more});"
     for one in owner.constructors:
         body = f"new (self) {held}({', '.join(one.call)})"
         yield definition("bound.def", "__init__", one, body, f"{held}* self")

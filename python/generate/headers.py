@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cxxheaderparser import simple, types
@@ -47,8 +47,12 @@ class Class:
     methods: list[Function] = field(default_factory=list)
 
 
-def bare(declared: types.DecoratedType | None) -> str:
+def bare(declared: types.DecoratedType | types.FunctionType | None) -> str:
     return re.sub(r"^const |&$", "", declared.format() if declared else "void")
+
+
+def text_of(value: types.Value | None) -> str | None:
+    return value.format() if value else None
 
 
 def last_name(name: types.PQName) -> str:
@@ -120,9 +124,7 @@ class Library:
         if name in spelling.SKIPPED or head.access not in (None, "public"):
             return
         fields = [
-            Argument(
-                one.name, bare(one.type), one.value and one.value.format(), doc=prose(one.doxygen)
-            )
+            Argument(one.name, bare(one.type), text_of(one.value), doc=prose(one.doxygen))
             for one in declared.fields
             if one.access == "public" and one.name
         ]
@@ -170,14 +172,15 @@ class Library:
         if options := self.options.get(kind):
             positional = spelling.POSITIONAL.get(options.name, 0)
             taken = {renamed(name or "", function) for name in names}
-            values = [
-                f".{one.name} = {add(Argument(one.name, one.type, one.default, i >= positional, one.doc))}"
-                for i, one in enumerate(options.fields)
-                if one.name not in taken
-            ]
+            values = []
+            for i, one in enumerate(options.fields):
+                if one.name not in taken:
+                    values.append(
+                        f".{one.name} = {add(replace(one, keyword_only=i >= positional))}"
+                    )
             function.call.append(f"{kind}{{{', '.join(values)}}}")
         else:
-            default = parameter.default and parameter.default.format()
+            default = text_of(parameter.default)
             keyword_only = any(one.keyword_only for one in function.arguments)
             name = renamed(parameter.name or "", function)
             function.call.append(add(Argument(name, kind, default, keyword_only)))

@@ -4,14 +4,14 @@ import math
 import operator
 from collections.abc import Iterator
 from types import EllipsisType
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import _core, _writes
 from ._core import Tensor
 from ._creation import as_tensor
 
 Picks = list[tuple[int, Tensor]]
-Item = int | slice | Tensor | EllipsisType | None
+Item: TypeAlias = int | slice | Tensor | EllipsisType | None
 
 
 def _item(given: Any, x: Tensor) -> Item:
@@ -27,7 +27,7 @@ def _item(given: Any, x: Tensor) -> Item:
     index = as_tensor(given, _core.dtype.int64 if empty else None, x.device)
     if index.is_floating_point() or (index.ndim == 0 and index.dtype == _core.dtype.bool):
         raise IndexError(
-            f"an index is an integer, a slice, None, ..., or an array of integers or bools; not {given!r}"
+            f"{given!r} is no integer, slice, None, ..., or array of integers or bools"
         )
     return int(index) if index.ndim == 0 else index
 
@@ -40,12 +40,13 @@ def _width(item: Item) -> int:
 
 
 def _view(x: Tensor, index: Any) -> tuple[Tensor, Picks]:
-    """The view that the plain items give, and the indices for each dimension of it that has some."""
+    """The view that the plain items give, and the indices for its dimensions that have some."""
     items = [_item(given, x) for given in (index if isinstance(index, tuple) else (index,))]
     spare = x.ndim - sum(map(_width, items))
     if spare < 0 or sum(item is ... for item in items) > 1:
         raise IndexError(f"there are too many indices for a tensor of {x.shape}")
-    dim, picks = 0, []
+    dim = 0
+    picks: Picks = []
     for item in items:
         if item is ...:
             dim += spare
@@ -71,7 +72,7 @@ def _view(x: Tensor, index: Any) -> tuple[Tensor, Picks]:
 
 
 def _places(x: Tensor, picks: Picks) -> Iterator[Tensor]:
-    """Each index from the start of its dimension, times the size of the later ones that are picked."""
+    """Each index from the start of its dimension, times the sizes of the later picked ones."""
     for i, (dim, index) in enumerate(picks):
         size = x.shape[dim]
         # In a sum of several, one that is out of range could pass for another.

@@ -1,12 +1,12 @@
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import _core, _modes
 from ._core import Parameters, Tensor
 from ._sets import StateDict, Tensors, as_parameters, copy_state
 from .nn.module import clear_gradients
 
-Trained = Tensors | Iterable[dict[str, Any]]
+Trained: TypeAlias = Tensors | Iterable[dict[str, Any]]
 
 
 class Group(dict[str, Any]):
@@ -47,7 +47,7 @@ class Optimizer:
             self.add_param_group(group)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Adds the "params" of this dict, with any options in which they differ from the defaults."""
+        """Adds the "params" of this dict, with any options of their own."""
         parameters = as_parameters(param_group["params"])
         options = {name: param_group.get(name, usual) for name, usual in self.defaults.items()}
         if not self.param_groups:

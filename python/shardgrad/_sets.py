@@ -1,17 +1,17 @@
 """Named sets of tensors: the library's `Parameters`, and the dictionaries that PyTorch has."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from . import _core
 from ._core import Parameters, Tensor
 from ._creation import as_tensor
 
-Tensors = Tensor | Mapping[str, Tensor] | Iterable[Tensor] | Iterable[tuple[str, Tensor]]
+Tensors: TypeAlias = Tensor | Mapping[str, Tensor] | Iterable[Tensor] | Iterable[tuple[str, Tensor]]
 
 
 class StateDict(dict[str, Tensor]):
-    """Tensors by name. `save` and `load` also find the state that is not listed, such as L-BFGS's history."""
+    """Tensors by name. `save` and `load` also find what is not listed, as L-BFGS's history."""
 
     def __init__(
         self, whole: Parameters, entries: Iterable[tuple[str, Tensor]] | None = None
@@ -51,7 +51,7 @@ class Mismatch(NamedTuple):
 
 
 def copy_state(own: Parameters, given: Mapping[str, Any], strict: bool) -> Mismatch:
-    """Copies arrays of any library into the tensors of their names. One name serves a tied tensor."""
+    """Copies any arrays into the tensors of their names. One name serves a tied tensor."""
     first_names = {name: name for name, _ in own.items()} | dict(own._aliases())
     found = {first_names[name]: array for name, array in given.items() if name in first_names}
     report = Mismatch(
@@ -60,7 +60,7 @@ def copy_state(own: Parameters, given: Mapping[str, Any], strict: bool) -> Misma
     )
     if strict and any(report):
         raise _core.Error(
-            f"load_state_dict: {report.missing_keys} are missing, and {report.unexpected_keys} are unexpected"
+            f"load_state_dict: {report[0]} are missing, and {report[1]} are unexpected"
         )
     names = [name for name, _ in own.items() if name in found]
     sources = [as_tensor(found[name], device=own[name].device) for name in names]

@@ -1,9 +1,8 @@
 """PyTorch's spelling of the ops that the library spells otherwise."""
 
-import builtins
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import _core
 from ._core import Tensor
@@ -38,7 +37,7 @@ __all__ = [
     *("mul", "narrow", "ne", "neg", "sort", "split", "std", "sub", "var"),
 ]
 
-Operand = Tensor | float
+Operand: TypeAlias = Tensor | float
 Dims = int | Sequence[int] | None
 
 mm = bmm = _core.matmul

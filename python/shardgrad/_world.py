@@ -17,8 +17,8 @@ _open: list["World"] = []
 class World(_core.World):
     """The ranks of a job, and the owner of all their shards. It works with or without `mpirun`.
 
-    Its options are `communicator`, which is mpi4py's, `device`, `timeout_seconds` and `gpu`. Its end
-    is a meeting: that of its `with` block, or else of the program.
+    Its options are `communicator`, which is mpi4py's, `device`, `timeout_seconds` and `gpu`.
+    Its end is a meeting: that of its `with` block, or else of the program.
     """
 
     def __init__(self, communicator: Any = None, **options: Any) -> None:

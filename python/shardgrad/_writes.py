@@ -6,12 +6,12 @@ tensor's elements, the Python object becomes the result of the out-of-place op.
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import _core
 from ._core import Tensor
 
-Operand = Tensor | float
+Operand: TypeAlias = Tensor | float
 
 
 def is_recorded(*operands: object) -> bool:
@@ -21,14 +21,14 @@ def is_recorded(*operands: object) -> bool:
 def update(
     self: Tensor, op: Callable[..., Tensor], write: Callable[..., None] | None, *operands: Any
 ) -> Tensor:
-    """Makes it `op(self, *operands)`. `write` does that in place; by default the result is copied."""
+    """Makes it `op(self, *operands)`. `write` does that in place, or else it is copied."""
     if is_recorded(self, *operands) and self._is_alone():
         result = op(self, *operands)
         if result.shape != self.shape or (
             result.is_floating_point() and not self.is_floating_point()
         ):
             raise _core.Error(
-                f"a result of {result.dtype} {result.shape} does not fit in place of {self.dtype} {self.shape}"
+                f"{result.dtype} {result.shape} does not fit in place of {self.dtype} {self.shape}"
             )
         # An op may hand back an operand, or keep its own result.
         self._become(result.to(self.dtype).clone())

@@ -19,7 +19,7 @@ Op = Callable[[Sequence[Any]], list[Any]]
 
 
 def _derivative(op: Op, needed: Sequence[bool]) -> Op:
-    """From the op's operands and its results' gradients, to the gradients of the operands needed."""
+    """From the op's operands and its results' gradients, to the needed operands' gradients."""
 
     def derivative(operands: Sequence[Any]) -> list[Any]:
         own, cotangents = operands[: len(needed)], operands[len(needed) :]
@@ -71,7 +71,7 @@ class _Borrowed(torch.autograd.Function):
         ctx.save_for_backward(*operands)
         with _modes.enable_grad(), _pytorchs_threads():
             results = op([None if x is None else from_dlpack(x.detach()) for x in operands])
-            # A result may be a view of an operand, or repeat its elements, and PyTorch may write to it.
+            # A result may share or repeat its elements, and PyTorch may write to it.
             return tuple(
                 None if y is None else torch.from_dlpack(y.detach().clone()) for y in results
             )
@@ -143,7 +143,7 @@ def linear_cross_entropy(
     weight: torch.Tensor | None = None,
     **options: Any,
 ) -> torch.Tensor:
-    """`cross_entropy` of the logits `linear(input, linear_weight, linear_bias)`, which are never all held.
+    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`, which is never all held.
 
     The classes come last. The options are `reduction`, `ignore_index` and `label_smoothing`.
     """
@@ -173,7 +173,7 @@ def register_with_transformers() -> None:
         for name in ["softcap", "s_aux", "position_bias"]:
             if others.get(name) is not None:
                 raise NotImplementedError(f"shardgrad's attention has no {name}")
-        # As for PyTorch's attention, transformers leaves the mask out only if causality says it all.
+        # transformers leaves the mask out only if causality says it all.
         causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         causal = causal and attention_mask is None and query.size(2) > 1
         output = scaled_dot_product_attention(

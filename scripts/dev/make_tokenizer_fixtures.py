@@ -13,8 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
-from tokenizers import pre_tokenizers as pre
+from tokenizers import (
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers as pre,
+    processors,
+    trainers,
+)
 
 FIXTURES = Path(__file__).parents[2] / "tests" / "tokenizers" / "fixtures"
 

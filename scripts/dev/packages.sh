@@ -39,11 +39,11 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Makes build/venv, with what the Python package's build and tests need. With SHARDGRAD_TEST_EXTRAS
+# Makes build/venv, with what the Python package's build, its tests and the linters need. With SHARDGRAD_TEST_EXTRAS
 # set, that includes the optional packages, whose tests are otherwise skipped. PyTorch is large.
 PYTHON=$ROOT/build/venv/bin/python
 install_python_packages() {
-  local wanted=(nanobind==3.1.0 cxxheaderparser numpy pytest "$@")
+  local wanted=(nanobind==3.1.0 cxxheaderparser numpy pytest ruff==0.17.8 mypy==2.5.0)
   [ -z "${SHARDGRAD_TEST_EXTRAS:-}" ] || wanted+=(torch transformers matplotlib mpi4py)
   [ -x "$PYTHON" ] || python3 -m venv "$ROOT/build/venv"
   "$PYTHON" -m pip install --quiet --disable-pip-version-check --no-compile "${wanted[@]}" >&2

@@ -34,7 +34,7 @@ def segments_of(turns: Any, render: Callable[..., str]) -> list[dict[str, Any]]:
             answered = render(turns[: i + 1]).rstrip()
             if not (asked.startswith(done) and answered.startswith(asked)):
                 raise ValueError(
-                    "the chat template rewrites earlier turns; give each turn as a prompt and a completion"
+                    "the template rewrites earlier turns; give each as a prompt and a completion"
                 )
             segments += [
                 {"text": asked[len(done) :], "train": False},
@@ -47,7 +47,7 @@ def segments_of(turns: Any, render: Callable[..., str]) -> list[dict[str, Any]]:
 
 
 def rendered(path: str, model: str) -> str:
-    """The path of a file with no name, which this process and the program that it becomes can read."""
+    """The path of a file with no name, which the program that this process becomes can read."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
         import jinja2  # noqa: F401
@@ -56,7 +56,7 @@ def rendered(path: str, model: str) -> str:
         raise Error(
             f"{path} holds messages; to render them, pip install transformers jinja2"
         ) from None
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer: Any = AutoTokenizer.from_pretrained(model)
     if not tokenizer.chat_template:
         raise Error(f"{path} holds messages, but {model} has no chat template")
 

@@ -53,7 +53,7 @@ def grad(
 def gradcheck(
     func: Callable[..., Tensor], inputs: Tensor | Sequence[Tensor], **options: Any
 ) -> bool:
-    """Raises unless the derivatives match finite differences. It takes `order`, `eps`, `atol` and `rtol`."""
+    """Raises unless derivatives up to `order` match finite differences of `eps`."""
     _core.gradcheck(lambda tensors: func(*tensors), _listed(inputs), **options)
     return True
 

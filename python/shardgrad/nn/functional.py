@@ -49,7 +49,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    """Adds margins to the last dimensions. `pad` has a pair for each, the last dimension's first."""
+    """Adds margins to the last dimensions. `pad` has a pair for each, the last one's first."""
     if mode == "constant":
         return _core.pad(input, pad, value or 0)
     modes = {

@@ -130,7 +130,7 @@ class Module:
         return StateDict(self._state(), self._entries("parameter", "buffer"))
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Mismatch:
-        """Copies tensors, PyTorch's or NumPy's too, into the module. If it is sharded, a meeting."""
+        """Copies tensors, PyTorch's or NumPy's too, into the module. A meeting if sharded."""
         return copy_state(self._state(), state_dict, strict)
 
     def train(self: M, mode: bool = True) -> M:

@@ -13,7 +13,7 @@ def checkpoint(
     That saves memory at every order of derivative. `use_reentrant` makes no difference.
     """
     inputs, given = _trees.split((args, kwargs))
-    returned = []
+    returned: list[Any] = []
 
     def call(tensors: list[Tensor]) -> list[Tensor]:
         positional, named = _trees.joined(tensors, given)
