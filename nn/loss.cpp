@@ -1,5 +1,6 @@
 #include "shardgrad/nn/loss.h"
 
+#include <cfloat>
 #include <cmath>
 #include <numbers>
 #include "shardgrad/autograd/engine/record.h"
@@ -78,10 +79,13 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, SmoothL1Options
   constexpr const char* op = "smooth_l1_loss";
   check_pair(op, input, target);
   if (!(options.beta >= 0)) fail("{}: beta is {}, and cannot be negative", op, options.beta);
-  if (options.beta == 0) return l1_loss(input, target, {options.reduction});
-  const Tensor losses =
-      huber_loss(widened(op, input), widened(op, target), {options.reduction, options.beta});
-  return to(losses / options.beta, promote(input.dtype(), target.dtype()));
+  const Tensor error = widened(op, input) - widened(op, target);
+  if (options.beta < (error.dtype() == DType::Float64 ? DBL_MIN : FLT_MIN)) {
+    return l1_loss(input, target, {options.reduction});
+  }
+  const Tensor inner = clamp(error, -options.beta, options.beta);
+  return to(reduce(inner / options.beta * (error - inner / 2), options.reduction),
+            promote(input.dtype(), target.dtype()));
 }
 
 Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor& var,

@@ -32,7 +32,11 @@ class FileSource final : public Source {
                  : read_part(stored_, name_, first, out);
   }
 
-  StoredPart part(Range range, DType dtype) const { return {checkpoint_, name_, range, dtype}; }
+  /// A file that is not held open would be lost to a save that replaces it.
+  std::optional<StoredPart> part(Range range, DType dtype) const {
+    if (!stored_.file->is_open()) return {};
+    return StoredPart(checkpoint_, name_, range, dtype);
+  }
 
   void verify(std::uint64_t checksum) const {
     if (stored_.digest.value_or(checksum) == checksum) return;
@@ -96,7 +100,7 @@ bool is_in_file(const Storage& storage) { return unread_file_of(storage) != null
 
 std::optional<StoredPart> StoredPart::of(const Storage& whole, Range range) {
   const FileSource* file = unread_file_of(whole);
-  return file != nullptr ? std::optional(file->part(range, whole.dtype())) : std::nullopt;
+  return file != nullptr ? file->part(range, whole.dtype()) : std::nullopt;
 }
 
 void StoredPart::read(std::int64_t first, std::span<std::byte> to) const {

@@ -21,7 +21,7 @@ class StoredPart {
              DType dtype)
       : checkpoint_(std::move(checkpoint)), name_(std::move(name)), range_(range), dtype_(dtype) {}
 
-  /// None unless `is_in_file`.
+  /// None unless `is_in_file`, and that file is held open.
   static std::optional<StoredPart> of(const Storage& whole, Range range);
 
   /// From the part's element `first` on, in the tensor's type.

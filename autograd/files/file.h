@@ -50,6 +50,7 @@ class InputFile : Immovable {
   /// Gives up the descriptor. Each later read opens the path again, and throws if that is another
   /// file.
   void close() { descriptor_.reset(-1); }
+  bool is_open() const { return descriptor_.get() >= 0; }
   /// Throws unless the path still names this file, as it was.
   void check_in_place() const;
 

@@ -95,6 +95,9 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
     fail("masked_fill: the value has the shape {}; for more than one number, use where",
          value.shape());
   }
+  if (is_floating(value.dtype()) && !is_floating(array.dtype())) {
+    return masked_fill(x, mask, value.item<double>());
+  }
   return choose("masked_fill", mask, to(to(value, array.device()), array.dtype()), x);
 }
 

@@ -1,6 +1,7 @@
 #include "shardgrad/autograd/ops/index.h"
 
 #include "shardgrad/autograd/engine/record.h"
+#include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/create.h"
 #include "shardgrad/autograd/ops/join.h"
@@ -218,7 +219,9 @@ Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<std::i
   for (std::size_t i = 0; i < table.size(); ++i) {
     if (i != picking.dim) table[i] = picked[i] = broadcast_shapes(op, table[i], picked[i])[0];
   }
-  return take(picking, expand(x, table), expand(index, picked), picked);
+  const std::int64_t size = axis_of(table, picking.dim).length;
+  const Tensor places = where(logical_and(index < 0, index >= -size), index + size, index);
+  return take(picking, expand(x, table), expand(places, picked), picked);
 }
 
 Tensor embedding(const Tensor& index, const Tensor& weight) {

@@ -24,7 +24,7 @@ enum class ScatterReduction : std::uint8_t { Sum, Prod, Mean, Max, Min };
 Tensor scatter_reduce(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source,
                       ScatterReduction reduction, bool include_self = true);
 /// `gather`, where x and the indices broadcast along the other dimensions. With no `dim`, both are
-/// flattened.
+/// flattened. A negative index counts from the end.
 Tensor take_along_dim(const Tensor& x, const Tensor& index, std::optional<std::int64_t> dim = {});
 /// x, with slice i of `source` along `dim` in place of slice `index[i]`. Of several the last wins.
 Tensor index_copy(const Tensor& x, std::int64_t dim, const Tensor& index, const Tensor& source);

@@ -66,7 +66,8 @@ void differentiate_cofactors(NodeContext& c) {
   constexpr const char* op = "the second derivative of linalg::det";
   const Tensor a = c.saved(0), slopes = c.saved(1);
   const Tensor back = turned(inverse(op, a));
-  if (any(sum(abs(a.detach() * back.detach()), -1) > 1e10).item<bool>()) {
+  const auto size = [](const Tensor& x) { return sum(abs(x.detach()), {-2, -1}); };
+  if (any(size(a) * size(back) > 1e10).item<bool>()) {
     fail("{}: a matrix of {} is nearly singular", op, a.shape());
   }
   const Tensor& g = c.cotangent();

@@ -6,6 +6,7 @@
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/join.h"
 #include "shardgrad/autograd/ops/parts/formula.h"
+#include "shardgrad/autograd/ops/parts/mixing.h"
 #include "shardgrad/autograd/ops/parts/pointwise.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/launch.h"
@@ -99,9 +100,11 @@ Tensor running_logsumexp(const Tensor& x) {
   const Tensor at_odds =
       running_logsumexp(logaddexp(slice(evens, dim, 0, pairs), slice(x, dim, 1, length, 2)));
   const Tensor at_evens =
-      cat({slice(evens, dim, 0, 1),
-           logaddexp(slice(at_odds, dim, 0, evens.size(dim) - 1), slice(evens, dim, 1))},
-          dim);
+      length == 2
+          ? evens
+          : cat({slice(evens, dim, 0, 1),
+                 logaddexp(slice(at_odds, dim, 0, evens.size(dim) - 1), slice(evens, dim, 1))},
+                dim);
   const Tensor woven =
       flatten(stack({slice(at_evens, dim, 0, pairs), at_odds}, dim + 1), dim, dim + 1);
   return length % 2 == 0 ? woven : cat({woven, slice(at_evens, dim, pairs)}, dim);
@@ -246,9 +249,11 @@ Tensor cumsum(const Tensor& x, std::int64_t dim) {
 Tensor logcumsumexp(const Tensor& x, std::int64_t dim) {
   constexpr const char* op = "logcumsumexp";
   const Dims& shape = floating_array_of(op, x).shape;
-  const Axis axis = axis_of(shape, checked_dim(op, dim, shape));
+  const std::size_t along = checked_dim(op, dim, shape);
+  const Axis axis = axis_of(shape, along);
   // In float32, a large total would round away what small terms add, and blur the slopes.
-  const Tensor rows = reshape(to(x, DType::Float64), {axis.outer, axis.length, axis.inner});
+  const Tensor rows =
+      reshape(to(to_be_mixed(op, x, along), DType::Float64), {axis.outer, axis.length, axis.inner});
   return to(reshape(running_logsumexp(rows), shape), x.dtype());
 }
 

@@ -68,7 +68,7 @@ Tensor products_of_others(const Tensor& x, std::int64_t dim, const Tensor& index
 
 /// x, with the source joined to it. It saves x, the source, the indices and the result.
 Tensor scattered(Joining joining, const Tensor& x, std::int64_t dim, const Tensor& index,
-                 const Tensor& source);
+                 const Tensor& source, bool include_self = true);
 
 void differentiate_product(std::int64_t dim, NodeContext& c) {
   const Tensor x = c.saved(0), source = c.saved(1), index = c.saved(2), y = c.saved(3);
@@ -82,9 +82,10 @@ void differentiate_product(std::int64_t dim, NodeContext& c) {
   c.give(1, [&] { return gather(g * x, dim, index) * products_of_others(x, dim, index, source); });
 }
 
-void differentiate_extreme(std::int64_t dim, NodeContext& c) {
+void differentiate_extreme(std::int64_t dim, bool include_self, NodeContext& c) {
   const Tensor index = c.saved(2), y = c.saved(3).detach();
-  const Tensor kept = c.saved(0) == y;
+  Tensor kept = c.saved(0) == y;
+  if (!include_self) kept = logical_and(kept, arrivals(y, dim, index) == 0);
   const Tensor winners = gather(y, dim, index);
   const Array& wins = array_of(kScatterReduce, winners);
   map<functors::Equal>(kScatterReduce, wins, {wins, array_of(kScatterReduce, c.saved(1))});
@@ -94,15 +95,16 @@ void differentiate_extreme(std::int64_t dim, NodeContext& c) {
 }
 
 Tensor scattered(Joining joining, const Tensor& x, std::int64_t dim, const Tensor& index,
-                 const Tensor& source) {
+                 const Tensor& source, bool include_self) {
   const auto along = static_cast<std::size_t>(dim);
   Array y = copied(array_of(kScatterReduce, x), x.dtype());
   join_picked({kScatterReduce, along, true}, joining, y, array_of(kScatterReduce, index),
               array_of(kScatterReduce, source));
-  const auto derivative =
-      joining == Joining::Multiply ? differentiate_product : differentiate_extreme;
-  return record(kScatterReduce, std::move(y), {x, source}, {x, source, index, kResult},
-                [=](NodeContext& c) { derivative(dim, c); },
+  const auto derivative = [=](NodeContext& c) {
+    joining == Joining::Multiply ? differentiate_product(dim, c)
+                                 : differentiate_extreme(dim, include_self, c);
+  };
+  return record(kScatterReduce, std::move(y), {x, source}, {x, source, index, kResult}, derivative,
                 {Footprint::along(along, x.dim()).moving()});
 }
 
@@ -127,7 +129,8 @@ Tensor reduce_into(Tensor x, std::int64_t dim, const Tensor& index, const Tensor
     return sums / to(include_self ? counts + 1 : clamp(counts, 1), x.dtype());
   }
   if (reduction == Kind::Prod) return scattered(Joining::Multiply, x, dim, index, source);
-  return scattered(reduction == Kind::Max ? Joining::Max : Joining::Min, x, dim, index, source);
+  return scattered(reduction == Kind::Max ? Joining::Max : Joining::Min, x, dim, index, source,
+                   include_self);
 }
 
 }  // namespace

@@ -1,10 +1,12 @@
 #include "shardgrad/autograd/ops/sort.h"
 
 #include <cmath>
+#include "shardgrad/autograd/engine/record.h"
 #include "shardgrad/autograd/engine/tensor_impl.h"
 #include "shardgrad/autograd/ops/arithmetic.h"
 #include "shardgrad/autograd/ops/compare.h"
 #include "shardgrad/autograd/ops/index.h"
+#include "shardgrad/autograd/ops/parts/mixing.h"
 #include "shardgrad/autograd/ops/reduce.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
@@ -27,6 +29,10 @@ Array order_of(const char* op, const Array& array, std::size_t dim, bool descend
   return order.transposed(dim, last);
 }
 
+Tensor chosen(const char* op, const Tensor& x, std::int64_t dim, const Tensor& indices) {
+  return gather(to_be_mixed(op, x, checked_dim(op, dim, x.shape())), dim, indices);
+}
+
 TopK extreme(const char* op, const Tensor& x, std::int64_t dim, bool keepdim,
              decltype(argmax) find) {
   const Dims& shape = array_of(op, x).shape;
@@ -34,7 +40,7 @@ TopK extreme(const char* op, const Tensor& x, std::int64_t dim, bool keepdim,
     fail("{}: {} has no elements to choose from", op, shape);
   }
   const Tensor indices = find(x, dim, true);
-  const Tensor values = gather(x, dim, indices);
+  const Tensor values = chosen(op, x, dim, indices);
   return keepdim ? TopK{values, indices} : TopK{values.squeeze(dim), indices.squeeze(dim)};
 }
 
@@ -63,7 +69,7 @@ TopK topk(const Tensor& x, std::int64_t k, std::int64_t dim, bool largest) {
   Array order = order_of("topk", array, along, largest);
   if (array.rank() > 0) order = copied(order.sliced(along, 0, k), DType::Int64);
   const Tensor indices = wrap(std::move(order));
-  return {gather(x, dim, indices), indices};
+  return {chosen("topk", x, dim, indices), indices};
 }
 
 Tensor nonzero(const Tensor& x) {
@@ -87,7 +93,7 @@ TopK sort(const Tensor& x, std::int64_t dim, bool descending) {
   const Array& array = array_of("sort", x);
   const Tensor indices =
       wrap(order_of("sort", array, checked_dim("sort", dim, array.shape), descending));
-  return {gather(x, dim, indices), indices};
+  return {chosen("sort", x, dim, indices), indices};
 }
 
 TopK max(const Tensor& x, std::int64_t dim, bool keepdim) {
@@ -105,8 +111,12 @@ TopK median(const Tensor& x, std::int64_t dim, bool keepdim) {
 Tensor median(const Tensor& x) {
   array_of("median", x);
   Tensor middle = median(flatten(x.detach()), 0).values;
-  return is_floating(x.dtype()) ? amax(where(logical_or(x == middle, isnan(x)), x, -INFINITY))
-                                : middle;
+  if (!is_floating(x.dtype())) return middle;
+  const Tensor ties = logical_or(x == middle, isnan(x));
+  return record(
+      "median", array_of("median", middle), {x}, {ties},
+      [](NodeContext& c) { c.give(0, where(c.saved(0), c.cotangent() / sum(c.saved(0)), 0)); },
+      {Footprint::leading(0)});
 }
 
 }  // namespace shardgrad

@@ -82,13 +82,24 @@ void Stepper::step(Meeting meeting, const Parameters& parameters, OptimizerState
       if (array.dtype() == DType::BFloat16 && state.written_outside()) {
         blocks_.reserve(length, {array.dtype()}, array.device());
       }
-      if (offloaded(owners_of(array).local(array)) != nullptr) {
+      if (const Offloaded* part = offloaded(owners_of(array).local(array))) {
         blocks_.reserve(length, types_of_copies(state), array.device());
+        if (!part->takes_room()) meeting.flag(true);
       }
     }
   });
-  meet_on(std::move(meeting), tensors);
+  for (const Tensor& tensor : tensors) {
+    if (tensor.is_sharded()) meeting.on(optional_array_of(tensor));
+  }
+  const bool borrows = owners.meet(meeting);
   std::vector<Move> moves = moves_of(states);
+  // A frozen parameter leaves its own file only if it turns out to have a gradient.
+  if (borrows) {
+    owners.all_or_none(kOptimizerStep, [&] {
+      for (const Move& move : moves)
+        secure_for_write(kOptimizerStep, optional_array_of(move.state->parameter));
+    });
+  }
   prepare(owners, moves, rule);
   owners.commit([&] {
     commit(moves, rule);

@@ -55,7 +55,9 @@ struct ThisThread {
 
   /// Tests set this. It counts allocations down, and the one that takes it to 0 fails.
   std::size_t allocations_until_failure = 0;
-  bool fails_to_allocate() { return allocations_until_failure > 0 && --allocations_until_failure == 0; }
+  bool fails_to_allocate() {
+    return allocations_until_failure > 0 && --allocations_until_failure == 0;
+  }
 };
 
 inline constinit thread_local ThisThread this_thread;

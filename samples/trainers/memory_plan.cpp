@@ -157,7 +157,7 @@ void print_memory_plan(const Task& task, const TrainingSettings& settings, sg::W
   line("gathered parameters", plan.gathered);
   line("full-size gradients", plan.gradients);
   line("activations, which --accum divides", plan.activations);
-  if (plan.reused > 0) line("less what gradients reuse of them", -plan.reused);
+  if (plan.reused >= kMiB) line("less what gradients reuse of them", -plan.reused);
   if (on_cpu) program();
   line("in all", plan.on_device(world));
   if (!on_cpu) {

@@ -57,6 +57,16 @@ class DiskHome final : public Home, public std::enable_shared_from_this<DiskHome
     on_failure_(failure_);
   }
 
+  /// Its failure loses nothing that the folder holds.
+  void read_original(const StoredPart& part, std::int64_t first, std::span<std::byte> to) const {
+    const TraceSpan traced("wait", "read");
+    try {
+      part.read(first, to);
+    } catch (const Error& cause) {
+      on_failure_(text("offload: a frozen weight needs its own file as it was: {}", cause.what()));
+    }
+  }
+
   ScratchFile file;
   ReadAhead ahead;
 
@@ -92,9 +102,8 @@ class FiledPiece final : public OnDisk {
   void read(std::int64_t first, std::span<std::byte> to) override {
     if (to.empty()) return;
     expected_ = false;
-    home_->use_disk("read", [&] {
-      original_ ? original_->read(first, to) : home_->file.read(*extent_ + first * element_, to);
-    });
+    if (original_) return home_->read_original(*original_, first, to);
+    home_->use_disk("read", [&] { home_->file.read(*extent_ + first * element_, to); });
   }
 
   void write(std::int64_t first, std::span<const std::byte> from) override {

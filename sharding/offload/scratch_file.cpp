@@ -9,8 +9,8 @@
 #include <system_error>
 #include <utility>
 
-#include "shardgrad/runtime/reporting/fail.h"
 #include "shardgrad/runtime/language/this_thread.h"
+#include "shardgrad/runtime/reporting/fail.h"
 
 namespace shardgrad::detail {
 namespace {
@@ -63,7 +63,7 @@ std::uint64_t ScratchFile::allocate(std::uint64_t bytes) {
   bytes = in_pages(bytes);
   const std::lock_guard lock(mutex_);
   const bool full = this_thread.fails_to_allocate();
- if (std::vector<std::uint64_t>& spare = spare_[bytes]; !spare.empty() && !full) {
+  if (std::vector<std::uint64_t>& spare = spare_[bytes]; !spare.empty() && !full) {
     const std::uint64_t offset = spare.back();
     spare.pop_back();
     return offset;

@@ -50,6 +50,8 @@ class Coordinator final : public NodeObserver, Immovable {
   Meetings::Outcome attend(const Meeting& meeting, Meetings::Purpose purpose);
   /// The same, but throws unless all went well. Returns whether any rank raised the flag.
   bool meet(const Meeting& meeting);
+  /// Drops this rank's unreduced terms for a member of a unit of gradients.
+  void discard_terms(const Unit& unit, std::size_t member) { sums_.discard(unit, member); }
   /// Attends the meeting that the others come to next, whichever that is, and has them throw.
   void abandon(const Meeting& failed);
   void settle();

@@ -130,11 +130,16 @@ std::vector<Sums::Landing> Sums::install(Granted& reduction) {
   return landings;
 }
 
-void Sums::start(Granted& reduction, std::unique_ptr<Transfer> transfer) {
-  Terms terms = std::move(terms_.extract(reduction.unit->id).mapped());
+Sums::Terms Sums::take(UnitId unit) {
+  Terms terms = std::move(terms_.extract(unit).mapped());
   pending_.erase(terms.place);
-  maybe_due_.erase(reduction.unit->id);
-  incomplete_.erase(reduction.unit->id);
+  maybe_due_.erase(unit);
+  incomplete_.erase(unit);
+  return terms;
+}
+
+void Sums::start(Granted& reduction, std::unique_ptr<Transfer> transfer) {
+  Terms terms = take(reduction.unit->id);
   terms.buffer->start(std::move(transfer));
   Flight& flight =
       flights_.emplace_back(Flight{reduction.unit, std::move(terms.buffer), install(reduction)});
@@ -198,6 +203,13 @@ bool Sums::finish_one(const Budgets& budgets) {
 
 void Sums::finish_all() {
   while (!flights_.empty()) finish_first();
+}
+
+void Sums::discard(const Unit& unit, std::size_t member) {
+  if (!has_terms(unit)) return;
+  std::vector<bool>& touched = terms_.at(unit.id).touched;
+  touched[member] = false;
+  if (std::find(touched.begin(), touched.end(), true) == touched.end()) take(unit.id);
 }
 
 void Sums::discard() {

@@ -73,6 +73,8 @@ class Sums : Immovable {
   void note_use() { sharing_.note_use(); }
   /// For a unit that retires.
   void forget(const Unit& unit) { sharing_.forget(unit.id); }
+  /// Drops this rank's terms for one member, which no reduction has taken yet.
+  void discard(const Unit& unit, std::size_t member);
   /// Drops all terms, reduced or not.
   void discard();
 
@@ -91,6 +93,7 @@ class Sums : Immovable {
     std::vector<Landing> landings;
   };
 
+  Terms take(UnitId unit);
   void hand_over(const Unit& unit, std::size_t member, FullBuffer& buffer);
   std::vector<Landing> install(Granted& reduction);
   static std::vector<Copy> copies_of(const Unit& unit, FullBuffer& buffer,

@@ -207,7 +207,19 @@ void Shards::clear_gradients(std::span<const Array> parameters) {
     const Member& member = gradients_of(parameter)->members[ShardBacking::of(parameter).index];
     meeting.on(parameter).flag(meeting.flagged() || !member.storage.expired());
   }
-  const bool held_somewhere = meet(meeting);
+  bool held_somewhere = false;
+  try {
+    held_somewhere = meet(meeting);
+  } catch (const OutOfMemory&) {
+    // Terms that have no room would fail every meeting. They may go if all ranks have come to clear
+    // them, and none holds a gradient.
+    const Meetings::Outcome outcome = coordinator_.attend(meeting, Meetings::Purpose::Report);
+    if (outcome.mismatch || outcome.failure || outcome.raised) throw;
+    for (const Array& parameter : parameters) {
+      coordinator_.discard_terms(*gradients_of(parameter), ShardBacking::of(parameter).index);
+    }
+    meet(meeting);
+  }
 
   // A gradient that any rank still holds moves to a unit of its own, and keeps its values there.
   std::map<UnitId, std::shared_ptr<Unit>> keepers;

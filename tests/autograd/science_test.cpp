@@ -1,6 +1,7 @@
 // Transforms, graphs, grids and factorisations, at the sizes and values that the op table lacks.
 
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 #include "tests/support/testing.h"
@@ -121,6 +122,52 @@ TEST_CASE("scattered ties share a gradient, a NaN wins, and a product is exact a
   CHECK_ERROR(past_the_end(), "scatter_reduce: index 3 is out of range");
 }
 
+TEST_CASE("an infinite median or extreme gives its whole gradient to the elements that it is") {
+  const Tensor x = leaf({-INFINITY, -INFINITY, 3});
+  CHECK(read(slope(sg::median(x), x)) == Values{0.5, 0.5, 0});
+  const Tensor nan = leaf({NAN, 1, 2});
+  CHECK(read(slope(sg::median(nan), nan)) == Values{1, 0, 0});
+  const Tensor index = sg::from_vector<std::int64_t>({0, 0, 1});
+  const Tensor y = sg::scatter_reduce(sg::zeros(2), 0, index, x, sg::ScatterReduction::Max, false);
+  CHECK(read(slope(y, x)) == Values{0.5, 0.5, 1});
+}
+
+TEST_CASE("arguments at the ends of their ranges give PyTorch's value or an error") {
+  const Tensor x = sg::from_vector<float>({0, 2e-20F});
+  CHECK(read(sg::take_along_dim(x, sg::full(1, -2), 0)) == Values{0});
+  for (const double beta : {1e-30, 1e-50}) {
+    const Tensor loss = sg::smooth_l1_loss(x, sg::zeros_like(x), {.beta = beta});
+    CHECK(std::abs(loss.item<double>() / 1e-20 - 1) < 1e-6);
+  }
+  CHECK_THROWS_AS(sg::masked_fill(sg::arange(2), x > 0, sg::full({}, NAN)), sg::Error);
+}
+
+TEST_CASE("a Laplacian follows rows through ops that choose or total, and throws where they mix") {
+  const Tensor x = seeded({4, 4}, 1);
+  const std::vector<std::function<Tensor(const Tensor&, int)>> ops{
+      [](const Tensor& y, int dim) { return sg::logcumsumexp(y, dim); },
+      [](const Tensor& y, int dim) { return y * sg::median(y, dim, true).values; },
+      [](const Tensor& y, int dim) { return y * sg::max(y, dim, true).values; },
+      [](const Tensor& y, int dim) { return y * sg::topk(y, 1, dim).values; },
+      [](const Tensor& y, int dim) { return y * sg::sort(y, dim).values; }};
+  for (const auto& op : ops) {
+    CHECK_ERROR(sg::laplacian([&](const Tensor& y) { return op(y, 0).sum(1); }, x), "mix");
+    const auto f = [&](const Tensor& y) { return op(y, 1).sum(1); };
+    const Tensor y = x.clone().requires_grad_();
+    CHECK(distance(sg::laplacian(f, x).gradient, slope(f(y), y)) < 1e-12);
+    const Tensor w = leaf({1, 2, 3, 4}), alone = slope(f(x.slice(0, 0, 1) * w), w);
+    CHECK(distance(sg::per_sample_norms(f(x * w), {{"w", w}})[0], alone.norm()) < 1e-12);
+  }
+  const Tensor w = seeded({64, 4}, 2), labels = sg::arange(4);
+  const auto fused = [&](const Tensor& y) {
+    return sg::linear_cross_entropy(y, w, labels, {.reduction = sg::Reduction::None});
+  };
+  const auto plain = [&](const Tensor& y) {
+    return sg::cross_entropy(sg::linear(y, w), labels, {.reduction = sg::Reduction::None});
+  };
+  CHECK(distance(sg::laplacian(fused, x).laplacian, sg::laplacian(plain, x).laplacian) < 1e-10);
+}
+
 TEST_CASE("indices that were expanded are not copied", "[cpu]") {
   const Tensor features = seeded({2, 4000, 32}, 1).requires_grad_();
   const Tensor index = sg::randint(0, 10, {2, 4000, 1}).expand(features.shape());
@@ -150,6 +197,8 @@ TEST_CASE("a determinant's slope is exact for a singular matrix, and its curvatu
   CHECK(distance(slope(linalg::det(b), b), leaf({-3, 6, -3, 6, -12, 6, -3, 6, -3}, {3, 3})) <
         1e-13);
   CHECK_ERROR(slope(slope(linalg::det(b), b), b), "singular");
+  const Tensor sheared = leaf({1.1, 1e8, 0, 0.7}, {2, 2});
+  CHECK_ERROR(slope(slope(linalg::det(sheared), sheared), sheared), "singular");
   CHECK(std::abs(linalg::det(sg::diag(leaf({1e200, 1e200, 1e-200, 1e-200}))).item<double>() - 1) <
         1e-14);
 }

@@ -26,8 +26,8 @@ TEST_CASE("a step of Llama 3.2 1B with a penalty fits 8 GiB when it is offloaded
   };
   sg::reset_peak_memory();
   step();  // The first two fill the allocator's cache.
- step();
- const MockCounts before = mock_counts();
+  step();
+  const MockCounts before = mock_counts();
   step();
   INFO("peak in MiB: " << (sg::memory_stats().peak_allocated_bytes >> 20)
                        << ", waits: " << mock_counts().host_waits - before.host_waits);

@@ -1,5 +1,6 @@
 // Language models whose sequences a team shares, and whose shards are offloaded.
 
+#include <filesystem>
 #include "tests/models/support/folders.h"
 #include "tests/support/limit.h"
 
@@ -102,6 +103,52 @@ TEST_CASE("a rank of a team holds its share of the activations", "[ranks][teams]
   const double whole = kept({});
   CHECK(world().all_reduce(sg::full({}, kept(world())), sg::ReduceOp::Max).item<double>() <
         1.2 * whole / world().size());
+}
+
+TEST_CASE("a step on weights that were frozen after their gradient is all or none", "[ranks]") {
+  const Scratch folder;
+  auto model = CausalLM::from_pretrained(fixture("llama"));
+  const sg::Parameters p = model.parameters();
+  p.requires_grad_(false);
+  sg::shard(p, world(), {.offload = sg::Offload::to_folder(folder.path())});
+  sg::optim::SGD optimizer(p);
+  p.requires_grad_(true);
+  const sg::Tensor before = model(some_ids());
+  before.sum().backward();
+  p.requires_grad_(false);
+  world().barrier();
+  {
+    const Limit full(RLIMIT_FSIZE, 0);
+    CHECK_THROWS_AS(optimizer.step(), sg::OutOfMemory);
+  }
+  CHECK(distance(model(some_ids()), before) == 0);
+  optimizer.step();
+  CHECK(distance(model(some_ids()), before) > 0);
+}
+
+TEST_CASE("a frozen weight's file may be replaced, and a write into it loses no adapter",
+          "[ranks]") {
+  if (world().size() > 1) return;  // where a failed read ends the job
+  const Scratch folder;
+  const std::string saved = folder / "model", weights = saved + "/model.safetensors";
+  auto original = CausalLM::from_pretrained(fixture("llama"));
+  original.save_pretrained(saved);
+  const auto offloaded = [&] {
+    auto model = CausalLM::from_pretrained(saved);
+    model.add_adapter({.r = 2});
+    sg::shard(model.parameters(), world(), {.offload = sg::Offload::to_folder(folder.path())});
+    return model;
+  };
+  const sg::NoGrad unrecorded;
+  const auto first = offloaded();
+  original.save_pretrained(saved);
+  CHECK(distance(first(some_ids()), original(some_ids())) < 1e-5);
+
+  const auto second = offloaded();
+  std::filesystem::resize_file(weights, 100);
+  CHECK_ERROR(second(some_ids()), "a frozen weight needs its own file");
+  second.save_adapter(folder / "adapter");
+  CHECK(std::filesystem::exists(folder / "adapter/adapter_model.safetensors"));
 }
 
 TEST_CASE("a frozen weight is read from its own file, until it is written", "[ranks]") {

@@ -136,8 +136,27 @@ const std::vector<Case>& steps() {
 
 TEST_CASE("an optimizer's meetings happen on all ranks or on none", "[ranks]") {
   check_cases(steps());
-  if (world().size() == 1) return;  // which needs no memory to complete its gradients
-  check_cases({{"zero_grad", [](Scene& s) { s.p.zero_grad(); }}});
+}
+
+TEST_CASE("zero_grad needs no memory, unless it has to complete a gradient that is held",
+          "[ranks]") {
+  if (world().size() == 1) return;  // which needs none to complete its gradients
+  for (const bool holds : {false, true}) {
+    CAPTURE(holds);
+    const sg::Parameters p = mixed(1);
+    sg::shard(p, world());
+    p["a"].sum().backward();
+    const sg::Tensor held = holds ? p["a"].grad() : sg::Tensor();
+    world().barrier();
+    (p["a"].sum() + p["b"].sum()).backward();
+    const bool last = world().rank() == world().size() - 1;  // which has a piece of b
+    const Failure failure = fail_allocation(last ? 1 : 0, [&] { p.zero_grad(); });
+    CHECK(failure.injected == last);
+    CHECK(failure.thrown == holds);
+    CHECK(p["a"].grad().defined() == holds);
+    if (holds) CHECK((held - 2).abs().amax().item<double>() < 1e-12);
+    world().barrier();
+  }
 }
 
 TEST_CASE("offloaded steps and writes happen on all ranks or on none", "[ranks][long]") {
@@ -145,7 +164,10 @@ TEST_CASE("offloaded steps and writes happen on all ranks or on none", "[ranks][
   std::vector<Case> cases = steps();
   cases.push_back({"lerp_", [](Scene& s) { s.p.lerp_(s.other, 0.5); }});
   cases.push_back({"a plain operand", [](Scene& s) { s.p["a"].add_(s.unsharded["a"]); }});
-  for (const Case& one : cases) { INFO(one.name); CHECK(check_each_failure(one, true, 1, offloads().front()) > 0); }
+  for (const Case& one : cases) {
+    INFO(one.name);
+    CHECK(check_each_failure(one, true, 1, offloads().front()) > 0);
+  }
 }
 
 TEST_CASE("a step of L-BFGS happens on all ranks or on none", "[ranks][long][cpu]") {

@@ -163,6 +163,13 @@ TEST_CASE("a full disk names its folder, and the step can be taken later", "[ran
       INFO(message);
       CHECK(message.find("the folder '" + folder / "." + "' has no room") != std::string::npos);
     };
+    if (fills) {
+      loss_of(model, 1, world().rank()).backward();
+      const Limit full(RLIMIT_FSIZE, 0);
+      CHECK_THROWS_AS(world().barrier(), sg::OutOfMemory);
+      optimizer.zero_grad();
+      world().barrier();
+    }
     loss_of(model, 0, world().rank()).backward();
     without_room([&] { optimizer.step(); });  // for the gradients
     world().barrier();

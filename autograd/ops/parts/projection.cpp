@@ -153,7 +153,7 @@ Tensor project(const char* op, const Tensor& x, const Tensor& w, const ProjectOp
   // Anomaly mode looks at the operands once it has the result.
   const bool reuses = options.onto.defined() && unshared(options.onto) && !is_anomaly_enabled();
   const Array& onto = optional_array_of(options.onto);
-  const auto fresh = options.padded ? empty_padded_rows : Array::empty;
+  const auto fresh = options.padded && shape.size() == 2 ? empty_padded_rows : Array::empty;
   Array out = reuses ? onto : fresh(op, shape, input.dtype(), input.device());
   project_into(op, out, input, array_of(op, w), options.transposed, onto,
                optional_array_of(options.bias));

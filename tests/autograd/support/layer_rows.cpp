@@ -117,7 +117,6 @@ void attention(Table& table) {
      on(s(2, 2, 4), s(2, 3, 4), s(15, 4)),
      heads(x, y, z,
            {.key_padding_mask = eye(3).slice(0, 0, 2) > 0, .attn_mask = eye(3).slice(0, 1) > 0}));
-  
 }
 
 void recurrences(Table& table) {
