@@ -46,6 +46,7 @@ void bind_dlpack() {
       throw Error("from_dlpack: this capsule holds no tensor, or was used before");
     return tensor;
   });
+  m.def("_gpu_count", detail::gpu_count);
   m.def("_stream_of", [](Device device) { return detail::driver(device).native_stream(device); });
 }
 

@@ -175,9 +175,8 @@ class Library:
             values = []
             for i, one in enumerate(options.fields):
                 if one.name not in taken:
-                    values.append(
-                        f".{one.name} = {add(replace(one, keyword_only=i >= positional))}"
-                    )
+                    value = add(replace(one, keyword_only=i >= positional))
+                    values.append(f".{one.name} = {value}")
             function.call.append(f"{kind}{{{', '.join(values)}}}")
         else:
             default = text_of(parameter.default)

@@ -8,9 +8,12 @@ with sg.World() as world:
     optimizer.step()
 """
 
+from math import inf as inf, nan as nan, pi as pi
+
 from . import (
     _methods as _methods,
     autograd as autograd,
+    cuda as cuda,
     fft as fft,
     func as func,
     linalg as linalg,

@@ -24,7 +24,10 @@ def _outline(value: Any, name: str, tensors: Parameters) -> Any:
         and all(isinstance(key, str) and isinstance(one, Tensor) for key, one in value.items())
     ):
         tensors.add(name, as_parameters(value))
-        return {"set": name}
+        plain = value.plain() if isinstance(value, StateDict) else {}
+        return (
+            {"union": [{"set": name}, _outline(plain, name, tensors)]} if plain else {"set": name}
+        )
     prefix = f"{name}." if name else ""
     if isinstance(value, Mapping):
         return {
@@ -44,21 +47,32 @@ def _outline(value: Any, name: str, tensors: Parameters) -> Any:
 
 
 def _filled(outline: Any, tensors: dict[str, Tensor]) -> Any:
-    if not isinstance(outline, dict):
-        return outline
-    ((kind, content),) = outline.items()
-    if kind == "tensor":
-        return tensors.get(content)
-    if kind == "set":
-        prefix = f"{content}." if content else ""
-        return {
-            name.removeprefix(prefix): one
-            for name, one in tensors.items()
-            if name.startswith(prefix)
-        }
-    if kind == "dict":
-        return {_filled(key, tensors): _filled(one, tensors) for key, one in content}
-    return (list if kind == "list" else tuple)(_filled(one, tensors) for one in content)
+    """The value of an outline. A tensor belongs to the set with the most of its name."""
+    sets: dict[str, dict[str, Tensor]] = {}
+    rest = dict(tensors)
+
+    def value(part: Any) -> Any:
+        if not isinstance(part, dict):
+            return part
+        ((kind, content),) = part.items()
+        if kind == "tensor":
+            return rest.pop(content, None)
+        if kind == "set":
+            return sets.setdefault(f"{content}." if content else "", {})
+        if kind == "dict":
+            return {value(key): value(one) for key, one in content}
+        if kind == "union":
+            first, second = map(value, content)
+            first.update(second)
+            return first
+        return (list if kind == "list" else tuple)(map(value, content))
+
+    whole = value(outline)
+    for name, tensor in rest.items():
+        prefix = max(filter(name.startswith, sets), key=len, default=None)
+        if prefix is not None:
+            sets[prefix][name.removeprefix(prefix)] = tensor
+    return whole
 
 
 def save(state: Any, path: Path, **options: Any) -> None:

@@ -12,8 +12,23 @@ from .nn.module import Module
 L = TypeVar("L", bound="Layer")
 
 
+def _refuse_part(name: str) -> None:
+    raise _core.Error(
+        f"'{name}' belongs to one of the library's modules, which runs as a whole: only its "
+        "tensors can be replaced"
+    )
+
+
 class Part(Module):
     """Holds the tensors of a part of one of the library's modules."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if callable(value):
+            _refuse_part(name)
+        super().__setattr__(name, value)
+
+    def __getitem__(self, index: int) -> Module:
+        return [child for name, child in self._children() if name.isdigit()][index]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise _core.Error("a part of one of the library's modules runs only within the whole")
@@ -42,6 +57,11 @@ class Layer(Module):
     _slots: tuple[str, ...] = ()
     _settings: tuple[str, ...]
     _binding: Binding
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(vars(self).get(name), Part):
+            _refuse_part(name)
+        super().__setattr__(name, value)
 
     @classmethod
     def _around(cls: type[L], core: Any) -> L:

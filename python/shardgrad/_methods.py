@@ -131,6 +131,12 @@ class Methods:
                 self = self._to(target)
         return self
 
+    def type(self: Any, dtype: dtype) -> Tensor:
+        return self._to(dtype)
+
+    def where(self: Any, condition: Tensor, other: Tensor | builtins.float) -> Tensor:
+        return _core.where(condition, self, other)
+
     def cpu(self: Any) -> Tensor:
         return self._to("cpu")
 
@@ -267,7 +273,7 @@ def _add_methods() -> None:
         **{
             name: one
             for name, one in spelled.items()
-            if not name.startswith(("get_", "is_", "ein", "mesh"))
+            if not name.startswith(("get_", "is_", "ein", "mesh", "concat"))
         },
         **{
             name: one
@@ -278,6 +284,10 @@ def _add_methods() -> None:
         **{"__pow__": Tensor.pow, "__mod__": Tensor.remainder, "__abs__": Tensor.abs},
         **{"__iadd__": _writes.add_, "__isub__": _writes.sub_},
         **{"__imul__": _writes.mul_, "__itruediv__": _writes.div_},
+        **{
+            f"__i{name}__": _writes.in_place(getattr(operator, f"__{name}__"))
+            for name in ("pow", "mod", "floordiv", "and", "or", "xor")
+        },
         **{"__getitem__": _indexing.get, "__setitem__": _indexing.put},
         **{"__dlpack__": _dlpack.export, "__dlpack_device__": _dlpack.device_of},
         "__array_priority__": 1000,

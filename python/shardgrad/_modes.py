@@ -43,14 +43,16 @@ class Mode:
         return cast(Decorated, functools.wraps(function)(chosen))
 
 
-def no_grad() -> Mode:
+def no_grad(function: Any = None, /) -> Any:
     """Turns recording off."""
-    return Mode(lambda: _Scope.grad(False))
+    mode = Mode(lambda: _Scope.grad(False))
+    return mode(function) if function else mode
 
 
-def enable_grad() -> Mode:
+def enable_grad(function: Any = None, /) -> Any:
     """Turns recording on."""
-    return Mode(lambda: _Scope.grad(True))
+    mode = Mode(lambda: _Scope.grad(True))
+    return mode(function) if function else mode
 
 
 inference_mode = no_grad

@@ -8,13 +8,26 @@ from .nn.module import clear_gradients
 
 Trained: TypeAlias = Tensors | Iterable[dict[str, Any]]
 
+# Options of PyTorch's optimizers that change their result. A group's other keys are the user's own.
+OPTIONS = {
+    "amsgrad",
+    "betas",
+    "centered",
+    "dampening",
+    "eps",
+    "maximize",
+    "momentum",
+    "nesterov",
+    "weight_decay",
+}
+
 
 class Group(dict[str, Any]):
     """A group's parameters and options. Only its "lr" can change."""
 
     def __init__(self, core: Any, number: int, entries: dict[str, Any]) -> None:
         super().__init__(entries)
-        self._core, self._number, self._fixed = core, number, set(entries) - {"lr"}
+        self._core, self._number, self._fixed = core, number, {*entries, *OPTIONS} - {"lr"}
 
     def __setitem__(self, key: str, value: Any) -> None:
         if key in self._fixed or (key == "lr" and not hasattr(self._core, "set_lr")):
@@ -26,6 +39,10 @@ class Group(dict[str, Any]):
     def update(self, *args: Any, **kwargs: Any) -> None:
         for key, value in dict(*args, **kwargs).items():
             self[key] = value
+
+    def __ior__(self, other: Any) -> "Group":  # type: ignore[misc,override]
+        self.update(other)
+        return self
 
 
 class Optimizer:
@@ -50,6 +67,11 @@ class Optimizer:
         """Adds the "params" of this dict, with any options of their own."""
         parameters = as_parameters(param_group["params"])
         options = {name: param_group.get(name, usual) for name, usual in self.defaults.items()}
+        others = {
+            name: one for name, one in param_group.items() if name not in (*options, "params")
+        }
+        if lacking := [name for name in OPTIONS & others.keys() if others.pop(name)]:
+            raise TypeError(f"{type(self).__name__} has no option {lacking[0]!r}")
         if not self.param_groups:
             self._core = self._kind(parameters, **options)
         elif hasattr(self._core, "add_param_group"):
@@ -57,10 +79,9 @@ class Optimizer:
         else:
             raise _core.Error(f"{type(self).__name__} takes only one group of parameters")
         self._all.add(str(len(self.param_groups)), parameters)
-        entries = options | {"params": parameters.tensors()}
+        entries = options | {"params": tuple(parameters)}
         self.param_groups.append(Group(self._core, len(self.param_groups), entries))
-        for name in param_group.keys() - entries.keys():
-            self.param_groups[-1][name] = param_group[name]
+        self.param_groups[-1].update(others)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient, or raises and updates none."""
@@ -90,13 +111,23 @@ class Optimizer:
         return self._core.unroll(steps, loss, list((hyperparameters or {}).items()))
 
     def state_dict(self) -> StateDict:
-        """The optimizer's own tensors by name, without its options."""
-        return StateDict(self._core.state_dict())
+        """The optimizer's own tensors by name, and in "param_groups" the learning rates."""
+        state = StateDict(self._core.state_dict())
+        state["param_groups"] = [{"lr": float(group["lr"])} for group in self.param_groups]
+        return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Copies the tensors of an earlier `state_dict`."""
+        """Copies the tensors and the learning rates of an earlier `state_dict`."""
         if isinstance(self._core, _core.optim.LBFGS):
             raise _core.Error(
                 "LBFGS has a history of any length; use load(optimizer.state_dict(), path)"
             )
-        copy_state(self._core.state_dict(), state_dict, strict=True)
+        tensors = dict(state_dict)
+        groups = tensors.pop("param_groups", self.param_groups)
+        if len(groups) != len(self.param_groups):
+            raise _core.Error(
+                f"load_state_dict: it has {len(groups)} groups, not {len(self.param_groups)}"
+            )
+        copy_state(self._core.state_dict(), tensors, strict=True)
+        for group, saved in zip(self.param_groups, groups, strict=True):
+            group["lr"] = saved["lr"]

@@ -1,5 +1,6 @@
 """Named sets of tensors: the library's `Parameters`, and the dictionaries that PyTorch has."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,8 +11,11 @@ from ._creation import as_tensor
 Tensors: TypeAlias = Tensor | Mapping[str, Tensor] | Iterable[Tensor] | Iterable[tuple[str, Tensor]]
 
 
-class StateDict(dict[str, Tensor]):
-    """Tensors by name. `save` and `load` also find what is not listed, as L-BFGS's history."""
+class StateDict(dict[str, Any]):
+    """Tensors by name, and any plain values.
+
+    `save` and `load` also find the tensors that are not listed, as L-BFGS's history.
+    """
 
     def __init__(
         self, whole: Parameters, entries: Iterable[tuple[str, Tensor]] | None = None
@@ -19,16 +23,25 @@ class StateDict(dict[str, Tensor]):
         super().__init__(whole.items() if entries is None else entries)
         self._whole, self._listed = whole, dict(self)
 
-    def as_parameters(self) -> Parameters:
-        same = self.keys() == self._listed.keys() and all(
-            self[name] is self._listed[name] for name in self
-        )
-        return self._whole if same else Parameters(list(self.items()))
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: one for name, one in self.items() if isinstance(one, Tensor)}
 
-    def __deepcopy__(self, memo: object) -> dict[str, Tensor]:
-        distinct = Parameters(list(self.items()))
+    def plain(self) -> dict[str, Any]:
+        return {name: one for name, one in self.items() if not isinstance(one, Tensor)}
+
+    def as_parameters(self) -> Parameters:
+        now = self.tensors()
+        same = now.keys() == self._listed.keys() and all(
+            now[name] is self._listed[name] for name in now
+        )
+        return self._whole if same else Parameters(list(now.items()))
+
+    def __deepcopy__(self, memo: object) -> dict[str, Any]:
+        distinct = Parameters(list(self.tensors().items()))
         copies = dict(zip(distinct, distinct.clone(), strict=True))
-        return {name: copies[tensor] for name, tensor in self.items()}
+        return {name: copies[one] for name, one in self.tensors().items()} | copy.deepcopy(
+            self.plain()
+        )
 
 
 def as_parameters(tensors: Tensors) -> Parameters:

@@ -8,33 +8,39 @@ from . import _core
 from ._core import Tensor
 
 __all__ = [
-    *(
-        "add",
-        "allclose",
-        "bmm",
-        "clamp",
-        "div",
-        "dot",
-        "einsum",
-        "eq",
-        "equal",
-        "ge",
-        "get_default_device",
-    ),
-    *(
-        "get_default_dtype",
-        "get_num_threads",
-        "gt",
-        "is_tensor",
-        "isinf",
-        "le",
-        "lt",
-        "max",
-        "meshgrid",
-        "min",
-        "mm",
-    ),
-    *("mul", "narrow", "ne", "neg", "sort", "split", "std", "sub", "var"),
+    "add",
+    "allclose",
+    "bmm",
+    "clamp",
+    "clip",
+    "concat",
+    "div",
+    "dot",
+    "einsum",
+    "eq",
+    "equal",
+    "ge",
+    "get_default_device",
+    "get_default_dtype",
+    "get_num_threads",
+    "gt",
+    "is_tensor",
+    "isinf",
+    "le",
+    "lt",
+    "max",
+    "meshgrid",
+    "min",
+    "mm",
+    "mul",
+    "narrow",
+    "ne",
+    "neg",
+    "sort",
+    "split",
+    "std",
+    "sub",
+    "var",
 ]
 
 Operand: TypeAlias = Tensor | float
@@ -120,7 +126,12 @@ def dot(input: Any, other: Any) -> Tensor:
 
 def clamp(input: Tensor, min: Any = None, max: Any = None) -> Tensor:
     """The input, kept within the bounds that are given, which are numbers or tensors."""
+    if isinstance(min, Tensor) != isinstance(max, Tensor) and min is not None and max is not None:
+        return _core.clamp(_core.clamp(input, min, None), None, max)
     return _core.clamp(input, min, max)
+
+
+clip, concat = clamp, _core.cat
 
 
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:

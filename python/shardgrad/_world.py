@@ -6,7 +6,9 @@ from types import TracebackType
 from typing import Any
 
 from . import _core
+from ._modes import no_grad
 from ._sets import Tensors, as_parameters
+from ._spelling import equal
 
 # How long a rank that has raised waits for the others before it says why.
 PATIENCE_SECONDS = 2
@@ -76,6 +78,15 @@ def shard(parameters: Tensors, world: _core.World, **options: Any) -> None:
     """Splits the parameters, and from now on their gradients, among the ranks. A meeting.
 
     They stay the same tensors, of the same shapes. The options are `unit_bytes`, `gather_budget`,
-    `gradient_budget`, `group_size` and `offload`, which is "host" or a folder.
+    `gradient_budget`, `group_size` and `offload`, which is "host" or a folder. For a module's
+    `parameters()`, every rank also takes the values of rank 0's buffers.
     """
     _core.shard(as_parameters(parameters), world, **options)
+    # Each rank has random numbers of its own, and may have filled a buffer with them.
+    if world.size > 1 and (buffers := getattr(parameters, "_buffers", None)):
+        with no_grad():
+            for buffer in buffers():
+                if not buffer.is_sharded:
+                    first = world.broadcast(buffer)
+                    if not equal(first, buffer):
+                        buffer.copy_(first)

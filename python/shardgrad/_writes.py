@@ -22,7 +22,8 @@ def update(
     self: Tensor, op: Callable[..., Tensor], write: Callable[..., None] | None, *operands: Any
 ) -> Tensor:
     """Makes it `op(self, *operands)`. `write` does that in place, or else it is copied."""
-    if is_recorded(self, *operands) and self._is_alone():
+
+    def fitting() -> Tensor:
         result = op(self, *operands)
         if result.shape != self.shape or (
             result.is_floating_point() and not self.is_floating_point()
@@ -30,13 +31,20 @@ def update(
             raise _core.Error(
                 f"{result.dtype} {result.shape} does not fit in place of {self.dtype} {self.shape}"
             )
+        return result
+
+    if is_recorded(self, *operands) and self._is_alone():
         # An op may hand back an operand, or keep its own result.
-        self._become(result.to(self.dtype).clone())
+        self._become(fitting().to(self.dtype).clone())
     elif write:
         write(self, *operands)
     else:
-        self._copy_(op(self, *operands))
+        self._copy_(fitting())
     return self
+
+
+def in_place(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda self, other: update(self, op, None, other)
 
 
 def copy_(self: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
@@ -79,6 +87,16 @@ def mul_(self: Tensor, other: Operand) -> Tensor:
 def div_(self: Tensor, other: Operand) -> Tensor:
     """Divides."""
     return update(self, operator.truediv, Tensor._div_, other)
+
+
+def addcmul_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """Adds value × tensor1 × tensor2."""
+    return add_(self, tensor1 * tensor2, alpha=value)
+
+
+def addcdiv_(self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """Adds value × tensor1 / tensor2."""
+    return add_(self, tensor1 / tensor2, alpha=value)
 
 
 def lerp_(self: Tensor, end: Tensor, weight: float) -> Tensor:

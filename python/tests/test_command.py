@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+from shardgrad._command.conversations import segments_of
+
 TURNS = [{"role": "user", "content": "Where?"}, {"role": "assistant", "content": "Under ice."}]
 TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}|{% endfor %}{% if add_generation_prompt %}a:{% endif %}"
 SEGMENTS = [{"text": "u:Where?|a:", "train": False}, {"text": "Under ice.|", "train": True}]
@@ -48,3 +50,16 @@ def test_a_run_is_drawn_with_its_name_as_text(train, python, tmp_path, optional)
     assert python("-m", "shardgrad", "plot", name, "--out", "run.svg").returncode == 0
     assert all(text in (tmp_path / "run.svg").read_text() for text in [name, "learning rate"])
     assert "line 1: it has no step" in python("-m", "shardgrad", "plot", "data.jsonl").stderr
+
+
+def test_a_turn_may_be_in_parts_or_have_no_weight():
+    def render(turns, add_generation_prompt=False):
+        return "".join(turn["content"] for turn in turns)
+
+    turns = [
+        {"role": "assistant", "content": "no", "weight": 0},
+        {"role": "assistant", "content": [{"type": "text", "text": "yes"}]},
+    ]
+    assert [one["text"] for one in segments_of(turns, render) if one["train"]] == ["yes"]
+    with pytest.raises(ValueError, match="not text"):
+        segments_of([{"role": "assistant"}], render)

@@ -1,4 +1,5 @@
 import copy
+from pathlib import Path
 
 import pytest
 
@@ -33,7 +34,7 @@ def test_a_tied_weight_is_one_tensor_under_two_names():
         "norm.weight",
         "norm.bias",
     ]
-    assert next(model.parameters()) is model.head.weight is model.state_dict()["head.weight"]
+    assert next(model.parameters()) is model.head.weight
     assert "scale" not in model.state_dict()
     assert sg.equal(model.head(sg.eye(3)), model.embedding.weight.T)
 
@@ -138,3 +139,70 @@ def test_a_name_that_is_no_folder_goes_to_the_hub(optional, fixtures, monkeypatc
     assert tokenizer.decode(tokenizer.encode("The tide")) == "The tide"
     with pytest.raises(sg.Error, match="no folder 'maker/other'"):
         sg.models.Tokenizer.from_pretrained("maker/other")
+
+
+def test_a_state_dict_has_no_graph_and_shares_the_elements():
+    model = Tied()
+    state = model.state_dict()
+    assert not any(one.requires_grad for one in state.values())
+    state["head.weight"].mul_(0)
+    assert not model.embedding.weight.any()
+    assert model.state_dict(keep_vars=True)["head.weight"] is model.head.weight
+
+
+def test_learning_rates_are_saved_and_a_scheduler_follows_one_set_by_hand(tmp_path):
+    def made():
+        optimizer = sg.optim.AdamW(Tied().parameters(), lr=1.0)
+        return optimizer, sg.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3], gamma=0.5)
+
+    optimizer, scheduler = made()
+    scheduler.step()
+    optimizer.param_groups[0]["lr"] = 0.125
+    scheduler.step()
+    other = {"x": sg.ones(1)}
+    state = {"o": optimizer.state_dict(), "o.ema": other, "s": scheduler.state_dict()}
+    sg.save(state, tmp_path / "state")
+    saved = sg.load(tmp_path / "state")
+    assert saved["o"].keys() == state["o"].keys() and saved["o.ema"].keys() == other.keys()
+
+    optimizer, scheduler = made()
+    optimizer.load_state_dict(saved["o"])
+    assert scheduler.get_last_lr() == [0.125]
+    scheduler.load_state_dict(saved["s"])
+    scheduler.step()
+    assert scheduler.get_last_lr() == [0.0625]
+
+
+def test_an_option_that_would_be_ignored_is_refused():
+    parameters = Tied().parameters()
+    with pytest.raises(TypeError, match="maximize"):
+        sg.optim.SGD([{"params": parameters, "maximize": True}])
+    (group,) = sg.optim.SGD([{"params": parameters, "maximize": False, "name": "all"}]).param_groups
+    with pytest.raises(sg.Error, match="momentum"):
+        group |= {"momentum": 0.9}
+    with pytest.raises(AttributeError):
+        group["params"].append(sg.ones(1))
+
+
+def test_a_layer_without_parameters_follows_its_attributes():
+    x, labels = sg.randn(4, 3), sg.tensor([0, 1, 2, 0])
+    loss = nn.CrossEntropyLoss(sg.tensor([1.0, 2.0, 3.0])).double()
+    loss.reduction = "none"
+    assert loss.weight.dtype == sg.float64 and loss(x.double(), labels).shape == (4,)
+    leaky = nn.LeakyReLU(0.5)
+    leaky.negative_slope = 1.0
+    assert sg.equal(leaky(x), x)
+    with pytest.raises(TypeError, match="Tanh"):
+        nn.Tanh(3)
+    dropped = nn.Dropout2d(0.5)(sg.ones(8, 8, 2, 2)).sum((2, 3))
+    assert set(dropped.flatten().tolist()) == {0, 8}
+
+
+def test_only_the_tensors_of_a_pretrained_model_can_be_replaced():
+    model = sg.models.CausalLM.from_pretrained(
+        Path(__file__).parents[2] / "tests/samples/fixtures/llama"
+    )
+    assert model.model.layers[1] is model.get_submodule("model.layers.1")
+    for owner, name in [(model, "model"), (model.model.layers[0], "mlp"), (model.model, "forward")]:
+        with pytest.raises(sg.Error, match="only its tensors"):
+            setattr(owner, name, nn.Identity())

@@ -196,3 +196,17 @@ def test_a_wrong_argument_raises_and_never_crashes():
         sg.ones(2, 3) @ sg.ones(2, 3)
     with pytest.raises(sg.OutOfMemory):
         sg.ones(2**50).sum()
+
+
+def test_every_augmented_operator_writes_in_place():
+    x = sg.tensor([3.0, 5.0])
+    view = x[:1]
+    x **= 2
+    x //= 2
+    x %= 3
+    assert view.tolist() == [1]
+    whole = sg.tensor([4])
+    with pytest.raises(sg.Error, match="does not fit"):
+        whole **= 0.5
+    assert x.addcmul_(x, x, value=2).clip(sg.ones(2), 2).tolist() == [2, 1]
+    assert not sg.no_grad(sg.exp)(x.requires_grad_()).requires_grad

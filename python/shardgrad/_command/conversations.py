@@ -18,7 +18,22 @@ def has_messages(path: str) -> bool:
     with open(path, "rb") as file:
         # Without its zeros, the ASCII of UTF-16 and UTF-32 reads as that of UTF-8.
         start = file.read(1 << 20).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
-    return re.match(rb'\{[^\r\n]*?(?<!\\)"messages"\s*:\s*\[', start) is not None
+    key = rb'(?m)^\{[^\r\n]*?(?<!\\)"messages"\s*:\s*\['
+    return start.startswith(b"{") and re.search(key, start) is not None
+
+
+def text_of(turn: dict[str, Any]) -> str:
+    """A template would print any other content as Python does."""
+    content = turn.get("content")
+    if content is None and turn.get("tool_calls"):
+        return ""
+    if isinstance(content, list) and all(
+        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
+    ):
+        return "".join(part["text"] for part in content)
+    if not isinstance(content, str):
+        raise ValueError(f"the content of a turn of the {turn['role']}'s is not text")
+    return content
 
 
 def segments_of(turns: Any, render: Callable[..., str]) -> list[dict[str, Any]]:
@@ -27,7 +42,9 @@ def segments_of(turns: Any, render: Callable[..., str]) -> list[dict[str, Any]]:
         isinstance(turn, dict) and "role" in turn for turn in turns
     ):
         raise ValueError("its messages are not a list of objects that each have a role")
-    segments, done = [], ""
+    turns = [{**turn, "content": text_of(turn)} for turn in turns]
+    segments: list[dict[str, Any]] = []
+    done = ""
     for i, turn in enumerate(turns):
         if turn["role"] == "assistant":
             asked = render(turns[:i], add_generation_prompt=True)
@@ -38,10 +55,10 @@ def segments_of(turns: Any, render: Callable[..., str]) -> list[dict[str, Any]]:
                 )
             segments += [
                 {"text": asked[len(done) :], "train": False},
-                {"text": answered[len(asked) :], "train": True},
+                {"text": answered[len(asked) :], "train": turn.get("weight", 1) != 0},
             ]
             done = answered
-    if not segments:
+    if not any(segment["train"] for segment in segments):
         raise ValueError("it has no turn of the assistant's to train on")
     return segments
 

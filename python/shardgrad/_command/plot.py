@@ -21,7 +21,7 @@ Curves = dict[str, dict[float, float]]
 def curves_of(path: str) -> Curves:
     """For each key, its value at each step. One that was not finite is a gap."""
     curves: Curves = {}
-    for number, line in json_lines(path):
+    for number, line in json_lines(path, growing=True):
         if line is None:
             continue
         if not isinstance(line, dict) or not isinstance(line.get("step"), int):

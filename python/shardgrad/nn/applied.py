@@ -1,5 +1,7 @@
 """Layers that only call a function of `functional`."""
 
+import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -8,36 +10,44 @@ from . import functional as F
 from .module import Module, Parameter
 
 
+def _settings_of(function: Callable[..., Tensor]) -> list[str]:
+    """The names of its arguments after the inputs, with a "*" before those that need a keyword."""
+    overloads = getattr(function, "__nb_signature__", None)
+    signature = overloads[0][0] if overloads else str(inspect.signature(function))
+    names = re.findall(r"[(,] ?(\*|\w+(?=:))", signature)
+    return [name for name in names[1:] if name not in ("target", "var")]
+
+
 class Applied(Module):
-    """Calls its function on its inputs, and then on the arguments that it was made with."""
+    """Calls its function on its inputs, and on those of its attributes that the function takes."""
 
     _function: Callable[..., Tensor]
+    _names: list[str]
 
     def __init_subclass__(cls, function: Callable[..., Tensor] | None = None) -> None:
         if function:
             cls._function, cls.__doc__ = staticmethod(function), function.__doc__
+            cls._names = _settings_of(function)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        self._args, self._keywords = args, tuple(kwargs)
-        for name, value in kwargs.items():
+        positional = dict(zip([*self._names, "*"], args, strict=False))
+        if "*" in positional or positional.keys() & kwargs or kwargs.keys() - set(self._names):
+            raise TypeError(f"{type(self).__name__} takes ({', '.join(self._names)})")
+        for name, value in (positional | kwargs).items():
             if isinstance(value, Tensor):
                 self.register_buffer(name, value)
             else:
                 setattr(self, name, value)
 
+    def _given(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in self._names if name in vars(self)}
+
     def forward(self, *inputs: Tensor) -> Tensor:
-        return self._function(
-            *inputs, *self._args, **{name: getattr(self, name) for name in self._keywords}
-        )
+        return self._function(*inputs, **self._given())
 
     def extra_repr(self) -> str:
-        return ", ".join(
-            [
-                *map(repr, self._args),
-                *(f"{name}={getattr(self, name)!r}" for name in self._keywords),
-            ]
-        )
+        return ", ".join(f"{name}={value!r}" for name, value in self._given().items())
 
 
 class ReLU(Applied, function=F.relu): ...
@@ -193,6 +203,13 @@ class Dropout(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training)
+
+
+class Dropout2d(Dropout):
+    """Drops whole channels of [batch, channels, height, width]."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input * super().forward(input.new_ones(*input.shape[:-2], 1, 1))
 
 
 class PReLU(Module):

@@ -91,6 +91,19 @@ def kl_div(
     )
 
 
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: Any = "mean",
+) -> Tensor:
+    """(log var + (input − target)² / var) / 2."""
+    given = var if isinstance(var, Tensor) else input.new_full(input.shape, var)
+    return _core.gaussian_nll_loss(input, target, given, full=full, eps=eps, reduction=reduction)
+
+
 def instance_norm(
     input: Tensor, *, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:

@@ -1,4 +1,5 @@
 import copy
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MethodType
 from typing import Any, TypeVar
@@ -55,6 +56,9 @@ class Module:
                 raise TypeError(
                     f"'{name}' is a {kinds[name]}, and cannot become this {type(value).__name__}"
                 )
+        # What takes the place of a None comes last, as in PyTorch, and so in an optimizer.
+        if isinstance(value, Module) and vars(self).get(name, value) is None:
+            del vars(self)[name]
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -72,6 +76,13 @@ class Module:
 
     def add_module(self, name: str, module: "Module | None") -> None:
         setattr(self, name, module)
+
+    def get_submodule(self, target: str) -> "Module":
+        """The module at a path such as "layers.0.mlp"."""
+        found = functools.reduce(getattr, target.split(".") if target else [], self)
+        if not isinstance(found, Module):
+            raise AttributeError(f"'{target}' is not a module")
+        return found
 
     def _children(self) -> list[tuple[str, "Module"]]:
         return [(name, one) for name, one in vars(self).items() if isinstance(one, Module)]
@@ -114,7 +125,9 @@ class Module:
 
     def parameters(self, recurse: bool = True) -> Parameters:
         """The parameters, a tied one once. They keep their names, which `shard` groups them by."""
-        return Parameters(self._entries("parameter", recurse=recurse))
+        found = Parameters(self._entries("parameter", recurse=recurse))
+        vars(found)["_buffers"] = functools.partial(self.buffers, recurse)
+        return found
 
     def buffers(self, recurse: bool = True) -> Parameters:
         return Parameters(self._entries("buffer", "passing", recurse=recurse))
@@ -125,9 +138,11 @@ class Module:
     def named_buffers(self, *, recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
         return iter(self.buffers(recurse).items())
 
-    def state_dict(self) -> StateDict:
-        """The parameters and buffers themselves, by name: what a checkpoint holds."""
-        return StateDict(self._state(), self._entries("parameter", "buffer"))
+    def state_dict(self, *, keep_vars: bool = False) -> StateDict:
+        """What a checkpoint holds: the elements of the parameters and buffers, by name."""
+        entries = self._entries("parameter", "buffer")
+        shown = {id(one): one if keep_vars else one.detach() for _, one in entries}
+        return StateDict(self._state(), [(name, shown[id(one)]) for name, one in entries])
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Mismatch:
         """Copies tensors, PyTorch's or NumPy's too, into the module. A meeting if sharded."""
@@ -226,9 +241,13 @@ def with_parameters(module: M, parameters: Mapping[str, Tensor] | Parameters) ->
     own = dict(module._entries("parameter", "buffer", "passing"))
     replacements = {}
     for name, tensor in parameters.items():
-        if name not in own or own[name].shape != tensor.shape:
+        if name not in own:
             raise _core.Error(
-                f"with_parameters: the module has no '{name}' of the shape {tensor.shape}"
+                f"with_parameters: the module has no '{name}'; use the names of named_parameters()"
+            )
+        if own[name].shape != tensor.shape:
+            raise _core.Error(
+                f"with_parameters: '{name}' has the shape {own[name].shape}, not {tensor.shape}"
             )
         replacements[id(own[name])] = tensor
     copies: dict[int, Any] = replacements | {id(one): copy.copy(one) for one in module.modules()}

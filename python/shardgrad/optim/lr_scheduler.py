@@ -1,7 +1,8 @@
 """Learning rates that follow the step's number."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from .._optimizer import Optimizer
 
@@ -18,41 +19,63 @@ class LambdaLR:
         self.base_lrs = [
             group.setdefault("initial_lr", group["lr"]) for group in optimizer.param_groups
         ]
-        self.load_state_dict({"last_epoch": 0})
+        self._move_to(0)
 
     def _rate(self, first: float) -> float:
         return first * self._factor(self.last_epoch)
 
     def step(self) -> None:
-        self.load_state_dict({"last_epoch": self.last_epoch + 1})
+        self._move_to(self.last_epoch + 1)
 
     def get_last_lr(self) -> list[float]:
         return [group["lr"] for group in self.optimizer.param_groups]
 
-    def state_dict(self) -> dict[str, int]:
-        return {"last_epoch": self.last_epoch}
+    def state_dict(self) -> dict[str, Any]:
+        return {"last_epoch": self.last_epoch, "base_lrs": list(self.base_lrs)}
 
-    def load_state_dict(self, state_dict: dict[str, int]) -> None:
-        self.last_epoch = state_dict["last_epoch"]
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.base_lrs = list(state_dict["base_lrs"])
+        self._move_to(state_dict["last_epoch"])
+
+    def _move_to(self, step: int) -> None:
+        self.last_epoch = step
         for group, first in zip(self.optimizer.param_groups, self.base_lrs, strict=False):
             group["lr"] = self._rate(first)
 
 
-class StepLR(LambdaLR):
+class _Following(LambdaLR):
+    """Goes on from a rate that was set by hand."""
+
+    def step(self) -> None:
+        for i, (rate, first) in enumerate(zip(self.get_last_lr(), self.base_lrs, strict=False)):
+            if rate != self._rate(first) != self._rate(0):
+                self.base_lrs[i] = (rate - self._rate(0)) / self._factor(self.last_epoch)
+        super().step()
+
+
+class MultiStepLR(_Following):
+    """Multiplies the rates by `gamma` at each of these steps."""
+
+    def __init__(self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1) -> None:
+        steps = list(milestones)
+        super().__init__(optimizer, lambda step: gamma ** sum(step >= one for one in steps))
+
+
+class StepLR(_Following):
     """Multiplies the rates by `gamma` after every `step_size` steps."""
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
         super().__init__(optimizer, lambda step: gamma ** (step // step_size))
 
 
-class ExponentialLR(LambdaLR):
+class ExponentialLR(_Following):
     """Multiplies the rates by `gamma` after every step."""
 
     def __init__(self, optimizer: Optimizer, gamma: float) -> None:
         super().__init__(optimizer, lambda step: gamma**step)
 
 
-class CosineAnnealingLR(LambdaLR):
+class CosineAnnealingLR(_Following):
     """Lowers the rates along half a cosine, to `eta_min` at the step `T_max`."""
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0) -> None:

@@ -1,4 +1,5 @@
 import copy
+import os
 
 import shardgrad as sg
 from shardgrad import nn
@@ -38,3 +39,21 @@ def test_a_world_or_a_team_shares_a_batch_or_a_sequence(world):
         nn.BatchNorm2d(2, across=world)(own), team.share(nn.BatchNorm2d(2)(whole), 2)
     )
     assert world.all_reduce(sg.tensor(world.rank), "max") == world.size - 1
+
+
+def test_the_ranks_share_random_buffers_and_save_a_part_of_a_state(world):
+    model = network()
+    model.register_buffer("features", sg.randn(1, 5))
+    sg.shard(model.parameters(), world)
+    assert sg.equal(model.features, world.broadcast(model.features))
+
+    state = model.state_dict()
+    before = copy.deepcopy(state)
+    path = os.environ["SHARDGRAD_FOUNDING"] + ".biases"
+    sg.save({name: one for name, one in state.items() if "bias" in name}, path)
+    assert sg.equal(sg.load(path)["0.bias"], model[0].bias)
+    state["0.bias"].mul_(2)
+    assert sg.equal(model[0].bias, 2 * before["0.bias"])
+    model.load_state_dict(before)
+    assert sg.equal(model[0].bias, before["0.bias"])
+    world.barrier()
