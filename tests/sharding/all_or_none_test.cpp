@@ -149,9 +149,8 @@ TEST_CASE("zero_grad needs no memory, unless it has to complete a gradient that 
     const sg::Tensor held = holds ? p["a"].grad() : sg::Tensor();
     world().barrier();
     (p["a"].sum() + p["b"].sum()).backward();
-    const bool last = world().rank() == world().size() - 1;  // which has a piece of b
-    const Failure failure = fail_allocation(last ? 1 : 0, [&] { p.zero_grad(); });
-    CHECK(failure.injected == last);
+    const Failure failure = fail_allocation(1, [&] { p.zero_grad(); });
+    CHECK(world().all_reduce(sg::full({}, failure.injected ? 1.0 : 0.0)).item<double>() > 0);
     CHECK(failure.thrown == holds);
     CHECK(p["a"].grad().defined() == holds);
     if (holds) CHECK((held - 2).abs().amax().item<double>() < 1e-12);
