@@ -2,6 +2,7 @@
 // operators.py has the same cases in PyTorch.
 
 #include <chrono>
+#include <numeric>
 
 #include "job/job.h"
 #include "median.h"
@@ -14,7 +15,7 @@ namespace fft = sg::fft;
 double milliseconds(const sg::Dims& shape, const sg::TensorFunction& f) {
   const sg::Tensor x = sg::randn(shape).requires_grad_(), g = sg::randn_like(f(x));
   std::vector<double> times;
-  for (double total = 0; total < 200 || times.size() < 5; total += times.back()) {
+  while (std::accumulate(times.begin(), times.end(), 0.0) < 200 || times.size() < 5) {
     const auto start = std::chrono::steady_clock::now();
     sg::grad(f(x), {x}, {.grad_outputs = {g}});
     sg::synchronize();

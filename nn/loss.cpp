@@ -97,8 +97,9 @@ Tensor gaussian_nll_loss(const Tensor& input, const Tensor& target, const Tensor
   if (!broadcasts_to(given.shape(), input.shape())) {
     fail("{}: a variance of {} does not fit an input of {}", op, var.shape(), input.shape());
   }
-  if (any(given < 0).item<bool>())
+  if (any(given < 0).item<bool>()) {
     fail("{}: a variance is {}, and cannot be negative", op, amin(given).item<double>());
+  }
   // A variance below eps still gets a gradient, so that it can grow again.
   const Tensor v = record(
       op, array_of(op, clamp(given.detach(), options.eps)), {given}, {},

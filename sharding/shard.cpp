@@ -152,8 +152,9 @@ void shard(const Parameters& parameters, World& world, const ShardOptions& optio
     if (has_files) read = read_backed_parts(shards, parts, plan.placement.replica());
     for (std::size_t i = 0; i < newcomers.size(); ++i) {
       const Array& array = array_of("shard", newcomers[i].tensor);
-      if (Offloaded* piece = offloaded(parts[i].place); piece != nullptr && !read[i])
+      if (Offloaded* piece = offloaded(parts[i].place); piece != nullptr && !read[i]) {
         piece->secure();
+      }
       if (recipes[i]) {
         generate(*recipes[i], parts[i].first, parts[i].place);
       } else if (!read[i] && reads_values(array, ranks.rank())) {

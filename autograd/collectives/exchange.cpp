@@ -123,8 +123,9 @@ std::vector<Tensor> exchange(const Peers& peers, const Meeting& meeting,
   {
     Shipping shipping(peers);
     recorded = peers.job->all_or_none(call.meeting, [&] {
-      for (std::size_t i = 0; i < tensors.size(); ++i)
+      for (std::size_t i = 0; i < tensors.size(); ++i) {
         shipping.add(array_of(meeting.kind(), tensors[i]), passages[i]);
+      }
     });
     totals = shipping.finish();
   }

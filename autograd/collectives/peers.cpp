@@ -23,8 +23,9 @@ std::vector<std::int64_t> numbers_of_team(const Peers& peers,
   for (int place = 0; place < peers.team.size; ++place) {
     const std::string& bytes = texts[peers.team.mate(peers.job->rank(), place)];
     all.push_back(static_cast<std::int64_t>(bytes.size() / kSize));
-    for (std::size_t at = 0; at < bytes.size(); at += kSize)
+    for (std::size_t at = 0; at < bytes.size(); at += kSize) {
       std::memcpy(&all.emplace_back(), &bytes[at], kSize);
+    }
   }
   return all;
 }
@@ -77,8 +78,9 @@ std::vector<std::vector<std::int64_t>> Peers::gather_numbers(
   });
   const std::vector<std::int64_t> all = wrap(received.first).to_vector<std::int64_t>();
   std::vector<std::vector<std::int64_t>> by_rank;
-  for (auto count = all.begin(); count != all.end(); count += 1 + *count)
+  for (auto count = all.begin(); count != all.end(); count += 1 + *count) {
     by_rank.emplace_back(count + 1, count + 1 + *count);
+  }
   return by_rank;
 }
 
@@ -101,8 +103,9 @@ CollectiveCall::CollectiveCall(const Peers& peers, Meeting kind, Tensors inputs)
       peers_(peers),
       inputs_(std::move(inputs)),
       number_(Invocation::remember(peers.job->meetings())) {
-  if (peers.repeats && Invocation::replays())
+  if (peers.repeats && Invocation::replays()) {
     meeting.with("a checkpoint's repeat of call", Digest().add(number_));
+  }
   meeting =
       peers.among(meeting.flag(std::any_of(inputs_.begin(), inputs_.end(), is_differentiated)));
 }
@@ -141,8 +144,9 @@ void CollectiveCall::record(const char* op, const char* backward_kind, const Ten
   inputs_.size() == 1 ? void(form.linear.emplace(linear)) : void(form.tangents.emplace(tangents));
   // A checkpoint drops this, so every rank replays before the node meets, whatever else it lacks.
   Tensor token;
-  if (peers_.repeats && Invocation::any())
+  if (peers_.repeats && Invocation::any()) {
     token = wrap(Array::empty(op, 0, DType::Float32, results.front().device()));
+  }
   record_many(op, inputs_, results, {token}, std::move(derivative), form);
 }
 

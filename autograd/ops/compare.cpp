@@ -125,10 +125,12 @@ Tensor clamp(const Tensor& x, const Tensor& min, const Tensor& max) {
   array_of("clamp", x);
   if (!min.defined() && !max.defined()) fail("clamp: both bounds are undefined; give one or both");
   Tensor y = x;
-  if (min.defined())
+  if (min.defined()) {
     y = choose("clamp", logical_or(test<Less>("clamp", y, min), isnan(min)), min, y);
-  if (max.defined())
+  }
+  if (max.defined()) {
     y = choose("clamp", logical_or(test<Less>("clamp", max, y), isnan(max)), max, y);
+  }
   return y;
 }
 

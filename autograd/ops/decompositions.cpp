@@ -39,8 +39,9 @@ Tensor completed(const char* op, const Tensor& q, const Array& whole) {
 /// Those of a kernel's basis. For matrices with no columns no kernel has run, and any basis will
 /// do.
 Tensor first_columns(const Array& matrices, std::int64_t n) {
-  if (n == 0 && matrices.size() > 0)
+  if (n == 0 && matrices.size() > 0) {
     assign(matrices, array_of("eye", identity_like(wrap(matrices))));
+  }
   return wrap(matrices.sliced(matrices.rank() - 1, 0, n));
 }
 

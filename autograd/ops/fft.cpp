@@ -100,8 +100,9 @@ std::vector<Transform> chain_of(const char* op, Kind kind, const Dims& shape,
     const Kind own = i + 1 == dims.size() ? kind : inverse ? Kind::Inverse : Kind::Forward;
     const std::int64_t usual = own == Kind::ToReal ? 2 * (shape[dim] - 1) : shape[dim];
     const std::int64_t n = sizes.empty() || sizes[i] == -1 ? usual : sizes[i];
-    if (n < 1)
+    if (n < 1) {
       fail("{}: a signal along dimension {} of {} cannot have {} points", op, dim, shape, n);
+    }
     chain.insert(inverse ? chain.end() : chain.begin(),
                  {op, dim, n, own, std::pow(static_cast<double>(n), -power)});
   }
@@ -130,8 +131,9 @@ Tensor along_one(const char* op, Kind kind, const Tensor& x, const Options& opti
 Tensor frequencies(const char* op, std::int64_t n, double d, bool halved,
                    const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(default_dtype());
-  if (n < 1 || !is_floating(dtype))
+  if (n < 1 || !is_floating(dtype)) {
     fail("{}: there are no {} frequencies of {} points", op, dtype, n);
+  }
   Tensor k = arange(halved ? n / 2 + 1 : n, {DType::Float64, options.device});
   if (!halved) k = where(2 * k < n, k, k - n);
   return to(k / (static_cast<double>(n) * d), dtype).requires_grad_(options.requires_grad);

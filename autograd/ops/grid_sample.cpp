@@ -54,8 +54,9 @@ struct GridSide {
                                       : ((coordinate + 1) * length - 1) / 2;
     const bool cubic = options.mode == Interpolation::Cubic;
     if (!cubic) at = folded(at);
-    if (options.mode == Interpolation::Nearest)
+    if (options.mode == Interpolation::Nearest) {
       return {tap(round(at.detach()), 1 + flat_slope(at))};
+    }
     const Tensor before = floor(at.detach());
     std::vector<Tap> all;
     for (const auto& [step, weight] : taps(options.mode, at - before)) {
@@ -95,8 +96,9 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, GridSampleOptions option
         "for one to three sides",
         kGridSample, x.shape(), grid.shape());
   }
-  if (options.mode == Interpolation::Area)
+  if (options.mode == Interpolation::Area) {
     fail("{}: a point has no area; use another mode", kGridSample);
+  }
   const Dims sizes = Images(kGridSample, sides, x).size();
 
   const Tensor points = flatten(to(grid, DType::Float64), 1, -2);

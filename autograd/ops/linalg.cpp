@@ -13,6 +13,7 @@
 #include "shardgrad/autograd/ops/parts/matrices.h"
 #include "shardgrad/autograd/ops/parts/projection.h"
 #include "shardgrad/autograd/ops/reduce.h"
+#include "shardgrad/autograd/ops/rounding.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/reporting/fail.h"

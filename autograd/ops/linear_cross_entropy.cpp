@@ -109,8 +109,9 @@ void scale_slopes(const Tiling& tiling, NodeContext& c) {
 Tensor total_loss(const Tiling& tiling, const Tensors& operands) {
   const Tensor& hidden = operands[Hidden];
   std::vector<bool> wanted(Places);
-  for (const LossOperand i : {Hidden, Bias})
+  for (const LossOperand i : {Hidden, Bias}) {
     wanted[i] = is_grad_enabled() && operands[i].defined() && operands[i].requires_grad();
+  }
   // Unless the weight's slope would take more room than all the logits and their gradient.
   wanted[Weight] =
       is_grad_enabled() && operands[Weight].requires_grad() && hidden.size(1) <= 2 * hidden.size(0);
@@ -213,8 +214,9 @@ Tensor detail::cross_entropy_by_blocks(const Tensor& hidden, const Tensor& weigh
                   : each_row
                       ? row_by_row(operands, block, plain)
                       : total_loss(tiling_of(operands[Target], classes, block, plain), operands);
-  if (options.reduction == Reduction::Mean)
+  if (options.reduction == Reduction::Mean) {
     losses = labelled ? mean_by_labels(losses, operands[Target], options) : losses / rows;
+  }
   if (!labelled) losses = to(losses, promote(hidden.dtype(), target.dtype()));
   return each_row ? reshape(losses, shape) : losses;
 }

@@ -48,8 +48,9 @@ Tensor unfold(const Tensor& x, const Dims& kernel_size, const UnfoldOptions& opt
 
 Tensor pixel_shuffle(const Tensor& x, std::int64_t r) {
   const Axis planes = planes_of("pixel_shuffle", x, r);
-  if (planes.length % (r * r) != 0)
+  if (planes.length % (r * r) != 0) {
     fail("pixel_shuffle: the channels of {} are no multiple of {}", x.shape(), r * r);
+  }
   const std::int64_t channels = planes.length / (r * r), height = x.size(-2), width = x.size(-1);
   return reshuffled(x, {planes.outer, channels, r, r, height, width}, {0, 1, 4, 2, 5, 3},
                     {channels, height * r, width * r});
@@ -57,8 +58,9 @@ Tensor pixel_shuffle(const Tensor& x, std::int64_t r) {
 
 Tensor pixel_unshuffle(const Tensor& x, std::int64_t r) {
   const Axis planes = planes_of("pixel_unshuffle", x, r);
-  if (x.size(-2) % r != 0 || x.size(-1) % r != 0)
+  if (x.size(-2) % r != 0 || x.size(-1) % r != 0) {
     fail("pixel_unshuffle: the sides of {} are no multiples of {}", x.shape(), r);
+  }
   const std::int64_t height = x.size(-2) / r, width = x.size(-1) / r;
   return reshuffled(x, {planes.outer, planes.length, height, r, width, r}, {0, 1, 3, 5, 2, 4},
                     {planes.length * r * r, height, width});

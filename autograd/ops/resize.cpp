@@ -91,8 +91,9 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
     fail("{}: {} is not [batch, channels, ...] with one to three sides", op, shape);
   }
   const bool blends = options.mode == Interpolation::Linear || options.mode == Interpolation::Cubic;
-  if (options.align_corners && !blends)
+  if (options.align_corners && !blends) {
     fail("{}: only a linear or cubic mode can align the corners", op);
+  }
   std::vector<Resizing> steps = resizings(Images(op, shape.size() - 2, x), options);
   for (const Resizing& step : steps) shape[step.dim] = step.out;
   checked_count(op, shape);

@@ -124,7 +124,7 @@ Tensor reduce_into(Tensor x, std::int64_t dim, const Tensor& index, const Tensor
       include_self && reduction != Kind::Mean ? Tensor() : arrivals(x, dim, index);
   if (!include_self) x = where(counts > 0, neutral(reduction, x.dtype()), x);
   if (reduction == Kind::Sum || reduction == Kind::Mean) {
-    const Tensor sums = scatter_add(x, dim, index, source);
+    Tensor sums = scatter_add(x, dim, index, source);
     if (reduction == Kind::Sum) return sums;
     return sums / to(include_self ? counts + 1 : clamp(counts, 1), x.dtype());
   }

@@ -8,6 +8,7 @@
 #include "shardgrad/autograd/ops/index.h"
 #include "shardgrad/autograd/ops/parts/mixing.h"
 #include "shardgrad/autograd/ops/reduce.h"
+#include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/launch.h"
 #include "shardgrad/kernels/calls/map.h"
 #include "shardgrad/runtime/reporting/fail.h"

@@ -114,22 +114,25 @@ Tensor unflatten(const Tensor& x, std::int64_t dim, const Dims& sizes) {
   const std::size_t along = existing_dim("unflatten", x, dim);
   if (sizes.empty()) fail("unflatten: there are no sizes");
   Dims shape = subshape(x.shape(), 0, along);
-  for (const std::int64_t size : filled_sizes("unflatten", x.shape()[along], sizes))
+  for (const std::int64_t size : filled_sizes("unflatten", x.shape()[along], sizes)) {
     shape.push_back(size);
+  }
   for (const std::int64_t size : subshape(x.shape(), along + 1, x.dim())) shape.push_back(size);
   return reshaped("unflatten", x, shape);
 }
 
 Tensor movedim(const Tensor& x, const Dims& source, const Dims& destination) {
   const Dims& shape = array_of("movedim", x).shape;
-  if (source.size() != destination.size())
+  if (source.size() != destination.size()) {
     fail("movedim: {} cannot move to {}", source, destination);
+  }
   const DimSet moving = checked_dims("movedim", source, shape);
   const DimSet taken = checked_dims("movedim", destination, shape);
   if (source.empty() || shape.empty()) return x;
   Dims order = shape;
-  for (std::size_t i = 0; i < source.size(); ++i)
+  for (std::size_t i = 0; i < source.size(); ++i) {
     order[checked_dim("movedim", destination[i], shape)] = source[i];
+  }
   for (std::size_t place = 0, next = 0; place < shape.size(); ++place) {
     if (taken.has(place)) continue;
     while (moving.has(next)) ++next;

@@ -41,8 +41,9 @@ void copy_together(const char* op, std::span<const Copy> copies, double factor, 
 }  // namespace
 
 void copy_all(const char* op, std::span<const Copy> copies, double factor) {
-  if (share_a_launch(copies))
+  if (share_a_launch(copies)) {
     return copy_together(op, copies, factor, {copies.front().to.device()});
+  }
   for (const Copy& copy : copies) copy_alone(op, copy, factor);
 }
 

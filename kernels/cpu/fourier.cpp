@@ -38,24 +38,31 @@ struct Signals {
   template <std::int64_t kWidth, class F>
   void each(std::int64_t first, std::int64_t count, F work) const {
     std::array<S*, kWidth> starts;
-    for (std::int64_t lane = 0; lane < kWidth; ++lane)
+    for (std::int64_t lane = 0; lane < kWidth; ++lane) {
       starts[lane] = start(first + std::min(lane, count - 1));
+    }
     for (std::int64_t i = 0; i < numbers; ++i) {
       const std::int64_t offset = parts == 1 ? i * inner : (i & ~1) * inner + (i & 1);
-      for (std::int64_t lane = 0; lane < kWidth; ++lane)
+      for (std::int64_t lane = 0; lane < kWidth; ++lane) {
         work(i * kWidth + lane, starts[lane][offset]);
+      }
     }
   }
+
+  static constexpr std::size_t kElementBytes = sizeof(S);
+  template <class V>
+  static constexpr std::int64_t kWidthOf = sizeof(V) / kElementBytes;
 
   template <class V>
   void load(std::int64_t first, std::int64_t count, V* to) const {
     if constexpr (std::is_same_v<V, Floats>) {
-      if (inner == 1)
+      if (inner == 1) {
         return each_column(start(first), numbers, count, numbers,
                            [=](std::int64_t i, V column) { to[i] = column; });
+      }
     }
-    each<sizeof(V) / sizeof(S)>(
-        first, count, [=](std::int64_t i, S value) { reinterpret_cast<S*>(to)[i] = value; });
+    each<kWidthOf<V>>(first, count,
+                      [=](std::int64_t i, S value) { reinterpret_cast<S*>(to)[i] = value; });
   }
 
   /// `from` has a square of vectors to spare at its end.
@@ -67,12 +74,13 @@ struct Signals {
           Square square;
           std::copy_n(from + at.index, square.size(), square.begin());
           transpose(square);
-          for (std::int64_t lane = 0; lane < count; ++lane)
+          for (std::int64_t lane = 0; lane < count; ++lane) {
             at.store(rows + lane * numbers, square[lane]);
+          }
         });
       }
     }
-    each<sizeof(V) / sizeof(S)>(first, count, [=](std::int64_t i, S& value) {
+    each<kWidthOf<V>>(first, count, [=](std::int64_t i, S& value) {
       value = reinterpret_cast<const S*>(from)[i];
     });
   }

@@ -37,13 +37,15 @@ void each_pick(const IndexCall& call, F work) {
     if (axis.inner == 1) {
       for (std::int64_t i = 0; i < count; ++i) work(start(outer, own[i]), first + i, kOne);
     } else if (!call.per_element) {
-      for (std::int64_t i = 0; i < count; ++i)
+      for (std::int64_t i = 0; i < count; ++i) {
         work(start(outer, own[i]), (first + i) * axis.inner, axis.inner);
+      }
     } else {
       for (std::int64_t row = first * axis.inner; row < (first + count) * axis.inner;
            row += axis.inner) {
-        for (std::int64_t i = 0; i < axis.inner; ++i)
+        for (std::int64_t i = 0; i < axis.inner; ++i) {
           work(start(outer, indices[row + i]) + i, row + i, kOne);
+        }
       }
     }
   }

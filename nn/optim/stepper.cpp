@@ -96,8 +96,9 @@ void Stepper::step(Meeting meeting, const Parameters& parameters, OptimizerState
   // A frozen parameter leaves its own file only if it turns out to have a gradient.
   if (borrows) {
     owners.all_or_none(kOptimizerStep, [&] {
-      for (const Move& move : moves)
+      for (const Move& move : moves) {
         secure_for_write(kOptimizerStep, optional_array_of(move.state->parameter));
+      }
     });
   }
   prepare(owners, moves, rule);

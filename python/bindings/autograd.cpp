@@ -18,8 +18,9 @@ class Scope {
   }
 
   void end() {
-    if (std::this_thread::get_id() != thread_)
+    if (std::this_thread::get_id() != thread_) {
       throw Error("a mode must end on the thread on which it began");
+    }
     if (end_) std::exchange(end_, nullptr)();
   }
 

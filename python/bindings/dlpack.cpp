@@ -42,8 +42,9 @@ void bind_dlpack() {
   m.def("_to_capsule", capsule_of);
   m.def("_from_capsule", [](const nb::capsule& capsule) {
     Tensor tensor = taken(capsule.ptr());
-    if (!tensor.defined())
+    if (!tensor.defined()) {
       throw Error("from_dlpack: this capsule holds no tensor, or was used before");
+    }
     return tensor;
   });
   m.def("_gpu_count", detail::gpu_count);

@@ -13,8 +13,9 @@ std::shared_ptr<World> HeldWorld::use() const {
 
 void HeldWorld::close(bool after_exception) {
   if (!*world_) return;
-  if (std::this_thread::get_id() != thread_)
+  if (std::this_thread::get_id() != thread_) {
     throw Error("only the thread that made a World may end it");
+  }
   if (world_->use_count() > 1) throw Error("a World cannot end inside one of its own calls");
   std::shared_ptr<World> ending = std::exchange(*world_, nullptr);
   const nb::gil_scoped_release released;

@@ -31,8 +31,9 @@ sg::Parameters prompts(sg::World& world, const Path& /*models*/) {
   sg::optim::Adam optimizer(all, {.lr = 1e-2});
   for (int step = 0; step < 10; ++step) {
     sg::Tensor y = x;
-    for (std::size_t i = 4; i < 8; ++i)
+    for (std::size_t i = 4; i < 8; ++i) {
       y = y + all[i].mean(0, true).unsqueeze(0).expand({4, -1, -1});
+    }
     sg::cross_entropy(y.select(1, 0), target).backward();
     optimizer.step();
   }

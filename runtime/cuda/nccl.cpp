@@ -138,8 +138,9 @@ class NcclTransport final : public Transport {
     const DeviceGuard guard(device_);
     auto transfer = std::make_unique<GpuTransfer>(gpu_);
     for (const Collective& collective : collectives) {
-      if (collective.team.size > 1 && collective.section > 0)
+      if (collective.team.size > 1 && collective.section > 0) {
         transfer->sent_bytes += enqueue(collective);
+      }
     }
     if (transfer->sent_bytes == 0) return transfer;
     gpu_.count(2 + static_cast<int>(collectives.size()));

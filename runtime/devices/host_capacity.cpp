@@ -16,8 +16,9 @@ std::size_t lowest_limit(const std::filesystem::path& mount, std::filesystem::pa
                          const char* file) {
   std::size_t lowest = SIZE_MAX;
   for (group = group.relative_path();; group = group.parent_path()) {
-    if (std::size_t limit = 0; std::ifstream(mount / group / file) >> limit)
+    if (std::size_t limit = 0; std::ifstream(mount / group / file) >> limit) {
       lowest = std::min(lowest, limit);
+    }
     if (group.empty()) return lowest;
   }
 }

@@ -90,15 +90,17 @@ void secure_for_write(const char* op, const Array& array) {
 }
 
 void upload(const Array& to, const void* from) {
-  if (Offloaded* home = offloaded(to))
+  if (Offloaded* home = offloaded(to)) {
     return home->write(to.offset, {static_cast<const std::byte*>(from), to.bytes()});
+  }
   const Pins pins("upload", {writing(to)});
   if (pins[0] != nullptr) driver(to.device()).upload(pins.stream(), pins[0], from, to.bytes());
 }
 
 void download(void* to, const Array& from) {
-  if (Offloaded* home = offloaded(from))
+  if (Offloaded* home = offloaded(from)) {
     return home->read(from.offset, {static_cast<std::byte*>(to), from.bytes()});
+  }
   const Pins pins("download", {reading(from)}, Work::Download);
   if (pins[0] != nullptr) driver(from.device()).download(pins.stream(), to, pins[0], from.bytes());
 }

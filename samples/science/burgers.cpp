@@ -91,8 +91,9 @@ int main(int argc, char** argv) {
       optimizer.zero_grad();
       loss.backward();
       optimizer.step();
-      if (step % 500 == 0)
+      if (step % 500 == 0) {
         samples::say(world, "step {:4}: residual {:.2e}", step, loss.item<double>());
+      }
     }
 
     const sg::NoGrad unrecorded;

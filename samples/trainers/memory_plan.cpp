@@ -23,8 +23,9 @@ Activations block_activations(const sg::models::ModelConfig& config, double toke
   // On the CPU the backward pass computes the last of those again.
   const bool remade = !settings.recompute && sg::default_device() == sg::Device::cpu();
   // Ranks that share a key head may each hold its keys and values for the whole sequence.
-  const auto sharers = static_cast<double>(
-      settings.context_ranks / std::gcd(settings.context_ranks, config.num_key_value_heads));
+  const double sharers =
+      static_cast<double>(settings.context_ranks) /
+      static_cast<double>(std::gcd(settings.context_ranks, config.num_key_value_heads));
   const double others =
       2 * (sharers - 1) * static_cast<double>(config.num_key_value_heads * config.head_dim);
   const double saved = (penalised ? 2 : 1) * others +
@@ -109,13 +110,16 @@ std::string advice_for(const Plan& plan, const TrainingSettings& settings, const
   std::vector<std::string> for_activations, advice;
   if (!settings.recompute) for_activations.emplace_back("add --recompute");
   if (settings.micro_batch(world) > 1) for_activations.emplace_back("raise --accum");
-  if (settings.shares_sequences && settings.teams(world) > 1)
+  if (settings.shares_sequences && settings.teams(world) > 1) {
     for_activations.emplace_back("raise --context-ranks");
-  if (!plan.offload)
+  }
+  if (!plan.offload) {
     advice.emplace_back(world.device() == sg::Device::cpu() ? "add --offload FOLDER"
                                                             : "add --offload host");
-  if (!plan.offload && group_size_for(settings.group_size, world) < world.size())
+  }
+  if (!plan.offload && group_size_for(settings.group_size, world) < world.size()) {
     advice.emplace_back("raise --group-size");
+  }
   advice.insert(plan.activations > plan.shards ? advice.begin() : advice.end(),
                 for_activations.begin(), for_activations.end());
   std::string text;
@@ -164,13 +168,15 @@ void print_memory_plan(const Task& task, const TrainingSettings& settings, sg::W
     say(world, "and in the host's memory:");
     program();
   }
-  if (plan.offload && plan.offload->folder)
+  if (plan.offload && plan.offload->folder) {
     say(world, "and on disk, in {}:", *plan.offload->folder);
+  }
   if (plan.offload) shards();
   say(world, "a checkpoint takes {:.0f} MiB of disk, and twice that while the next is saved",
       plan.checkpoint / kMiB);
-  if (const std::string lack = shortage_of(plan, settings, world); !lack.empty())
+  if (const std::string lack = shortage_of(plan, settings, world); !lack.empty()) {
     say(world, "it does not fit: {}", lack);
+  }
 }
 
 void require_memory(const Task& task, const TrainingSettings& settings, sg::World& world) {

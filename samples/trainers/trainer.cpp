@@ -213,9 +213,10 @@ void TrainingSettings::check(const Flags& flags) const {
 sg::ShardOptions shard_options(const Task& task, const TrainingSettings& settings,
                                const sg::World& world) {
   std::optional<sg::Offload> offload;
-  if (!settings.offload.empty())
+  if (!settings.offload.empty()) {
     offload = settings.offload == kOffloadToHost ? sg::Offload::to_host()
                                                  : sg::Offload::to_folder(settings.offload);
+  }
   return {.unit_bytes = block_bytes(task.model),
           .gather_budget = settings.gather_budget,
           .group_size = group_size_for(settings.group_size, world),

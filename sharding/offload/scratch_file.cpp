@@ -23,11 +23,13 @@ std::uint64_t in_pages(std::uint64_t bytes) {
 
 /// Returns an error's number, or 0. Past the process's limit the system would kill it instead.
 int grow(const Descriptor& file, std::uint64_t size, std::uint64_t more) {
-  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size + more > limit.rlim_cur)
+  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size + more > limit.rlim_cur) {
     return EFBIG;
+  }
   int error = EINTR;
-  while (error == EINTR)
+  while (error == EINTR) {
     error = ::posix_fallocate(file.get(), static_cast<off_t>(size), static_cast<off_t>(more));
+  }
   // What a failed call has taken may be all that was left for a checkpoint.
   if (error != 0 && ::ftruncate(file.get(), static_cast<off_t>(size)) != 0) return errno;
   return error;

@@ -162,7 +162,10 @@ Demand Rounds::end() {
     // A meeting is left by all or by none, or the ranks' meetings would fall out of step.
     constexpr std::uint64_t kElsewhere = Demand::Working | Demand::Reading;
     if (round->mine.any(kElsewhere) || !merged.any(kElsewhere)) {
-      throw OutOfMemory("a gather or reduction could not start:" + *causes);
+      constexpr std::uint64_t kMore =
+          kElsewhere | Demand::Abandoning | Demand::Failed | Demand::Raised;
+      throw NoRoomToStart("a gather or reduction could not start:" + *causes,
+                          merged.agrees() && !merged.any(kMore));
     }
   }
   return merged;

@@ -6,6 +6,15 @@
 
 namespace shardgrad::detail {
 
+/// A round's transfers found no room.
+struct NoRoomToStart : OutOfMemory {
+  NoRoomToStart(const std::string& message, bool plain)
+      : OutOfMemory(message), at_plain_meeting(plain) {}
+
+  /// Whether all ranks were at the same meeting, and none had failed or raised its flag.
+  bool at_plain_meeting;
+};
+
 /// Rounds, in which all ranks agree on the next transfers and start them:
 ///
 /// 1. The ranks' demands are merged into one, by the rule of policy/demand.h.

@@ -210,11 +210,10 @@ void Shards::clear_gradients(std::span<const Array> parameters) {
   bool held_somewhere = false;
   try {
     held_somewhere = meet(meeting);
-  } catch (const OutOfMemory&) {
+  } catch (const NoRoomToStart& failure) {
     // Terms that have no room would fail every meeting. They may go if all ranks have come to clear
     // them, and none holds a gradient.
-    const Meetings::Outcome outcome = coordinator_.attend(meeting, Meetings::Purpose::Report);
-    if (outcome.mismatch || outcome.failure || outcome.raised) throw;
+    if (!failure.at_plain_meeting) throw;
     for (const Array& parameter : parameters) {
       coordinator_.discard_terms(*gradients_of(parameter), ShardBacking::of(parameter).index);
     }

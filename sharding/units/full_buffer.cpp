@@ -82,8 +82,9 @@ void FullBuffer::start(std::unique_ptr<Transfer> transfer) {
 void FullBuffer::finish() {
   if (transfers_.empty()) return;
   const Waiting waiting("transfer", stats_.transfer_wait_seconds);
-  for (const std::unique_ptr<Transfer>& transfer : std::exchange(transfers_, {}))
+  for (const std::unique_ptr<Transfer>& transfer : std::exchange(transfers_, {})) {
     transfer->finish();
+  }
 }
 
 }  // namespace shardgrad::detail

@@ -46,8 +46,9 @@ void train(std::string_view how) {
 
   const sg::nn::Linear model(16, culprit && how == "other_model" ? 17 : 16);
   sg::ShardOptions sharding{.unit_bytes = 0};
-  if (how == "bad_disk")
+  if (how == "bad_disk") {
     sharding.offload = sg::Offload::to_folder(std::filesystem::temp_directory_path());
+  }
   sg::shard(model.parameters(), *world, sharding);
   sg::optim::SGD optimizer(model.parameters());
   for (int step = 0; step < 3; ++step) {

@@ -77,9 +77,10 @@ TEST_CASE("a model that shares its sequences, offloaded, gives the plain results
                  team.share(plain(rows.ids, rows.mask, rows.places), 1)) < 1e-12);
   CHECK(distance(shared.sequence_log_probs(own.ids, own.ids, own.mask, own.places),
                  plain.sequence_log_probs(rows.ids, rows.ids, rows.mask, rows.places)) < 1e-12);
-  if (world().rank() == 0)
+  if (world().rank() == 0) {
     CHECK(shared.generate({5}, {.max_new_tokens = 2, .seed = 0}) ==
           plain.generate({5}, {.max_new_tokens = 2, .seed = 0}));
+  }
   world().barrier();
 }
 
@@ -175,8 +176,9 @@ TEST_CASE("a frozen weight is read from its own file, until it is written", "[ra
       CHECK_THROWS_AS(table.mul_(2), sg::OutOfMemory);
     }
     table.mul_(2);
-    if (offload)
+    if (offload) {
       CHECK(offloaded() == (model.adapter_parameters().numel() + table.numel()) * element);
+    }
     return sg::stack({before, model(some_ids())});
   };
   CHECK(distance(run(sg::Offload::to_folder(folder.path())), run({})) == 0);

@@ -46,11 +46,12 @@ void write_images(const Workplace& place) {
 TEST_CASE("train_gpt's losses stay as they are when it offloads, or shares its sequences") {
   const Workplace place;
   std::string lines;
-  for (int i = 0; i < 30; ++i)
+  for (int i = 0; i < 30; ++i) {
     lines +=
         Json{{"prompt", std::string(1 + i % 5, 'a')}, {"completion", std::to_string(i * i * i)}}
             .dump() +
         "\n";
+  }
   place.write("pairs.jsonl", lines);
   const auto losses = [&](const std::string& flags, int ranks) {
     place.run(kTrainGpt +

@@ -115,8 +115,9 @@ TEST_CASE("an offloaded file is private, has no name, and goes with its model", 
   const Scratch folder;
   {
     const Stack model, other;
-    for (const Stack* one : {&model, &other})
+    for (const Stack* one : {&model, &other}) {
       sg::shard(one->parameters(), world(), {.offload = sg::Offload::to_folder(folder.path())});
+    }
     CHECK(folder.names().empty());
     CHECK(open_files_in(folder.path()).size() == 2);
     for (const int file : open_files_in(folder.path())) {

@@ -77,8 +77,9 @@ TEST_CASE("attention across a team is the whole sequence's, to third order", "[r
       CAPTURE(size, sequence.name);
       const std::vector<sg::Tensor> whole = orders_of(sequence, {}, false);
       const std::vector<sg::Tensor> own = orders_of(sequence, team, recomputes = !recomputes);
-      for (std::size_t i = 0; i < whole.size(); ++i)
+      for (std::size_t i = 0; i < whole.size(); ++i) {
         CHECK(distance(own[i], team.share(whole[i], 2)) < 1e-10);
+      }
     }
   }
 }

@@ -55,8 +55,9 @@ TEST_CASE("a team's collectives have every derivative, in a checkpoint too", "[r
       const auto expected = derivatives_of(
           [&](const sg::Tensor& x) {
             std::vector<sg::Tensor> each(size);
-            for (int place = 0; place < size; ++place)
+            for (int place = 0; place < size; ++place) {
               each[place] = sg::sin(op.plain(sg::tanh(x), place) + place);
+            }
             return sg::stack(each);
           },
           all);
@@ -66,8 +67,9 @@ TEST_CASE("a team's collectives have every derivative, in a checkpoint too", "[r
       for (const sg::TensorFunction& f :
            {own, {[&](const sg::Tensor& x) { return sg::checkpoint(own, x); }}}) {
         const auto found = derivatives_of(f, all[team.rank()]);
-        for (std::size_t i = 0; i < found.size(); ++i)
+        for (std::size_t i = 0; i < found.size(); ++i) {
           CHECK(distance(found[i], expected[i][team.rank()]) < 1e-11);
+        }
       }
     }
   }
@@ -75,8 +77,9 @@ TEST_CASE("a team's collectives have every derivative, in a checkpoint too", "[r
 
 TEST_CASE("a rank alone is a team of one") {
   const sg::Tensor all = seeded({1, 1, 3}, 0);
-  for (const TeamOp& op : kTeamOps)
+  for (const TeamOp& op : kTeamOps) {
     CHECK(distance(op.shared(sg::Ranks(), all[0]), op.plain(all, 0)) == 0);
+  }
   CHECK(distance(sg::Ranks().share(all, -1), all) == 0);
   CHECK_ERROR(sg::Ranks().all_to_all(sg::ones(2)), "first size must be the team's, 1");
 }
@@ -147,7 +150,8 @@ TEST_CASE("batch norm across a team sees that team's samples", "[ranks][teams]")
     };
     const auto expected = derivatives_of(normalised({}), all);
     const auto found = derivatives_of(normalised(team), team.share(all, 0));
-    for (std::size_t i = 0; i < found.size(); ++i)
+    for (std::size_t i = 0; i < found.size(); ++i) {
       CHECK(distance(found[i], team.share(expected[i], 0)) < 1e-9);
+    }
   }
 }

@@ -29,8 +29,9 @@ Meeting meeting_for_attention(const Peers& peers, const std::vector<Tensor>& ope
                 options.sliding_window.value_or(0), options.segment_ids.defined()});
   rest.add(std::bit_cast<std::uint64_t>(options.scale.value_or(NAN)))
       .add(std::bit_cast<std::uint64_t>(options.dropout_p));
-  if (mask.defined())
+  if (mask.defined()) {
     rest.add(subshape(mask.shape(), 0, 3)).add(static_cast<std::uint64_t>(mask.dtype()));
+  }
   Meeting meeting = peers.among(Meeting(kAttention));
   meeting.with("batch", static_cast<double>(q.size(0)))
       .with("heads", static_cast<double>(q.size(1)));

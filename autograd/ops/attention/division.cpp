@@ -13,8 +13,9 @@ std::vector<Range> even_runs(const AttentionShape& shape, std::int64_t count) {
   std::vector<std::int64_t> work_before{0};
   for (std::int64_t query = 0; query < shape.queries; ++query) {
     std::int64_t work = 1;
-    for (std::int64_t row = 0; row < rows; ++row)
+    for (std::int64_t row = 0; row < rows; ++row) {
       work += shape.seen_by(row, query, {0, shape.keys}).size();
+    }
     work_before.push_back(work_before.back() + work);
   }
   const auto start = [&](std::int64_t run) {

@@ -5,6 +5,7 @@
 #include "shardgrad/autograd/ops/matmul.h"
 #include "shardgrad/autograd/ops/view.h"
 #include "shardgrad/kernels/calls/map.h"
+#include "shardgrad/kernels/interface/backend.h"
 #include "shardgrad/runtime/devices/driver.h"
 #include "shardgrad/runtime/memory/pins.h"
 #include "shardgrad/runtime/reporting/fail.h"

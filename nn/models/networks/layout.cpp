@@ -136,8 +136,9 @@ std::vector<std::int64_t> BatchLayout::extents() const {
   }
   std::vector<std::int64_t> all;
   for (std::size_t row = 0; row < documents_.size(); row += length_) {
-    for (std::int64_t i = own_.begin; i < own_.end; ++i)
+    for (std::int64_t i = own_.begin; i < own_.end; ++i) {
       all.push_back(by_document[documents_[row + i]]);
+    }
   }
   return all;
 }

@@ -14,8 +14,9 @@ SharedRows SharedRows::join(const char* op, const Ranks& team, const Tensor& inp
   meeting.with("batch", static_cast<double>(input.size(0)))
       .with("which arguments are given", given);
   std::vector<std::int64_t> lengths;
-  for (const auto& told : peers.gather_numbers(meeting, {input.size(1)}))
+  for (const auto& told : peers.gather_numbers(meeting, {input.size(1)})) {
     lengths.push_back(told[0]);
+  }
   const std::vector<Range> runs = runs_of_lengths(lengths);
 
   std::vector<Tensor> parts;

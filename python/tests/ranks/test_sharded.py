@@ -12,7 +12,7 @@ def network():
 def test_ranks_may_diverge_offload_and_copy_their_model(world, tmp_path):
     model, plain = network(), network()
     sg.shard(model.parameters(), world, unit_bytes=0, offload=tmp_path)
-    model.load_state_dict({name: one.detach().numpy() for name, one in plain.state_dict().items()})
+    model.load_state_dict({name: one.cpu().numpy() for name, one in plain.state_dict().items()})
     average = copy.deepcopy(model)
     assert average[0].weight.is_sharded and world.stats().offloaded_bytes > 0
 

@@ -188,8 +188,9 @@ struct Group {
     MPI_Testall(static_cast<int>(requests.size()), requests.data(), &arrived, MPI_STATUSES_IGNORE);
     if (arrived == 0) return false;
     for (const Call& call : calls) {
-      if (!call.sends)
+      if (!call.sends) {
         std::memcpy(resolve(call.buffer, call.bytes, comm->device), call.staged.data(), call.bytes);
+      }
     }
     --comm->in_flight;
     return true;
