@@ -97,11 +97,12 @@ Plan plan_of(const Task& task, const TrainingSettings& settings, const sg::World
   // Gradients take the place of activations as a backward pass goes. Under a penalty the forward
   // graph stays until every layer has had a gradient, and with checkpoints little else is kept.
   // A later micro-batch finds the shards of the gradients there already.
-  const double all_gradients = (settings.accum == 1 && !offload ? gradient_shards : 0) + gradients;
+  const double all_gradients = (settings.accum == 1 ? gradient_shards : 0) + gradients;
   const double late = settings.grad_penalty == 0 ? all_gradients - 4 / size * largest
                       : settings.recompute       ? 0
                                                  : all_gradients / 3;
-  const double reused = std::clamp(late, 0.0, task.activations.kept);
+  // Offloaded gradients fill their budget while most activations are still there.
+  const double reused = offload ? 0 : std::clamp(late, 0.0, task.activations.kept);
   return {offload, shards, gathered, gradients, activations, reused, stored, peak_rss_mib() * kMiB};
 }
 

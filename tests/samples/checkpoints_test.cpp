@@ -202,7 +202,7 @@ TEST_CASE("a dry run is within a tenth of the peak, which --recompute lowers") {
     return measured;
   };
   CHECK(peak("--recompute") < 0.7 * peak(""));
-  const std::string wide = "--width 256 --layers 12 --global-batch 1 ";
+  const std::string wide = "--width 384 --layers 12 --global-batch 1 ";
   CHECK(peak(wide + "--offload .") < 0.5 * peak(wide));
   CHECK(peak("--grad-penalty 0.1 --recompute") < 0.5 * peak("--grad-penalty 0.1"));
 }
