@@ -14,6 +14,10 @@ template <>
 inline bool Eigen::numext::isinf(const double& x) {
   return shardgrad::detail::is_infinite(x);
 }
+template <>
+inline bool Eigen::numext::isfinite(const double& x) {
+  return shardgrad::detail::is_finite(x);
+}
 
 #include <shardgrad_eigen/Eigen/Cholesky>
 #include <shardgrad_eigen/Eigen/Eigenvalues>
