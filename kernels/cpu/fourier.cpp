@@ -12,7 +12,14 @@
 #define pocketfft shardgrad_pocketfft  // NOLINT(readability-identifier-naming)
 #define POCKETFFT_NO_MULTITHREADING
 #define POCKETFFT_CACHE_SIZE 16
+namespace pocketfft {
+/// It asks for sizes that are no multiple of the alignment, at which AddressSanitizer stops.
+inline void* aligned_alloc(std::size_t alignment, std::size_t bytes) {
+  return std::aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
+}
+}  // namespace pocketfft
 #include <pocketfft_hdronly.h>
+#include <cstdlib>
 
 namespace shardgrad::detail::cpu {
 namespace {
