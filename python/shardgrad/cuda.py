@@ -9,4 +9,7 @@ def is_available() -> bool:
 
 
 def device_count() -> int:
-    return _core._gpu_count()
+    try:
+        return _core._gpu_count()
+    except _core.Error:
+        return 0

@@ -210,3 +210,11 @@ def test_every_augmented_operator_writes_in_place():
         whole **= 0.5
     assert x.addcmul_(x, x, value=2).clip(sg.ones(2), 2).tolist() == [2, 1]
     assert not sg.no_grad(sg.exp)(x.requires_grad_()).requires_grad
+
+
+def test_cuda_is_available_where_a_tensor_can_go_there():
+    if sg.cuda.is_available():
+        assert sg.ones(1).cuda().is_cuda
+    else:
+        with pytest.raises(sg.Error, match="cuda"):
+            sg.ones(1).cuda()
