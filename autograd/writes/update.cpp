@@ -196,12 +196,16 @@ void checked_by_all(const char* op, std::span<const Tensor> tensors, FunctionRef
   &owners == &sole_owner() ? checks() : owners.prepare(Meeting(op), checks);
 }
 
-Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors) {
-  Owners& owners = common_owners(meeting.kind(), tensors);
+Meeting on_sharded(Meeting meeting, std::span<const Tensor> tensors) {
   for (const Tensor& tensor : tensors) {
     if (sharded(optional_array_of(tensor))) meeting.on(optional_array_of(tensor));
   }
-  owners.meet(meeting);
+  return meeting;
+}
+
+Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors) {
+  Owners& owners = common_owners(meeting.kind(), tensors);
+  owners.meet(on_sharded(std::move(meeting), tensors));
   return owners;
 }
 

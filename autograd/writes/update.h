@@ -23,6 +23,9 @@ bool loses_derivative(const Tensor& tensor);
 /// Checks the arguments of a meeting on these tensors. If that throws, the other ranks throw too.
 void checked_by_all(const char* op, std::span<const Tensor> tensors, FunctionRef<void()> checks);
 
+/// The meeting, on those of the tensors that are sharded.
+Meeting on_sharded(Meeting meeting, std::span<const Tensor> tensors);
+
 /// `common_owners`, after meeting them on those tensors.
 Owners& meet_on(Meeting meeting, std::span<const Tensor> tensors);
 

@@ -88,10 +88,7 @@ void Stepper::step(Meeting meeting, const Parameters& parameters, OptimizerState
       }
     }
   });
-  for (const Tensor& tensor : tensors) {
-    if (tensor.is_sharded()) meeting.on(optional_array_of(tensor));
-  }
-  const bool borrows = owners.meet(meeting);
+  const bool borrows = owners.meet(on_sharded(std::move(meeting), tensors));
   std::vector<Move> moves = moves_of(states);
   // A frozen parameter leaves its own file only if it turns out to have a gradient.
   if (borrows) {

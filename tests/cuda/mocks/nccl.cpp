@@ -93,6 +93,17 @@ auto combiner(ncclDataType_t type) {
                                : combine<Integer, op>;
 }
 
+/// Starts an operation's messages if the network lets it, and says whether all have arrived.
+template <class Operation>
+bool has_arrived(Operation& operation) {
+  if (faults().network_broken || faults().network_stalled) return false;
+  std::vector<MPI_Request>& requests = operation.requests;
+  if (requests.empty()) operation.start();
+  int arrived = 0;
+  MPI_Testall(static_cast<int>(requests.size()), requests.data(), &arrived, MPI_STATUSES_IGNORE);
+  return arrived != 0;
+}
+
 /// Reads its input when its stream reaches it, and writes its output as late as it can.
 struct Collective {
   ncclComm_t comm;
@@ -127,11 +138,7 @@ struct Collective {
   }
 
   bool advance() {
-    if (faults().network_broken || faults().network_stalled) return false;
-    if (requests.empty()) start();
-    int arrived = 0;
-    MPI_Testall(static_cast<int>(requests.size()), requests.data(), &arrived, MPI_STATUSES_IGNORE);
-    if (arrived == 0) return false;
+    if (!has_arrived(*this)) return false;
     std::byte* out = resolve(output, output_bytes(), comm->device);
     const auto add = op == ncclSum ? combiner<std::uint64_t, ncclSum>(type)
                                    : combiner<std::int64_t, ncclMax>(type);
@@ -182,11 +189,7 @@ struct Group {
   }
 
   bool advance() {
-    if (faults().network_broken || faults().network_stalled) return false;
-    if (requests.empty()) start();
-    int arrived = 0;
-    MPI_Testall(static_cast<int>(requests.size()), requests.data(), &arrived, MPI_STATUSES_IGNORE);
-    if (arrived == 0) return false;
+    if (!has_arrived(*this)) return false;
     for (const Call& call : calls) {
       if (!call.sends) {
         std::memcpy(resolve(call.buffer, call.bytes, comm->device), call.staged.data(), call.bytes);
